@@ -1,0 +1,1 @@
+"""ortcore: a Python runtime for ONNX models, with hardware plugins."""

@@ -1,0 +1,96 @@
+"""A size-bounded folder of checksummed blobs that several processes may share."""
+
+import contextlib
+import json
+import mmap
+import os
+import struct
+import tempfile
+import time
+from pathlib import Path
+
+import xxhash
+
+from ortcore.errors import warn
+
+FORMAT_VERSION = 1
+DEFAULT_MAX_BYTES = 4 * 2**30
+
+_MAGIC = b"ortcblob"
+# The trailer follows the payload, so that the payload starts on a page boundary when mapped.
+_TRAILER = struct.Struct("<16sI8s")
+_SUFFIX, _PARTIAL = ".ortcore-blob", ".ortcore-partial"
+_ABANDONED_AFTER_SECONDS = 3600
+
+
+def cache_key(*parts: object) -> str:
+    """A file-safe key for JSON-like `parts`: put in all that the blob depends on."""
+    return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True, default=str).encode())
+
+
+class BlobCache:
+    """Writes are atomic, damage is a miss, and the least recently used blobs go first."""
+
+    def __init__(self, folder: str | os.PathLike[str], max_bytes: int = DEFAULT_MAX_BYTES) -> None:
+        self.folder = Path(folder)
+        self.max_bytes = max_bytes
+
+    def _path(self, key: str) -> Path:
+        return self.folder / (cache_key(key) + _SUFFIX)
+
+    def get(self, key: str) -> memoryview | None:
+        """The blob as a private, copy-on-write mapping, or None if it is absent or damaged."""
+        path = self._path(key)
+        try:
+            with path.open("rb") as file:
+                size = os.fstat(file.fileno()).st_size - _TRAILER.size
+                # Reading to check, instead of touching the mapping, keeps unused pages out of RSS.
+                checksum = xxhash.xxh3_128(key.encode())
+                for offset in range(0, size, 2**18):
+                    checksum.update(file.read(min(2**18, size - offset)))
+                if file.read() != _TRAILER.pack(checksum.digest(), FORMAT_VERSION, _MAGIC):
+                    return None
+                blob = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))[:size]
+        except (OSError, ValueError):
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(path)
+        return blob
+
+    def put(self, key: str, blob: bytes | memoryview) -> None:
+        """Store the blob. A cache that cannot be written only warns."""
+        if len(blob) + _TRAILER.size > self.max_bytes:
+            return
+        checksum = xxhash.xxh3_128(key.encode())
+        checksum.update(blob)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            descriptor, partial = tempfile.mkstemp(_PARTIAL, dir=self.folder)
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    file.write(blob)
+                    file.write(_TRAILER.pack(checksum.digest(), FORMAT_VERSION, _MAGIC))
+                os.replace(partial, self._path(key))
+            finally:
+                Path(partial).unlink(missing_ok=True)
+            self._evict()
+        except OSError as error:
+            warn(f"Could not write to the cache in {self.folder}: {error}")
+
+    def _evict(self) -> None:
+        blobs = []
+        for path in self.folder.iterdir():
+            # Another process may remove a file first, and Windows will not remove a mapped one.
+            with contextlib.suppress(OSError):
+                status = path.stat()
+                if path.suffix == _SUFFIX:
+                    blobs.append((status.st_mtime_ns, status.st_size, path))
+                elif path.suffix == _PARTIAL:  # noqa: SIM102
+                    if time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
+                        path.unlink()
+        total = 0
+        for _, size, path in sorted(blobs, reverse=True):
+            total += size
+            if total > self.max_bytes:
+                with contextlib.suppress(OSError):
+                    path.unlink()

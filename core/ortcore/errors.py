@@ -1,0 +1,92 @@
+"""Exceptions and warnings. The public exceptions have ONNX Runtime's names."""
+
+import sys
+import warnings
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any
+
+
+class OrtcoreError(Exception):
+    """Base of every error that ortcore raises on purpose."""
+
+
+class Fail(OrtcoreError):
+    """A run or a load failed for a reason that has no class of its own."""
+
+
+class InvalidArgument(OrtcoreError):
+    """An input, an output name or an option is wrong."""
+
+
+class NoSuchFile(OrtcoreError):
+    """The model, or a file that it refers to, does not exist."""
+
+
+class InvalidProtobuf(OrtcoreError):
+    """The bytes are not an ONNX model."""
+
+
+class InvalidGraph(OrtcoreError):
+    """The model parses but breaks ONNX's rules."""
+
+
+class NotImplemented(OrtcoreError):
+    """The model is valid, but no provider can run one of its nodes."""
+
+
+class EPFail(OrtcoreError):
+    """A provider could not start, or its device failed."""
+
+
+class RuntimeException(OrtcoreError):
+    """A kernel failed unexpectedly."""
+
+
+class NoModel(OrtcoreError):
+    """Never raised; programs written for ONNX Runtime catch it."""
+
+
+class EngineError(OrtcoreError):
+    """Never raised; programs written for ONNX Runtime catch it."""
+
+
+class ModelLoaded(OrtcoreError):
+    """Never raised; programs written for ONNX Runtime catch it."""
+
+
+class CompileError(OrtcoreError):
+    """Raised by `Provider.compile`: later providers get the partition.
+
+    If `nodes` (of the partition's graph, as it was handed over) names the culprits, only they
+    move, and the provider is asked to compile the rest again.
+    """
+
+    def __init__(self, reason: str, nodes: Iterable[Any] = ()) -> None:
+        super().__init__(reason)
+        self.nodes = tuple(nodes)
+
+
+class Declined(OrtcoreError):
+    """Raised by an executable: later providers run this one call.
+
+    It is also the way to report bad input, such as an index out of range: the last provider
+    then meets the same fault and raises an error that names the node.
+    """
+
+
+class OrtcoreWarning(UserWarning):
+    """Base of ortcore's warnings."""
+
+
+class FallbackWarning(OrtcoreWarning):
+    """Work ran somewhere other than where it was asked for."""
+
+
+def warn(message: str, category: type[Warning] = OrtcoreWarning) -> None:
+    """Warn, blaming the caller's line rather than one inside ortcore or a plugin."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").startswith("ortcore"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

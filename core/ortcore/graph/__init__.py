@@ -1,0 +1,1 @@
+"""Loading, preparing and cutting graphs. Knows nothing of providers."""

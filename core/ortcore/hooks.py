@@ -1,0 +1,29 @@
+"""The hooks that a plugin's entry module implements.
+
+Every plugin is installed whichever extras were chosen, so an entry module must import quickly
+and must not import its SDK.
+"""
+
+from collections.abc import Iterable
+
+import pluggy
+
+from ortcore.graph.schemas import Operator
+from ortcore.provider import Provider
+
+ENTRY_POINT_GROUP = "ortcore"
+
+hookspec = pluggy.HookspecMarker(ENTRY_POINT_GROUP)
+hookimpl = pluggy.HookimplMarker(ENTRY_POINT_GROUP)
+
+
+@hookspec
+def ortcore_providers() -> Iterable[type[Provider]]:
+    """The plugin's provider classes."""
+    return ()
+
+
+@hookspec
+def ortcore_operators() -> Iterable[Operator]:
+    """Definitions of the operators outside the standard that the plugin has kernels for."""
+    return ()

@@ -1,0 +1,72 @@
+"""Devices, and moving values between them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+# A tensor (a NumPy array on the host, the device's own array type elsewhere), a sequence (list),
+# a map (dict) or an absent optional (None). Strings are object arrays of str.
+Value: TypeAlias = Any
+
+
+class Device(NamedTuple):
+    """Where a tensor lives. Providers that name the same device exchange tensors uncopied."""
+
+    kind: str
+    id: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.id}"
+
+
+HOST = Device("cpu")
+
+
+class Memory(ABC):
+    """A device's memory. Its arrays have NumPy's `shape` and `dtype` attributes."""
+
+    device: Device
+
+    @abstractmethod
+    def holds(self, tensor: Value) -> bool:
+        """Whether `tensor` is an array on this device."""
+
+    @abstractmethod
+    def upload(self, array: Value) -> Value:
+        """A copy of a NumPy array on this device."""
+
+    @abstractmethod
+    def download(self, tensor: Value) -> Value:
+        """A NumPy copy of `tensor`, once the work that produces it has finished."""
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for the device's queued work."""
+
+
+class Transfers:
+    """Moves values among the host and the devices of one session."""
+
+    def __init__(self, memories: Iterable[Memory]) -> None:
+        self.memories: dict[Device, Memory] = {}
+        for memory in memories:
+            self.memories.setdefault(memory.device, memory)
+
+    def locate(self, tensor: Value) -> Device:
+        return next((d for d, memory in self.memories.items() if memory.holds(tensor)), HOST)
+
+    def move(self, value: Value, target: Device) -> Value:
+        """`value` on `target`: the same object if it is there already."""
+        if isinstance(value, list):
+            return [self.move(item, target) for item in value]
+        if value is None or isinstance(value, dict):
+            return value
+        source = self.locate(value)
+        if source == target:
+            return value
+        if source != HOST:
+            value = self.memories[source].download(value)
+        return value if target == HOST else self.memories[target].upload(value)
+
+    def synchronize(self) -> None:
+        for memory in self.memories.values():
+            memory.synchronize()

@@ -1,0 +1,70 @@
+"""All that a plugin imports. See docs/plugins.md."""
+
+from ortcore.cache import BlobCache, cache_key
+from ortcore.errors import (
+    CompileError,
+    Declined,
+    EPFail,
+    Fail,
+    FallbackWarning,
+    InvalidArgument,
+    InvalidGraph,
+    OrtcoreError,
+    OrtcoreWarning,
+    warn,
+)
+from ortcore.graph.cut import extract, remove_dead_nodes
+from ortcore.graph.functions import expand_function
+from ortcore.graph.nodes import (
+    Array,
+    attributes,
+    bodies,
+    captures,
+    constant,
+    describe,
+    dims,
+    input_at,
+    is_control_flow,
+    numpy_dtype,
+    reads,
+    shape_operands,
+    static_shape,
+    tensor_dtype,
+    weight_bytes,
+)
+from ortcore.graph.schemas import Operator, TensorInfo
+from ortcore.graph.serialize import digest, to_proto
+from ortcore.graph.tensors import add_constant
+from ortcore.hooks import hookimpl
+from ortcore.kernel_provider import KernelProvider, node_error, node_instruction
+from ortcore.memory import HOST, Device, Memory, Value
+from ortcore.options import ProviderOptions
+from ortcore.provider import (
+    CONTRACT_VERSION,
+    Claim,
+    Compiled,
+    Context,
+    Executable,
+    Needs,
+    Observer,
+    Partition,
+    Provider,
+    Refusal,
+    RunContext,
+    Span,
+)
+from ortcore.registry import Kernel, KernelRegistry
+from ortcore.tape import Instruction, Tape
+
+__all__ = [
+    "CONTRACT_VERSION", "HOST", "Array", "BlobCache", "Claim", "CompileError", "Compiled",
+    "Context", "Declined", "Device", "EPFail", "Executable", "Fail", "FallbackWarning",
+    "Instruction", "InvalidArgument", "InvalidGraph", "Kernel", "KernelProvider",
+    "KernelRegistry", "Memory", "Needs", "Observer", "Operator", "OrtcoreError",
+    "OrtcoreWarning", "Partition", "Provider", "ProviderOptions", "Refusal", "RunContext", "Span",
+    "Tape", "TensorInfo", "Value", "add_constant", "attributes", "bodies", "cache_key",
+    "captures", "constant", "describe", "digest", "dims", "expand_function", "extract",
+    "hookimpl", "input_at", "is_control_flow", "node_error", "node_instruction", "numpy_dtype",
+    "reads", "remove_dead_nodes", "shape_operands", "static_shape", "tensor_dtype", "to_proto",
+    "warn", "weight_bytes",
+]  # fmt: skip

@@ -1,0 +1,232 @@
+"""The contract between the core and a provider: `claim`, then `compile`."""
+
+import enum
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+import onnx_ir as ir
+
+from ortcore.errors import Fail
+from ortcore.graph.simplify import Simplifier
+from ortcore.memory import Device, Memory, Value
+from ortcore.options import ProviderOptions
+
+CONTRACT_VERSION = 1
+
+
+class Claim:
+    """One node that a provider will run, or several that must stay in one partition."""
+
+    def __init__(self, *nodes: ir.Node) -> None:
+        self.nodes = nodes
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a provider will not run a node.
+
+    `code` groups refusals in reports: "operator", "version", "type", "attribute", "shape",
+    "inexact" or a word of the provider's own. `detail` is for people.
+    """
+
+    node: ir.Node
+    code: str
+    detail: str
+
+
+class Needs(enum.Enum):
+    """What a provider must know about a partition's inputs before it can compile it.
+
+    Where the model does not say, the core waits for a call, specialises the partition to that
+    call, and offers it to `claim` again. With SHAPES, small inputs that decide shapes (the
+    target of a Reshape, say) become constants too.
+    """
+
+    NOTHING = enum.auto()
+    RANKS = enum.auto()
+    SHAPES = enum.auto()
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Claimed nodes as a closed graph: the provider's own copy, which it may rewrite.
+
+    The executable takes `graph.inputs` and returns `graph.outputs`, in order. Every input is
+    read by a node, every output is computed by one, and none repeats. Weights are read-only
+    initializers that share the model's memory.
+    """
+
+    graph: ir.Graph
+    name: str
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a provider may know of its session."""
+
+    # `simplify(graph, shapes, values)` copies a graph with those inputs fixed, shapes inferred
+    # and constants folded.
+    simplify: Simplifier
+    # The user's limit on threads within an operator; 0 leaves the choice to the provider.
+    threads: int = 0
+    # The user wants all sessions of the process to share one thread pool.
+    shared_threads: bool = False
+    # No fallback will be used: a refusal or a declined call is an error.
+    strict: bool = False
+    # Runs may carry an observer, so compile with whatever per-node timing needs.
+    profiling: bool = False
+    # The session's config entries.
+    config: Mapping[str, str] = field(default_factory=dict)
+    model_path: Path | None = None
+    log: logging.Logger = field(default_factory=lambda: logging.getLogger("ortcore"))
+
+
+@dataclass(frozen=True)
+class Span:
+    """A timed piece of work. Times are `time.perf_counter_ns()`."""
+
+    category: str  # "node", "partition", "copy" or "compile"
+    name: str
+    provider: str
+    start: int
+    end: int
+    op_type: str = ""
+    # The values by name, where the reporter can see them. Valid only during `record`.
+    inputs: Mapping[str, Value] = field(default_factory=dict)
+    outputs: Mapping[str, Value] = field(default_factory=dict)
+    # Names of the values that die after this span.
+    freed: Sequence[str] = ()
+
+
+class Observer(Protocol):
+    """Receives spans as they end, so a partition's nodes come before the partition."""
+
+    def record(self, span: Span) -> None: ...
+
+
+class RunContext:
+    """The state of one call."""
+
+    __slots__ = ("config", "observer", "terminate")
+
+    def __init__(
+        self, observer: Observer | None = None, config: Mapping[str, str] | None = None
+    ) -> None:
+        self.observer = observer
+        self.config = config or {}
+        # Another thread may set this to stop the call.
+        self.terminate = False
+
+    def stop_if_terminated(self) -> None:
+        if self.terminate:
+            raise Fail("Exiting due to terminate flag being set to true.")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A provider's saved work for one partition, as an EPContext node carries it."""
+
+    data: bytes
+    # Further attributes of the node, which the provider reads back when it is offered the node.
+    attributes: Mapping[str, str | int] = field(default_factory=dict)
+
+
+class Executable(ABC):
+    """A compiled partition. Calls may come from several threads at once.
+
+    Tensors arrive aligned, in native byte order, with any strides, and perhaps read-only. They
+    must not be written to. Outputs may be views of inputs or weights, must have the types that
+    the graph gives them, and must stay valid after later calls.
+    """
+
+    # Where each input must be. None means the provider's own device for all of them.
+    input_devices: Sequence[Device] | None = None
+    # What `explain()` should tell the user about how this partition is computed.
+    notes: Sequence[str] = ()
+
+    @abstractmethod
+    def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
+        """Compute the outputs, or raise `Declined` to pass this call to later providers."""
+
+    def export(self) -> Compiled | None:
+        """The compiled form, if the provider can save it and load it from an EPContext node."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the garbage collector would be slow to. No call is running."""
+
+
+class Provider(ABC):
+    """A way to run nodes. One instance serves one session.
+
+    The constructor raises `InvalidArgument` for options that cannot work, which stops the
+    session, and `EPFail` if the device will not start, which only warns.
+    """
+
+    name: ClassVar[str]
+    Options: ClassVar[type[ProviderOptions]] = ProviderOptions
+    contract_version: ClassVar[int] = CONTRACT_VERSION
+    # Set to volunteer for CPUExecutionProvider with default options. Lower ranks are asked first.
+    cpu_chain_rank: ClassVar[int | None] = None
+    # Set by the one KernelProvider that runs everything: it ends the chain and folds constants.
+    last_resort: ClassVar[bool] = False
+
+    needs: Needs = Needs.NOTHING
+    # The most variants of one partition to keep, where `needs` calls for them.
+    max_variants: int = 8
+    # The hardware, as reports name it.
+    device: str = "CPU"
+    # None for a provider that takes and returns NumPy arrays.
+    memory: Memory | None = None
+
+    def __init__(self, options: Any) -> None:
+        self.options = options
+
+    @classmethod
+    def unavailable(cls) -> str | None:
+        """Why this provider cannot run here and how to fix that, or None if it can."""
+        return None
+
+    @classmethod
+    def cannot_compile(cls) -> str | None:
+        """As `unavailable`, for claiming and saving only: a build machine may lack the device."""
+        return cls.unavailable()
+
+    @classmethod
+    def unlisted(cls) -> str | None:
+        """Why programs that take every available provider should not get this one."""
+        return None
+
+    @classmethod
+    def details(cls) -> Mapping[str, Any]:
+        """JSON-ready facts for `ortcore providers`, such as "version" and "devices"."""
+        return {}
+
+    @abstractmethod
+    def claim(
+        self, graph: ir.Graph, free: Sequence[ir.Node], context: Context
+    ) -> Iterable[Claim | Refusal]:
+        """Answer for each node in `free`, without changing `graph`.
+
+        Any subset of the claims may end up as a partition. Claiming If, Loop or Scan takes the
+        bodies too; if no provider does, the core runs the node and offers each body as a graph.
+        """
+
+    @abstractmethod
+    def compile(self, part: Partition, context: Context) -> Executable:
+        """Build the partition, or raise `CompileError` to pass it to later providers."""
+
+    def worthwhile(self, nodes: Sequence[ir.Node]) -> bool:
+        """Whether `nodes` repay a hand-over. Asked only within the CPUExecutionProvider chain."""
+        return True
+
+    def save(self, part: Partition, context: Context, folder: Path) -> Sequence[Path]:
+        """Write the partition in the vendor's own format for `ortcore compile`, if it has one."""
+        return ()
+
+    def close(self) -> None:  # noqa: B027
+        """Release the device. The session's executables are closed already."""
