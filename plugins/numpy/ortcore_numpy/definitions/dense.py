@@ -1,0 +1,167 @@
+"""Definitions of the fused floating-point operators, and of Tokenizer."""
+
+import onnx_ir as ir
+
+from ortcore.plugin import Operator, TensorInfo, attributes
+from ortcore_numpy.definitions.operands import (
+    FLOATS,
+    INDICES,
+    Dim,
+    Dims,
+    agreed,
+    axis_of,
+    broadcast,
+    common_type,
+    gemm_shape,
+    given,
+    given_together,
+    integer,
+    integers,
+    positive,
+    product_shape,
+    shape_of,
+    shaped,
+    times,
+)
+from ortcore_numpy.table import MICROSOFT
+
+
+def biased_activation(node: ir.Node) -> list[TensorInfo]:
+    shape = shape_of(node, 0)
+    shaped(node, 1, shape[-1] if shape else None)
+    return [(common_type(node, FLOATS, 0, 1), shape)]
+
+
+def _transposed(node: ir.Node, position: int, operand: str) -> Dims | None:
+    shape = shape_of(node, position)
+    if shape is None:
+        return None
+    if integer(node, f"transBatch{operand}"):
+        if len(shape) < 3:
+            raise ValueError(f"transBatch{operand} needs an operand of rank 3 or more")
+        shape = (*shape[1:-1], shape[0], shape[-1])
+    return (*shape[:-2], *shape[-2:][::-1]) if integer(node, f"trans{operand}") else shape
+
+
+def fused_matmul(node: ir.Node) -> list[TensorInfo]:
+    shape = product_shape(_transposed(node, 0, "A"), _transposed(node, 1, "B"))
+    return [(common_type(node, FLOATS, 0, 1), shape)]
+
+
+def fused_gemm(node: ir.Node) -> list[TensorInfo]:
+    shape = gemm_shape(node, 0, 1)
+    broadcast(shape, shape_of(node, 2, 0, 1, 2))
+    return [(common_type(node, FLOATS, 0, 1, 2), shape)]
+
+
+def _convolved(node: ir.Node, sizes: Dims, kernel: Dims) -> list[Dim]:
+    rank = len(sizes)
+    strides = integers(node, "strides", [1] * rank)
+    dilations = integers(node, "dilations", [1] * rank)
+    pads = integers(node, "pads", [0] * 2 * rank)
+    if (len(strides), len(dilations), len(pads)) != (rank, rank, 2 * rank):
+        raise ValueError(f"strides, dilations and pads do not fit {rank} spatial dimensions")
+    if min(*strides, *dilations) < 1 or min(pads) < 0:
+        raise ValueError("strides and dilations must be positive, and pads not negative")
+    auto_pad = attributes(node).get("auto_pad", "NOTSET")
+    convolved: list[Dim] = []
+    for axis, (size, taps) in enumerate(zip(sizes, kernel)):
+        if size is None or taps is None:
+            convolved.append(None)
+        elif auto_pad in ("SAME_UPPER", "SAME_LOWER"):
+            convolved.append(-(-size // strides[axis]))
+        else:
+            padding = 0 if auto_pad == "VALID" else pads[axis] + pads[axis + rank]
+            slack = size + padding - (taps - 1) * dilations[axis] - 1
+            if slack < 0:
+                raise ValueError("the kernel is larger than the padded input")
+            convolved.append(slack // strides[axis] + 1)
+    return convolved
+
+
+def fused_conv(node: ir.Node) -> list[TensorInfo]:
+    dtype = common_type(node, FLOATS, 0, 1, 2, 3)
+    weights = shape_of(node, 1, 3, 4, 5)
+    if weights is None:
+        return [(dtype, None)]
+    filters, channels, kernel = weights[0], weights[1], weights[2:]
+    channels = times(channels, positive(node, "group", 1))
+    x = shaped(node, 0, None, channels, *[None] * len(kernel))
+    shaped(node, 2, filters)
+    return [(dtype, shaped(node, 3, x[0], filters, *_convolved(node, x[2:], kernel)))]
+
+
+def _statistic(shape: Dims | None, axis: int) -> TensorInfo:
+    reduced = None if shape is None else (*shape[:axis], *[1] * len(shape[axis:]))
+    return ir.DataType.FLOAT, reduced
+
+
+def layer_normalization(node: ir.Node) -> list[TensorInfo]:
+    shape = shape_of(node, 0)
+    axis = 0 if shape is None else axis_of(node, "axis", -1, len(shape))
+    dtype = common_type(node, FLOATS, 1, 2) or common_type(node, FLOATS, 0)
+    statistics = 2 if node.op_type == "LayerNormalization" else 1
+    return [(dtype, shape), *[_statistic(shape, axis)] * statistics]
+
+
+def skip_layer_normalization(node: ir.Node) -> list[TensorInfo]:
+    dtype = common_type(node, FLOATS, 0, 1, 2, 3, 4)
+    shape, skip = shape_of(node, 0, 2, 3), shape_of(node, 1, 2, 3)
+    hidden = agreed("the skip's width", skip[-1] if skip else None, shape[-1] if shape else None)
+    broadcast(shape, skip)
+    for position in (2, 3, 4):
+        shaped(node, position, hidden)
+    return [(dtype, shape), _statistic(shape, -1), _statistic(shape, -1), (dtype, shape)]
+
+
+def embedded_shape(node: ir.Node) -> Dims:
+    """The output's shape, from the first eight inputs of [Q]EmbedLayerNormalization."""
+    for position in (0, 1, 7):
+        common_type(node, INDICES, position)
+    given_together(node, 1, 4)
+    batch, length = shaped(node, 0, None, None)
+    shaped(node, 1, batch, length)
+    shaped(node, 7, batch, length)
+    _, hidden = shaped(node, 2, None, None)
+    shaped(node, 3, None, hidden)
+    shaped(node, 4, None, hidden)
+    shaped(node, 5, hidden)
+    shaped(node, 6, hidden)
+    return batch, length, hidden
+
+
+def embed_layer_normalization(node: ir.Node) -> list[TensorInfo]:
+    dtype, shape = common_type(node, FLOATS, 2, 3, 4, 5, 6), embedded_shape(node)
+    if given(node, 8):
+        common_type(node, INDICES, 8)
+        shaped(node, 8, None, shape[1])
+    return [(dtype, shape), (ir.DataType.INT32, shape[:1]), (dtype, shape)]
+
+
+def tokenizer(node: ir.Node) -> list[TensorInfo]:
+    if ("separators" in node.attributes) == ("tokenexp" in node.attributes):
+        raise ValueError("exactly one of separators and tokenexp must be set")
+    positive(node, "mincharnum")
+    common_type(node, (ir.DataType.STRING,), 0)
+    shape = shape_of(node, 0, 1, 2)
+    # An empty input keeps its rank, so the rank is only known along with the sizes.
+    is_known = shape is not None and all(shape)
+    return [(ir.DataType.STRING, (*shape, None) if shape and is_known else None)]
+
+
+OPERATORS = (
+    Operator(MICROSOFT, "Gelu", biased_activation),
+    Operator(MICROSOFT, "FastGelu", biased_activation),
+    Operator(MICROSOFT, "QuickGelu", biased_activation),
+    Operator(MICROSOFT, "BiasGelu", biased_activation, (0, 1)),
+    Operator(MICROSOFT, "FusedMatMul", fused_matmul, (0, 1)),
+    Operator(MICROSOFT, "FusedGemm", fused_gemm, (0, 1)),
+    Operator(MICROSOFT, "FusedConv", fused_conv, (0, 1)),
+    Operator(MICROSOFT, "SkipLayerNormalization", skip_layer_normalization, (0, 1, 2)),
+    Operator(MICROSOFT, "SkipSimplifiedLayerNormalization", skip_layer_normalization, (0, 1, 2)),
+    Operator(MICROSOFT, "EmbedLayerNormalization", embed_layer_normalization, (0, 2, 3, 5, 6)),
+    Operator(MICROSOFT, "Tokenizer", tokenizer, (0,), ("mark", "mincharnum", "pad_value")),
+    Operator("", "SimplifiedLayerNormalization", layer_normalization, (0, 1)),
+    # For models below opset 17, where the standard's definition begins.
+    Operator("", "LayerNormalization", layer_normalization, (0, 1)),
+)
