@@ -1,0 +1,141 @@
+"""Pooling over sliding windows and over whole images."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from ortcore.plugin import Array
+from ortcore_numpy.arrays import namespace, widened
+from ortcore_numpy.sliding import Ints, Window, check_choice, slide, spatial_shape
+from ortcore_numpy.table import register
+
+
+def _pool(padded: Array, window: Window, combine: Any) -> Array:
+    """Fold each window with a ufunc, one axis at a time: k + k steps instead of k * k."""
+    y = padded
+    for axis, size in enumerate(window.kernel):
+        leading = (slice(None),) * (2 + axis)
+        first, *rest = (y[*leading, window.tap(axis, position)] for position in range(size))
+        y = combine(first, rest[0]) if rest else first
+        for tap in rest[1:]:
+            combine(y, tap, out=y)
+    return y
+
+
+@register("MaxPool")
+def max_pool(
+    x: Array,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints | None = None,
+    pads: Ints | None = None,
+    storage_order: int = 0,
+    strides: Ints | None = None,
+    n_outputs: int = 1,
+) -> Array | tuple[Array, Array]:
+    window = slide(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    padded = window.padded(widened(x), np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf)
+    y = _pool(padded, window, namespace(x).maximum)
+    if n_outputs == 1:
+        return y.astype(x.dtype, copy=False)
+    return y.astype(x.dtype, copy=False), _positions_of(y, padded, window, storage_order)
+
+
+def _positions_of(maxima: Array, padded: Array, window: Window, storage_order: int) -> Array:
+    """Where each window first holds its maximum, as an index into the flattened input."""
+    check_choice("storage_order", storage_order, (0, 1))
+    xp = namespace(padded)
+    area = math.prod(window.image)
+    numbers = xp.arange(area, dtype=np.int64)
+    numbers = window.padded(numbers.reshape(window.image, order="F" if storage_order else "C"), -1)
+    found = xp.full(maxima.shape, -1, np.int64)
+    for tap in reversed(list(window.taps())):
+        holds_maximum = (padded[tap] == maxima) | xp.isnan(padded[tap])
+        found = xp.where(holds_maximum & (numbers[tap] >= 0), numbers[tap], found)
+    planes = xp.arange(math.prod(maxima.shape[:2]), dtype=np.int64)
+    return found + area * planes.reshape(*maxima.shape[:2], *[1] * len(window.image))
+
+
+@register("AveragePool", since=7)
+def average_pool(
+    x: Array,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Array:
+    xp = namespace(x)
+    window = slide(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    sums = _pool(window.padded(widened(x)), window, xp.add)
+    counts = xp.asarray(_window_sizes(window, count_include_pad), sums.dtype)
+    return (sums / counts).astype(x.dtype, copy=False)
+
+
+@functools.lru_cache(maxsize=64)
+def _window_sizes(window: Window, include_pad: int) -> Array:
+    """How many elements each window averages. The overhang of ceil_mode never counts."""
+    counts = np.ones((), np.int32)
+    for axis, size in enumerate(window.image):
+        start, stop = window.before[axis], window.before[axis] + size
+        if include_pad:
+            start, stop = 0, stop + window.after[axis]
+        positions = np.add.outer(
+            np.arange(window.output[axis]) * window.strides[axis],
+            np.arange(window.kernel[axis]) * window.dilations[axis],
+        )
+        counts = np.multiply.outer(counts, ((start <= positions) & (positions < stop)).sum(1))
+    return counts
+
+
+def _powers(x: Array, p: int) -> Array:
+    if p < 1:
+        raise ValueError(f"p must be at least 1, not {p}")
+    return abs(widened(x)) ** p
+
+
+@register("LpPool", since=2)
+def lp_pool(
+    x: Array,
+    *,
+    kernel_shape: Ints,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints | None = None,
+    p: int = 2,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Array:
+    window = slide(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    sums = _pool(window.padded(_powers(x, p)), window, namespace(x).add)
+    return (sums ** (1 / p)).astype(x.dtype, copy=False)
+
+
+def _spatial_axes(x: Array) -> Ints:
+    return tuple(range(2, x.ndim))
+
+
+@register("GlobalAveragePool")
+def global_average_pool(x: Array) -> Array:
+    sums = widened(x).sum(_spatial_axes(x), keepdims=True)
+    return (sums / math.prod(x.shape[2:])).astype(x.dtype, copy=False)
+
+
+@register("GlobalMaxPool")
+def global_max_pool(x: Array) -> Array:
+    if 0 in x.shape[2:]:
+        return namespace(x).full(x.shape[:2] + (1,) * (x.ndim - 2), -np.inf, x.dtype)
+    return widened(x).max(_spatial_axes(x), keepdims=True).astype(x.dtype, copy=False)
+
+
+@register("GlobalLpPool", since=2)
+def global_lp_pool(x: Array, *, p: int = 2) -> Array:
+    sums = _powers(x, p).sum(_spatial_axes(x), keepdims=True)
+    return (sums ** (1 / p)).astype(x.dtype, copy=False)

@@ -1,0 +1,58 @@
+"""Softmax, LogSoftmax and Hardmax."""
+
+import math
+from collections.abc import Callable
+
+from ortcore.plugin import Array
+from ortcore_numpy.arrays import checked_axis, namespace, widened
+from ortcore_numpy.table import register
+
+
+def _shifted(x: Array, axis: int) -> Array:
+    """A new array whose largest value along `axis` is zero, so that exp cannot overflow."""
+    x = widened(x)
+    return x - x.max(axis, keepdims=True) if x.size else x.copy()
+
+
+@register("Softmax", since=13)
+def softmax(x: Array, *, axis: int = -1) -> Array:
+    axis = checked_axis(axis, x.ndim)
+    y = _shifted(x, axis)
+    namespace(x).exp(y, out=y)
+    y /= y.sum(axis, keepdims=True)
+    return y.astype(x.dtype, copy=False)
+
+
+@register("LogSoftmax", since=13)
+def log_softmax(x: Array, *, axis: int = -1) -> Array:
+    xp = namespace(x)
+    axis = checked_axis(axis, x.ndim)
+    y = _shifted(x, axis)
+    y -= xp.log(xp.exp(y).sum(axis, keepdims=True))
+    return y.astype(x.dtype, copy=False)
+
+
+@register("Hardmax", since=13)
+def hardmax(x: Array, *, axis: int = -1) -> Array:
+    xp = namespace(x)
+    axis = checked_axis(axis, x.ndim)
+    y = xp.zeros_like(x)
+    if x.size:
+        xp.put_along_axis(y, xp.expand_dims(widened(x).argmax(axis), axis), 1, axis)
+    return y
+
+
+def _over_trailing_axes(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Before version 13, `axis` and all the axes after it count as one."""
+
+    def kernel(x: Array, *, axis: int) -> Array:
+        axis = checked_axis(axis, x.ndim)
+        rows = x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+        return function(rows, axis=1).reshape(x.shape)
+
+    return kernel
+
+
+register("Softmax", until=12)(_over_trailing_axes(softmax))
+register("LogSoftmax", until=12)(_over_trailing_axes(log_softmax))
+register("Hardmax", until=12)(_over_trailing_axes(hardmax))
