@@ -1,11 +1,38 @@
 """Helpers that let a kernel run on NumPy's arrays or on a library that mirrors them."""
 
+import functools
 import sys
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from ortcore.plugin import Array
+
+Rest = ParamSpec("Rest")
+# Integers that were an attribute in older versions of an operator and are an input in newer ones.
+Integers: TypeAlias = Array | Sequence[int]
+
+NARROW_FLOATS = frozenset(
+    np.dtype(scalar)
+    for scalar in (
+        np.float16,
+        ml_dtypes.bfloat16,
+        ml_dtypes.float8_e4m3fn,
+        ml_dtypes.float8_e4m3fnuz,
+        ml_dtypes.float8_e5m2,
+        ml_dtypes.float8_e5m2fnuz,
+        ml_dtypes.float8_e8m0fnu,
+        ml_dtypes.float6_e2m3fn,
+        ml_dtypes.float6_e3m2fn,
+        ml_dtypes.float4_e2m1fn,
+    )
+)
+NARROW_INTEGERS = frozenset(
+    np.dtype(scalar)
+    for scalar in (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, ml_dtypes.uint2)
+)
 
 
 def namespace(array: Array) -> Any:
@@ -15,11 +42,42 @@ def namespace(array: Array) -> Any:
     return sys.modules[type(array).__module__.partition(".")[0]]
 
 
+def is_integer(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "iu" or dtype in NARROW_INTEGERS
+
+
 def widened(array: Array) -> Array:
     """Floats narrower than 32 bits as float32, for arithmetic; anything else unchanged."""
-    if array.dtype.itemsize < 4 and "float" in array.dtype.name:
-        return array.astype(np.float32)
-    return array
+    return array.astype(np.float32) if array.dtype in NARROW_FLOATS else array
+
+
+def as_float(array: Array) -> Array:
+    """As `widened`, and integers as float64."""
+    return array.astype(np.float64) if array.dtype.kind in "iu" else widened(array)
+
+
+def real_valued(
+    function: Callable[Concatenate[Array, Rest], Array],
+) -> Callable[Concatenate[Array, Rest], Array]:
+    """Give a kernel its first input as float32 or float64, and round its result back once."""
+
+    @functools.wraps(function)
+    def kernel(x: Array, /, *args: Rest.args, **kwargs: Rest.kwargs) -> Array:
+        return function(as_float(x), *args, **kwargs).astype(x.dtype, copy=False)
+
+    return kernel
+
+
+def integers(values: Integers) -> list[int]:
+    """A shape-like operand or attribute as Python integers, which cannot overflow."""
+    return list(values) if isinstance(values, Sequence) else values.ravel().tolist()
+
+
+def scalar(array: Array, name: str) -> Any:
+    """The one element of an operand, as a Python number."""
+    if array.size != 1:
+        raise ValueError(f"{name} must have one element, but has shape {array.shape}")
+    return array.item()
 
 
 def checked_axis(axis: int, rank: int) -> int:
@@ -27,3 +85,21 @@ def checked_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
+
+
+def checked_axes(axes: Integers, rank: int) -> tuple[int, ...]:
+    """Distinct axes, counted from the front."""
+    found = tuple([checked_axis(axis, rank) for axis in integers(axes)])
+    if len(set(found)) != len(found):
+        raise ValueError(f"axes {integers(axes)} name an axis twice")
+    return found
+
+
+def check_choice(name: str, value: object, *allowed: object) -> None:
+    if value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """A subscript that applies `index` to one axis, counted from the front."""
+    return (*[slice(None)] * axis, index, ...)

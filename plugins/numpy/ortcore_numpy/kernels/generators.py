@@ -1,0 +1,38 @@
+"""Operators that make a tensor from a description of it."""
+
+import math
+
+import numpy as np
+
+from ortcore.plugin import Array, numpy_dtype
+from ortcore_numpy.arrays import integers, namespace, scalar, widened
+from ortcore_numpy.table import register
+
+
+@register("ConstantOfShape")
+def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
+    fill = np.zeros((), np.float32) if value is None else value
+    if fill.size != 1:
+        raise ValueError(f"value must have one element, but has shape {fill.shape}")
+    return np.full(integers(shape), fill.reshape(()), fill.dtype)
+
+
+@register("Range")
+def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
+    first, end = scalar(start, "start"), scalar(limit, "limit")
+    step = scalar(delta, "delta")
+    if step == 0:
+        raise ValueError("delta cannot be 0")
+    is_exact = start.dtype.kind == "i"
+    count = -((first - end) // step) if is_exact else math.ceil((end - first) / step)
+    work = widened(start).dtype
+    return (np.arange(max(count, 0)).astype(work) * step + first).astype(start.dtype, copy=False)
+
+
+@register("EyeLike")
+def eye_like(x: Array, *, dtype: int | None = None, k: int = 0) -> Array:
+    if x.ndim != 2:
+        raise ValueError(f"the input must have rank 2, not {x.ndim}")
+    xp = namespace(x)
+    diagonal = xp.arange(x.shape[1]) - xp.arange(x.shape[0])[:, None]
+    return (diagonal == k).astype(x.dtype if dtype is None else numpy_dtype(dtype))
