@@ -55,6 +55,9 @@ class KernelProvider(Provider):
             found = self.kernels.find(node)
             yield found if isinstance(found, Refusal) else Claim(node)
 
+    def knows(self, domain: str, op_type: str) -> bool:
+        return self.kernels.knows(domain, op_type)
+
     def bind(self, node: ir.Node) -> Callable[..., Any]:
         """The function that computes `node` from its inputs."""
         kernel = self.kernels.find(node)

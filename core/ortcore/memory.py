@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
+from ortcore.errors import EPFail
+
 # A tensor (a NumPy array on the host, the device's own array type elsewhere), a sequence (list),
 # a map (dict) or an absent optional (None). Strings are object arrays of str.
 Value: TypeAlias = Any
@@ -42,6 +44,29 @@ class Memory(ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Wait for the device's queued work."""
 
+    # The rest serves OrtValue and I/O binding, and may be left out.
+
+    def copy_into(self, target: Value, source: Value) -> None:
+        """Overwrite `target`, on this device, with an array from this device or the host."""
+        raise self._lacks("overwrite an array")
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Value:
+        raise self._lacks("allocate an array")
+
+    def address(self, tensor: Value) -> int:
+        raise self._lacks("give an array's address")
+
+    def from_pointer(self, address: int, shape: tuple[int, ...], dtype: Any) -> Value:
+        """An array over memory that the caller owns and keeps alive."""
+        raise self._lacks("wrap a pointer")
+
+    def from_dlpack(self, producer: Any) -> Value:
+        """An array that shares the memory of an object with `__dlpack__`."""
+        raise self._lacks("import DLPack tensors")
+
+    def _lacks(self, ability: str) -> Exception:
+        return EPFail(f"The provider of device {self.device} cannot {ability}.")
+
 
 class Transfers:
     """Moves values among the host and the devices of one session."""
@@ -57,7 +82,8 @@ class Transfers:
     def move(self, value: Value, target: Device) -> Value:
         """`value` on `target`: the same object if it is there already."""
         if isinstance(value, list):
-            return [self.move(item, target) for item in value]
+            items = [self.move(item, target) for item in value]
+            return value if all(new is old for new, old in zip(items, value)) else items
         if value is None or isinstance(value, dict):
             return value
         source = self.locate(value)

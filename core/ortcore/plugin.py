@@ -14,7 +14,7 @@ from ortcore.errors import (
     warn,
 )
 from ortcore.graph.cut import extract, remove_dead_nodes
-from ortcore.graph.functions import expand_function
+from ortcore.graph.flat import digest
 from ortcore.graph.nodes import (
     Array,
     attributes,
@@ -30,10 +30,11 @@ from ortcore.graph.nodes import (
     shape_operands,
     static_shape,
     tensor_dtype,
+    walk,
     weight_bytes,
 )
 from ortcore.graph.schemas import Operator, TensorInfo
-from ortcore.graph.serialize import digest, to_proto
+from ortcore.graph.serialize import to_proto
 from ortcore.graph.tensors import add_constant
 from ortcore.hooks import hookimpl
 from ortcore.kernel_provider import KernelProvider, node_error, node_instruction
@@ -63,8 +64,8 @@ __all__ = [
     "KernelRegistry", "Memory", "Needs", "Observer", "Operator", "OrtcoreError",
     "OrtcoreWarning", "Partition", "Provider", "ProviderOptions", "Refusal", "RunContext", "Span",
     "Tape", "TensorInfo", "Value", "add_constant", "attributes", "bodies", "cache_key",
-    "captures", "constant", "describe", "digest", "dims", "expand_function", "extract",
+    "captures", "constant", "describe", "digest", "dims", "extract",
     "hookimpl", "input_at", "is_control_flow", "node_error", "node_instruction", "numpy_dtype",
     "reads", "remove_dead_nodes", "shape_operands", "static_shape", "tensor_dtype", "to_proto",
-    "warn", "weight_bytes",
+    "walk", "warn", "weight_bytes",
 ]  # fmt: skip

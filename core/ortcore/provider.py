@@ -68,8 +68,8 @@ class Partition:
 class Context:
     """What a provider may know of its session."""
 
-    # `simplify(graph, shapes, values)` copies a graph with those inputs fixed, shapes inferred
-    # and constants folded.
+    # `simplify(graph, shapes, values, expand=)` copies a graph with those inputs fixed, shapes
+    # inferred, constants folded, and chosen operators replaced by their function definitions.
     simplify: Simplifier
     # The user's limit on threads within an operator; 0 leaves the choice to the provider.
     threads: int = 0
@@ -175,6 +175,9 @@ class Provider(ABC):
     # Set by the one KernelProvider that runs everything: it ends the chain and folds constants.
     last_resort: ClassVar[bool] = False
 
+    # Whether executables still work in a forked child. Threads and device contexts do not.
+    fork_safe: ClassVar[bool] = False
+
     needs: Needs = Needs.NOTHING
     # The most variants of one partition to keep, where `needs` calls for them.
     max_variants: int = 8
@@ -205,6 +208,11 @@ class Provider(ABC):
     def details(cls) -> Mapping[str, Any]:
         """JSON-ready facts for `ortcore providers`, such as "version" and "devices"."""
         return {}
+
+    @classmethod
+    def memory_for(cls, device: Device) -> Memory | None:
+        """The memory of `device` if it is this provider's kind, for values outside a session."""
+        return None
 
     @abstractmethod
     def claim(

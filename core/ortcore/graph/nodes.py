@@ -7,7 +7,7 @@ graph's inputs and may be None. A static dimension can be trusted; a dimension's
 because callers may give two dimensions of one name different sizes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,7 +62,7 @@ def dims(value: ir.Value | None) -> tuple[int | None, ...] | None:
     """The shape with None for each dynamic dimension, or None if even the rank is unknown."""
     if value is None or value.shape is None:
         return None
-    return tuple(dim if isinstance(dim, int) else None for dim in value.shape)
+    return tuple([dim if type(dim) is int else None for dim in value.shape.dims])
 
 
 def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:
@@ -123,6 +123,27 @@ def reads(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.inputs if value is not None] + captures(node)
 
 
+def walk(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
+    """The nodes, each followed by those in its bodies."""
+    for node in nodes:
+        yield node
+        for body in bodies(node).values():
+            yield from walk(body)
+
+
+def identity(value: ir.Value, name: str, opsets: Mapping[str, int]) -> ir.Node:
+    """A node that gives `value` a second name."""
+    schema = find_schema("", "Identity", opsets.get("", 1))
+    output = ir.Value(name=name, type=value.type, shape=value.shape)
+    version = schema.version if schema else 1
+    return ir.Node("", "Identity", [value], outputs=[output], version=version, name=name)
+
+
+def inconsistency(node: ir.Node) -> str | None:
+    """Why shape inference expects the node to fail. It may lie in a branch that never runs."""
+    return node.doc_string
+
+
 def is_control_flow(node: ir.Node) -> bool:
     return not node.domain and node.op_type in CONTROL_FLOW
 
@@ -138,4 +159,9 @@ def describe(node: ir.Node) -> str:
 
 
 def weight_bytes(graph: ir.Graph) -> int:
-    return sum(v.const_value.nbytes for v in graph.initializers.values() if v.const_value)
+    return sum(map(constant_bytes, graph.initializers.values()))
+
+
+def constant_bytes(value: ir.Value) -> int:
+    array = constant(value)
+    return 0 if array is None else array.nbytes

@@ -50,6 +50,7 @@ class NumPyExecutable(Executable):
 class NumPyProvider(KernelProvider):
     name = "NumPyExecutionProvider"
     last_resort = True
+    fork_safe = True
     kernels = kernels
 
     def bind(self, node: ir.Node) -> Callable[..., Any]:

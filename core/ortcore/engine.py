@@ -1,0 +1,251 @@
+"""A model, ready to run on a list of providers. The public sessions are thin layers over this."""
+
+import gc
+import logging
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore.discovery import catalog
+from ortcore.errors import Fail, InvalidArgument, InvalidGraph
+from ortcore.execution.build import Builder
+from ortcore.execution.program import Program
+from ortcore.execution.stage import Stage
+from ortcore.feeds import InputChecker, MissingInput, owned
+from ortcore.graph.model import Model, Port
+from ortcore.graph.nodes import dims, tensor_dtype, weight_bytes
+from ortcore.graph.schemas import Operator
+from ortcore.graph.simplify import Simplifier
+from ortcore.graph.types import type_name
+from ortcore.lineup import Request, start
+from ortcore.memory import HOST, Transfers, Value
+from ortcore.provider import Context, Observer, RunContext
+from ortcore.report import DeclinedEntry, Explanation, PartitionEntry
+
+STRICT_ENTRY = "session.disable_cpu_ep_fallback"
+
+# Graphs are cyclic, so only the garbage collector frees their weights. Above this, it is called.
+_COLLECT_ABOVE_BYTES = 8 * 2**20
+# Programs kept for different sets of overridden initializers.
+_MAX_OVERRIDE_SETS = 8
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A session's choices, apart from its providers. `Context` explains those it shares."""
+
+    config: Mapping[str, str] = field(default_factory=dict)
+    threads: int = 0
+    shared_threads: bool = False
+    profiling: bool = False
+    log: logging.Logger = field(default_factory=lambda: logging.getLogger("ortcore"))
+    # Sizes for the inputs' named dimensions, and whole shapes by input name.
+    dimensions: Mapping[str, int] = field(default_factory=dict)
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    # Definitions of this session's own operators.
+    operators: Sequence[Operator] = ()
+    # Told of each compilation.
+    observer: Observer | None = None
+    # Place the nodes but compile nothing, even on providers whose device is elsewhere.
+    plan_only: bool = False
+
+    @property
+    def strict(self) -> bool:
+        return self.config.get(STRICT_ENTRY) == "1"
+
+
+def make_context(settings: Settings, model: Model | None = None) -> Context:
+    last = catalog().last_resort
+    operators = catalog().operators | {(o.domain, o.op_type): o for o in settings.operators}
+    return Context(
+        Simplifier(last(last.Options()), operators),
+        threads=settings.threads,
+        shared_threads=settings.shared_threads,
+        strict=settings.strict,
+        profiling=settings.profiling,
+        config=dict(settings.config),
+        model_path=model.path if model else None,
+        log=settings.log,
+    )
+
+
+def prepare(model: Model, settings: Settings, context: Context) -> Model:
+    """The model with its free dimensions fixed as asked, and its graph simplified."""
+    inputs = tuple(_fixed(port, settings) for port in model.inputs)
+    for name in settings.shapes.keys() - {port.name for port in inputs}:
+        raise _unknown("input", name, [port.name for port in inputs])
+    changed = {new.name: _sizes(new) for new, old in zip(inputs, model.inputs) if new != old}
+    graph = context.simplify(model.graph, changed)
+    outputs = tuple(_described(port, value) for port, value in zip(model.outputs, graph.outputs))
+    return replace(model, graph=graph, inputs=inputs, outputs=outputs)
+
+
+def _sizes(port: Port) -> list[int | None] | None:
+    return None if port.shape is None else [d if isinstance(d, int) else None for d in port.shape]
+
+
+def _fixed(port: Port, settings: Settings) -> Port:
+    if port.name in settings.shapes:
+        shape = tuple(settings.shapes[port.name])
+        InputChecker(port, Transfers(())).check_shape(shape)
+        return replace(port, shape=shape)
+    if port.shape is None:
+        return port
+    sizes = (settings.dimensions.get(d, d) if isinstance(d, str) else d for d in port.shape)
+    return replace(port, shape=tuple(sizes))
+
+
+def _described(port: Port, value: ir.Value) -> Port:
+    """The declared output, with what inference adds."""
+    declared = port.type.dtype if isinstance(port.type, ir.TensorType) else None
+    if declared and tensor_dtype(value) not in (None, declared):
+        raise InvalidGraph(
+            f"Output {port.name!r} is declared as {type_name(port.type)}, but the graph computes "
+            f"{type_name(value.type)}."
+        )
+    shape, inferred = port.shape, dims(value)
+    if inferred is not None:
+        names = shape if shape is not None and len(shape) == len(inferred) else inferred
+        shape = tuple(name if size is None else size for size, name in zip(inferred, names))
+    return Port(port.name, port.type or value.type, shape)
+
+
+def _unknown(side: str, name: object, valid: Collection[str]) -> Exception:
+    return InvalidArgument(f"Invalid {side} name: {name}. The model's {side}s are {list(valid)}.")
+
+
+class Engine:
+    """Thread-safe. Call `close` when no run is in progress."""
+
+    def __init__(self, model: Model, requests: Sequence[Request], settings: Settings) -> None:
+        self.context = make_context(settings, model)
+        self.lineup = start(requests, strict=settings.strict, compile_only=settings.plan_only)
+        try:
+            self.model = prepare(model, settings, self.context)
+            seats = tuple(self.lineup.seats)
+            self.transfers = Transfers(s.provider.memory for s in seats if s.provider.memory)
+            last = catalog().last_resort
+            self._builder = Builder(
+                seats,
+                self.context,
+                self.transfers,
+                last(last.Options()),
+                settings.observer,
+                settings.plan_only,
+            )
+            self.program: Stage = self._builder.build(self.model.graph)
+        except BaseException:
+            self.lineup.close()
+            raise
+        self._call = self.program.__call__
+        self._inputs = [InputChecker(port, self.transfers) for port in self.model.inputs]
+        self._overridable = {p.name: InputChecker(p, self.transfers) for p in model.overridable}
+        self._positions = {port.name: at for at, port in enumerate(model.outputs)}
+        # Overridable initializers are folded like any other, until a call overrides one.
+        self._unfolded = model.graph if model.overridable else None
+        self._overrides: dict[tuple[str, ...], Program] = {}
+        self._lock = threading.Lock()
+
+    def run(
+        self, names: Sequence[str] | None, feed: Mapping[str, Any], run: RunContext
+    ) -> list[Value]:
+        """The named outputs, or all of them, on the host and owned by the caller."""
+        inputs, outputs = self.execute(names, feed, run)
+        if self.transfers.memories:
+            outputs = [self.transfers.move(value, HOST) for value in outputs]
+        return owned(outputs, inputs)
+
+    def execute(
+        self, names: Sequence[str] | None, feed: Mapping[str, Any], run: RunContext
+    ) -> tuple[list[Value], Sequence[Value]]:
+        """The checked inputs, and the outputs as they were computed: on any device, maybe views."""
+        call = self._call
+        inputs = []
+        found = 0
+        for checker in self._inputs:
+            value = feed.get(checker.name)
+            if not (
+                type(value) is np.ndarray
+                and value.dtype is checker.dtype
+                and value.shape == checker.accepted_shape
+                and value.flags.aligned
+            ):
+                if checker.name not in feed:
+                    self._check_names(feed)
+                    found -= 1
+                value = checker.convert(value)
+            found += 1
+            inputs.append(value)
+        if found != len(feed):
+            self._check_names(feed)
+            overridden = tuple(name for name in self._overridable if name in feed)
+            inputs += [self._overridable[name].convert(feed[name]) for name in overridden]
+            call = self._with_overrides(overridden).__call__
+        wanted = self._output_positions(names) if names else None
+        if run.terminate:
+            run.stop_if_terminated()
+        outputs = call(inputs, run)
+        return inputs, outputs if wanted is None else [outputs[at] for at in wanted]
+
+    def _output_positions(self, names: Sequence[str]) -> list[int]:
+        try:
+            return [self._positions[name] for name in names]
+        except KeyError as error:
+            raise _unknown("output", error.args[0], self._positions) from None
+
+    def _check_names(self, feed: Mapping[str, Any]) -> None:
+        valid = [*(checker.name for checker in self._inputs), *self._overridable]
+        missing = [c.name for c in self._inputs if c.name not in feed and not c.optional]
+        if missing:
+            raise MissingInput(
+                f"Required inputs ({missing}) are missing from input feed ({list(feed)})."
+            )
+        for name in feed.keys() - set(valid):
+            raise _unknown("input", name, valid)
+
+    def _with_overrides(self, names: tuple[str, ...]) -> Program:
+        with self._lock:
+            if names not in self._overrides:
+                assert self._unfolded is not None
+                ports = [
+                    *self.model.inputs,
+                    *(p for p in self.model.overridable if p.name in names),
+                ]
+                graph = self.context.simplify(self._unfolded, {p.name: _sizes(p) for p in ports})
+                if len(self._overrides) >= _MAX_OVERRIDE_SETS:
+                    # It may be running, so it is left to the garbage collector, not closed.
+                    del self._overrides[next(iter(self._overrides))]
+                self._overrides[names] = self._builder.build(graph)
+            return self._overrides[names]
+
+    def explain(self) -> Explanation:
+        report = Explanation()
+        for entry in self.program.entries():
+            if isinstance(entry, PartitionEntry):
+                report.partitions.append(entry)
+            elif isinstance(entry, DeclinedEntry):
+                report.declined.append(entry)
+            else:
+                report.control_flow.append(entry)
+        report.declined = list(dict.fromkeys(report.declined))
+        return report
+
+    def close(self) -> None:
+        if self._call is _closed:
+            return
+        self._call = _closed  # type: ignore[assignment]
+        for program in (self.program, *self._overrides.values()):
+            program.close()
+        self.lineup.close()
+        size = weight_bytes(self.model.graph)
+        del program, self.program, self.model, self._builder, self._unfolded, self._overrides
+        if size > _COLLECT_ABOVE_BYTES:
+            gc.collect()
+
+
+def _closed(inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
+    raise Fail("The session is closed.")

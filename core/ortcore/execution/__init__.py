@@ -1,0 +1,1 @@
+"""Turning a plan into something that runs: compiling, specialising and falling back."""

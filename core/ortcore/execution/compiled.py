@@ -1,0 +1,103 @@
+"""A partition that its provider has compiled, with a fallback for the calls that it declines."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from ortcore.errors import Declined, Fail, FallbackWarning, warn
+from ortcore.execution.stage import Entry, Stage
+from ortcore.memory import HOST, Value
+from ortcore.provider import Executable, Partition, Provider, RunContext
+from ortcore.report import DeclinedEntry, PartitionEntry
+
+# Reasons may quote values, so there can be any number of them.
+_MAX_REASONS = 4
+
+
+class CompiledStage(Stage):
+    """`build_fallback` plans the partition on other providers; it is called at the first need.
+
+    Where fallback is not `allowed`, that plan still runs, so that bad input is reported with the
+    node that it breaks.
+    """
+
+    def __init__(
+        self,
+        provider: Provider,
+        executable: Executable,
+        entry: PartitionEntry,
+        build_fallback: Callable[[], Stage],
+        *,
+        allowed: bool,
+    ) -> None:
+        self.provider = provider
+        self.executable = executable
+        self.entry = entry
+        device = provider.memory.device if provider.memory else HOST
+        self.input_devices = executable.input_devices or [device] * len(entry.inputs)
+        self._call = executable.__call__
+        self._build_fallback = build_fallback
+        self._allowed = allowed
+        self._fallback: Stage | None = None
+        self._reasons: list[str] = []
+        self._declined_calls = 0
+        self._lock = threading.Lock()
+
+    def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
+        try:
+            return self._call(inputs, run)
+        except Declined as error:
+            reason = str(error)
+        return self._fall_back(reason, inputs, run)
+
+    def _fall_back(self, reason: str, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
+        with self._lock:
+            if self._fallback is None:
+                self._fallback = self._build_fallback()
+        outputs = self._fallback(inputs, run)
+        first = self.entry.nodes[0]
+        message = (
+            f"{self.provider.name} declined a call to the partition that starts at "
+            f"{first.op_type} node {first.name!r}: {reason.rstrip('.')}."
+        )
+        if not self._allowed:
+            raise Fail(f"{message} Fallback is disabled by session.disable_cpu_ep_fallback.")
+        with self._lock:
+            self._declined_calls += 1
+            is_new = reason not in self._reasons and len(self._reasons) < _MAX_REASONS
+            if is_new:
+                self._reasons.append(reason)
+        if is_new:
+            warn(f"{message} Such calls run on the next provider.", FallbackWarning)
+        return outputs
+
+    def entries(self) -> Iterator[Entry]:
+        notes = list(self.executable.notes)
+        if self._declined_calls:
+            notes.append(f"calls declined and run on later providers: {self._declined_calls}")
+        yield replace(self.entry, notes=notes)
+        first = self.entry.nodes[0]
+        for reason in self._reasons:
+            yield DeclinedEntry(first.name, first.op_type, self.provider.name, reason, "call")
+
+    def children(self) -> list[Stage]:
+        return [self._fallback] if self._fallback else []
+
+    def close(self) -> None:
+        super().close()
+        self.executable.close()
+
+
+class PlannedStage(Stage):
+    """A partition of a session that only plans, for a report or a build machine."""
+
+    def __init__(self, provider: Provider, part: Partition, entry: PartitionEntry) -> None:
+        self.provider = provider
+        self.part = part
+        self.entry = entry
+
+    def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
+        raise Fail("This session was planned but not compiled, so it cannot run.")
+
+    def entries(self) -> Iterator[Entry]:
+        yield self.entry

@@ -1,0 +1,39 @@
+"""What the parts of a built graph have in common."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import onnx_ir as ir
+
+from ortcore.graph.nodes import weight_bytes
+from ortcore.provider import Executable, Provider
+from ortcore.report import DeclinedEntry, NodeEntry, PartitionEntry
+
+Entry: TypeAlias = PartitionEntry | DeclinedEntry | NodeEntry
+
+
+class Stage(Executable):
+    """Takes its inputs wherever they are, unless it sets `input_devices`."""
+
+    @abstractmethod
+    def entries(self) -> Iterator[Entry]:
+        """What `explain()` says of this stage now."""
+
+    def children(self) -> "list[Stage]":
+        return []
+
+    def close(self) -> None:
+        for child in self.children():
+            child.close()
+
+
+def partition_entry(provider: Provider, graph: ir.Graph) -> PartitionEntry:
+    return PartitionEntry(
+        provider.name,
+        provider.device,
+        [NodeEntry.of(node) for node in graph],
+        weight_bytes(graph),
+        [str(value.name) for value in graph.inputs],
+        [str(value.name) for value in graph.outputs],
+    )

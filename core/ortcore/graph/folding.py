@@ -1,0 +1,87 @@
+"""Computing at load the nodes whose inputs are all constant."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore.errors import OrtcoreError
+from ortcore.graph import limits
+from ortcore.graph.nodes import Array, constant, numpy_dtype, static_shape, tensor_dtype
+
+_RANDOM = (
+    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli Dropout"
+)
+# Their work is not bounded by the sizes of their operands and results.
+_COSTLY = (
+    "Conv ConvInteger ConvTranspose QLinearConv DeformConv MaxPool AveragePool LpPool RoiAlign "
+    "MaxRoiPool Einsum RNN GRU LSTM Attention DFT STFT LRN RegexFullMatch TfIdfVectorizer"
+)
+# Providers match on DequantizeLinear, and folding it would multiply the weights' size.
+_NEVER = frozenset(f"{_RANDOM} {_COSTLY} DequantizeLinear".split())
+_PRODUCTS = frozenset({"MatMul", "Gemm", "MatMulInteger", "QLinearMatMul", "Det"})
+_MAX_PRODUCT_BYTES = 2**20
+
+
+class Kernels(Protocol):
+    """The last provider's kernels."""
+
+    def knows(self, domain: str, op_type: str) -> bool: ...
+
+    def bind(self, node: ir.Node) -> Callable[..., Any]: ...
+
+
+def evaluate(kernels: Kernels, node: ir.Node, operands: list[Array | None]) -> list[Array] | None:
+    """The node's results, or None if it fails: it then fails in the runs that reach it."""
+    try:
+        results = kernels.bind(node)(*operands)
+    except (OrtcoreError, ArithmeticError, LookupError, ValueError, TypeError, MemoryError):
+        return None
+    return list(results if isinstance(results, tuple) else [results])[: len(node.outputs)]
+
+
+class Folder:
+    def __init__(self, kernels: Kernels, weight_bytes: int) -> None:
+        self._kernels = kernels
+        self._budget = limits.FOLD_TOTAL_BYTES + limits.FOLD_GROWTH * weight_bytes
+
+    def fold(self, node: ir.Node) -> list[Array] | None:
+        """The node's outputs, if they can and should be computed now."""
+        if any(value is not None and value.const_value is None for value in node.inputs):
+            return None
+        if node.domain or node.op_type in _NEVER or (size := _output_bytes(node)) is None:
+            return None
+        operands = [constant(value) for value in node.inputs]
+        operand_bytes = sum(array.nbytes for array in operands if array is not None)
+        allowed = max(limits.FOLD_NODE_BYTES, limits.FOLD_GROWTH * operand_bytes)
+        if size > min(allowed, self._budget):
+            return None
+        if node.op_type in _PRODUCTS and operand_bytes > _MAX_PRODUCT_BYTES:
+            return None
+        # Strings can grow without their arrays growing.
+        if node.op_type == "StringConcat" and _longest(operands) > limits.FOLD_STRING_LENGTH:
+            return None
+        results = evaluate(self._kernels, node, operands)
+        if results is None or not all(isinstance(array, np.ndarray) for array in results):
+            return None
+        self._budget -= size
+        return results
+
+
+def _output_bytes(node: ir.Node) -> int | None:
+    total = 0
+    for value in node.outputs:
+        shape, dtype = static_shape(value), tensor_dtype(value)
+        if shape is None or dtype is None:
+            return None
+        text = dtype == ir.DataType.STRING
+        total += math.prod(shape) * (
+            limits.FOLD_STRING_LENGTH if text else numpy_dtype(dtype).itemsize
+        )
+    return total
+
+
+def _longest(operands: list[Array | None]) -> int:
+    return max((len(text) for a in operands if a is not None for text in a.flat), default=0)

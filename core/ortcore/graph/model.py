@@ -1,0 +1,140 @@
+"""A loaded model: its graph, and what it declares to callers."""
+
+import os
+from collections import ChainMap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from ortcore.errors import InvalidArgument, InvalidGraph, warn
+from ortcore.graph.files import ExternalFiles
+from ortcore.graph.functions import LocalFunctions, opset_imports
+from ortcore.graph.names import Names
+from ortcore.graph.nodes import Array, numpy_dtype
+from ortcore.graph.reader import GraphReader, Scope
+from ortcore.graph.schemas import newest_opsets
+from ortcore.graph.source import Source, parse
+from ortcore.graph.types import Type, dims_from_proto, type_from_proto
+from ortcore.graph.weights import WeightReader
+
+# Before this IR version every initializer had to be listed as an input, and stayed constant.
+_OVERRIDABLE_SINCE = 4
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output as the model declares it. A dimension is a size, a name or None."""
+
+    name: str
+    type: Type
+    shape: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True)
+class Metadata:
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Model:
+    """`graph` is valid and sorted, but has only the declared types until it is simplified."""
+
+    graph: ir.Graph
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    # Initializers that a caller may feed instead.
+    overridable: tuple[Port, ...]
+    metadata: Metadata
+    path: Path | None
+
+
+def load(
+    source: Source, *, folder: Path | None = None, initializers: Mapping[str, Array] | None = None
+) -> Model:
+    """Read and check a model.
+
+    Args:
+        folder: where external data lies, for a model that is not given by its path.
+        initializers: arrays to use in place of the model's own.
+    """
+    proto, raw_data = parse(source)
+    graph = proto.graph
+    path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
+    weights = WeightReader(ExternalFiles(path.parent if path else folder))
+    given = _replacements(graph, initializers or {})
+    for position, raw in raw_data.items():
+        tensor = graph.initializer[position]
+        if tensor.name not in given:
+            given[tensor.name] = weights.dense(tensor, raw)
+
+    functions = LocalFunctions(proto.functions)
+    functions.check_expansion(graph)
+    constant = {tensor.name for tensor in graph.initializer}
+    constant.update(sparse.values.name for sparse in graph.sparse_initializer)
+    names = {*constant, *(value.name for value in graph.input)}
+    names.update(name for node in graph.node for name in node.output)
+    scope = Scope(ChainMap(), _opsets(proto), reserved={name: name for name in names})
+    fed = [_port(value) for value in graph.input]
+    for port in fed:
+        if port.type is None or not port.name:
+            raise InvalidGraph(f"Graph input {port.name!r} lacks a name or a type.")
+    return Model(
+        GraphReader(weights, functions, Names(names)).graph(graph, scope, given),
+        tuple(port for port in fed if port.name not in constant),
+        tuple(map(_port, graph.output)),
+        tuple(p for p in fed if p.name in constant and proto.ir_version >= _OVERRIDABLE_SINCE),
+        Metadata(
+            proto.producer_name,
+            graph.name,
+            graph.doc_string,
+            proto.domain,
+            proto.doc_string,
+            proto.model_version if proto.HasField("model_version") else 2**63 - 1,
+            {entry.key: entry.value for entry in proto.metadata_props},
+        ),
+        path,
+    )
+
+
+def _port(value: onnx.ValueInfoProto) -> Port:
+    return Port(value.name, type_from_proto(value.type), dims_from_proto(value.type))
+
+
+def _opsets(proto: onnx.ModelProto) -> dict[str, int]:
+    opsets = opset_imports(proto.opset_import)
+    if not opsets:
+        raise InvalidGraph("The model imports no opset.")
+    for function in proto.functions:
+        opsets = opset_imports(function.opset_import) | opsets
+    used = {"", *(node.domain for node in proto.graph.node)}
+    for domain, newest in newest_opsets().items():
+        if opsets.get(domain, 0) > newest:
+            if domain in used:
+                warn(
+                    f"The model uses opset {opsets[domain]} of {domain or 'ai.onnx'}, and the "
+                    f"installed onnx defines up to {newest}: running it on those definitions."
+                )
+            opsets[domain] = newest
+    # ONNX Runtime lets a model use a standard domain that it forgot to import.
+    return {**newest_opsets(), **opsets} if used - opsets.keys() else opsets
+
+
+def _replacements(graph: onnx.GraphProto, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    for tensor in graph.initializer if arrays else ():
+        array = arrays.get(tensor.name)
+        expected = tuple(tensor.dims), numpy_dtype(tensor.data_type)
+        if array is not None and (array.shape, array.dtype) != expected:
+            raise InvalidArgument(
+                f"The array given for initializer {tensor.name!r} has shape and type "
+                f"{array.shape, array.dtype}; the model's has {expected}."
+            )
+    return dict(arrays)

@@ -1,0 +1,236 @@
+"""Copying a graph with types inferred, constants folded and dead nodes dropped."""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import onnx_ir as ir
+
+from ortcore.graph.body_types import check_counts, info, type_bodies
+from ortcore.graph.cut import copy_value, detach, live_nodes
+from ortcore.graph.expansion import expand_function
+from ortcore.graph.folding import Folder, Kernels, evaluate
+from ortcore.graph.inference import Inferred, StandardInference, infer_custom
+from ortcore.graph.names import Names, value_names
+from ortcore.graph.nodes import Array, bodies, constant, dims, identity, weight_bytes
+from ortcore.graph.schemas import Operator, Schema, find_schema
+from ortcore.graph.shape_values import ShapeValues
+from ortcore.graph.tensors import constant_value
+from ortcore.graph.types import UNKNOWN, Info, new_value, shape_of
+
+Shapes: TypeAlias = Mapping[str, Sequence[int | None] | None]
+
+# Each attempt at a loop's shapes rebuilds the loops within it, so deep ones get none.
+_ATTEMPTS_BY_DEPTH = (3, 2, 1)
+
+
+@dataclass(frozen=True)
+class Simplifier:
+    kernels: Kernels
+    operators: Mapping[tuple[str, str], Operator]
+
+    def __call__(
+        self,
+        graph: ir.Graph,
+        shapes: Shapes | None = None,
+        values: Mapping[str, Array] | None = None,
+        *,
+        expand: Callable[[ir.Node], bool] | None = None,
+    ) -> ir.Graph:
+        """A prepared copy of a closed graph, with the same inputs and outputs.
+
+        Args:
+            shapes: shapes to assume, by input name. An initializer named here becomes an input,
+                after the others.
+            values: inputs to treat as these constants. They stay inputs, which nothing reads.
+            expand: picks the nodes to replace by their definitions, among those of operators
+                that ONNX defines as functions.
+        """
+        return _Rebuild(self, graph, expand).run(shapes or {}, values or {})
+
+
+class _Rebuild:
+    def __init__(
+        self, simplifier: Simplifier, source: ir.Graph, expand: Callable[[ir.Node], bool] | None
+    ) -> None:
+        self.source = source
+        self.kernels, self.operators = simplifier.kernels, simplifier.operators
+        self.expand = expand
+        self.opsets = dict(source.opset_imports)
+        self.infer_standard = StandardInference(self.opsets)
+        self.folder = Folder(self.kernels, weight_bytes(source))
+        self.shape_values = ShapeValues(functools.partial(evaluate, self.kernels))
+        self.copies: dict[ir.Value, ir.Value] = {}
+        self.depth = 0
+
+    @functools.cached_property
+    def names(self) -> Names:
+        return Names(value_names(self.source))
+
+    def run(self, shapes: Shapes, values: Mapping[str, Array]) -> ir.Graph:
+        source = self.source
+        freed = [source.initializers[name] for name in shapes if name in source.initializers]
+        inputs = []
+        for old in (*source.inputs, *freed):
+            name, new = str(old.name), copy_value(old)
+            new.const_value = None
+            if name in shapes:
+                shape = shapes[name]
+                new.shape = None if shape is None else shape_of(tuple(shape))
+            inputs.append(new)
+            fixed = name in values
+            self.copies[old] = (
+                constant_value(self.names.fresh(name), values[name]) if fixed else new
+            )
+
+        nodes: list[ir.Node] = []
+        self.visit(source, nodes)
+        for old in source.outputs:
+            new = self.copy_of(old)
+            if new.name != old.name and not old.is_graph_input():
+                self.copies[old] = self.renamed(new, str(old.name), nodes)
+        outputs = [self.copy_of(value) for value in source.outputs]
+        nodes, needed = live_nodes(nodes, outputs)
+        for node in nodes:
+            if node.domain not in self.opsets:
+                self.opsets[node.domain] = node.version or 1
+        return ir.Graph(
+            inputs,
+            outputs,
+            nodes=nodes,
+            initializers=[value for value in needed if value.const_value is not None],
+            opset_imports=self.opsets,
+            name=source.name,
+        )
+
+    def renamed(self, value: ir.Value, name: str, nodes: list[ir.Node]) -> ir.Value:
+        if (array := constant(value)) is not None:
+            return constant_value(name, array)
+        nodes.append(identity(value, name, self.opsets))
+        return nodes[-1].outputs[0]
+
+    def copy_of(self, value: ir.Value) -> ir.Value:
+        if value not in self.copies:  # A constant, at its first use.
+            self.copies[value] = copy_value(value)
+        return self.copies[value]
+
+    def visit_body(self, body: ir.Graph, given: Sequence[Info]) -> ir.Graph:
+        inputs = [new_value(value.name, known) for value, known in zip(body.inputs, given)]
+        self.copies.update(zip(body.inputs, inputs))
+        nodes: list[ir.Node] = []
+        self.depth += 1
+        self.visit(body, nodes)
+        self.depth -= 1
+        local = {*inputs, *(value for node in nodes for value in node.outputs)}
+        outputs = []
+        for value in map(self.copy_of, body.outputs):
+            if value not in local:
+                nodes.append(identity(value, self.names.fresh(str(value.name)), self.opsets))
+            outputs.append(value if value in local else nodes[-1].outputs[0])
+        nodes, _ = live_nodes(nodes, outputs)
+        return ir.Graph(inputs, outputs, nodes=nodes, opset_imports=self.opsets, name=body.name)
+
+    def visit(self, nodes: Iterable[ir.Node], into: list[ir.Node]) -> None:
+        for old in nodes:
+            inputs = [None if value is None else self.copy_of(value) for value in old.inputs]
+            schema = find_schema(old.domain, old.op_type, old.version or 0)
+            function = schema if schema and schema.is_function else None
+            must_expand = function and not self.kernels.knows(old.domain, old.op_type)
+            if function and must_expand and self.inline_function(old, function, inputs, into):
+                continue
+            if schema and old.op_type == "If" and self.inline_branch(old, inputs[0], into):
+                continue
+            node = self.typed_copy(old, inputs, schema)
+            if (results := self.constant_results(node)) is not None:
+                detach([node])
+                for value, array in zip(old.outputs, results):
+                    self.copies[value] = constant_value(value.name or "", array)
+            elif (
+                function
+                and self.expand
+                and self.expand(node)
+                and self.inline_function(old, function, inputs, into)
+            ):
+                detach([node])
+            else:
+                into.append(node)
+                self.copies.update(zip(old.outputs, node.outputs))
+
+    def constant_results(self, node: ir.Node) -> list[Array] | None:
+        if node.doc_string or bodies(node):
+            return None
+        if (results := self.folder.fold(node)) is not None:
+            return results
+        known = self.shape_values.track(node)
+        return None if known is None else [known]
+
+    def inline_branch(self, node: ir.Node, condition: ir.Value | None, into: list[ir.Node]) -> bool:
+        known = constant(condition)
+        if known is None or known.size != 1:
+            return False
+        branch = bodies(node)["then_branch" if known.item() else "else_branch"]
+        check_counts(node, branch, 0, len(node.outputs))
+        self.visit(branch, into)
+        self.copies.update(zip(node.outputs, [self.copy_of(value) for value in branch.outputs]))
+        return True
+
+    def inline_function(
+        self, node: ir.Node, schema: Schema, inputs: list[ir.Value | None], into: list[ir.Node]
+    ) -> bool:
+        expansion = expand_function(node, schema, inputs, self.opsets, self.names)
+        if expansion is None:
+            return False
+        self.copies.update({new: self.copy_of(old) for old, new in expansion.stand_ins.items()})
+        self.visit(expansion.nodes, into)
+        for old, result in zip(node.outputs, expansion.outputs):
+            self.copies[old] = ir.Value(name="") if result is None else self.copy_of(result)
+        return True
+
+    def typed_copy(
+        self, old: ir.Node, inputs: list[ir.Value | None], schema: Schema | None
+    ) -> ir.Node:
+        attributes = dict(old.attributes)
+        inferred = None
+        if bodies(old):
+            attempts = _ATTEMPTS_BY_DEPTH[self.depth] if self.depth < len(_ATTEMPTS_BY_DEPTH) else 0
+            rebuilt, outputs = type_bodies(old, list(map(info, inputs)), self.visit_body, attempts)
+            attributes.update((name, ir.AttrGraph(name, body)) for name, body in rebuilt.items())
+            inferred = Inferred(outputs)
+        node = ir.Node(
+            old.domain,
+            old.op_type,
+            inputs,
+            list(attributes.values()),
+            outputs=[ir.Value(name=value.name) for value in old.outputs],
+            version=old.version,
+            name=old.name,
+        )
+        inferred = inferred or self.infer(old, node, schema)
+        node.doc_string = inferred.inconsistency
+        for value, declared, (kind, shape) in zip(node.outputs, old.outputs, inferred.outputs):
+            value.type, value.shape = kind or declared.type, shape_of(shape)
+        if (
+            not inferred.inconsistency
+            and (better := self.shape_values.output_dims(node)) is not None
+        ):
+            known = dims(node.outputs[0]) or (None,) * len(better)
+            if len(known) == len(better):
+                merged = tuple(b if a is None else a for a, b in zip(known, better))
+                node.outputs[0].shape = shape_of(merged)
+        return node
+
+    def infer(self, old: ir.Node, node: ir.Node, schema: Schema | None) -> Inferred:
+        if schema is None:
+            operator = self.operators.get((node.domain, node.op_type))
+            # Declared shapes go stale, so they count only where nothing else is known.
+            return infer_custom(node, operator) if operator else Inferred([*map(info, old.outputs)])
+        definition = schema.definition
+        if schema.is_function and (
+            definition.deprecated or not definition.has_type_and_shape_inference_function
+        ):
+            scratch: list[ir.Node] = []
+            if self.inline_function(old, schema, list(node.inputs), scratch):
+                detach(scratch)
+                return Inferred([info(self.copies[v]) if v.name else UNKNOWN for v in old.outputs])
+        return self.infer_standard(node, schema)

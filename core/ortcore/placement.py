@@ -1,0 +1,102 @@
+"""Deciding which of a session's providers runs each node."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import onnx_ir as ir
+
+from ortcore import errors
+from ortcore.graph.nodes import describe, is_control_flow
+from ortcore.graph.schemas import find_schema
+from ortcore.lineup import Seat
+from ortcore.plan import CORE, Group, IndexedGraph, Plan, Refused, Step
+from ortcore.provider import Context
+
+_MOVES_DATA = frozenset(
+    "Identity Reshape Flatten Squeeze Unsqueeze Transpose Shape Size Concat Split Slice Expand".split()  # noqa: SIM905
+)
+
+
+def place(
+    indexed: IndexedGraph,
+    seats: Sequence[Seat],
+    context: Context,
+    barred: Collection[Refused] = (),
+    *,
+    nested: bool = False,
+) -> Plan:
+    """Ask the providers in order, and cut the graph. A step's owner is a position in `seats`.
+
+    Args:
+        barred: nodes that the first provider is known to fail on.
+        nested: the graph is a body, so even a lone partition costs a hand-over.
+    """
+    owners: dict[Group, int] = {}
+    refusals = list(barred)
+    free = list(range(len(indexed.nodes)))
+    for owner, seat in enumerate(seats):
+        skipped = {refusal.node for refusal in barred} if owner == 0 else set()
+        offered = [node for node in free if node not in skipped]
+        answer = indexed.ask(seat.provider, offered, context, list(owners))
+        owners.update(dict.fromkeys(answer.groups, owner))
+        refusals += answer.refusals
+        claimed = {node for group in answer.groups for node in group}
+        free = [node for node in free if node not in claimed]
+    for node in free:
+        if not is_control_flow(indexed.nodes[node]):
+            raise unplaceable(indexed.nodes[node], [r for r in refusals if r.node == node], context)
+        owners[node,] = CORE
+
+    steps = indexed.cut(owners)
+    if (len(steps) > 1 or nested) and seats and seats[-1].provider.last_resort:
+        handed = _hand_over_small_steps(indexed, steps, seats, context, owners)
+        if handed:
+            steps, refusals = indexed.cut(owners), refusals + handed
+    by_core = set(free)
+    return Plan(steps, tuple(r for r in refusals if r.node not in by_core))
+
+
+def _hand_over_small_steps(
+    indexed: IndexedGraph,
+    steps: Sequence[Step],
+    seats: Sequence[Seat],
+    context: Context,
+    owners: dict[Group, int],
+) -> list[Refused]:
+    """Give the last provider the steps that cost more to reach than they save."""
+    last = len(seats) - 1
+    groups: Mapping[int, Group] = {node: group for group in owners for node in group}
+    handed = []
+    for step in steps:
+        if step.owner in (CORE, last):
+            continue
+        seat, nodes = seats[step.owner], [indexed.nodes[node] for node in step.nodes]
+        if not context.strict and all(_moves_data(node) for node in nodes):
+            detail = "its partition would only move data"
+        elif not seat.listed and not seat.provider.worthwhile(nodes):
+            detail = "its partition is too small to pay for the hand-over"
+        else:
+            continue
+        if not indexed.ask(seats[last].provider, step.nodes, context).refusals:
+            owners.update({groups[node]: last for node in step.nodes})
+            handed += [Refused(node, seat.provider.name, "small", detail) for node in step.nodes]
+    return handed
+
+
+def _moves_data(node: ir.Node) -> bool:
+    return not node.domain and node.op_type in _MOVES_DATA
+
+
+def unplaceable(node: ir.Node, refusals: Sequence[Refused], context: Context) -> Exception:
+    reasons = "".join(f"\n  {refusal.provider}: {refusal.detail}" for refusal in refusals)
+    defined = (node.domain, node.op_type) in context.simplify.operators
+    if not defined and not find_schema(node.domain, node.op_type, node.version or 0):
+        return errors.InvalidGraph(
+            f"{describe(node)} has an unknown operator: opset {node.version} of "
+            f"{node.domain or 'ai.onnx'} does not define it, nor does any plugin.{reasons}"
+        )
+    if context.strict:
+        return errors.Fail(
+            f"No listed provider takes {describe(node)}, and fallback to the CPU is disabled by "
+            f"session.disable_cpu_ep_fallback.{reasons}"
+        )
+    return errors.NotImplemented(f"No provider can run {describe(node)}.{reasons}")

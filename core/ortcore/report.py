@@ -1,0 +1,114 @@
+"""What ran where, and why: the result of `explain()`."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import onnx_ir as ir
+
+_MAX_OPERATORS_SHOWN = 8
+_MAX_PARTITIONS_SHOWN = 60
+
+
+@dataclass(frozen=True)
+class NodeEntry:
+    name: str
+    op_type: str
+
+    @classmethod
+    def of(cls, node: ir.Node) -> "NodeEntry":
+        return cls(node.name or "", node.op_type)
+
+
+@dataclass
+class PartitionEntry:
+    provider: str
+    device: str
+    nodes: list[NodeEntry]
+    weight_bytes: int
+    inputs: list[str]
+    outputs: list[str]
+    host: str = "local"
+    # The body that holds the partition, as "node/attribute"; empty in the outermost graph.
+    scope: str = ""
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class DeclinedEntry:
+    node: str
+    op_type: str
+    provider: str
+    reason: str
+    code: str
+
+
+@dataclass
+class Explanation:
+    partitions: list[PartitionEntry] = field(default_factory=list)
+    declined: list[DeclinedEntry] = field(default_factory=list)
+    # The If, Loop and Scan nodes that the core runs; their bodies are among the partitions.
+    control_flow: list[NodeEntry] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def __str__(self) -> str:
+        nodes = Counter[str]()
+        for part in self.partitions:
+            nodes[part.provider] += len(part.nodes)
+        shares = ", ".join(f"{count} on {provider}" for provider, count in nodes.items())
+        lines = [f"{_count(nodes.total(), 'node')} in {_count(len(self.partitions), 'partition')}"]
+        lines[0] += f": {shares}" if shares else ""
+        for number, part in enumerate(self.partitions[:_MAX_PARTITIONS_SHOWN], 1):
+            lines += _partition_lines(number, part)
+        if (hidden := len(self.partitions) - _MAX_PARTITIONS_SHOWN) > 0:
+            lines.append(f"     and {hidden} more; to_dict() has them all")
+        if self.control_flow:
+            lines.append(f"Run by the core: {_operators(self.control_flow)}")
+        return "\n".join(map(printable, lines + self._declined_lines()))
+
+    def _declined_lines(self) -> list[str]:
+        groups: dict[tuple[str, str, str], list[str]] = {}
+        for entry in self.declined:
+            groups.setdefault((entry.provider, entry.op_type, entry.reason), []).append(entry.node)
+        lines = ["Declined:"] if groups else []
+        for (provider, op_type, reason), names in groups.items():
+            which = repr(names[0]) + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+            lines.append(f"  {provider}, {op_type} {which}: {reason}")
+        return lines
+
+
+def printable(text: str) -> str:
+    """A model's names must not move a terminal's cursor or start a line of their own."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 1000:
+            return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.2f} GB"
+
+
+def _partition_lines(number: int, part: PartitionEntry) -> list[str]:
+    where = part.device + (f" on {part.host}" if part.host != "local" else "")
+    scope = f", in {part.scope}" if part.scope else ""
+    size = f"{_count(len(part.nodes), 'node')}, {format_bytes(part.weight_bytes)} of weights"
+    heading = f"{number:3}. {part.provider} ({where}): {size}{scope}"
+    return [heading, *(f"     {line}" for line in (_operators(part.nodes), *part.notes))]
+
+
+def _operators(nodes: list[NodeEntry]) -> str:
+    counts = Counter(node.op_type for node in nodes).most_common()
+    shown = ", ".join(f"{count} {op_type}" for op_type, count in counts[:_MAX_OPERATORS_SHOWN])
+    rest = sum(count for _, count in counts[_MAX_OPERATORS_SHOWN:])
+    return f"{shown}, {rest} more" if rest else shown
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}" + ("" if number == 1 else "s")
