@@ -56,7 +56,7 @@ class InputChecker:
             array = given
         elif isinstance(given, np.ndarray | np.generic) or hasattr(given, "__array__"):
             array = np.asarray(given)
-            if dtype == object and array.dtype.kind in "OUST":
+            if dtype.hasobject and array.dtype.kind in "OUST":
                 return self._strings(array)
             if array.dtype.kind in "iufc" and not array.dtype.isnative:
                 array = array.astype(array.dtype.newbyteorder("="))
@@ -67,7 +67,7 @@ class InputChecker:
                 array = np.array(given, dtype)
             except (ValueError, TypeError, OverflowError) as error:
                 raise self._wrong_type(f"{type(given).__name__} ({error})") from None
-            return self._strings(array) if dtype == object else array
+            return self._strings(array) if dtype.hasobject else array
         if array.dtype != dtype:
             raise self._wrong_type(f"{_tensor_type_name(array.dtype)}")
         return array

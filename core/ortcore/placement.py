@@ -11,9 +11,10 @@ from ortcore.lineup import Seat
 from ortcore.plan import CORE, Group, IndexedGraph, Plan, Refused, Step
 from ortcore.provider import Context
 
-_MOVES_DATA = frozenset(
-    "Identity Reshape Flatten Squeeze Unsqueeze Transpose Shape Size Concat Split Slice Expand".split()  # noqa: SIM905
-)
+_MOVES_DATA = {
+    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
+    *("Shape", "Size", "Concat", "Split", "Slice", "Expand"),
+}
 
 
 def place(

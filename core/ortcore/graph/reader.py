@@ -102,7 +102,7 @@ class GraphReader:
         """Append the nodes that `call` stands for, and define its outputs in `scope`."""
         if len(call.input) > len(function.input) or len(call.output) > len(function.output):
             raise InvalidGraph(
-                f"Node {call.name!r} has more inputs or outputs than its function {function.name!r}."
+                f"Node {call.name!r} has more inputs or outputs than function {function.name!r}."
             )
         operands: dict[str, ir.Value | None] = dict.fromkeys(function.input)
         operands.update(zip(function.input, (scope.values.get(name) for name in call.input)))

@@ -1,0 +1,94 @@
+"""Running node cases, in a process of their own so that a crash is only a result."""
+
+import functools
+import multiprocessing
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from multiprocessing.connection import Connection
+from typing import Any, Literal, NamedTuple
+
+from ortcore.engine import STRICT_ENTRY
+from ortcore.errors import Fail
+from ortcore.testing.cases import NodeCase, node_cases
+from ortcore.testing.compare import mismatch
+from ortcore.testing.models import run_model
+
+_SECONDS_PER_CASE = 120
+
+
+class Outcome(NamedTuple):
+    """A case is "declined" if a strict session refuses it, and an "error" on any other exception."""
+
+    name: str
+    status: Literal["passed", "declined", "wrong", "error", "crashed"]
+    detail: str = ""
+
+
+def run_case(
+    case: NodeCase, providers: Sequence[Any], *, strict: bool = False, tolerance: float = 0.0
+) -> Outcome:
+    """`tolerance` raises the case's own relative and absolute tolerances to at least that."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            actual = run_model(case.model, case.feed, providers, strict=strict)
+    except Exception as error:
+        declined = isinstance(error, Fail) and STRICT_ENTRY in str(error)
+        detail = f"{type(error).__name__}: {' '.join(str(error).split())}"
+        return Outcome(case.name, "declined" if declined else "error", detail)
+    fault = mismatch(actual, case.expected, max(case.rtol, tolerance), max(case.atol, tolerance))
+    return Outcome(case.name, "wrong", fault) if fault else Outcome(case.name, "passed")
+
+
+def run_cases(
+    providers: Sequence[Any],
+    cases: Iterable[NodeCase] | None = None,
+    *,
+    strict: bool = False,
+    tolerance: float = 0.0,
+    setup: Callable[[], object] | None = None,
+) -> list[Outcome]:
+    """Run `cases`, by default all. `providers` and `setup`, which starts each worker, must pickle."""
+    run = functools.partial(run_case, providers=providers, strict=strict, tolerance=tolerance)
+    pending = list(node_cases() if cases is None else cases)[::-1]
+    outcomes: list[Outcome] = []
+    while pending:
+        context = multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe()
+        worker = context.Process(target=_serve, args=(theirs, run, setup))
+        worker.start()
+        theirs.close()
+        try:
+            ours.recv()
+            while pending:
+                case = pending.pop()
+                try:
+                    ours.send(case)
+                    if not ours.poll(_SECONDS_PER_CASE):
+                        raise TimeoutError
+                    outcomes.append(ours.recv())
+                except (EOFError, OSError):
+                    worker.join(5)
+                    how = "hung" if worker.is_alive() else f"exit code {worker.exitcode}"
+                    outcomes.append(Outcome(case.name, "crashed", how))
+                    break
+        finally:
+            ours.close()
+            worker.join(5)
+            worker.kill()
+            worker.join()
+    return outcomes
+
+
+def _serve(
+    connection: Connection, run: Callable[[NodeCase], Outcome], setup: Callable[[], object] | None
+) -> None:
+    if setup:
+        setup()
+    connection.send("ready")
+    while True:
+        try:
+            case = connection.recv()
+        except EOFError:
+            return
+        connection.send(run(case))
