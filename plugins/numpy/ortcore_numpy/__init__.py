@@ -2,10 +2,16 @@
 
 from collections.abc import Iterable
 
-from ortcore.plugin import Provider, hookimpl
+from ortcore.plugin import Operator, Provider, hookimpl
+from ortcore_numpy.definitions import OPERATORS
 from ortcore_numpy.provider import NumPyProvider
 
 
 @hookimpl
 def ortcore_providers() -> Iterable[type[Provider]]:
     return [NumPyProvider]
+
+
+@hookimpl
+def ortcore_operators() -> Iterable[Operator]:
+    return OPERATORS
