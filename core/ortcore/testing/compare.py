@@ -40,7 +40,8 @@ def _array_mismatch(actual: Array, expected: Array, rtol: float, atol: float) ->
         expected = np.array(texts, object).reshape(expected.shape)
         actual = actual.astype(object) if actual.dtype.kind == "U" else actual
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-        return f"expected {expected.dtype}{list(expected.shape)}, got {actual.dtype}{list(actual.shape)}"
+        wanted, found = (f"{array.dtype}{list(array.shape)}" for array in (expected, actual))
+        return f"expected {wanted}, got {found}"
     name = expected.dtype.name
     if "float" in name or "complex" in name:
         wide = np.complex128 if "complex" in name else np.float64

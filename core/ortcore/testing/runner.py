@@ -17,7 +17,7 @@ _SECONDS_PER_CASE = 120
 
 
 class Outcome(NamedTuple):
-    """A case is "declined" if a strict session refuses it, and an "error" on any other exception."""
+    """A case that raises is "declined" if a strict session refused it, else an "error"."""
 
     name: str
     status: Literal["passed", "declined", "wrong", "error", "crashed"]
@@ -48,7 +48,7 @@ def run_cases(
     tolerance: float = 0.0,
     setup: Callable[[], object] | None = None,
 ) -> list[Outcome]:
-    """Run `cases`, by default all. `providers` and `setup`, which starts each worker, must pickle."""
+    """Run `cases`, by default all. Each worker first calls `setup`, which must pickle."""
     run = functools.partial(run_case, providers=providers, strict=strict, tolerance=tolerance)
     pending = list(node_cases() if cases is None else cases)[::-1]
     outcomes: list[Outcome] = []
