@@ -103,3 +103,30 @@ def check_choice(name: str, value: object, *allowed: object) -> None:
 def along(axis: int, index: Any) -> tuple[Any, ...]:
     """A subscript that applies `index` to one axis, counted from the front."""
     return (*[slice(None)] * axis, index, ...)
+
+
+def check_same_type(first: Array, *others: Array) -> None:
+    for other in others:
+        if other.dtype != first.dtype:
+            raise ValueError(f"the inputs must have one type, not {first.dtype} and {other.dtype}")
+
+
+def check_indices(indices: Array, size: int) -> None:
+    """Array libraries wrap a bad index round, or overlook it when the result is empty."""
+    for index in (int(indices.min()), int(indices.max())) if indices.size else ():
+        if not -size <= index < size:
+            raise IndexError(f"index {index} is out of range for a dimension of size {size}")
+
+
+def from_front(indices: Array, size: int) -> Array:
+    """Checked indices as int64, with the negative ones counted from the front."""
+    check_indices(indices, size)
+    indices = indices.astype(np.int64, copy=False)
+    return indices + size * (indices < 0)
+
+
+def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    """The lowest and highest finite values of a numeric type."""
+    info = ml_dtypes.iinfo(dtype) if is_integer(dtype) else ml_dtypes.finfo(dtype)
+    plain = int if is_integer(dtype) else float
+    return plain(info.min), plain(info.max)

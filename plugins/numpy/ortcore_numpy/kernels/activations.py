@@ -1,10 +1,167 @@
 """Activation functions."""
 
+import math
+
+import numpy as np
+
 from ortcore.plugin import Array
-from ortcore_numpy.arrays import namespace
+from ortcore_numpy import special
+from ortcore_numpy.arrays import (
+    check_choice,
+    check_same_type,
+    extremes,
+    namespace,
+    real_valued,
+    widened,
+)
 from ortcore_numpy.table import register
 
 
-@register("Relu")
+@register("Relu", since=6)
 def relu(x: Array) -> Array:
     return namespace(x).maximum(x, x.dtype.type(0))
+
+
+@register("LeakyRelu", since=6)
+@real_valued
+def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
+    xp = namespace(x)
+    # Choosing by a mask is several times slower, since signs are hard to predict.
+    return xp.maximum(x, alpha * x) if 0 < alpha <= 1 else xp.where(x < 0, alpha * x, x)
+
+
+@register("PRelu", since=7)
+def prelu(x: Array, slope: Array) -> Array:
+    check_same_type(x, slope)
+    if np.broadcast_shapes(x.shape, slope.shape) != x.shape:
+        raise ValueError(f"a slope of shape {slope.shape} does not broadcast to {x.shape}")
+    return namespace(x).where(x < 0, slope * x, x)
+
+
+@register("ThresholdedRelu")
+@real_valued
+def thresholded_relu(x: Array, *, alpha: float = 1.0) -> Array:
+    return namespace(x).where(x > alpha, x, 0)
+
+
+@register("Elu", since=6)
+@real_valued
+def elu(x: Array, *, alpha: float = 1.0) -> Array:
+    xp = namespace(x)
+    return xp.maximum(x, 0) + alpha * xp.expm1(xp.minimum(x, 0))
+
+
+@register("Selu", since=6)
+@real_valued
+def selu(x: Array, *, alpha: float, gamma: float) -> Array:
+    return gamma * elu(x, alpha=alpha)
+
+
+@register("Celu")
+@real_valued
+def celu(x: Array, *, alpha: float = 1.0) -> Array:
+    if alpha == 0:
+        raise ValueError("alpha cannot be 0")
+    xp = namespace(x)
+    return xp.maximum(x, 0) + xp.minimum(0, alpha * xp.expm1(x / alpha))
+
+
+@register("Shrink")
+@real_valued
+def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
+    xp = namespace(x)
+    return xp.where(x < -lambd, x + bias, xp.where(x > lambd, x - bias, 0))
+
+
+@register("Clip", since=11)
+def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array:
+    """A bound that is left out is the type's finite extreme."""
+    bounds = []
+    for bound, default in zip((low, high), extremes(x.dtype)):
+        if bound is not None and bound.size != 1:
+            raise ValueError(f"min and max must be scalars, not of shape {bound.shape}")
+        bounds.append(default if bound is None else widened(bound).reshape(()))
+    return widened(x).clip(*bounds).astype(x.dtype, copy=False)
+
+
+@register("Clip", since=6, until=10)
+@real_valued
+def clip_6(x: Array, *, min: float, max: float) -> Array:
+    return x.clip(min, max)
+
+
+@register("Sigmoid", since=6)
+@real_valued
+def sigmoid(x: Array) -> Array:
+    xp = namespace(x)
+    y = xp.asarray(-x)
+    xp.exp(y, out=y)
+    y += 1
+    return xp.divide(1, y, out=y)
+
+
+@register("HardSigmoid", since=6)
+@real_valued
+def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
+    return (alpha * x + beta).clip(0, 1)
+
+
+@register("HardSwish")
+@real_valued
+def hard_swish(x: Array) -> Array:
+    return x * hard_sigmoid(x, alpha=1 / 6, beta=0.5)
+
+
+@register("Swish")
+@real_valued
+def swish(x: Array, *, alpha: float = 1.0) -> Array:
+    return x * sigmoid(x if alpha == 1 else alpha * x)
+
+
+@register("Softplus")
+@real_valued
+def softplus(x: Array) -> Array:
+    xp = namespace(x)
+    return xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x)))
+
+
+@register("Softsign")
+@real_valued
+def softsign(x: Array) -> Array:
+    return x / (1 + abs(x))
+
+
+@register("Mish")
+@real_valued
+def mish(x: Array) -> Array:
+    return x * namespace(x).tanh(softplus(x))
+
+
+@register("Gelu")
+@real_valued
+def gelu(x: Array, *, approximate: str = "none") -> Array:
+    check_choice("approximate", approximate, "none", "tanh")
+    if approximate == "tanh":
+        y = namespace(x).tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))
+    else:
+        y = special.erf(x * math.sqrt(0.5))
+    y += 1
+    y *= 0.5
+    y *= x
+    return y
+
+
+def _gated(gate: Array, value: Array) -> Array:
+    if gate.shape != value.shape:
+        raise ValueError(f"the inputs must have one shape, not {gate.shape} and {value.shape}")
+    return (gate * widened(value)).astype(value.dtype, copy=False)
+
+
+@register("GeGLU")
+def geglu(gate: Array, value: Array, *, approximate: str = "none") -> Array:
+    return _gated(gelu(widened(gate), approximate=approximate), value)
+
+
+@register("SwiGLU")
+def swiglu(gate: Array, value: Array, *, alpha: float = 1.0) -> Array:
+    return _gated(swish(widened(gate), alpha=alpha), value)

@@ -1,0 +1,113 @@
+"""Linear quantization: for a whole tensor, along an axis, or in blocks."""
+
+from typing import Any
+
+import numpy as np
+
+from ortcore.plugin import Array
+from ortcore_numpy.arrays import (
+    NARROW_FLOATS,
+    checked_axis,
+    extremes,
+    is_integer,
+    namespace,
+    widened,
+)
+from ortcore_numpy.kernels.casts import convert, element_type
+from ortcore_numpy.table import register
+
+
+def _spread(parameter: Array, shape: tuple[int, ...], axis: int, block_size: int) -> Array:
+    """A scale or zero point, in a form that broadcasts to a tensor of `shape`."""
+    if block_size < 0:
+        raise ValueError(f"block_size cannot be negative, and is {block_size}")
+    if parameter.size == 1 and parameter.ndim <= 1:
+        return parameter.reshape(())
+    axis = checked_axis(axis, len(shape))
+    if block_size:
+        expected = (*shape[:axis], -(-shape[axis] // block_size), *shape[axis + 1 :])
+    else:
+        expected = (shape[axis],)
+    if parameter.shape != expected:
+        raise ValueError(
+            f"the scale and zero point must have shape {expected}, not {parameter.shape}"
+        )
+    if block_size:
+        return parameter.take(namespace(parameter).arange(shape[axis]) // block_size, axis)
+    return parameter.reshape(shape[axis], *[1] * (len(shape) - axis - 1))
+
+
+def _check_pair(scale: Array, zero_point: Array) -> None:
+    if scale.shape != zero_point.shape and not scale.size == zero_point.size == 1:
+        raise ValueError(f"the scale has shape {scale.shape} and the zero point {zero_point.shape}")
+
+
+def _quotient(x: Array, scale: Array, precision: np.dtype[Any]) -> Array:
+    """`x / scale` in the given precision, as float32 or float64."""
+    if is_integer(precision):
+        return x.astype(np.float64) / scale
+    if precision.itemsize == 1:  # A power of two, by which float32 divides exactly.
+        precision = np.dtype(np.float32)
+    ratio = widened(convert(x, precision)) / widened(convert(scale, precision))
+    return widened(ratio.astype(precision)) if precision in NARROW_FLOATS else ratio
+
+
+@register("QuantizeLinear")
+def quantize_linear(
+    x: Array,
+    scale: Array,
+    zero_point: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Array:
+    xp = namespace(x)
+    dtype = np.dtype(np.uint8) if zero_point is None else zero_point.dtype
+    if output_dtype:
+        if zero_point is not None and element_type(output_dtype) != dtype:
+            raise ValueError(f"output_dtype is not the zero point's type, {dtype}")
+        dtype = element_type(output_dtype)
+    divisor = _spread(scale, x.shape, axis, block_size)
+    y = xp.asarray(_quotient(x, divisor, element_type(precision) if precision else scale.dtype))
+    if is_integer(dtype):
+        xp.rint(y, out=y)
+    if zero_point is not None:
+        _check_pair(scale, zero_point)
+        y += _spread(zero_point, x.shape, axis, block_size).astype(y.dtype)
+    if is_integer(dtype):
+        lowest, highest = extremes(dtype)
+        # NaN becomes the lowest value, where a cast would depend on the processor.
+        xp.minimum(xp.fmax(y, lowest, out=y), highest, out=y)
+    return convert(y, dtype, saturate=bool(saturate))
+
+
+@register("DequantizeLinear")
+def dequantize_linear(
+    x: Array,
+    scale: Array,
+    zero_point: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Array:
+    dtype = element_type(output_dtype) if output_dtype else scale.dtype
+    y = x.astype(np.float32)
+    if zero_point is not None:
+        _check_pair(scale, zero_point)
+        y -= _spread(zero_point, x.shape, axis, block_size).astype(np.float32)
+    y *= _spread(widened(scale), x.shape, axis, block_size)
+    return y.astype(dtype, copy=False)
+
+
+@register("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
+    xp = namespace(x)
+    values = x if x.size else xp.zeros(1, x.dtype)
+    low, high = xp.minimum(values.min(), 0), xp.maximum(values.max(), 0)
+    scale = xp.where(high == low, np.float32(1), (high - low) / np.float32(255))
+    zero_point = quantize_linear(xp.asarray(-low), scale)
+    return quantize_linear(x, scale, zero_point), scale, zero_point
