@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ortcore.context_model import ContextRequest
 from ortcore.discovery import catalog
 from ortcore.errors import Fail, InvalidArgument, InvalidGraph
 from ortcore.execution.build import Builder
 from ortcore.execution.program import Program
-from ortcore.execution.stage import Stage
 from ortcore.feeds import InputChecker, MissingInput, owned
 from ortcore.graph.model import Model, Port
 from ortcore.graph.nodes import dims, tensor_dtype, weight_bytes
@@ -123,6 +123,7 @@ class Engine:
 
     def __init__(self, model: Model, requests: Sequence[Request], settings: Settings) -> None:
         self.context = make_context(settings, model)
+        to_save = None if settings.plan_only else ContextRequest.of(model, settings.config)
         self.lineup = start(requests, strict=settings.strict, compile_only=settings.plan_only)
         try:
             self.model = prepare(model, settings, self.context)
@@ -137,7 +138,7 @@ class Engine:
                 settings.observer,
                 settings.plan_only,
             )
-            self.program: Stage = self._builder.build(self.model.graph)
+            self.program: Program = self._builder.build(self.model.graph)
         except BaseException:
             self.lineup.close()
             raise
@@ -149,6 +150,12 @@ class Engine:
         self._unfolded = model.graph if model.overridable else None
         self._overrides: dict[tuple[str, ...], Program] = {}
         self._lock = threading.Lock()
+        if to_save:
+            try:
+                to_save.fulfil(self.model, self.program)
+            except BaseException:
+                self.close()
+                raise
 
     def run(
         self, names: Sequence[str] | None, feed: Mapping[str, Any], run: RunContext

@@ -9,7 +9,7 @@ from ortcore.graph.nodes import describe, is_control_flow
 from ortcore.graph.schemas import find_schema
 from ortcore.lineup import Seat
 from ortcore.plan import CORE, Group, IndexedGraph, Plan, Refused, Step
-from ortcore.provider import Context
+from ortcore.provider import Compiled, Context
 
 _MOVES_DATA = {
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
@@ -89,6 +89,12 @@ def _moves_data(node: ir.Node) -> bool:
 
 def unplaceable(node: ir.Node, refusals: Sequence[Refused], context: Context) -> Exception:
     reasons = "".join(f"\n  {refusal.provider}: {refusal.detail}" for refusal in refusals)
+    if compiled := Compiled.of(node):
+        source = compiled.attributes.get("source", "an unnamed provider")
+        return errors.NotImplemented(
+            f"{describe(node)} was compiled by {source}, and no provider of this session can "
+            f"load it. The original nodes are not in this model.{reasons}"
+        )
     defined = (node.domain, node.op_type) in context.simplify.operators
     if not defined and not find_schema(node.domain, node.op_type, node.version or 0):
         return errors.InvalidGraph(

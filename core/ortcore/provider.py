@@ -11,6 +11,8 @@ from typing import Any, ClassVar, Protocol
 import onnx_ir as ir
 
 from ortcore.errors import Fail
+from ortcore.graph.contexts import PAYLOAD, STORAGE_ATTRIBUTES, is_context
+from ortcore.graph.nodes import attributes
 from ortcore.graph.simplify import Simplifier
 from ortcore.memory import Device, Memory, Value
 from ortcore.options import ProviderOptions
@@ -133,6 +135,14 @@ class Compiled:
     data: bytes
     # Further attributes of the node, which the provider reads back when it is offered the node.
     attributes: Mapping[str, str | int] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, node: ir.Node) -> "Compiled | None":
+        """What an EPContext node carries, `source` included; None for any other node."""
+        if not is_context(node):
+            return None
+        given = attributes(node)
+        return cls(given[PAYLOAD], {k: v for k, v in given.items() if k not in STORAGE_ATTRIBUTES})
 
 
 class Executable(ABC):

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from ortcore import errors
 from ortcore.errors import Declined, Fail, FallbackWarning, warn
 from ortcore.execution.stage import Entry, Stage
 from ortcore.memory import HOST, Value
@@ -51,15 +52,17 @@ class CompiledStage(Stage):
         return self._fall_back(reason, inputs, run)
 
     def _fall_back(self, reason: str, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
-        with self._lock:
-            if self._fallback is None:
-                self._fallback = self._build_fallback()
-        outputs = self._fallback(inputs, run)
         first = self.entry.nodes[0]
         message = (
             f"{self.provider.name} declined a call to the partition that starts at "
             f"{first.op_type} node {first.name!r}: {reason.rstrip('.')}."
         )
+        with self._lock:
+            try:
+                self._fallback = self._fallback or self._build_fallback()
+            except errors.NotImplemented as error:
+                raise Fail(f"{message} {error}") from None
+        outputs = self._fallback(inputs, run)
         if not self._allowed:
             raise Fail(f"{message} Fallback is disabled by session.disable_cpu_ep_fallback.")
         with self._lock:

@@ -71,6 +71,7 @@ class LateStage(Stage):
     ) -> None:
         deciding = shape_deciding_inputs(graph)
         self.entry = entry
+        self.needs = needs
         self._inputs = [
             (position, str(value.name), dims(value), value in deciding)
             for position, value in enumerate(graph.inputs)

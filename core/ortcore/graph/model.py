@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from ortcore.errors import InvalidArgument, InvalidGraph, warn
+from ortcore.graph.contexts import open_contexts
 from ortcore.graph.files import ExternalFiles
 from ortcore.graph.functions import LocalFunctions, opset_imports
 from ortcore.graph.names import Names
@@ -69,7 +70,8 @@ def load(
     proto, raw_data = parse(source)
     graph = proto.graph
     path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
-    weights = WeightReader(ExternalFiles(path.parent if path else folder))
+    files = ExternalFiles(path.parent if path else folder)
+    weights = WeightReader(files)
     given = _replacements(graph, initializers or {})
     for position, raw in raw_data.items():
         tensor = graph.initializer[position]
@@ -87,8 +89,10 @@ def load(
     for port in fed:
         if port.type is None or not port.name:
             raise InvalidGraph(f"Graph input {port.name!r} lacks a name or a type.")
+    read = GraphReader(weights, functions, Names(names)).graph(graph, scope, given)
+    open_contexts(read, graph, files, initializers or ())
     return Model(
-        GraphReader(weights, functions, Names(names)).graph(graph, scope, given),
+        read,
         tuple(port for port in fed if port.name not in constant),
         tuple(map(_port, graph.output)),
         tuple(p for p in fed if p.name in constant and proto.ir_version >= _OVERRIDABLE_SINCE),
