@@ -75,13 +75,13 @@ def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
 
 @register("Clip", since=11)
 def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array:
-    """A bound that is left out is the type's finite extreme."""
-    bounds = []
-    for bound, default in zip((low, high), extremes(x.dtype)):
+    """A bound that is left out is the finite extreme of the type that does the arithmetic."""
+    wide, bounds = widened(x), []
+    for bound, default in zip((low, high), extremes(wide.dtype)):
         if bound is not None and bound.size != 1:
             raise ValueError(f"min and max must be scalars, not of shape {bound.shape}")
         bounds.append(default if bound is None else widened(bound).reshape(()))
-    return widened(x).clip(*bounds).astype(x.dtype, copy=False)
+    return wide.clip(*bounds).astype(x.dtype, copy=False)
 
 
 @register("Clip", since=6, until=10)

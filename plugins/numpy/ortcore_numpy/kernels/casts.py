@@ -39,8 +39,7 @@ def convert(
     if dtype == _E8M0:
         return _power_of_two(x, saturate, round_mode)
     if dtype in NARROW_INTEGERS:
-        whole = namespace(x).rint(x) if x.dtype.kind == "f" else x
-        return whole.astype(np.int64).astype(dtype)
+        return _narrow_integers(x, dtype)
     if dtype in NARROW_FLOATS and dtype != np.float16:
         x = _rounded_to_odd(x)
         if saturate and dtype in _FLOAT8:
@@ -51,6 +50,14 @@ def convert(
 def _native(x: Array) -> Array:
     """The same values in a type that converts to every other."""
     return x.astype(np.int8) if x.dtype in NARROW_INTEGERS else widened(x)
+
+
+def _narrow_integers(x: Array, dtype: np.dtype[Any]) -> Array:
+    """Floats round to nearest, unlike for wider types. Integers keep their low bits."""
+    if x.dtype.kind == "f":
+        return namespace(x).rint(x).astype(dtype)
+    least, most = extremes(dtype)
+    return ((x.astype(np.int64) - least) % (most - least + 1) + least).astype(dtype)
 
 
 def _rounded_to_odd(x: Array) -> Array:

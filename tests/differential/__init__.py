@@ -1,0 +1,1 @@
+"""Generated models, compared across runtimes. See docs/testing.md."""
