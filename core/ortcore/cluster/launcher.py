@@ -1,0 +1,164 @@
+"""Real Ray nodes on this machine, which contact nothing outside it and end with their owner."""
+
+import os
+import secrets
+import shutil
+import site
+import subprocess
+import sys
+import tempfile
+import time
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from ortcore.cluster import supervisor
+from ortcore.errors import Fail
+
+LOOPBACK = "127.0.0.1"
+
+_START_SECONDS = 180
+# Ray's sockets lie some 70 characters below its folder, and their paths may have 103.
+_LONGEST_TEMPORARY_ROOT = 16
+
+
+def cluster_token() -> str:
+    """The user's Ray token. If there is none, one is made that lasts as long as this process."""
+    if token := os.environ.get("RAY_AUTH_TOKEN"):
+        return token
+    path = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
+    if path.is_file() and (token := path.read_text().strip()):
+        return token
+    # Ray's threads may read the token at any time, even after a shutdown, so it stays.
+    token = os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+    return token
+
+
+def quiet_environment(home: Path) -> dict[str, str]:
+    """The variables that keep Ray's processes to themselves, with `home` as their home."""
+    # Without this file the head asks the clouds' metadata services where it runs, even with
+    # usage statistics off.
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "HOME": str(home),
+        "USERPROFILE": str(home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_AUTH_TOKEN": cluster_token(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    }
+
+
+class LocalNode:
+    def __init__(self, name: str, process: "subprocess.Popen[bytes]") -> None:
+        self.name = name
+        self.process = process
+
+    def kill(self) -> None:
+        """End all of the node's processes at once, as a power cut would."""
+        if self.process.stdin and not self.process.stdin.closed:
+            supervisor.kill_descendants(self.process.pid)
+            supervisor.kill_group(self.process.pid)
+            self.process.kill()
+            self.process.wait()
+            self.process.stdin.close()
+
+
+class LocalCluster:
+    """The first node added is the head. Pass `address` to sessions and jobs."""
+
+    def __init__(self) -> None:
+        root = tempfile.gettempdir()
+        if len(root) > _LONGEST_TEMPORARY_ROOT and os.access("/tmp", os.W_OK):
+            root = "/tmp"
+        self.folder = Path(tempfile.mkdtemp(prefix="ort", dir=root))
+        self.nodes: list[LocalNode] = []
+        self.address = ""
+        self._close = weakref.finalize(self, _remove, self.nodes, self.folder, os.getpid())
+        # Also for other programs that are to connect.
+        self.environment = quiet_environment(self.folder)
+
+    def add_node(
+        self,
+        name: str | None = None,
+        *,
+        cpus: int | None = None,
+        gpus: int | None = None,
+        env: Mapping[str, str] | None = None,
+        ip: str = LOOPBACK,
+        wrapper: Sequence[str] = (),
+    ) -> LocalNode:
+        """Start a node and wait for it.
+
+        Args:
+            cpus, gpus: what the node offers; by default, all that the machine has.
+            env: variables for its workers, such as ORTCORE_PLUGINS and ORTCORE_WEIGHT_BUDGET.
+            ip: its address, for a node in a network namespace.
+            wrapper: a command to start it with, such as `taskset -c 0` or `ip netns exec NAME`.
+        """
+        number = len(self.nodes)
+        name = name or f"node-{number}"
+        ready, log = self.folder / f"{number}.ready", self.folder / f"{number}.log"
+        command = [*wrapper, sys.executable, "-m", supervisor.__name__, str(ready)]
+        command += ["" if self.address else str(self.folder), *self._arguments(name, ip)]
+        command += [f"--num-{k}={n}" for k, n in (("cpus", cpus), ("gpus", gpus)) if n is not None]
+        environment = {**os.environ, **self.environment, **(env or {})}
+        environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = str(int(ip != LOOPBACK))
+        environment.pop("RAY_ADDRESS", None)
+        with log.open("wb") as output:
+            # In a session of its own, Ctrl-C reaches the owner alone, which can then tidy up.
+            process = subprocess.Popen(
+                command,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        node = LocalNode(name, process)
+        self.nodes.append(node)
+        try:
+            _await_start(process, ready, log)
+        except BaseException:
+            node.kill()
+            raise
+        self.address = self.address or (self.folder / "ray_current_cluster").read_text().strip()
+        return node
+
+    def _arguments(self, name: str, ip: str) -> list[str]:
+        head = ["--head", "--port=0", "--include-dashboard=false"]
+        return [
+            *([f"--address={self.address}"] if self.address else head),
+            *(f"--node-name={name}", f"--node-ip-address={ip}", f"--temp-dir={self.folder}"),
+            *("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
+            *("--disable-usage-stats", "--include-log-monitor=false"),
+        ]
+
+    def close(self) -> None:
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _await_start(process: "subprocess.Popen[bytes]", ready: Path, log: Path) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while not ready.exists():
+        if process.poll() is not None or time.monotonic() > deadline:
+            what = "failed" if process.returncode is not None else f"took {_START_SECONDS} s"
+            ending = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
+            raise Fail(f"Starting a local Ray node {what}. Its log ends:\n{ending}")
+        time.sleep(0.05)
+
+
+def _remove(nodes: Sequence[LocalNode], folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # Not a forked child that is exiting.
+        for node in reversed(nodes):
+            node.kill()
+        shutil.rmtree(folder, ignore_errors=True)

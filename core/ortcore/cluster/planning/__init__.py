@@ -1,0 +1,1 @@
+"""From the nodes' claims and budgets to stages on hosts. Plain data: nothing here uses Ray."""
