@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ortcore.plugin import Array
-from ortcore_numpy.arrays import namespace
+from ortcore_numpy.arrays import check_choice, namespace
 
 Ints: TypeAlias = tuple[int, ...]
 
@@ -36,12 +36,15 @@ class Window:
             )
         )
 
+    @functools.cached_property
+    def canvas(self) -> Ints:
+        """The size of the image with the padding that the windows reach into."""
+        return tuple(max(r, b + n) for r, b, n in zip(self.reach, self.before, self.image))
+
     def padded(self, x: Array, fill: Any = 0) -> Array:
-        """`x` with the padding that the windows reach into."""
-        sizes = tuple(max(r, b + n) for r, b, n in zip(self.reach, self.before, self.image))
-        if sizes == self.image:
+        if self.canvas == self.image:
             return x
-        result = namespace(x).full(x.shape[: -len(sizes)] + sizes, fill, x.dtype)
+        result = namespace(x).full(x.shape[: -len(self.image)] + self.canvas, fill, x.dtype)
         result[self.interior] = x
         return result
 
@@ -74,6 +77,13 @@ class Window:
             ),
         )
 
+    def folded(self, columns: Array) -> Array:
+        """The transpose of `patches`: [N, C, taps, *output] summed into [N, C, *image]."""
+        canvas = namespace(columns).zeros(columns.shape[:2] + self.canvas, columns.dtype)
+        for position, tap in enumerate(self.taps()):
+            canvas[tap] += columns[:, :, position]
+        return canvas[self.interior]
+
 
 def per_axis(name: str, values: Ints | None, count: int, least: int) -> Ints:
     """A checked attribute with `count` entries, which default to the `least` allowed."""
@@ -86,15 +96,17 @@ def per_axis(name: str, values: Ints | None, count: int, least: int) -> Ints:
     return tuple(values)
 
 
-def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
-
-
 def spatial_shape(x: Array) -> Ints:
     if x.ndim < 3:
         raise ValueError(f"the input must have shape [N, C, D1, ...], not {list(x.shape)}")
     return x.shape[2:]
+
+
+def per_channel(values: Array, x: Array, name: str) -> Array:
+    """A vector with an entry for each channel of `x`, shaped to broadcast against it."""
+    if values.shape != x.shape[1:2]:
+        raise ValueError(f"{name} must have shape [{x.shape[1]}], not {list(values.shape)}")
+    return values.reshape(len(values), *[1] * (x.ndim - 2))
 
 
 def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
@@ -116,7 +128,9 @@ def slide(
     """The window that a convolution's or a pool's attributes describe."""
     rank = len(image)
     auto_pad = auto_pad or "NOTSET"
-    check_choice("auto_pad", auto_pad, AUTO_PADS)
+    check_choice("auto_pad", auto_pad, *AUTO_PADS)
+    if len(kernel) != rank:
+        raise ValueError(f"the kernel has shape {list(kernel)}, but the image has {rank} axes")
     kernel = per_axis("kernel_shape", kernel, rank, 1)
     strides = per_axis("strides", strides, rank, 1)
     dilations = per_axis("dilations", dilations, rank, 1)
@@ -133,7 +147,7 @@ def slide(
             count = (-(-room // stride) if ceil_mode else room // stride) + 1
             if ceil_mode and (count - 1) * stride >= size + before:
                 count -= 1  # that window would start in the padding
-            if count < 0:
+            if count < 0 or (size and not count):
                 raise ValueError(
                     f"a window of size {extent} does not fit spatial axis {axis}, "
                     f"which has size {size + before + after} with its padding"

@@ -1,16 +1,23 @@
 """Convolutions, as matrix products of the weights with patches of the image."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import onnx_ir as ir
 
 from ortcore.plugin import Array
-from ortcore_numpy.arrays import widened
-from ortcore_numpy.sliding import Ints, slide, spatial_shape
+from ortcore_numpy.arrays import check_choice, namespace, widened
+from ortcore_numpy.operands import check_positive, check_shape
+from ortcore_numpy.sampling import sample, taps_at
+from ortcore_numpy.sliding import Ints, Window, per_channel, slide, spatial_shape
 from ortcore_numpy.table import register
 from ortcore_numpy.weights import once_if_constant
+
+# Patches are copied out for this many elements at a time. That bounds the memory of one large
+# product, and keeps the many small products of a grouped convolution in the cache.
+_BLOCK, _GROUPED_BLOCK = 2**21, 2**17
 
 
 def conv(
@@ -25,18 +32,141 @@ def conv(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
-    window = slide(spatial_shape(x), w.shape[2:], strides, dilations, pads, auto_pad)
-    patches = window.patches(window.padded(widened(x)))
-    depth = math.prod(w.shape[1:])
-    columns = patches.reshape(len(x), group, depth, math.prod(window.output))
-    y = widened(w).reshape(group, len(w) // group, depth) @ columns
-    y = y.reshape(len(x), len(w), *window.output)
-    if b is not None:
-        y += widened(b).reshape(-1, *[1] * len(window.output))
-    return y.astype(x.dtype, copy=False)
+    window = slide(spatial_shape(x), kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
+    y = _correlate(widened(x), _grouped_filters(x, w, group), window)
+    return biased(y, b).astype(x.dtype, copy=False)
 
 
 @register("Conv", factory=True)
 def bind_conv(*, node: ir.Node, **attributes: Any) -> Callable[..., Array]:
     weights = once_if_constant(widened, node, 1)
     return lambda x, w, b=None: conv(x, weights(w), b, **attributes)
+
+
+def kernel_of(w: Array, kernel_shape: Ints | None) -> Ints:
+    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
+        raise ValueError(f"kernel_shape is {list(kernel_shape)}, but W has shape {list(w.shape)}")
+    return w.shape[2:]
+
+
+def biased(y: Array, b: Array | None) -> Array:
+    """`y`, with a bias added to each channel in place."""
+    if b is not None:
+        y += per_channel(widened(b), y, "B")
+    return y
+
+
+def _grouped_filters(x: Array, w: Array, group: int) -> Array:
+    """The weights as [group, filters, depth]."""
+    check_positive(group=group)
+    if x.shape[1] != w.shape[1] * group or len(w) % group:
+        raise ValueError(
+            f"W has shape {list(w.shape)}, which does not fit X of shape {list(x.shape)} "
+            f"with group={group}"
+        )
+    return widened(w).reshape(group, len(w) // group, math.prod(w.shape[1:]))
+
+
+def _correlate(x: Array, filters: Array, window: Window) -> Array:
+    xp = namespace(x)
+    group, count, depth = filters.shape
+    padded = window.padded(x).reshape(len(x), group, x.shape[1] // group, *window.canvas)
+    patches = window.patches(padded)
+    height, width = window.output[0], math.prod(window.output[1:])
+    y = xp.empty((len(x), group, count, height * width), x.dtype)
+    other_axes = [slice(None)] * (len(window.output) - 1)
+    room = (_BLOCK if group == 1 else _GROUPED_BLOCK) // max(depth * width, 1)
+    for images, groups, rows in _blocks((len(x), group, height), room):
+        part = y[images, groups, :, rows.start * width : rows.stop * width]
+        columns = patches[images, groups, ..., rows, *other_axes]
+        columns = columns.reshape(*part.shape[:2], depth, part.shape[3])
+        # A view whose rows overlap is not a matrix that BLAS can read.
+        xp.matmul(filters[groups], xp.ascontiguousarray(columns), out=part)
+    return y.reshape(len(x), group * count, *window.output)
+
+
+def _blocks(shape: Ints, room: int) -> Iterator[tuple[slice, ...]]:
+    """Subscripts that tile `shape` with blocks of up to `room` entries, the last axes whole."""
+    axes = []
+    for size in reversed(shape):
+        step = max(min(room, size), 1)
+        axes.append([slice(start, start + step) for start in range(0, size, step)])
+        room //= max(size, 1)
+    return itertools.product(*reversed(axes))
+
+
+@register("DeformConv", since=19)
+def deform_conv(
+    x: Array,
+    w: Array,
+    offset: Array,
+    b: Array | None = None,
+    mask: Array | None = None,
+    *,
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    offset_group: int = 1,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Array:
+    window = slide(spatial_shape(x), kernel_of(w, kernel_shape), strides, dilations, pads)
+    filters = _grouped_filters(x, w, group)
+    batch, channels = x.shape[:2]
+    if offset_group < 1 or channels % offset_group:
+        raise ValueError(f"offset_group={offset_group} does not divide {channels} channels")
+    taps, points, rank = math.prod(window.kernel), math.prod(window.output), len(window.kernel)
+    check_shape("offset", offset, batch, offset_group * taps * rank, *window.output)
+    planes = batch * offset_group
+    positions = widened(offset).reshape(planes, taps, rank, points)
+    positions = positions + _grid(window, namespace(x)).astype(positions.dtype)
+    columns = sample(
+        widened(x).reshape(planes, channels // offset_group, *window.image),
+        [
+            taps_at(positions[:, :, axis].reshape(planes, taps * points), size, "linear")
+            for axis, size in enumerate(window.image)
+        ],
+    )
+    if mask is not None:
+        check_shape("mask", mask, batch, offset_group * taps, *window.output)
+        columns *= widened(mask).reshape(planes, taps * points, 1)
+    y = filters @ columns.swapaxes(1, 2).reshape(batch, group, filters.shape[2], points)
+    return biased(y.reshape(batch, len(w), *window.output), b).astype(x.dtype, copy=False)
+
+
+def _grid(window: Window, xp: Any) -> Array:
+    """The pixel that each tap of each window reads, as [taps, axes, points]."""
+    rank = len(window.kernel)
+    taps = xp.indices(window.kernel).reshape(rank, -1).T * xp.asarray(window.dilations)
+    starts = xp.indices(window.output).reshape(rank, -1) * xp.asarray(window.strides)[:, None]
+    return (taps - xp.asarray(window.before))[..., None] + starts
+
+
+@register("CausalConvWithState", since=27)
+def causal_conv_with_state(
+    x: Array,
+    w: Array,
+    b: Array | None = None,
+    past: Array | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> tuple[Array, Array]:
+    xp = namespace(x)
+    check_choice("activation", activation, "none", "silu", "swish")
+    check_shape("input", x, "batch", "channels", "length")
+    batch, channels, length = x.shape
+    check_shape("weight", w, channels, 1, "k")
+    check_positive(dilation=dilation, k=w.shape[2])
+    history = (batch, channels, (w.shape[2] - 1) * dilation)
+    past = xp.zeros(history, x.dtype) if past is None else past
+    check_shape("past_state", past, *history)
+    samples = xp.concatenate([past, x], 2)
+    wide, filters = widened(samples), widened(w)
+    z = filters[..., 0] * wide[..., :length]
+    for tap in range(1, w.shape[2]):
+        z += filters[..., tap] * wide[..., tap * dilation : tap * dilation + length]
+    z = biased(z, b)
+    if activation != "none":
+        z /= 1 + xp.exp(-z)
+    return z.astype(x.dtype, copy=False), samples[..., length:].copy()

@@ -1,18 +1,24 @@
 """Products and convolutions of quantized tensors, computed exactly in floating point."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import Array
+from ortcore_numpy.arrays import namespace, widened
+from ortcore_numpy.kernels.convolution import conv
 from ortcore_numpy.kernels.products import magnitude, matmul
+from ortcore_numpy.operands import check_broadcasts, check_shape
+from ortcore_numpy.sliding import per_channel
 from ortcore_numpy.table import register
 from ortcore_numpy.weights import once_if_constant
 
 # float32 holds every integer up to here.
 _EXACT = 2**24
+_EIGHT_BIT_SPAN = 255
 
 
 class Centred(NamedTuple):
@@ -26,7 +32,7 @@ def centred(x: Array, zero_point: Array | None = None) -> Centred:
     values = x.astype(np.float32)
     if zero_point is not None:
         values -= zero_point.astype(np.float32)
-    return Centred(values, magnitude(values))
+    return Centred(values, magnitude(values) if x.dtype.kind in "iu" else 0)
 
 
 def integer_matmul(a: Centred, b: Centred) -> Array:
@@ -45,21 +51,147 @@ def integer_matmul(a: Centred, b: Centred) -> Array:
     return first
 
 
-def _per_row(parameter: Array) -> Array:
+def requantize(total: Array, multiplier: Array, zero_point: Array) -> Array:
+    """`total * multiplier + zero_point`, rounded and saturated to the zero point's type."""
+    xp = namespace(total)
+    y = total.astype(np.float32) * multiplier
+    limits: Any
+    if zero_point.dtype.kind in "iu":
+        y, limits = xp.rint(y), np.iinfo(zero_point.dtype)
+    else:
+        limits = ml_dtypes.finfo(zero_point.dtype)
+    y = y + zero_point.astype(np.float32)
+    return xp.clip(y, float(limits.min), float(limits.max)).astype(zero_point.dtype)
+
+
+def _per_tensor(parameter: Array, name: str) -> Array:
+    if parameter.size != 1:
+        raise ValueError(f"{name} must have one element, but has shape {list(parameter.shape)}")
+    return parameter.reshape(())
+
+
+def _per_row(parameter: Array, a: Array, name: str) -> Array:
     """A scale or zero point of the left operand, where a vector runs down the rows."""
-    if parameter.ndim != 1:
-        return parameter
-    return parameter.reshape(()) if parameter.size == 1 else parameter[:, None]
+    if parameter.size == 1:
+        return parameter.reshape(())
+    parameter = parameter[:, None] if parameter.ndim == 1 else parameter
+    check_broadcasts(name, parameter, (*a.shape[:-1], 1))
+    return parameter
+
+
+def _per_column(parameter: Array, b: Array, name: str) -> Array:
+    if parameter.size == 1:
+        return parameter.reshape(())
+    check_broadcasts(name, parameter, (*b.shape[:-2], 1, *b.shape[1:][-1:]))
+    return parameter
+
+
+def _centred_rows(a: Array, zero_point: Array | None) -> Centred:
+    return centred(a, None if zero_point is None else _per_row(zero_point, a, "a_zero_point"))
+
+
+def _centred_columns(b: Array, zero_point: Array | None) -> Centred:
+    return centred(b, None if zero_point is None else _per_column(zero_point, b, "b_zero_point"))
 
 
 @register("MatMulInteger", since=10, factory=True)
 def bind_matmul_integer(*, node: ir.Node) -> Callable[..., Array]:
-    weights = once_if_constant(centred, node, 1, 3)
+    columns = once_if_constant(_centred_columns, node, 1, 3)
 
     def matmul_integer(
         a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
     ) -> Array:
-        rows = centred(a, None if a_zero is None else _per_row(a_zero))
-        return integer_matmul(rows, weights(b, b_zero))
+        return integer_matmul(_centred_rows(a, a_zero), columns(b, b_zero))
 
     return matmul_integer
+
+
+@register("QLinearMatMul", since=10, factory=True)
+def bind_qlinear_matmul(*, node: ir.Node) -> Callable[..., Array]:
+    columns = once_if_constant(_centred_columns, node, 3, 5)
+
+    def qlinear_matmul(
+        a: Array,
+        a_scale: Array,
+        a_zero: Array,
+        b: Array,
+        b_scale: Array,
+        b_zero: Array,
+        y_scale: Array,
+        y_zero: Array,
+    ) -> Array:
+        left, right = _centred_rows(a, a_zero), columns(b, b_zero)
+        if a.dtype.kind in "iu" and b.dtype.kind in "iu":
+            total = integer_matmul(left, right)
+        else:
+            total = matmul(left.values, right.values)
+        scale = widened(_per_row(a_scale, a, "a_scale"))
+        scale = scale * widened(_per_column(b_scale, b, "b_scale"))
+        if scale.ndim > 1 and min(a.ndim, b.ndim) == 1:
+            scale = scale.squeeze(-2 if a.ndim == 1 else -1)  # as the product drops that axis
+        scale = scale / widened(_per_tensor(y_scale, "y_scale"))
+        return requantize(total, scale, _per_tensor(y_zero, "y_zero_point"))
+
+    return qlinear_matmul
+
+
+def _per_filter(parameter: Array, w: Array, name: str) -> Array:
+    """A scale or zero point of the filters, with an axis of one for each of their other axes."""
+    if parameter.size != 1:
+        check_shape(name, parameter, len(w))
+    return parameter.reshape(parameter.size, *[1] * (w.ndim - 1))
+
+
+def _centred_filters(w: Array, zero_point: Array | None) -> Array:
+    """As float32 if no sum of their products with eight-bit integers can round in it."""
+    values = w.astype(np.float64)
+    if zero_point is not None:
+        values -= _per_filter(zero_point, w, "w_zero_point")
+    largest_sum = magnitude(abs(values).sum(tuple(range(1, w.ndim)))) * _EIGHT_BIT_SPAN
+    return values.astype(np.float32) if largest_sum <= _EXACT else values
+
+
+def _integer_conv(x: Array, zero_point: Array | None, filters: Array, **attributes: Any) -> Array:
+    values = x.astype(filters.dtype)
+    if zero_point is not None:
+        values -= _per_tensor(zero_point, "x_zero_point")
+    y = conv(values, filters, **attributes)
+    # Sums wrap round in 32 bits, which a cast from floating point would not do.
+    return (y if y.dtype == np.float32 else y.astype(np.int64)).astype(np.int32)
+
+
+@register("ConvInteger", since=10, factory=True)
+def bind_conv_integer(*, node: ir.Node, **attributes: Any) -> Callable[..., Array]:
+    filters = once_if_constant(_centred_filters, node, 1, 3)
+
+    def conv_integer(
+        x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None
+    ) -> Array:
+        return _integer_conv(x, x_zero, filters(w, w_zero), **attributes)
+
+    return conv_integer
+
+
+@register("QLinearConv", since=10, factory=True)
+def bind_qlinear_conv(*, node: ir.Node, **attributes: Any) -> Callable[..., Array]:
+    filters = once_if_constant(_centred_filters, node, 3, 5)
+
+    def qlinear_conv(
+        x: Array,
+        x_scale: Array,
+        x_zero: Array,
+        w: Array,
+        w_scale: Array,
+        w_zero: Array,
+        y_scale: Array,
+        y_zero: Array,
+        bias: Array | None = None,
+    ) -> Array:
+        total = _integer_conv(x, x_zero, filters(w, w_zero), **attributes)
+        if bias is not None:
+            total += per_channel(bias, total, "B")
+        scale = _per_tensor(x_scale, "x_scale") * _per_filter(w_scale, w, "w_scale")[..., 0]
+        scale = scale / _per_tensor(y_scale, "y_scale")
+        return requantize(total, scale, _per_tensor(y_zero, "y_zero_point"))
+
+    return qlinear_conv

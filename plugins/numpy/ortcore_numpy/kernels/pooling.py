@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ortcore.plugin import Array
-from ortcore_numpy.arrays import namespace, widened
-from ortcore_numpy.sliding import Ints, Window, check_choice, slide, spatial_shape
+from ortcore_numpy.arrays import check_choice, integers, namespace, widened
+from ortcore_numpy.operands import check_indices, check_shape
+from ortcore_numpy.sliding import Ints, Window, per_axis, slide, spatial_shape
 from ortcore_numpy.table import register
 
 
@@ -47,7 +48,7 @@ def max_pool(
 
 def _positions_of(maxima: Array, padded: Array, window: Window, storage_order: int) -> Array:
     """Where each window first holds its maximum, as an index into the flattened input."""
-    check_choice("storage_order", storage_order, (0, 1))
+    check_choice("storage_order", storage_order, 0, 1)
     xp = namespace(padded)
     area = math.prod(window.image)
     numbers = xp.arange(area, dtype=np.int64)
@@ -58,6 +59,34 @@ def _positions_of(maxima: Array, padded: Array, window: Window, storage_order: i
         found = xp.where(holds_maximum & (numbers[tap] >= 0), numbers[tap], found)
     planes = xp.arange(math.prod(maxima.shape[:2]), dtype=np.int64)
     return found + area * planes.reshape(*maxima.shape[:2], *[1] * len(window.image))
+
+
+@register("MaxUnpool", since=9)
+def max_unpool(
+    x: Array,
+    indices: Array,
+    output_shape: Array | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Array:
+    check_shape("I", indices, *x.shape)
+    rank = len(spatial_shape(x))
+    kernel = per_axis("kernel_shape", kernel_shape, rank, 1)
+    strides, pads = per_axis("strides", strides, rank, 1), per_axis("pads", pads, 2 * rank, 0)
+    shape = x.shape[:2] + tuple(
+        (size - 1) * strides[axis] + kernel[axis] - pads[axis] - pads[rank + axis]
+        for axis, size in enumerate(x.shape[2:])
+    )
+    if output_shape is not None:
+        shape = tuple(integers(output_shape))
+    if len(shape) != x.ndim or shape[:2] != x.shape[:2] or min(shape) < 0:
+        raise ValueError(f"cannot unpool shape {list(x.shape)} into {list(shape)}")
+    y = namespace(x).zeros(math.prod(shape), x.dtype)
+    check_indices("I", indices, y.size)
+    y[indices] = x
+    return y.reshape(shape)
 
 
 @register("AveragePool", since=7)
@@ -119,6 +148,8 @@ def lp_pool(
 
 
 def _spatial_axes(x: Array) -> Ints:
+    if x.ndim < 2:
+        raise ValueError(f"the input must have shape [N, C, ...], not {list(x.shape)}")
     return tuple(range(2, x.ndim))
 
 

@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import namespace, widened
+from ortcore_numpy.operands import check_broadcasts, check_indices, check_shape
 from ortcore_numpy.table import register
 from ortcore_numpy.weights import once_if_constant
+
+_GEMM_OF_ANY_RANK_SINCE = 29
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -51,14 +55,13 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Array:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ValueError(f"A and B must be matrices, not {list(a.shape)} and {list(b.shape)}")
-    y = matmul(widened(a.T if transA else a), b.T if transB else b)
+    check_shape("B", b, "rows", "columns")
+    rows = a.swapaxes(-1, -2) if transA and a.ndim > 1 else a
+    y = matmul(widened(rows), b.T if transB else b)
     if alpha != 1:
         y = _scaled(y, alpha)
     if c is not None and beta != 0:
-        if c.ndim > 2 or any(n not in (1, m) for n, m in zip(c.shape[::-1], y.shape[::-1])):
-            raise ValueError(f"C has shape {list(c.shape)}, which does not fit {list(y.shape)}")
+        check_broadcasts("C", c, y.shape)
         y = y + (widened(c) if beta == 1 else _scaled(widened(c), beta))
     return y.astype(a.dtype, copy=False)
 
@@ -71,10 +74,49 @@ def _scaled(x: Array, factor: float) -> Array:
 
 
 @register("Gemm", since=7, factory=True)
-def bind_gemm(
-    *, node: ir.Node, alpha: float, beta: float, transA: int, transB: int
-) -> Callable[..., Array]:
+def bind_gemm(*, node: ir.Node, version: int, **attributes: Any) -> Callable[..., Array]:
     weights = once_if_constant(widened, node, 1)
-    return lambda a, b, c=None: gemm(
-        a, weights(b), c, alpha=alpha, beta=beta, transA=transA, transB=transB
-    )
+
+    def kernel(a: Array, b: Array, c: Array | None = None) -> Array:
+        if version < _GEMM_OF_ANY_RANK_SINCE:
+            check_shape("A", a, "rows", "columns")
+        return gemm(a, weights(b), c, **attributes)
+
+    return kernel
+
+
+@register("GroupedMatMul", since=29)
+def grouped_matmul(
+    x: Array, weights: Array, groups: Array, bias: Array | None = None, *, transB: int = 0
+) -> Array:
+    """One product for each group in use, over all the rows that select it."""
+    xp = namespace(x)
+    check_shape("input", x, "M", "K")
+    check_shape("group_indices", groups, len(x), "S")
+    check_shape("weights", weights, "G", *(("N", x.shape[1]) if transB else (x.shape[1], "N")))
+    check_indices("group_indices", groups, len(weights))
+    weights = weights.swapaxes(1, 2) if transB else weights
+    rows = widened(x)
+    y = xp.empty((*groups.shape, weights.shape[2]), rows.dtype)
+    for group in xp.unique(groups).tolist():
+        tokens, selections = xp.nonzero(groups == group)
+        y[tokens, selections] = rows[tokens] @ widened(weights[group])
+    if bias is not None:
+        check_shape("bias", bias, len(weights), weights.shape[2])
+        y += widened(bias[groups])
+    return y.astype(x.dtype, copy=False)
+
+
+@register("Einsum", since=12)
+def einsum(*operands: Array, equation: str) -> Array:
+    xp = namespace(operands[0])
+    # Only an optimized contraction goes through BLAS.
+    y = xp.einsum(equation.replace(" ", ""), *map(widened, operands), optimize=len(operands) > 1)
+    return xp.asarray(y).astype(operands[0].dtype, copy=False)
+
+
+@register("Det", since=11)
+def det(x: Array) -> Array:
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise ValueError(f"the input must hold square matrices, not have shape {list(x.shape)}")
+    return namespace(x).linalg.det(widened(x)).astype(x.dtype, copy=False)

@@ -28,7 +28,10 @@ def log_softmax(x: Array, *, axis: int = -1) -> Array:
     xp = namespace(x)
     axis = checked_axis(axis, x.ndim)
     y = _shifted(x, axis)
-    y -= xp.log(xp.exp(y).sum(axis, keepdims=True))
+    # The largest term is 1. Kept out of the sum, it cannot swallow the small ones.
+    largest = y == 0
+    others = (xp.exp(y) - largest).sum(axis, keepdims=True)
+    y -= xp.log1p(others + (largest.sum(axis, y.dtype, keepdims=True) - 1))
     return y.astype(x.dtype, copy=False)
 
 

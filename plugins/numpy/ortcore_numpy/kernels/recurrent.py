@@ -1,0 +1,243 @@
+"""RNN, GRU and LSTM. The inputs of all steps are projected in one product, before the loop."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from ortcore.plugin import Array
+from ortcore_numpy.arrays import check_choice, namespace, widened
+from ortcore_numpy.kernels.products import matmul
+from ortcore_numpy.operands import check_indices, check_positive, check_shape
+from ortcore_numpy.table import register
+
+Activation: TypeAlias = Callable[[Array], Array]
+State: TypeAlias = tuple[Array, ...]
+
+# Each takes the array module, the input, and then alpha and beta if it has defaults for them.
+_ACTIVATIONS: Mapping[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
+    "Relu": (lambda xp, x: xp.maximum(x, 0), ()),
+    "Tanh": (lambda xp, x: xp.tanh(x), ()),
+    "Sigmoid": (lambda xp, x: 1 / (1 + xp.exp(-x)), ()),
+    "Affine": (lambda xp, x, a, b: a * x + b, (1.0, 0.0)),
+    "LeakyRelu": (lambda xp, x, a: xp.where(x >= 0, x, a * x), (0.01,)),
+    "ThresholdedRelu": (lambda xp, x, a: xp.where(x >= a, x, 0), (1.0,)),
+    "ScaledTanh": (lambda xp, x, a, b: a * xp.tanh(b * x), (1.0, 1.0)),
+    "HardSigmoid": (lambda xp, x, a, b: xp.clip(a * x + b, 0, 1), (0.2, 0.5)),
+    "Elu": (lambda xp, x, a: xp.where(x >= 0, x, a * xp.expm1(x)), (1.0,)),
+    "Softsign": (lambda xp, x: x / (1 + abs(x)), ()),
+    "Softplus": (lambda xp, x: xp.logaddexp(x, 0), ()),
+}
+_SPELLINGS = {name.lower(): name for name in _ACTIVATIONS}
+
+
+class Cell(NamedTuple):
+    """What one direction's steps share."""
+
+    direction: int
+    # Transposed, so that a row of state multiplies it from the left.
+    r: Array
+    r_bias: Array
+    activations: Sequence[Activation]
+    clipped: Activation
+
+
+# From the cell, one step's projected input and the state, to the next state.
+Step: TypeAlias = Callable[..., State]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The attributes that the three operators have in common."""
+
+    gates: int
+    default_activations: tuple[str, ...]
+    activations: Sequence[str] = ()
+    activation_alpha: Sequence[float] = ()
+    activation_beta: Sequence[float] = ()
+    clip: float | None = None
+    direction: str = "forward"
+    hidden_size: int | None = None
+    layout: int = 0
+
+    def __post_init__(self) -> None:
+        check_choice("direction", self.direction, "forward", "reverse", "bidirectional")
+        check_choice("layout", self.layout, 0, 1)
+        if self.clip is not None:
+            check_positive(clip=self.clip)
+
+    @property
+    def directions(self) -> int:
+        return 2 if self.direction == "bidirectional" else 1
+
+    def run(
+        self,
+        step: Step,
+        x: Array,
+        weights: tuple[Array, Array, Array | None],
+        lengths: Array | None,
+        initial: Mapping[str, Array | None],
+    ) -> tuple[Array, ...]:
+        """The hidden state after every step, then each part of the last state."""
+        xp = namespace(x)
+        check_shape("X", x, "length", "batch", "input_size")
+        inputs = widened(x.swapaxes(0, 1) if self.layout else x)
+        w, r, bias = self._weights(inputs, *weights)
+        shape = (self.directions, inputs.shape[1], r.shape[2])
+        states = [self._initial(name, given, shape, inputs) for name, given in initial.items()]
+        if lengths is not None:
+            check_shape("sequence_lens", lengths, shape[1])
+            check_indices("sequence_lens", lengths, len(inputs) + 1)
+        y = xp.empty((len(inputs), *shape), inputs.dtype)
+        for d, activations in enumerate(self._functions(xp)):
+            cell = Cell(d, r[d].T, bias[d, 1], activations, self._clipped)
+            projected = matmul(inputs, w[d].T) + bias[d, 0]
+            times = range(len(inputs))[:: -1 if d or self.direction == "reverse" else 1]
+            state = tuple(part[d] for part in states)
+            state = _scan(functools.partial(step, cell), projected, state, times, lengths, y[:, d])
+            for part, last in zip(states, state):
+                part[d] = last
+        if self.layout:
+            y, states = y.transpose(2, 0, 1, 3), [part.swapaxes(0, 1) for part in states]
+        return tuple(result.astype(x.dtype, copy=False) for result in (y, *states))
+
+    def _weights(self, x: Array, w: Array, r: Array, b: Array | None) -> tuple[Array, Array, Array]:
+        """W, R, and their biases as [directions, 2, gates * hidden]."""
+        check_shape("R", r, self.directions, "gates * hidden_size", "hidden_size")
+        hidden = r.shape[2] if self.hidden_size is None else self.hidden_size
+        rows = self.gates * hidden
+        check_shape("R", r, self.directions, rows, hidden)
+        check_shape("W", w, self.directions, rows, x.shape[2])
+        b = namespace(x).zeros((self.directions, 2 * rows), x.dtype) if b is None else b
+        check_shape("B", b, self.directions, 2 * rows)
+        return widened(w), widened(r), widened(b).reshape(self.directions, 2, rows)
+
+    def _initial(self, name: str, given: Array | None, shape: tuple[int, ...], x: Array) -> Array:
+        if given is None:
+            return namespace(x).zeros(shape, x.dtype)
+        check_shape(name, given, *((shape[1], shape[0], shape[2]) if self.layout else shape))
+        return (given.swapaxes(0, 1) if self.layout else given).astype(x.dtype)
+
+    def _functions(self, xp: Any) -> list[list[Activation]]:
+        """Each direction's activations. Only those that have an alpha or a beta consume one."""
+        count = len(self.default_activations)
+        names = self.activations or self.default_activations * self.directions
+        # RNN's default names two, whatever the direction.
+        if len(names) != count * self.directions and (self.gates, len(names)) != (1, 2):
+            raise ValueError(f"activations needs {count * self.directions} names, not {names}")
+        supplies = iter(self.activation_alpha), iter(self.activation_beta)
+
+        def bound(name: str) -> Activation:
+            name = _SPELLINGS.get(name.lower(), name)
+            check_choice("an activation", name, *_ACTIVATIONS)
+            function, defaults = _ACTIVATIONS[name]
+            parameters = [next(supply, default) for supply, default in zip(supplies, defaults)]
+            return lambda x: function(xp, x, *parameters)
+
+        functions = list(map(bound, names))
+        return [functions[d * count : (d + 1) * count] for d in range(self.directions)]
+
+    def _clipped(self, x: Array) -> Array:
+        return x if self.clip is None else x.clip(-self.clip, self.clip)
+
+
+def _scan(
+    step: Step, projected: Array, state: State, times: range, lengths: Array | None, y: Array
+) -> State:
+    """Fill `y` and give the last state. Past its length a sequence rests, and gives zeros."""
+    xp = namespace(projected)
+    shortest = int(lengths.min()) if lengths is not None and lengths.size else len(times)
+    for t in times:
+        new = step(projected[t], *state)
+        if lengths is None or t < shortest:
+            state, y[t] = new, new[0]
+        else:
+            active = (t < lengths)[:, None]
+            state = tuple(xp.where(active, now, before) for now, before in zip(new, state))
+            y[t] = xp.where(active, new[0], 0)
+    if lengths is not None and not shortest:
+        # The standard is silent on the last state of an empty sequence; this is ONNX Runtime's.
+        state = tuple(xp.where(lengths[:, None] > 0, part, 0) for part in state)
+    return state
+
+
+@register("RNN", since=7)
+def rnn(
+    x: Array,
+    w: Array,
+    r: Array,
+    b: Array | None = None,
+    lengths: Array | None = None,
+    initial_h: Array | None = None,
+    **attributes: Any,
+) -> tuple[Array, ...]:
+    def step(cell: Cell, xt: Array, h: Array) -> State:
+        (f,) = cell.activations
+        return (f(cell.clipped(xt + h @ cell.r + cell.r_bias)),)
+
+    layer = Layer(1, ("Tanh",), **attributes)
+    return layer.run(step, x, (w, r, b), lengths, {"initial_h": initial_h})
+
+
+@register("GRU", since=7)
+def gru(
+    x: Array,
+    w: Array,
+    r: Array,
+    b: Array | None = None,
+    lengths: Array | None = None,
+    initial_h: Array | None = None,
+    *,
+    linear_before_reset: int = 0,
+    **attributes: Any,
+) -> tuple[Array, ...]:
+    def step(cell: Cell, xt: Array, h: Array) -> State:
+        (f, g), n = cell.activations, h.shape[1]
+        gates = f(cell.clipped(xt[:, : 2 * n] + h @ cell.r[:, : 2 * n] + cell.r_bias[: 2 * n]))
+        update, reset = gates[:, :n], gates[:, n:]
+        rh, bias = cell.r[:, 2 * n :], cell.r_bias[2 * n :]
+        recalled = reset * (h @ rh + bias) if linear_before_reset else (reset * h) @ rh + bias
+        return ((1 - update) * g(cell.clipped(xt[:, 2 * n :] + recalled)) + update * h,)
+
+    layer = Layer(3, ("Sigmoid", "Tanh"), **attributes)
+    return layer.run(step, x, (w, r, b), lengths, {"initial_h": initial_h})
+
+
+@register("LSTM", since=7)
+def lstm(
+    x: Array,
+    w: Array,
+    r: Array,
+    b: Array | None = None,
+    lengths: Array | None = None,
+    initial_h: Array | None = None,
+    initial_c: Array | None = None,
+    p: Array | None = None,
+    *,
+    input_forget: int = 0,
+    **attributes: Any,
+) -> tuple[Array, ...]:
+    layer = Layer(4, ("Sigmoid", "Tanh", "Tanh"), **attributes)
+    peepholes = None
+    if p is not None and r.ndim == 3:
+        check_shape("P", p, layer.directions, 3 * r.shape[2])
+        peepholes = widened(p).reshape(layer.directions, 3, r.shape[2])
+
+    def step(cell: Cell, xt: Array, h: Array, c: Array) -> State:
+        f, g, squash = cell.activations
+        sums = (xt + h @ cell.r + cell.r_bias).reshape(len(h), 4, h.shape[1])
+
+        def gate(k: int, memory: Array) -> Array:
+            total = sums[:, k]
+            if peepholes is not None:
+                total = total + peepholes[cell.direction, k] * memory
+            return f(cell.clipped(total))
+
+        # The gates are stored in the order input, output, forget, cell.
+        admit = gate(0, c)
+        keep = 1 - admit if input_forget else gate(2, c)
+        c = keep * c + admit * g(cell.clipped(sums[:, 3]))
+        return gate(1, c) * squash(c), c
+
+    initial = {"initial_h": initial_h, "initial_c": initial_c}
+    return layer.run(step, x, (w, r, b), lengths, initial)

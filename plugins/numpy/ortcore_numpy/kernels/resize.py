@@ -1,0 +1,256 @@
+"""Resize and Upsample, one axis at a time: every filter is separable."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from ortcore.plugin import Array
+from ortcore_numpy.arrays import (
+    along,
+    as_float,
+    check_choice,
+    checked_axes,
+    integers,
+    namespace,
+)
+from ortcore_numpy.operands import check_shape
+from ortcore_numpy.sampling import cubic_filter, linear_filter, saturated
+from ortcore_numpy.table import register
+
+
+class Axis(NamedTuple):
+    """How one axis changes. `scale` is exact if it comes from sizes, else a float32."""
+
+    old: int
+    new: int
+    scale: Fraction | float
+    start: float = 0.0
+    end: float = 1.0
+
+    @property
+    def width(self) -> float:
+        """The new size before it is rounded."""
+        return float(self.old * self.scale)
+
+    def unscaled(self, x: Array) -> Array:
+        """`x / scale`. Whole and half results must be exact, as they decide the nearest pixel."""
+        if isinstance(self.scale, Fraction):
+            return x * self.scale.denominator / self.scale.numerator
+        exact = x / self.scale
+        rounded = exact.astype(np.float32)
+        return np.where(rounded % 0.5 == 0, rounded, exact)
+
+
+def _half_pixel(x: Array, axis: Axis) -> Array:
+    return axis.unscaled(x + 0.5) - 0.5
+
+
+def _crop(x: Array, axis: Axis) -> Array:
+    last = axis.old - 1
+    if axis.new == 1:
+        return x + (axis.start + axis.end) / 2 * last
+    return axis.start * last + x * (axis.end - axis.start) * last / (axis.new - 1)
+
+
+# From a pixel of the result to its position in the input.
+_TRANSFORMS: Mapping[str, Callable[[Array, Axis], Array]] = {
+    "half_pixel": _half_pixel,
+    "half_pixel_symmetric": lambda x, a: _half_pixel(x, a) + a.old / 2 * (1 - a.new / a.width),
+    "pytorch_half_pixel": lambda x, a: _half_pixel(x, a) if a.new > 1 else x,
+    "align_corners": lambda x, a: x * (a.old - 1) / (a.new - 1) if a.new > 1 else x,
+    "asymmetric": lambda x, a: a.unscaled(x),
+    "tf_half_pixel_for_nn": lambda x, a: a.unscaled(x + 0.5),
+    "tf_crop_and_resize": _crop,
+}
+_ROUNDINGS: Mapping[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+class Method(NamedTuple):
+    mode: str
+    transform: str
+    rounding: str = "floor"
+    antialias: int = 0
+    cubic_a: float = -0.75
+    exclude_outside: int = 0
+    extrapolation: float = 0.0
+
+
+class Taps(NamedTuple):
+    """The pixels that each new one reads and their weights, as [taps, new size]."""
+
+    pixels: Array
+    weights: Array | None
+    # The new pixels that take the extrapolation value.
+    outside: Array
+
+
+@functools.lru_cache(maxsize=256)
+def _taps(axis: Axis, method: Method, _exact: bool) -> Taps | None:
+    """None if the axis stays as it is. `_exact` keeps equal scales of two types apart."""
+    own = np.arange(axis.new, dtype=np.float64)
+    at = _TRANSFORMS[method.transform](own, axis)
+    if axis.old == axis.new and np.array_equal(at, own):
+        return None
+    is_crop = method.transform == "tf_crop_and_resize"
+    outside = np.flatnonzero(is_crop & ((at < 0) | (at > axis.old - 1)))
+    if method.mode == "nearest":
+        pixels, weights = _ROUNDINGS[method.rounding](at)[None], None
+    else:
+        squeeze = min(float(axis.scale), 1) if method.antialias else 1
+        reach = math.ceil((1 if method.mode == "linear" else 2) / squeeze)
+        pixels = np.floor(at) + np.arange(1 - reach, 1 + reach)[:, None]
+        distance = (pixels - at) * squeeze
+        is_linear = method.mode == "linear"
+        weights = linear_filter(distance) if is_linear else cubic_filter(distance, method.cubic_a)
+        if method.exclude_outside:
+            weights = weights * ((pixels >= 0) & (pixels < axis.old))
+        total = weights.sum(0)
+        weights = weights / np.where(total == 0, 1, total)
+    return Taps(pixels.clip(0, axis.old - 1).astype(np.intp), weights, outside)
+
+
+def _resample(x: Array, axis: int, taps: Taps) -> Array:
+    xp = namespace(x)
+    pixels = xp.asarray(taps.pixels)
+    y = x.take(pixels[0], axis)
+    if taps.weights is not None:
+        weights = xp.asarray(taps.weights, x.dtype)[:, :, *[None] * (x.ndim - 1 - axis)]
+        y *= weights[0]
+        for pixel, weight in zip(pixels[1:], weights[1:]):
+            term = x.take(pixel, axis)
+            term *= weight
+            y += term
+    return y
+
+
+def _resize(x: Array, axes: Mapping[int, Axis], method: Method) -> Array:
+    xp = namespace(x)
+    shape = [axes[i].new if i in axes else size for i, size in enumerate(x.shape)]
+    if 0 in shape:
+        return xp.empty(shape, x.dtype)
+    if not x.size:
+        raise ValueError(f"cannot resize the empty shape {list(x.shape)} to {shape}")
+    interpolates = method.mode != "nearest"
+    if interpolates and x.dtype.kind in "Ob":
+        raise ValueError(f"mode {method.mode!r} needs numbers to interpolate")
+    found = {i: _taps(axis, method, isinstance(axis.scale, Fraction)) for i, axis in axes.items()}
+    changes = {i: taps for i, taps in found.items() if taps}
+    if not changes:
+        return x
+    y = as_float(x) if interpolates else x
+    # Shrink first, and do the last axis, which is the slowest to gather along, while it is small.
+    for i in sorted(changes, key=lambda i: (axes[i].new > axes[i].old, -i * axes[i].scale)):
+        y = _resample(y, i, changes[i])
+    for i, taps in changes.items():
+        if taps.outside.size:
+            y[along(i, xp.asarray(taps.outside))] = (
+                "" if x.dtype == object else method.extrapolation
+            )
+    if not interpolates:
+        return y
+    return saturated(xp.rint(y) if x.dtype.kind in "iu" else y, x)
+
+
+def _by_scales(sizes: Sequence[int], scales: Sequence[float]) -> list[Axis]:
+    if len(scales) != len(sizes) or not all(0 < scale < math.inf for scale in scales):
+        raise ValueError(f"scales must be {len(sizes)} positive numbers, not {list(scales)}")
+    return [Axis(old, int(np.float32(old * scale)), scale) for old, scale in zip(sizes, scales)]
+
+
+def _by_sizes(old: Sequence[int], new: Sequence[int], policy: str) -> list[Axis]:
+    if len(new) != len(old) or min(new, default=0) < 0:
+        raise ValueError(f"sizes must be {len(old)} sizes, not {list(new)}")
+    scales = [Fraction(after, before or 1) for before, after in zip(old, new)]
+    if policy == "stretch":
+        return list(map(Axis, old, new, scales))
+    scale = min(scales) if policy == "not_larger" else max(scales)
+    return [Axis(size, math.floor(size * scale + Fraction(1, 2)), scale) for size in old]
+
+
+def _given(operand: Array | None) -> Array | None:
+    """Version 11 has no optional inputs, so models leave one out by making it empty."""
+    return operand if operand is not None and operand.size else None
+
+
+@register("Resize", since=11)
+def resize(
+    x: Array,
+    roi: Array | None = None,
+    scales: Array | None = None,
+    sizes: Array | None = None,
+    *,
+    antialias: int = 0,
+    axes: Sequence[int] | None = None,
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Array:
+    transform, policy = coordinate_transformation_mode, keep_aspect_ratio_policy
+    check_choice("mode", mode, "nearest", "linear", "cubic")
+    check_choice("coordinate_transformation_mode", transform, *_TRANSFORMS)
+    check_choice("nearest_mode", nearest_mode, *_ROUNDINGS)
+    check_choice("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
+    positions = checked_axes(axes or range(x.ndim), x.ndim)
+    old = [x.shape[i] for i in positions]
+    roi, scales, sizes = map(_given, (roi, scales, sizes))
+    if scales is not None and sizes is None:
+        changes = _by_scales(old, scales.ravel().tolist())
+    elif sizes is not None and scales is None:
+        changes = _by_sizes(old, integers(sizes), policy)
+    else:
+        raise ValueError("exactly one of scales and sizes must be given")
+    if transform == "tf_crop_and_resize" and roi is not None:
+        check_shape("roi", roi, 2 * len(old))
+        if not namespace(roi).isfinite(roi).all():
+            raise ValueError(f"roi must be finite, not {roi.tolist()}")
+        starts, ends = roi.reshape(2, -1).tolist()
+        changes = [a._replace(start=s, end=e) for a, s, e in zip(changes, starts, ends)]
+    method = Method(
+        mode,
+        transform,
+        nearest_mode,
+        antialias,
+        cubic_coeff_a,
+        exclude_outside,
+        extrapolation_value,
+    )
+    return _resize(x, dict(zip(positions, changes)), method)
+
+
+@register("Resize", since=10, until=10)
+def resize_10(x: Array, scales: Array | Sequence[float], *, mode: str = "nearest") -> Array:
+    """The text names no transform; this is the one that runtimes have always used."""
+    mode = "linear" if mode == "bilinear" else mode
+    check_choice("mode", mode, "nearest", "linear")
+    factors = scales if isinstance(scales, Sequence) else scales.ravel().tolist()
+    changes = dict(enumerate(_by_scales(x.shape, factors)))
+    for i, axis in changes.items():
+        if mode == "nearest" and axis.scale < 1:
+            x = _resize(x, {i: axis}, Method(mode, "asymmetric", "ceil"))
+    rest = {i: a for i, a in changes.items() if mode != "nearest" or a.scale >= 1}
+    return _resize(x, rest, Method(mode, "asymmetric"))
+
+
+@register("Upsample", since=9, until=10)
+def upsample(x: Array, scales: Array | Sequence[float], *, mode: str = "nearest") -> Array:
+    if any(scale < 1 for scale in scales):
+        raise ValueError(f"scales must be at least 1, not {list(map(float, scales))}")
+    return resize_10(x, scales, mode=mode)
+
+
+@register("Upsample", since=7, until=8)
+def upsample_7(x: Array, *, scales: Sequence[float], mode: str = "nearest") -> Array:
+    return upsample(x, scales, mode=mode)

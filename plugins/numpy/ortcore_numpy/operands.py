@@ -1,0 +1,35 @@
+"""Checks that an operand fits the others, where broadcasting would hide that it does not."""
+
+from collections.abc import Sequence
+
+from ortcore.plugin import Array
+
+
+def check_shape(name: str, array: Array, *sizes: int | str) -> None:
+    """A size given as text may be anything; the text names it in the message."""
+    if array.ndim != len(sizes) or any(
+        size != found for size, found in zip(sizes, array.shape) if not isinstance(size, str)
+    ):
+        wanted = ", ".join(map(str, sizes))
+        raise ValueError(f"{name} must have shape [{wanted}], not {list(array.shape)}")
+
+
+def check_broadcasts(name: str, array: Array, shape: Sequence[int]) -> None:
+    """`array` must broadcast to `shape` without enlarging it."""
+    if array.ndim > len(shape) or any(
+        size not in (1, wanted) for size, wanted in zip(array.shape[::-1], shape[::-1])
+    ):
+        raise ValueError(f"{name} has shape {list(array.shape)}, which does not fit {list(shape)}")
+
+
+def check_indices(name: str, indices: Array, count: int) -> None:
+    """Indices that may not count from the end."""
+    for index in (int(indices.min()), int(indices.max())) if indices.size else ():
+        if not 0 <= index < count:
+            raise IndexError(f"{name} holds {index}, which is out of range [0, {count - 1}]")
+
+
+def check_positive(**values: float) -> None:
+    for name, value in values.items():
+        if not value > 0:
+            raise ValueError(f"{name} must be positive, not {value}")
