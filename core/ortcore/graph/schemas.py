@@ -25,6 +25,8 @@ class Operator:
     infer: Callable[[ir.Node], Sequence[TensorInfo]]
     required_inputs: tuple[int, ...] = (0,)
     required_attributes: tuple[str, ...] = ()
+    # Use `infer` even where the standard defines the operator, as its inference is not right.
+    overrides_standard: bool = False
 
 
 @dataclass(frozen=True)

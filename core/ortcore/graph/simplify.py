@@ -221,8 +221,8 @@ class _Rebuild:
         return node
 
     def infer(self, old: ir.Node, node: ir.Node, schema: Schema | None) -> Inferred:
-        if schema is None:
-            operator = self.operators.get((node.domain, node.op_type))
+        operator = self.operators.get((node.domain, node.op_type))
+        if schema is None or (operator and operator.overrides_standard):
             # Declared shapes go stale, so they count only where nothing else is known.
             return infer_custom(node, operator) if operator else Inferred([*map(info, old.outputs)])
         definition = schema.definition

@@ -4,6 +4,6 @@ Each gives its outputs' types and shapes, and raises ValueError for a malformed 
 vendor's library is handed one.
 """
 
-from ortcore_numpy.definitions import attention, dense, quantized
+from ortcore_numpy.definitions import attention, classical, dense, quantized
 
-OPERATORS = (*attention.OPERATORS, *dense.OPERATORS, *quantized.OPERATORS)
+OPERATORS = (*attention.OPERATORS, *classical.OPERATORS, *dense.OPERATORS, *quantized.OPERATORS)
