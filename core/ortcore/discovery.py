@@ -10,6 +10,7 @@ from typing import Any
 import pluggy
 
 from ortcore import hooks
+from ortcore.custom import as_operator
 from ortcore.errors import EPFail
 from ortcore.graph.schemas import Operator
 from ortcore.kernel_provider import KernelProvider
@@ -107,7 +108,7 @@ def _add(found: Catalog, name: str, manager: pluggy.PluginManager) -> None:
         return [item for items in manager.subset_hook_caller(hook, others)() for item in items]
 
     providers: Mapping[str, type[Provider]] = {p.name: p for p in results("ortcore_providers")}
-    operators = results("ortcore_operators")
+    operators = [as_operator(definition) for definition in results("ortcore_operators")]
     for provider in providers.values():
         if provider.contract_version != CONTRACT_VERSION:
             raise ValueError(

@@ -1,5 +1,6 @@
 """A model, ready to run on a list of providers. The public sessions are thin layers over this."""
 
+import functools
 import gc
 import logging
 import threading
@@ -16,6 +17,7 @@ from ortcore.errors import Fail, InvalidArgument, InvalidGraph
 from ortcore.execution.build import Builder
 from ortcore.execution.program import Program
 from ortcore.feeds import InputChecker, MissingInput, owned
+from ortcore.graph.flat import weights_of
 from ortcore.graph.model import Model, Port
 from ortcore.graph.nodes import dims, tensor_dtype, weight_bytes
 from ortcore.graph.schemas import Operator
@@ -23,8 +25,11 @@ from ortcore.graph.simplify import Simplifier
 from ortcore.graph.types import type_name
 from ortcore.lineup import Request, start
 from ortcore.memory import HOST, Transfers, Value
+from ortcore.observers.dump import FOLDER_ENTRY, Dump
+from ortcore.observers.trace import Profiler
+from ortcore.observers.watch import Call, watched
 from ortcore.provider import Context, Observer, RunContext
-from ortcore.report import DeclinedEntry, Explanation, PartitionEntry
+from ortcore.report import DeclinedEntry, Explanation, OperatorEntry, PartitionEntry
 
 STRICT_ENTRY = "session.disable_cpu_ep_fallback"
 
@@ -50,6 +55,8 @@ class Settings:
     operators: Sequence[Operator] = ()
     # Told of each compilation.
     observer: Observer | None = None
+    # Records every compilation and run; implies `profiling`.
+    profiler: Profiler | None = None
     # Place the nodes but compile nothing, even on providers whose device is elsewhere.
     plan_only: bool = False
 
@@ -66,7 +73,7 @@ def make_context(settings: Settings, model: Model | None = None) -> Context:
         threads=settings.threads,
         shared_threads=settings.shared_threads,
         strict=settings.strict,
-        profiling=settings.profiling,
+        profiling=settings.profiling or settings.profiler is not None,
         config=dict(settings.config),
         model_path=model.path if model else None,
         log=settings.log,
@@ -124,7 +131,13 @@ class Engine:
     def __init__(self, model: Model, requests: Sequence[Request], settings: Settings) -> None:
         self.context = make_context(settings, model)
         to_save = None if settings.plan_only else ContextRequest.of(model, settings.config)
-        self.lineup = start(requests, strict=settings.strict, compile_only=settings.plan_only)
+        self.lineup = start(
+            requests,
+            strict=settings.strict,
+            compile_only=settings.plan_only,
+            operators=settings.operators,
+        )
+        self._profiler = settings.profiler
         try:
             self.model = prepare(model, settings, self.context)
             seats = tuple(self.lineup.seats)
@@ -135,20 +148,19 @@ class Engine:
                 self.context,
                 self.transfers,
                 last(last.Options()),
-                settings.observer,
+                settings.observer or settings.profiler,
                 settings.plan_only,
             )
-            self.program: Program = self._builder.build(self.model.graph)
+            self.program, self._call = self._build(self.model.graph)
         except BaseException:
             self.lineup.close()
             raise
-        self._call = self.program.__call__
         self._inputs = [InputChecker(port, self.transfers) for port in self.model.inputs]
         self._overridable = {p.name: InputChecker(p, self.transfers) for p in model.overridable}
         self._positions = {port.name: at for at, port in enumerate(model.outputs)}
         # Overridable initializers are folded like any other, until a call overrides one.
         self._unfolded = model.graph if model.overridable else None
-        self._overrides: dict[tuple[str, ...], Program] = {}
+        self._overrides: dict[tuple[str, ...], tuple[Program, Call]] = {}
         self._lock = threading.Lock()
         if to_save:
             try:
@@ -156,6 +168,20 @@ class Engine:
             except BaseException:
                 self.close()
                 raise
+
+    def _build(self, graph: ir.Graph) -> tuple[Program, Call]:
+        """The graph's program, and the way to call it with the session's observers attached."""
+        config = self.context.config
+        dump = Dump(graph, config, self.transfers) if config.get(FOLDER_ENTRY) else None
+        program = self._builder.build(graph)
+        call: Call = program.__call__
+        if self._profiler:
+            weights = list(weights_of(graph).values())
+            begin = functools.partial(
+                self._profiler.run, self.transfers, weights, program.weight_bytes()
+            )
+            call = watched(call, begin)
+        return program, dump.around(call) if dump else call
 
     def run(
         self, names: Sequence[str] | None, feed: Mapping[str, Any], run: RunContext
@@ -191,7 +217,7 @@ class Engine:
             self._check_names(feed)
             overridden = tuple(name for name in self._overridable if name in feed)
             inputs += [self._overridable[name].convert(feed[name]) for name in overridden]
-            call = self._with_overrides(overridden).__call__
+            call = self._with_overrides(overridden)
         wanted = self._output_positions(names) if names else None
         if run.terminate:
             run.stop_if_terminated()
@@ -214,7 +240,7 @@ class Engine:
         for name in feed.keys() - set(valid):
             raise _unknown("input", name, valid)
 
-    def _with_overrides(self, names: tuple[str, ...]) -> Program:
+    def _with_overrides(self, names: tuple[str, ...]) -> Call:
         with self._lock:
             if names not in self._overrides:
                 assert self._unfolded is not None
@@ -226,11 +252,11 @@ class Engine:
                 if len(self._overrides) >= _MAX_OVERRIDE_SETS:
                     # It may be running, so it is left to the garbage collector, not closed.
                     del self._overrides[next(iter(self._overrides))]
-                self._overrides[names] = self._builder.build(graph)
-            return self._overrides[names]
+                self._overrides[names] = self._build(graph)
+            return self._overrides[names][1]
 
     def explain(self) -> Explanation:
-        report = Explanation()
+        report = Explanation(operators=OperatorEntry.needed_by(self.model.graph))
         for entry in self.program.entries():
             if isinstance(entry, PartitionEntry):
                 report.partitions.append(entry)
@@ -244,8 +270,8 @@ class Engine:
     def close(self) -> None:
         if self._call is _closed:
             return
-        self._call = _closed  # type: ignore[assignment]
-        for program in (self.program, *self._overrides.values()):
+        self._call = _closed
+        for program in (self.program, *(built for built, _ in self._overrides.values())):
             program.close()
         self.lineup.close()
         size = weight_bytes(self.model.graph)

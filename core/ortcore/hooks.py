@@ -4,7 +4,8 @@ Every plugin is installed whichever extras were chosen, so an entry module must 
 and must not import its SDK.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import pluggy
 
@@ -24,6 +25,6 @@ def ortcore_providers() -> Iterable[type[Provider]]:
 
 
 @hookspec
-def ortcore_operators() -> Iterable[Operator]:
-    """Definitions of the operators outside the standard that the plugin has kernels for."""
+def ortcore_operators() -> Iterable[Operator | Callable[..., Any]]:
+    """Operators outside the standard: `custom_op` functions, or definitions for its providers."""
     return ()

@@ -8,8 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ortcore.custom import custom_kernels
 from ortcore.discovery import catalog, why_unavailable
 from ortcore.errors import EPFail, FallbackWarning, InvalidArgument, warn
+from ortcore.graph.schemas import Operator
+from ortcore.kernel_provider import KernelProvider
 from ortcore.options import ProviderOptions, options_as_strings, parse_options
 from ortcore.provider import Provider
 
@@ -78,8 +81,17 @@ def requests_from(providers: Iterable[Any] | None, *, environment: bool = True) 
     return list(requests.values())
 
 
-def start(requests: Sequence[Request], *, strict: bool, compile_only: bool = False) -> Lineup:
-    """Start the listed providers, warning of any that cannot, and add the CPU chain."""
+def start(
+    requests: Sequence[Request],
+    *,
+    strict: bool,
+    compile_only: bool = False,
+    operators: Iterable[Operator] = (),
+) -> Lineup:
+    """Start the listed providers, warning of any that cannot, and add the CPU chain.
+
+    The last provider gets the custom operators: the plugins', and the session's `operators`.
+    """
     if not requests or not (strict or any(request.name == CPU for request in requests)):
         requests = [*requests, Request(CPU, {})]
     lineup = Lineup()
@@ -97,6 +109,10 @@ def start(requests: Sequence[Request], *, strict: bool, compile_only: bool = Fal
     except BaseException:
         lineup.close()
         raise
+    custom = custom_kernels([*catalog().operators.values(), *operators])
+    for provider, _ in lineup.seats:
+        if custom and provider.last_resort and isinstance(provider, KernelProvider):
+            provider.kernels = provider.kernels.extended(custom)
     return lineup
 
 

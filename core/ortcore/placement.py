@@ -1,5 +1,6 @@
 """Deciding which of a session's providers runs each node."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 import onnx_ir as ir
@@ -42,10 +43,10 @@ def place(
         refusals += answer.refusals
         claimed = {node for group in answer.groups for node in group}
         free = [node for node in free if node not in claimed]
-    for node in free:
-        if not is_control_flow(indexed.nodes[node]):
-            raise unplaceable(indexed.nodes[node], [r for r in refusals if r.node == node], context)
-        owners[node,] = CORE
+    if stuck := [node for node in free if not is_control_flow(indexed.nodes[node])]:
+        first, *others = (indexed.nodes[node] for node in stuck)
+        raise unplaceable(first, [r for r in refusals if r.node == stuck[0]], context, others)
+    owners.update({(node,): CORE for node in free})
 
     steps = indexed.cut(owners)
     if (len(steps) > 1 or nested) and seats and seats[-1].provider.last_resort:
@@ -87,8 +88,14 @@ def _moves_data(node: ir.Node) -> bool:
     return not node.domain and node.op_type in _MOVES_DATA
 
 
-def unplaceable(node: ir.Node, refusals: Sequence[Refused], context: Context) -> Exception:
+def unplaceable(
+    node: ir.Node, refusals: Sequence[Refused], context: Context, others: Sequence[ir.Node] = ()
+) -> Exception:
     reasons = "".join(f"\n  {refusal.provider}: {refusal.detail}" for refusal in refusals)
+    # A node of unknown input type is stuck only because of one before it.
+    typed = (other for other in others if all(value.type for value in other.inputs if value))
+    if counts := Counter(other.op_type for other in typed).most_common(20):
+        reasons += "\nAlso not taken: " + ", ".join(f"{n} {op_type}" for op_type, n in counts)
     if compiled := Compiled.of(node):
         source = compiled.attributes.get("source", "an unnamed provider")
         return errors.NotImplemented(

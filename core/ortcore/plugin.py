@@ -1,6 +1,7 @@
 """All that a plugin imports. See docs/plugins.md."""
 
 from ortcore.cache import BlobCache, cache_key
+from ortcore.custom import custom_op
 from ortcore.errors import (
     CompileError,
     Declined,
@@ -64,7 +65,7 @@ __all__ = [
     "KernelRegistry", "Memory", "Needs", "Observer", "Operator", "OrtcoreError",
     "OrtcoreWarning", "Partition", "Provider", "ProviderOptions", "Refusal", "RunContext", "Span",
     "Tape", "TensorInfo", "Value", "add_constant", "attributes", "bodies", "cache_key",
-    "captures", "constant", "describe", "digest", "dims", "extract",
+    "captures", "constant", "custom_op", "describe", "digest", "dims", "extract",
     "hookimpl", "input_at", "is_control_flow", "node_error", "node_instruction", "numpy_dtype",
     "reads", "remove_dead_nodes", "shape_operands", "static_shape", "tensor_dtype", "to_proto",
     "walk", "warn", "weight_bytes",

@@ -77,6 +77,8 @@ class Context:
     threads: int = 0
     # The user wants all sessions of the process to share one thread pool.
     shared_threads: bool = False
+    # Two providers take turns on one device, so idle threads of one would slow the other.
+    shares_device: bool = False
     # No fallback will be used: a refusal or a declined call is an error.
     strict: bool = False
     # Runs may carry an observer, so compile with whatever per-node timing needs.
@@ -100,8 +102,6 @@ class Span:
     # The values by name, where the reporter can see them. Valid only during `record`.
     inputs: Mapping[str, Value] = field(default_factory=dict)
     outputs: Mapping[str, Value] = field(default_factory=dict)
-    # Names of the values that die after this span.
-    freed: Sequence[str] = ()
 
 
 class Observer(Protocol):
@@ -162,6 +162,9 @@ class Executable(ABC):
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         """Compute the outputs, or raise `Declined` to pass this call to later providers."""
 
+    def settle(self) -> None:  # noqa: B027
+        """Wait for work in the background, such as specialising. Called before a timing."""
+
     def export(self) -> Compiled | None:
         """The compiled form, if the provider can save it and load it from an EPContext node."""
         return None
@@ -218,6 +221,14 @@ class Provider(ABC):
     def details(cls) -> Mapping[str, Any]:
         """JSON-ready facts for `ortcore providers`, such as "version" and "devices"."""
         return {}
+
+    @classmethod
+    def tunings(cls) -> Sequence[Mapping[str, Any]]:
+        """Option dicts that `tune` should try on this machine, besides the defaults.
+
+        If the options have `fp32_nodes`, `tune` fills it where one of these is too inexact.
+        """
+        return ()
 
     @classmethod
     def memory_for(cls, device: Device) -> Memory | None:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -132,6 +132,12 @@ class KernelRegistry:
                     f"{kernel.since}-{kernel.until} and {other.since}-{other.until}."
                 )
         known.append(kernel)
+
+    def extended(self, kernels: Iterable[Kernel]) -> "KernelRegistry":
+        """A copy in which `kernels` replace any others for their operators."""
+        copy = KernelRegistry(self.newest)
+        copy._kernels = self._kernels | {(k.domain, k.op_type): [k] for k in kernels}
+        return copy
 
     def knows(self, domain: str, op_type: str) -> bool:
         return (domain, op_type) in self._kernels

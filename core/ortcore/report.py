@@ -6,6 +6,9 @@ from typing import Any
 
 import onnx_ir as ir
 
+from ortcore.graph.nodes import walk
+from ortcore.graph.types import type_name
+
 _MAX_OPERATORS_SHOWN = 8
 _MAX_PARTITIONS_SHOWN = 60
 
@@ -43,12 +46,36 @@ class DeclinedEntry:
     code: str
 
 
+@dataclass(frozen=True)
+class OperatorEntry:
+    """An operator version that the model needs, with the types of its inputs and outputs."""
+
+    domain: str
+    op_type: str
+    version: int
+    types: list[str]
+    count: int
+
+    @classmethod
+    def needed_by(cls, graph: ir.Graph) -> "list[OperatorEntry]":
+        found: dict[tuple[str, str, int], list[ir.Node]] = {}
+        for node in walk(graph):
+            found.setdefault((node.domain, node.op_type, node.version or 0), []).append(node)
+        return [cls(*key, _types(nodes), len(nodes)) for key, nodes in sorted(found.items())]
+
+
+def _types(nodes: list[ir.Node]) -> list[str]:
+    values = (value for node in nodes for value in (*node.inputs, *node.outputs))
+    return sorted({type_name(value.type) for value in values if value and value.type})
+
+
 @dataclass
 class Explanation:
     partitions: list[PartitionEntry] = field(default_factory=list)
     declined: list[DeclinedEntry] = field(default_factory=list)
     # The If, Loop and Scan nodes that the core runs; their bodies are among the partitions.
     control_flow: list[NodeEntry] = field(default_factory=list)
+    operators: list[OperatorEntry] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

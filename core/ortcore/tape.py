@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ortcore.memory import Value
-from ortcore.provider import Executable, Observer, RunContext, Span
+from ortcore.provider import Executable, RunContext, Span
 
 # Reserved slots: one that always reads as None, and one that unwanted outputs are written to.
 _ABSENT, _DISCARD = range(2)
@@ -31,6 +31,13 @@ class Instruction:
     name: str = ""
     op_type: str = ""
     provider: str = ""
+
+    def span(
+        self, start: int, end: int, inputs: Mapping[str, Value], outputs: Mapping[str, Value]
+    ) -> Span:
+        return Span(
+            self.category, self.name, self.provider, start, end, self.op_type, inputs, outputs
+        )
 
 
 class Tape(Executable):
@@ -63,12 +70,11 @@ class Tape(Executable):
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> list[Value]:
         slots = [None, None, *inputs, *self._tail]
         observer = run.observer
-        start = 0
+        # Each span starts where the last ended, so that together they account for the whole call.
+        start = time.perf_counter_ns() if observer else 0
         for function, takes_run, reads, writes, frees, instruction in self._steps:
             if run.terminate:
                 run.stop_if_terminated()
-            if observer:
-                start = time.perf_counter_ns()
             try:
                 if takes_run:
                     result = tuple(function([slots[i] for i in reads], run))
@@ -84,25 +90,16 @@ class Tape(Executable):
             else:
                 slots[writes[0]] = result
             del result
-            if observer and instruction.category:
-                self._report(observer, instruction, start, slots, (reads, writes, frees))
+            if observer:
+                end = time.perf_counter_ns()
+                if instruction.category:
+                    read, written = self._named(reads, slots), self._named(writes, slots)
+                    observer.record(instruction.span(start, end, read, written))
+                    del read, written
+                start = end
             for slot in frees:
                 slots[slot] = None
         return [slots[i] for i in self._outputs]
 
-    def _report(
-        self,
-        observer: Observer,
-        instruction: Instruction,
-        start: int,
-        slots: list[Value],
-        touched: tuple[list[int], list[int], list[int]],
-    ) -> None:
-        end = time.perf_counter_ns()
-        reads, writes, frees = (
-            {self._names[i]: slots[i] for i in t if i > _DISCARD} for t in touched
-        )
-        i = instruction
-        observer.record(
-            Span(i.category, i.name, i.provider, start, end, i.op_type, reads, writes, [*frees])
-        )
+    def _named(self, chosen: list[int], slots: list[Value]) -> dict[str, Value]:
+        return {self._names[slot]: slots[slot] for slot in chosen if slot > _DISCARD}

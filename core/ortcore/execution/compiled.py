@@ -1,13 +1,14 @@
 """A partition that its provider has compiled, with a fallback for the calls that it declines."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ortcore import errors
 from ortcore.errors import Declined, Fail, FallbackWarning, warn
-from ortcore.execution.stage import Entry, Stage
-from ortcore.memory import HOST, Value
+from ortcore.execution.stage import Entry, Stage, device_of
+from ortcore.memory import Value
 from ortcore.provider import Executable, Partition, Provider, RunContext
 from ortcore.report import DeclinedEntry, PartitionEntry
 
@@ -34,8 +35,7 @@ class CompiledStage(Stage):
         self.provider = provider
         self.executable = executable
         self.entry = entry
-        device = provider.memory.device if provider.memory else HOST
-        self.input_devices = executable.input_devices or [device] * len(entry.inputs)
+        self.input_devices = executable.input_devices or [device_of(provider)] * len(entry.inputs)
         self._call = executable.__call__
         self._build_fallback = build_fallback
         self._allowed = allowed
@@ -85,6 +85,13 @@ class CompiledStage(Stage):
 
     def children(self) -> list[Stage]:
         return [self._fallback] if self._fallback else []
+
+    def weight_bytes(self) -> Counter[str]:
+        return Counter({str(device_of(self.provider)): self.entry.weight_bytes})
+
+    def settle(self) -> None:
+        super().settle()
+        self.executable.settle()
 
     def close(self) -> None:
         super().close()

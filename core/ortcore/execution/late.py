@@ -1,7 +1,7 @@
 """A partition that is built when a call shows the ranks or shapes that its provider needs."""
 
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -136,6 +136,9 @@ class LateStage(Stage):
     def children(self) -> list[Stage]:
         with self._lock:
             return [variant.stage for variant in self._variants.values()]
+
+    def weight_bytes(self) -> Counter[str]:
+        return super().weight_bytes() or Counter({str(HOST): self.entry.weight_bytes})
 
     def entries(self) -> Iterator[Entry]:
         what = "shapes" if self._exact else "ranks"

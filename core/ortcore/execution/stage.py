@@ -1,12 +1,14 @@
 """What the parts of a built graph have in common."""
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Iterator
 from typing import TypeAlias
 
 import onnx_ir as ir
 
 from ortcore.graph.nodes import weight_bytes
+from ortcore.memory import HOST, Device
 from ortcore.provider import Executable, Provider
 from ortcore.report import DeclinedEntry, NodeEntry, PartitionEntry
 
@@ -23,9 +25,21 @@ class Stage(Executable):
     def children(self) -> "list[Stage]":
         return []
 
+    def weight_bytes(self) -> Counter[str]:
+        """By the device that holds them."""
+        return sum((child.weight_bytes() for child in self.children()), Counter())
+
+    def settle(self) -> None:
+        for child in self.children():
+            child.settle()
+
     def close(self) -> None:
         for child in self.children():
             child.close()
+
+
+def device_of(provider: Provider) -> Device:
+    return provider.memory.device if provider.memory else HOST
 
 
 def partition_entry(provider: Provider, graph: ir.Graph) -> PartitionEntry:

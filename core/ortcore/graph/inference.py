@@ -8,11 +8,12 @@ import onnx_ir as ir
 
 from ortcore.errors import InvalidGraph
 from ortcore.graph.flat import flat_attributes
-from ortcore.graph.nodes import Array, constant, describe, dims
+from ortcore.graph.nodes import Array, constant, describe, dims, input_at
 from ortcore.graph.schemas import Operator, Schema, find_schema
 from ortcore.graph.serialize import node_to_proto
 from ortcore.graph.types import (
     UNKNOWN,
+    Dims,
     Info,
     parse_type,
     type_from_proto,
@@ -98,8 +99,9 @@ class StandardInference:
         types, data = {}, {}
         for name, value in zip(inputs, node.inputs):
             if value is not None:
-                types[name] = type_to_proto(value.type, dims(value) if with_shapes else None)
-                if with_shapes and (array := _small_constant(value)) is not None:
+                sizes, array = _as_onnx_expects(node, value) if with_shapes else (None, None)
+                types[name] = type_to_proto(value.type, sizes)
+                if array is not None:
                     data[name] = onnx.numpy_helper.from_array(array)
         found = onnx.shape_inference.infer_node_outputs(
             definition, node_to_proto(node, inputs, outputs), types, data, None, self._opsets
@@ -122,6 +124,16 @@ def _small_constant(value: ir.Value) -> Array | None:
         return None
     limit = _MAX_INTEGERS if array.dtype.kind == "i" and array.itemsize >= 4 else _MAX_FLOATS
     return array if array.size <= limit else None
+
+
+def _as_onnx_expects(node: ir.Node, value: ir.Value) -> tuple[Dims | None, Array | None]:
+    """An operand's shape and data, where inference rejects forms that runtimes accept."""
+    sizes, array = dims(value), _small_constant(value)
+    if node.op_type == "Range" and sizes in ((1,), (None,)):
+        return (), None if array is None else array.reshape(())
+    if node.op_type == "Pad" and array is not None and value is input_at(node, 3):
+        return sizes, array.astype("int64")
+    return sizes, array
 
 
 def _signature(value: ir.Value) -> Hashable:

@@ -27,6 +27,8 @@ class Operator:
     required_attributes: tuple[str, ...] = ()
     # Use `infer` even where the standard defines the operator, as its inference is not right.
     overrides_standard: bool = False
+    # Set by `custom_op`: the last provider runs the operator with this function.
+    function: Callable[..., Any] | None = None
 
 
 @dataclass(frozen=True)

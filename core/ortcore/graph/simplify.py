@@ -223,6 +223,8 @@ class _Rebuild:
     def infer(self, old: ir.Node, node: ir.Node, schema: Schema | None) -> Inferred:
         operator = self.operators.get((node.domain, node.op_type))
         if schema is None or (operator and operator.overrides_standard):
+            for value, declared in zip(node.outputs, old.outputs):
+                value.type = declared.type
             # Declared shapes go stale, so they count only where nothing else is known.
             return infer_custom(node, operator) if operator else Inferred([*map(info, old.outputs)])
         definition = schema.definition

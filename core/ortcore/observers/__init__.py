@@ -1,0 +1,1 @@
+"""Watching runs: traces, memory profiles and dumps. A session that wants none pays nothing."""
