@@ -1,0 +1,35 @@
+// Softmax, or with LOGARITHM its log, over the middle axis of [outer, width, inner]. A block a row.
+
+struct Args {
+  T* out;
+  const T* x;
+  i64 width;
+  i64 inner;
+};
+
+KERNEL(softmax, 1024) {
+  using W = Wide<T>;
+  i64 outer = blockIdx.x;
+  const i64 column = take_digit(outer, a.inner);
+  const i64 start = outer * a.width * a.inner + column;
+  const T* x = a.x + start;
+
+  W peak = -infinity();
+  for (i64 i = threadIdx.x; i < a.width; i += blockDim.x) peak = Max()(peak, widen(x[i * a.inner]));
+  peak = across_block(peak, Max());
+
+  // The log leaves the peaks out of the sum and adds them last, so that log1p sees a small rest.
+  W total = 0, peaks = 0;
+  for (i64 i = threadIdx.x; i < a.width; i += blockDim.x) {
+    const W shifted = widen(x[i * a.inner]) - peak;
+    if (LOGARITHM && shifted == 0) peaks += 1;
+    else total += exp(shifted);
+  }
+  total = across_block(total, Sum());
+  const W log_total = LOGARITHM ? log1p(total + (across_block(peaks, Sum()) - 1)) : W(0);
+
+  for (i64 i = threadIdx.x; i < a.width; i += blockDim.x) {
+    const W shifted = widen(x[i * a.inner]) - peak;
+    a.out[start + i * a.inner] = narrow<T>(LOGARITHM ? shifted - log_total : exp(shifted) / total);
+  }
+}

@@ -1,0 +1,188 @@
+"""cuDNN's fixed-function interface, and descriptors in it. Making those needs no GPU."""
+
+import ctypes
+import enum
+import math
+from typing import NamedTuple, TypeAlias
+
+from ortcore_cuda.kernels import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, HALVES, DType
+from ortcore_cuda.native.library import INT, POINTER, SIZE, Handle, Interface, Library, integers
+
+Ints: TypeAlias = tuple[int, ...]
+
+INTERFACE = Interface(
+    "cudnn",
+    "cuDNN",
+    "cudnnGetErrorString",
+    {
+        "cudnnCreate": [POINTER],
+        "cudnnDestroy": [POINTER],
+        "cudnnSetStream": [POINTER, POINTER],
+        **{
+            f"cudnn{verb}{kind}Descriptor": [POINTER]
+            for verb in ("Create", "Destroy")
+            for kind in ("Tensor", "Filter", "Convolution", "Activation", "Pooling")
+        },
+        "cudnnSetTensorNdDescriptor": [POINTER, INT, INT, POINTER, POINTER],
+        "cudnnSetFilterNdDescriptor": [POINTER, INT, INT, INT, POINTER],
+        "cudnnSetConvolutionNdDescriptor": [POINTER, INT, POINTER, POINTER, POINTER, INT, INT],
+        "cudnnSetConvolutionGroupCount": [POINTER, INT],
+        "cudnnSetConvolutionMathType": [POINTER, INT],
+        "cudnnSetActivationDescriptor": [POINTER, INT, INT, ctypes.c_double],
+        "cudnnSetPoolingNdDescriptor": [POINTER, INT, INT, INT, POINTER, POINTER, POINTER],
+        "cudnnGetConvolutionForwardAlgorithm_v7": [*[POINTER] * 5, INT, POINTER, POINTER],
+        "cudnnFindConvolutionForwardAlgorithmEx": [*[POINTER] * 8, INT, *[POINTER] * 3, SIZE],
+        "cudnnGetConvolutionForwardWorkspaceSize": [*[POINTER] * 5, INT, POINTER],
+        "cudnnConvolutionForward": [*[POINTER] * 7, INT, POINTER, SIZE, *[POINTER] * 3],
+        "cudnnConvolutionBiasActivationForward": [
+            *[POINTER] * 7,
+            INT,
+            POINTER,
+            SIZE,
+            *[POINTER] * 8,
+        ],
+        "cudnnPoolingForward": [POINTER] * 8,
+    },
+)
+
+
+class Constant(enum.IntEnum):
+    """As the headers name them."""
+
+    CUDNN_DATA_FLOAT = 0
+    CUDNN_DATA_DOUBLE = 1
+    CUDNN_DATA_HALF = 2
+    CUDNN_DATA_BFLOAT16 = 9
+    CUDNN_TENSOR_NCHW = 0
+    CUDNN_TENSOR_NHWC = 1
+    CUDNN_CROSS_CORRELATION = 1
+    CUDNN_DEFAULT_MATH = 0
+    CUDNN_TENSOR_OP_MATH = 1
+    CUDNN_FMA_MATH = 3
+    CUDNN_ACTIVATION_RELU = 1
+    CUDNN_PROPAGATE_NAN = 1
+    CUDNN_POOLING_MAX = 0
+    CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING = 1
+    CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING = 2
+    CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM = 0
+    CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM = 1
+    CUDNN_CONVOLUTION_FWD_ALGO_COUNT = 8
+
+
+C = Constant
+
+DATA_TYPES = {
+    FLOAT16: C.CUDNN_DATA_HALF,
+    BFLOAT16: C.CUDNN_DATA_BFLOAT16,
+    FLOAT32: C.CUDNN_DATA_FLOAT,
+    FLOAT64: C.CUDNN_DATA_DOUBLE,
+}
+
+
+class Performance(ctypes.Structure):
+    """cudnnConvolutionFwdAlgoPerf_t"""
+
+    _fields_ = (
+        ("algo", INT),
+        ("status", INT),
+        ("time", ctypes.c_float),
+        ("memory", SIZE),
+        ("determinism", INT),
+        ("mathType", INT),
+        ("reserved", INT * 3),
+    )
+
+
+class Convolution(NamedTuple):
+    """Packed tensors with two or three spatial axes. Shapes are in NCHW order in any layout."""
+
+    dtype: DType
+    channels_last: bool
+    x: Ints
+    w: Ints
+    y: Ints
+    pads: Ints
+    strides: Ints
+    dilations: Ints
+    groups: int
+    tf32: bool
+
+
+class Pooling(NamedTuple):
+    dtype: DType
+    channels_last: bool
+    x: Ints
+    y: Ints
+    mode: int
+    kernel: Ints
+    pads: Ints
+    strides: Ints
+
+
+def _create(library: Library, kind: str) -> Handle:
+    return library.create(f"cudnnCreate{kind}Descriptor", f"cudnnDestroy{kind}Descriptor")
+
+
+def _tensor(library: Library, problem: Convolution | Pooling, shape: Ints) -> Handle:
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    if problem.channels_last:
+        strides[1:] = [1, *(stride * shape[1] for stride in strides[2:])]
+    tensor = _create(library, "Tensor")
+    layout = len(shape), integers(shape), integers(strides)
+    library.call("cudnnSetTensorNdDescriptor", tensor, DATA_TYPES[problem.dtype], *layout)
+    return tensor
+
+
+class ConvolutionDescription:
+    def __init__(self, library: Library, problem: Convolution) -> None:
+        p, call = problem, library.call
+        self.x, self.y = _tensor(library, p, p.x), _tensor(library, p, p.y)
+        self.bias = _tensor(library, p, (1, p.y[1], *[1] * len(p.pads)))
+        self.w = _create(library, "Filter")
+        layout = C.CUDNN_TENSOR_NHWC if p.channels_last else C.CUDNN_TENSOR_NCHW
+        call(
+            "cudnnSetFilterNdDescriptor",
+            self.w,
+            DATA_TYPES[p.dtype],
+            layout,
+            len(p.w),
+            integers(p.w),
+        )
+        self.operation = _create(library, "Convolution")
+        call(
+            "cudnnSetConvolutionNdDescriptor",
+            *(self.operation, len(p.pads), *map(integers, (p.pads, p.strides, p.dilations))),
+            C.CUDNN_CROSS_CORRELATION,
+            C.CUDNN_DATA_DOUBLE if p.dtype == FLOAT64 else C.CUDNN_DATA_FLOAT,
+        )
+        call("cudnnSetConvolutionGroupCount", self.operation, p.groups)
+        call("cudnnSetConvolutionMathType", self.operation, _math_type(p))
+        self.relu = _create(library, "Activation")
+        call(
+            "cudnnSetActivationDescriptor",
+            self.relu,
+            C.CUDNN_ACTIVATION_RELU,
+            C.CUDNN_PROPAGATE_NAN,
+            0.0,
+        )
+
+
+def _math_type(problem: Convolution) -> int:
+    if problem.dtype in HALVES:
+        return C.CUDNN_TENSOR_OP_MATH
+    # cuDNN's default lets float32 run as TF32.
+    return (
+        C.CUDNN_FMA_MATH if problem.dtype == FLOAT32 and not problem.tf32 else C.CUDNN_DEFAULT_MATH
+    )
+
+
+class PoolingDescription:
+    def __init__(self, library: Library, problem: Pooling) -> None:
+        p = problem
+        self.x, self.y = _tensor(library, p, p.x), _tensor(library, p, p.y)
+        self.operation = _create(library, "Pooling")
+        library.call(
+            "cudnnSetPoolingNdDescriptor",
+            *(self.operation, p.mode, C.CUDNN_PROPAGATE_NAN, len(p.kernel)),
+            *map(integers, (p.kernel, p.pads, p.strides)),
+        )
