@@ -103,9 +103,10 @@ class IndexedGraph:
         units = [*large, *(group for group in taken if len(group) > 1)]
         grouped = {node for group in units for node in group}
         units += [(node,) for node in range(len(self.nodes)) if node not in grouped]
-        return {large[unit] for unit in tangled(self._sources(units)) if unit < len(large)}
+        return {large[unit] for unit in tangled(self.sources(units)) if unit < len(large)}
 
-    def _sources(self, units: Sequence[Group]) -> list[list[int]]:
+    def sources(self, units: Sequence[Group]) -> list[list[int]]:
+        """For each of the groups that cover the graph, the others that it reads."""
         unit_of = {node: unit for unit, group in enumerate(units) for node in group}
         producer = self.producer
         return [
@@ -120,7 +121,7 @@ class IndexedGraph:
         """Partition groups that cover the graph. A node that the core runs is a step alone."""
         units = sorted(owners)
         waves: list[tuple[int, list[int]]] = []
-        for wave in partition([owners[group] for group in units], self._sources(units)):
+        for wave in partition([owners[group] for group in units], self.sources(units)):
             owner = owners[units[wave[0]]]
             nodes = sorted(node for unit in wave for node in units[unit])
             waves += [(CORE, [node]) for node in nodes] if owner == CORE else [(owner, nodes)]
