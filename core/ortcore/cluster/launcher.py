@@ -1,5 +1,7 @@
 """Real Ray nodes on this machine, which contact nothing outside it and end with their owner."""
 
+import contextlib
+import json
 import os
 import secrets
 import shutil
@@ -19,8 +21,19 @@ from ortcore.errors import Fail
 LOOPBACK = "127.0.0.1"
 
 _START_SECONDS = 180
+_STOP_SECONDS = 10
 # Ray's sockets lie some 70 characters below its folder, and their paths may have 103.
 _LONGEST_TEMPORARY_ROOT = 16
+
+_HEAD = {"include_dashboard": False, "no_monitor": True}
+# Port 0 is any free one, so that clusters can run side by side.
+_EVERY_NODE = {
+    "include_log_monitor": False,
+    "node_manager_port": 0,
+    "min_worker_port": 0,
+    "max_worker_port": 0,
+    "dashboard_agent_listen_port": 0,
+}
 
 
 def cluster_token() -> str:
@@ -56,11 +69,21 @@ class LocalNode:
     def __init__(self, name: str, process: "subprocess.Popen[bytes]") -> None:
         self.name = name
         self.process = process
+        # Ray's id for the node, as `explain()` gives it.
+        self.id = ""
+
+    def stop(self) -> None:
+        if self.process.stdin and not self.process.stdin.closed:
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                os.write(self.process.stdin.fileno(), b"\n")
+                self.process.wait(_STOP_SECONDS)
+        self.kill()
 
     def kill(self) -> None:
         """End all of the node's processes at once, as a power cut would."""
         if self.process.stdin and not self.process.stdin.closed:
-            supervisor.kill_descendants(self.process.pid)
+            if self.process.poll() is None:
+                supervisor.kill_descendants(self.process.pid)
             supervisor.kill_group(self.process.pid)
             self.process.kill()
             self.process.wait()
@@ -102,16 +125,23 @@ class LocalCluster:
         number = len(self.nodes)
         name = name or f"node-{number}"
         ready, log = self.folder / f"{number}.ready", self.folder / f"{number}.log"
-        command = [*wrapper, sys.executable, "-m", supervisor.__name__, str(ready)]
-        command += ["" if self.address else str(self.folder), *self._arguments(name, ip)]
-        command += [f"--num-{k}={n}" for k, n in (("cpus", cpus), ("gpus", gpus)) if n is not None]
+        parameters = {
+            **({"gcs_address": self.address} if self.address else _HEAD),
+            **_EVERY_NODE,
+            "node_name": name,
+            "node_ip_address": ip,
+            "temp_dir": str(self.folder),
+            "num_cpus": cpus,
+            "num_gpus": gpus,
+        }
+        command = [sys.executable, "-m", supervisor.__name__, str(ready), json.dumps(parameters)]
         environment = {**os.environ, **self.environment, **(env or {})}
         environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = str(int(ip != LOOPBACK))
         environment.pop("RAY_ADDRESS", None)
         with log.open("wb") as output:
             # In a session of its own, Ctrl-C reaches the owner alone, which can then tidy up.
             process = subprocess.Popen(
-                command,
+                [*wrapper, *command],
                 env=environment,
                 stdin=subprocess.PIPE,
                 stdout=output,
@@ -125,17 +155,8 @@ class LocalCluster:
         except BaseException:
             node.kill()
             raise
-        self.address = self.address or (self.folder / "ray_current_cluster").read_text().strip()
+        node.id, self.address = ready.read_text().split()
         return node
-
-    def _arguments(self, name: str, ip: str) -> list[str]:
-        head = ["--head", "--port=0", "--include-dashboard=false"]
-        return [
-            *([f"--address={self.address}"] if self.address else head),
-            *(f"--node-name={name}", f"--node-ip-address={ip}", f"--temp-dir={self.folder}"),
-            *("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
-            *("--disable-usage-stats", "--include-log-monitor=false"),
-        ]
 
     def close(self) -> None:
         self._close()
@@ -160,5 +181,5 @@ def _await_start(process: "subprocess.Popen[bytes]", ready: Path, log: Path) -> 
 def _remove(nodes: Sequence[LocalNode], folder: Path, owner: int) -> None:
     if os.getpid() == owner:  # Not a forked child that is exiting.
         for node in reversed(nodes):
-            node.kill()
+            node.stop()
         shutil.rmtree(folder, ignore_errors=True)

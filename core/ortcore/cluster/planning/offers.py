@@ -1,0 +1,117 @@
+"""What one machine's providers say of a model, and the hosts that planning chooses among."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore.graph.flat import FlatGraph, flatten, unflatten, weights_of
+from ortcore.graph.nodes import Array, bodies, is_control_flow, numpy_dtype
+from ortcore.graph.types import parse_type
+from ortcore.lineup import CPU, Lineup, Request, Seat
+from ortcore.placement import gather_claims
+from ortcore.plan import Group, IndexedGraph, Refused
+from ortcore.provider import Context
+
+# A rank is TIER times a place in the user's list, plus a place in the CPU chain. Lower is better.
+TIER = 1000
+NEVER = 2**30
+
+# Providers read shapes, axes and scales to decide on a claim, but not whole matrices.
+_SHOWN_BYTES, _SHOWN_VECTOR_BYTES = 2**10, 2**16
+
+
+class Outline(NamedTuple):
+    """A prepared graph with only its small weights, which any node can afford to look at."""
+
+    flat: FlatGraph
+    weights: Mapping[str, Array]
+
+    @classmethod
+    def of(cls, graph: ir.Graph) -> "Outline":
+        small = {
+            name: array
+            for name, array in weights_of(graph).items()
+            if array.nbytes <= (_SHOWN_VECTOR_BYTES if array.ndim < 2 else _SHOWN_BYTES)
+            or array.dtype.hasobject
+        }
+        return cls(flatten(graph), small)
+
+    def graph(self) -> ir.Graph:
+        """The other weights are views of one block of zeros, whose pages are never written."""
+        missing = {
+            name: (tuple(size or 0 for size in dims or ()), numpy_dtype(parse_type(kind).dtype))
+            for name, kind, dims in self.flat.weights
+            if name not in self.weights
+        }
+        sizes = (math.prod(shape) * dtype.itemsize for shape, dtype in missing.values())
+        zeros = np.zeros(max(sizes, default=0), np.uint8)
+        stand_ins = {name: np.ndarray(*layout, zeros) for name, layout in missing.items()}
+        return unflatten(self.flat, {**stand_ins, **self.weights})
+
+
+@dataclass(frozen=True)
+class Offer:
+    # For each node, the rank of the provider that would run it on this machine.
+    ranks: tuple[int, ...]
+    # Nodes that must not be parted.
+    groups: tuple[Group, ...] = ()
+    uses_gpu: bool = False
+    providers: Mapping[int, str] = field(default_factory=dict, compare=False)
+    refusals: tuple[Refused, ...] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Host:
+    """The place of one actor: a Ray node, or the share of it that goes with one of its GPUs."""
+
+    node: str
+    name: str
+    offer: Offer
+    budget: int
+    cpus: int = 1
+    gpus: int = 0
+
+
+def make_offer(
+    graph: ir.Graph, lineup: Lineup, requests: Sequence[Request], context: Context
+) -> Offer:
+    seats = lineup.seats
+    seat_ranks = [_rank(seat, [request.name for request in requests]) for seat in seats]
+    used: set[int] = set()
+
+    def ranks_of(graph: ir.Graph) -> tuple[list[int], list[Group], list[Refused]]:
+        indexed = IndexedGraph(graph)
+        owners, refusals, free = gather_claims(indexed, seats, context)
+        used.update(owners.values())
+        found = {node: seat_ranks[seat] for group, seat in owners.items() for node in group}
+        for node in free:
+            if is_control_flow(indexed.nodes[node]):
+                # The core runs it, so it belongs where its bodies are served best.
+                inner = [r for b in bodies(indexed.nodes[node]).values() for r in ranks_of(b)[0]]
+                found[node] = NEVER if NEVER in inner else min(inner, default=0)
+        return [found.get(node, NEVER) for node in range(len(indexed.nodes))], [*owners], refusals
+
+    ranks, groups, refusals = ranks_of(graph)
+    return Offer(
+        tuple(ranks),
+        tuple(group for group in groups if len(group) > 1),
+        any(_is_on_gpu(seats[seat]) for seat in used),
+        {rank: seat.provider.name for rank, seat in zip(seat_ranks, seats)},
+        tuple(refusals),
+    )
+
+
+def _rank(seat: Seat, listed: Sequence[str]) -> int:
+    if seat.listed:
+        return TIER * listed.index(seat.provider.name)
+    place = seat.provider.cpu_chain_rank
+    within = TIER - 1 if place is None else min(max(place, 0) + 1, TIER - 2)
+    return TIER * [*listed, CPU].index(CPU) + within
+
+
+def _is_on_gpu(seat: Seat) -> bool:
+    return seat.provider.memory is not None or "GPU" in seat.provider.device.upper()
