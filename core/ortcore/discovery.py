@@ -12,6 +12,7 @@ import pluggy
 from ortcore import hooks
 from ortcore.custom import as_operator
 from ortcore.errors import EPFail
+from ortcore.forks import why_lost
 from ortcore.graph.schemas import Operator
 from ortcore.kernel_provider import KernelProvider
 from ortcore.provider import CONTRACT_VERSION, Provider
@@ -68,6 +69,8 @@ def unregister_plugin(name: str) -> None:
 
 
 def why_unavailable(provider: type[Provider], *, compile_only: bool = False) -> str | None:
+    if reason := why_lost(provider):
+        return reason
     try:
         return provider.cannot_compile() if compile_only else provider.unavailable()
     except Exception as error:

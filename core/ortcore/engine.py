@@ -51,6 +51,8 @@ class Settings:
     # Sizes for the inputs' named dimensions, and whole shapes by input name.
     dimensions: Mapping[str, int] = field(default_factory=dict)
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    # Sizes for the inputs' free dimensions, by denotation in lower case.
+    denotations: Mapping[str, int] = field(default_factory=dict, kw_only=True)
     # Definitions of this session's own operators.
     operators: Sequence[Operator] = ()
     # Told of each compilation.
@@ -102,7 +104,10 @@ def _fixed(port: Port, settings: Settings) -> Port:
         return replace(port, shape=shape)
     if port.shape is None:
         return port
-    sizes = (settings.dimensions.get(d, d) if isinstance(d, str) else d for d in port.shape)
+    sizes = [settings.dimensions.get(d, d) if isinstance(d, str) else d for d in port.shape]
+    for axis, denotation in enumerate(port.denotations):
+        if not isinstance(sizes[axis], int):
+            sizes[axis] = settings.denotations.get(denotation.lower(), sizes[axis])
     return replace(port, shape=tuple(sizes))
 
 
@@ -225,18 +230,23 @@ class Engine:
         return inputs, outputs if wanted is None else [outputs[at] for at in wanted]
 
     def _output_positions(self, names: Sequence[str]) -> list[int]:
+        if isinstance(names, str):
+            raise TypeError(f"output_names must be a list of names or None, not {names!r}.")
         try:
             return [self._positions[name] for name in names]
         except KeyError as error:
             raise _unknown("output", error.args[0], self._positions) from None
 
-    def _check_names(self, feed: Mapping[str, Any]) -> None:
-        valid = [*(checker.name for checker in self._inputs), *self._overridable]
+    def check_required(self, feed: Mapping[str, Any]) -> None:
         missing = [c.name for c in self._inputs if c.name not in feed and not c.optional]
         if missing:
             raise MissingInput(
                 f"Required inputs ({missing}) are missing from input feed ({list(feed)})."
             )
+
+    def _check_names(self, feed: Mapping[str, Any]) -> None:
+        self.check_required(feed)
+        valid = [*(checker.name for checker in self._inputs), *self._overridable]
         for name in feed.keys() - set(valid):
             raise _unknown("input", name, valid)
 
@@ -254,6 +264,10 @@ class Engine:
                     del self._overrides[next(iter(self._overrides))]
                 self._overrides[names] = self._build(graph)
             return self._overrides[names][1]
+
+    def reusable_model(self) -> Model:
+        """What another engine needs to run this model, without its file."""
+        return self.model if self._unfolded is None else replace(self.model, graph=self._unfolded)
 
     def explain(self) -> Explanation:
         report = Explanation(operators=OperatorEntry.needed_by(self.model.graph))

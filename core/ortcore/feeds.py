@@ -10,11 +10,24 @@ from ortcore.errors import InvalidArgument
 from ortcore.graph.model import Port
 from ortcore.graph.nodes import Array, numpy_dtype
 from ortcore.graph.types import MapType, Type, type_name
-from ortcore.memory import HOST, Transfers, Value
+from ortcore.memory import HOST, Memory, Transfers, Value
 
 
 class MissingInput(InvalidArgument, ValueError):
     """ONNX Runtime raises ValueError for this."""
+
+
+class Located:
+    """A value with the memory that holds it, which may be of a device that the session lacks."""
+
+    def __init__(self, value: Value, memory: Memory) -> None:
+        self._value = value
+        self._memory = memory
+
+    def _within(self, transfers: Transfers) -> Value:
+        device = self._memory.device
+        reachable = device == HOST or device in transfers.memories
+        return self._value if reachable else self._memory.download(self._value)
 
 
 class InputChecker:
@@ -37,6 +50,8 @@ class InputChecker:
         return value
 
     def _convert(self, given: Any, kind: Type) -> Value:
+        if isinstance(given, Located):
+            given = given._within(self._transfers)
         if isinstance(kind, ir.OptionalType):
             return None if given is None else self._convert(given, kind.elem_type)
         if isinstance(kind, ir.SequenceType) and isinstance(given, list | tuple):

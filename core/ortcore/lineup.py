@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ortcore.custom import custom_kernels
 from ortcore.discovery import catalog, why_unavailable
 from ortcore.errors import EPFail, FallbackWarning, InvalidArgument, warn
+from ortcore.forks import note_started
 from ortcore.graph.schemas import Operator
 from ortcore.kernel_provider import KernelProvider
 from ortcore.options import ProviderOptions, options_as_strings, parse_options
@@ -19,8 +20,8 @@ from ortcore.provider import Provider
 CPU = "CPUExecutionProvider"
 PROVIDERS_VARIABLE = "ORTCORE_PROVIDERS"
 
-# ONNX Runtime's options for its CPU allocator, which have no counterpart here.
-_IGNORED_CPU_OPTIONS = ("arena_extend_strategy", "enable_cpu_mem_arena", "use_arena")
+# What programs pass to ONNX Runtime's CPU provider that has no counterpart here.
+_IGNORED_CPU_OPTIONS = ("arena_extend_strategy", "device_id", "enable_cpu_mem_arena", "use_arena")
 
 
 class Request(NamedTuple):
@@ -102,6 +103,8 @@ def start(
                 _start_chain(request.options, lineup)
             elif problem := _start_listed(request, lineup, compile_only):
                 problems.append(f"{request.name} is not available: {problem.rstrip('.')}.")
+        for seat in lineup.seats:
+            note_started(type(seat.provider))
         if not lineup.seats:
             raise EPFail(f"{' '.join(problems)} Fallback to the CPU is disabled.")
         for problem in problems:

@@ -190,6 +190,8 @@ class Provider(ABC):
 
     # Whether executables still work in a forked child. Threads and device contexts do not.
     fork_safe: ClassVar[bool] = False
+    # "CPU", "GPU" or "NPU": the default device's kind, for `get_device` and `get_ep_devices`.
+    hardware: ClassVar[str] = "CPU"
 
     needs: Needs = Needs.NOTHING
     # The most variants of one partition to keep, where `needs` calls for them.

@@ -1,54 +1,256 @@
 """InferenceSession."""
 
-import weakref
+import copy
+import functools
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from ortcore.api.options import SessionOptions
+from ortcore.api import background
+from ortcore.api.binding import IOBinding
+from ortcore.api.devices import OrtEpDevice, OrtMemoryInfo, ep_device, memory_info
+from ortcore.api.errors import Unsupported
+from ortcore.api.handle import Handle
+from ortcore.api.metadata import ModelMetadata, NodeArg, OrtEpAssignedSubgraph, assignments
+from ortcore.api.opening import load_model, requests_for, stop_if_cancelled
+from ortcore.api.options import RunOptions, SessionOptions
+from ortcore.api.saving import save_model
+from ortcore.api.values import OrtValue
 from ortcore.engine import Engine
-from ortcore.graph.model import Port, load
+from ortcore.errors import EPFail, FallbackWarning, warn
 from ortcore.graph.source import Source
-from ortcore.graph.types import type_name
-from ortcore.lineup import requests_from
-from ortcore.provider import RunContext
+from ortcore.lineup import CPU
+from ortcore.memory import HOST
 from ortcore.report import Explanation
 
 
-@dataclass(frozen=True)
-class NodeArg:
-    name: str
-    type: str
-    shape: list[int | str | None]
-
-
-def _node_arg(port: Port) -> NodeArg:
-    return NodeArg(port.name, type_name(port.type), list(port.shape or ()))
-
-
 class InferenceSession:
+    """A model, ready to run from any number of threads.
+
+    The private attributes have ONNX Runtime's names, because libraries read them.
+
+    Args:
+        path_or_bytes: a path, a serialized model or an `onnx.ModelProto`.
+        providers: names or `(name, options)` pairs, most preferred first.
+        provider_options: a dict for each name in `providers`.
+        kwargs: `enable_fallback=0` is as `disable_fallback()`. Others have no effect.
+    """
+
     def __init__(
         self,
         path_or_bytes: Source,
         sess_options: SessionOptions | None = None,
         providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **kwargs: Any,
     ) -> None:
-        settings = (sess_options or SessionOptions())._settings()
-        self._engine = Engine(load(path_or_bytes), requests_from(providers), settings)
-        weakref.finalize(self, self._engine.close).atexit = False
+        if not isinstance(sess_options, SessionOptions | None):
+            raise TypeError(
+                f"sess_options must be a SessionOptions, not {type(sess_options).__name__}. "
+                "Pass a list of providers as `providers=`."
+            )
+        is_path = isinstance(path_or_bytes, str | os.PathLike)
+        self._model_path = os.fspath(path_or_bytes) if is_path else None  # type: ignore[arg-type]
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._enable_fallback = int(kwargs.get("enable_fallback", 1)) == 1
+        given = sess_options or SessionOptions()
+        self._sess_options = options = copy.copy(given)
+        model = load_model(path_or_bytes, given)
+        requests = requests_for(providers, provider_options, options, model)
+        self._bind_session(Handle(model, requests, copy.copy(options)))
+        stop_if_cancelled(given)
+        if options.optimized_model_filepath:
+            save_model(self._sess.engine.model, Path(options.optimized_model_filepath))
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
-        return self._engine.run(output_names, input_feed, RunContext())
+    def _bind_session(self, handle: Handle) -> None:
+        model, started = handle.engine.model, handle.engine.lineup.options
+        self._sess = handle
+        self._inputs_meta = [NodeArg(port) for port in model.inputs]
+        self._outputs_meta = [NodeArg(port) for port in model.outputs]
+        self._overridable_initializers = [NodeArg(port) for port in model.overridable]
+        self._model_meta = model.metadata
+        self._providers = list(started)
+        self._provider_options = started
+
+    @property
+    def _engine(self) -> Engine:
+        return self._sess.engine
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The handle carries the model, with its initializers.
+        return {**vars(self), "_model_bytes": None, "_sess_options": None}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state)
+        self._sess_options = copy.copy(self._sess.options)
+        self._bind_session(self._sess)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """The named outputs, or all of them. They are the caller's to keep and to change."""
+        handle = self._sess
+        try:
+            return handle.run(output_names, input_feed, run_options)
+        except EPFail as error:
+            if not self._fall_back_to_cpu(handle, error):
+                raise
+        return self._sess.run(output_names, input_feed, run_options)
+
+    def _fall_back_to_cpu(self, failed: Handle, error: EPFail) -> bool:
+        if failed is not self._sess:  # Another thread has replaced the providers.
+            return True
+        names = [request.name for request in failed.requests]
+        if not self._enable_fallback or names in ([], [CPU]) or failed.engine.context.strict:
+            return False
+        warn(f"{error}\nThe session moves from {names} to {CPU}.", FallbackWarning)
+        self._bind_session(failed.with_providers([]))
+        return True
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: background.Callback,
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Run on another thread, then call `callback(outputs, user_data, error)` there.
+
+        `error` is "" on success. The input arrays must not change until then.
+        """
+        handle, feed = self._sess, dict(input_feed)
+        handle.engine.check_required(feed)
+        run = functools.partial(handle.run, copy.copy(output_names), feed, run_options)
+        background.submit(run, callback, user_data)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """The outputs come to the CPU; `run_with_iobinding` can leave them on a device."""
+        outputs = InferenceSession.run(self, output_names, input_dict_ort_values, run_options)
+        types = {arg.name: arg._port.type for arg in self._outputs_meta}
+        names = output_names or [arg.name for arg in self._outputs_meta]
+        return [OrtValue(value, kind=types[name]) for name, value in zip(names, outputs)]
+
+    def run_with_ortvaluevector(
+        self,
+        run_options: RunOptions | None,
+        feed_names: Sequence[str],
+        feeds: Any,
+        fetch_names: Sequence[str],
+        fetches: Any,
+        fetch_devices: Any,
+    ) -> None:
+        raise Unsupported("OrtValueVector is internal to ONNX Runtime: use run_with_iobinding.")
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        if iobinding._session is not self:
+            raise ValueError("IOBinding must be used with the session that created it.")
+        iobinding._run(run_options)
+
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id)
 
     def get_inputs(self) -> list[NodeArg]:
-        return [_node_arg(port) for port in self._engine.model.inputs]
+        return list(self._inputs_meta)
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_node_arg(port) for port in self._engine.model.outputs]
+        return list(self._outputs_meta)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return list(self._overridable_initializers)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return copy.deepcopy(self._model_meta)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return list(self._engine.lineup.options)
+        return list(self._sess.engine.lineup.options)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return copy.deepcopy(self._sess.engine.lineup.options)
+
+    def set_providers(
+        self,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Calls in progress end on the old providers. If this fails, the old ones stay."""
+        old = self._sess
+        requests = requests_for(providers, provider_options, old.options, old.model())
+        self._bind_session(old.with_providers(requests))
+
+    def disable_fallback(self) -> None:
+        """Raise EPFail if a device fails during `run`, instead of moving to the CPU."""
+        self._enable_fallback = False
+
+    def enable_fallback(self) -> None:
+        self._enable_fallback = True
 
     def explain(self) -> Explanation:
         """What runs where, and why each provider declined what it did."""
-        return self._engine.explain()
+        return self._sess.engine.explain()
+
+    def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
+        return assignments(self._sess.engine)
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        """The host's, where `run` takes its inputs."""
+        return [memory_info(HOST) for _ in self._inputs_meta]
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        """The host's, where `run` leaves its outputs."""
+        return [memory_info(HOST) for _ in self._outputs_meta]
+
+    def get_input_epdevices(self) -> list[OrtEpDevice | None]:
+        """For each input, the first provider that reads it."""
+        parts = reversed(self.explain().partitions)
+        readers = {name: part.provider for part in parts for name in part.inputs}
+        return [
+            ep_device(readers[arg.name]) if arg.name in readers else None
+            for arg in self._inputs_meta
+        ]
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """Providers see these in every later call, as they do the entries of RunOptions."""
+        self._sess.run_config = {**self._sess.run_config, **options}
+
+    def end_profiling(self) -> str:
+        """The profile's path, or "" if the session was not profiling."""
+        return ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return 0
+
+    def get_tuning_results(self) -> list[Any]:
+        """Empty: no provider uses ONNX Runtime's tunable operators."""
+        return []
+
+    def set_tuning_results(self, results: Sequence[Any], *, error_on_invalid: bool = False) -> None:
+        if results and error_on_invalid:
+            raise Unsupported("No provider uses ONNX Runtime's tuning results.")
+
+    def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
+        """Accepted. A provider that captures graphs bounds and releases them itself."""

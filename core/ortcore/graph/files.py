@@ -1,6 +1,8 @@
 """Files that a model refers to, which must stay within its folder."""
 
 import mmap
+import posixpath
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import numpy as np
@@ -47,13 +49,16 @@ def _is_hub_blob(folder: Path, path: Path) -> bool:
 class ExternalFiles:
     """The bytes of a model's external data. Each file is opened once."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, in_memory: Mapping[str, bytes] | None = None) -> None:
         self._folder = folder
+        self._in_memory = {posixpath.normpath(k): v for k, v in (in_memory or {}).items()}
         self._contents: dict[str, Array] = {}
         self._by_path: dict[Path, Array] = {}
         self._mapped = 0
 
     def contents(self, location: str) -> Array:
+        if (given := self._in_memory.get(posixpath.normpath(location))) is not None:
+            return np.frombuffer(given, np.uint8)
         if location not in self._contents:
             if self._folder is None:
                 raise InvalidGraph(

@@ -32,6 +32,8 @@ class Port:
     name: str
     type: Type
     shape: tuple[int | str | None, ...] | None
+    # What each dimension stands for, such as "DATA_BATCH"; empty if the model says of none.
+    denotations: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,18 +61,23 @@ class Model:
 
 
 def load(
-    source: Source, *, folder: Path | None = None, initializers: Mapping[str, Array] | None = None
+    source: Source,
+    *,
+    folder: Path | None = None,
+    initializers: Mapping[str, Array] | None = None,
+    files_in_memory: Mapping[str, bytes] | None = None,
 ) -> Model:
     """Read and check a model.
 
     Args:
         folder: where external data lies, for a model that is not given by its path.
         initializers: arrays to use in place of the model's own.
+        files_in_memory: the contents of external data files, by location.
     """
     proto, raw_data = parse(source)
     graph = proto.graph
     path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
-    files = ExternalFiles(path.parent if path else folder)
+    files = ExternalFiles(path.parent if path else folder, files_in_memory)
     weights = WeightReader(files)
     given = _replacements(graph, initializers or {})
     for position, raw in raw_data.items():
@@ -110,7 +117,9 @@ def load(
 
 
 def _port(value: onnx.ValueInfoProto) -> Port:
-    return Port(value.name, type_from_proto(value.type), dims_from_proto(value.type))
+    denotations = tuple(str(dim.denotation) for dim in value.type.tensor_type.shape.dim)
+    kind, shape = type_from_proto(value.type), dims_from_proto(value.type)
+    return Port(value.name, kind, shape, denotations if any(denotations) else ())
 
 
 def _opsets(proto: onnx.ModelProto) -> dict[str, int]:

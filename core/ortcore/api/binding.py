@@ -1,0 +1,203 @@
+"""IOBinding: inputs and outputs that stay on a device, or in the caller's own buffers."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore.api.errors import BoundRunFailed, Misuse
+from ortcore.api.memories import HOST_MEMORY, device_named, element_dtype, memory_of
+from ortcore.api.options import RunOptions
+from ortcore.api.values import OrtValue, checked_shape
+from ortcore.engine import Engine
+from ortcore.errors import InvalidArgument, OrtcoreError
+from ortcore.feeds import owned
+from ortcore.memory import HOST, Device, Memory, Transfers, Value
+
+if TYPE_CHECKING:
+    from ortcore.api.session import InferenceSession
+
+
+class IOBinding:
+    """Serves one thread at a time. Memory given by its address must outlive the runs."""
+
+    def __init__(self, session: "InferenceSession") -> None:
+        self._session = session
+        self._inputs: dict[str, Any] = {}
+        # Where each output goes: into a tensor, or to a new one in a device's memory.
+        self._targets: dict[str, OrtValue | Memory] = {}
+        self._results: dict[str, OrtValue] = {}
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+        model = self._session._sess.engine.model
+        valid = [port.name for port in (*model.inputs, *model.overridable)]
+        if name not in valid:
+            raise Misuse(f"Invalid input name: {name}. The model's inputs are {valid}.")
+        self._inputs[name] = arr_on_cpu
+
+    def bind_input(
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: Any,
+        shape: Sequence[int],
+        buffer_ptr: int,
+    ) -> None:
+        device = device_named(device_type, device_id)
+        self.bind_cpu_input(name, self._at_address(name, device, element_type, shape, buffer_ptr))
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        self.bind_cpu_input(name, ortvalue)
+
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: Any = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
+        """Without `buffer_ptr`, each run allocates the output on that device."""
+        device = device_named(device_type, device_id)
+        if buffer_ptr is None:
+            self._targets[name] = self._memory(device)
+            self._results[name] = OrtValue(None)
+        elif element_type is None or shape is None:
+            raise ValueError("`element_type` and `shape` must be given with `buffer_ptr`.")
+        else:
+            target = self._at_address(name, device, element_type, shape, buffer_ptr)
+            self.bind_ortvalue_output(name, target)
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        self._targets[name] = self._results[name] = ortvalue
+
+    def clear_binding_inputs(self) -> None:
+        self._inputs.clear()
+
+    def clear_binding_outputs(self) -> None:
+        self._targets.clear()
+        self._results.clear()
+
+    def synchronize_inputs(self) -> None:
+        self._synchronize(self._inputs.values())
+
+    def synchronize_outputs(self) -> None:
+        self._synchronize(self._results.values())
+
+    def get_outputs(self) -> list[OrtValue]:
+        """The outputs, in the order in which they were first bound."""
+        return list(self._results.values())
+
+    def get_outputs_as_ortvaluevector(self) -> list[OrtValue]:
+        return self.get_outputs()
+
+    def copy_outputs_to_cpu(self) -> list[Value]:
+        values = self._results.values()
+        on_host = [Transfers(_devices([v])).move(v._value, HOST) for v in values]
+        return owned(on_host, [value._value for value in values])
+
+    def _synchronize(self, values: Any) -> None:
+        session_memories = self._session._sess.engine.transfers.memories.values()
+        Transfers([*session_memories, *_devices(values)]).synchronize()
+
+    def _memory(self, device: Device) -> Memory:
+        return self._session._sess.engine.transfers.memories.get(device) or memory_of(device)
+
+    def _at_address(
+        self, name: str, device: Device, element_type: Any, shape: Sequence[int], address: int
+    ) -> OrtValue:
+        dtype, sizes, memory = (
+            element_dtype(element_type),
+            checked_shape(shape),
+            self._memory(device),
+        )
+        if dtype.kind in "OUST" or ir.DataType.from_numpy(dtype).bitwidth < 8:
+            raise Misuse(f"{name!r} is of {dtype}, which cannot be bound by its address.")
+        if 0 in sizes:
+            return OrtValue(memory.empty(sizes, dtype), memory)
+        if address <= 0:
+            raise Misuse(f"{name!r} is bound to a null pointer.")
+        return OrtValue(memory.from_pointer(address, sizes, dtype), memory)
+
+    def _run(self, run_options: RunOptions | None) -> None:
+        if not self._targets:
+            raise Misuse("At least one output should be requested: call bind_output.")
+        handle = self._session._sess
+        try:
+            inputs, outputs = handle.execute(list(self._targets), self._inputs, run_options)
+        except InvalidArgument as error:
+            raise Misuse(str(error)) from error
+        except OrtcoreError as error:
+            raise BoundRunFailed(str(error)) from error
+        self._deliver(handle.engine, inputs, dict(zip(self._targets, outputs)))
+        self.synchronize_outputs()
+
+    def _deliver(self, engine: Engine, inputs: Sequence[Value], outputs: dict[str, Value]) -> None:
+        given = {n: t for n, t in self._targets.items() if isinstance(t, OrtValue)}
+        for name, target in given.items():
+            _check_fit(name, outputs[name], target)
+        # An output may be a view of an input whose buffer another output is about to overwrite.
+        overlap = _overlap(inputs, list(given.values()))
+        types = {port.name: port.type for port in engine.model.outputs}
+        taken = list(inputs)
+        for name, where in self._targets.items():
+            memory = where._memory if isinstance(where, OrtValue) else where
+            if overlap or name not in given:
+                outputs[name] = _own_copy(engine.transfers, outputs[name], memory, taken)
+                taken.append(outputs[name])
+            if name not in given:
+                on_device = hasattr(outputs[name], "shape") and memory.holds(outputs[name])
+                self._results[name] = OrtValue(
+                    outputs[name], memory if on_device else HOST_MEMORY, types[name]
+                )
+        for name, target in given.items():
+            source = outputs[name]
+            if not target._memory.holds(source):
+                source = engine.transfers.move(source, HOST)
+            target._memory.copy_into(target._value, source)
+
+
+def _devices(values: Any) -> list[Memory]:
+    return [v._memory for v in values if isinstance(v, OrtValue) and v._memory.device != HOST]
+
+
+def _check_fit(name: str, output: Value, target: OrtValue) -> None:
+    tensor = target._tensor()
+    if not hasattr(output, "shape"):
+        raise Misuse(f"Output {name!r} is not a tensor, so it cannot be bound to a buffer.")
+    if (tuple(output.shape), output.dtype) != (tuple(tensor.shape), tensor.dtype):
+        raise Misuse(
+            f"Output {name!r} has shape {list(output.shape)} and type {output.dtype}, but is bound "
+            f"to a buffer of shape {list(tensor.shape)} and type {tensor.dtype}."
+        )
+    if isinstance(tensor, np.ndarray) and not tensor.flags.writeable:
+        raise Misuse(f"Output {name!r} is bound to a read-only array.")
+
+
+def _overlap(inputs: Sequence[Value], targets: Sequence[OrtValue]) -> bool:
+    """Whether a bound output shares memory with an input."""
+    for target in targets:
+        memory, tensor = target._memory, target._value
+        for value in filter(memory.holds, inputs):
+            if memory.device == HOST:
+                if np.may_share_memory(value, tensor):
+                    return True
+            elif abs(memory.address(value) - memory.address(tensor)) < max(
+                value.nbytes, tensor.nbytes
+            ):
+                return True
+    return False
+
+
+def _own_copy(transfers: Transfers, value: Value, memory: Memory, taken: Sequence[Value]) -> Value:
+    """`value` in `memory`, shared with no input or weight. Only numeric tensors leave the host."""
+    if memory.device == HOST or not hasattr(value, "shape") or value.dtype.hasobject:
+        return owned([transfers.move(value, HOST)], taken)[0]
+    if not memory.holds(value):
+        return memory.upload(np.asarray(transfers.move(value, HOST), order="C"))
+    copy = memory.empty(tuple(value.shape), value.dtype)
+    memory.copy_into(copy, value)
+    return copy

@@ -1,0 +1,172 @@
+"""An engine's lifetime: it closes after its last call, and is built anew by a fork or a pickle."""
+
+import copy
+import ctypes
+import logging
+import threading
+import time
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ortcore import forks
+from ortcore.api.logs import DEFAULT_SEVERITY, logger_for
+from ortcore.api.opening import settings_from
+from ortcore.api.options import RunOptions, SessionOptions
+from ortcore.engine import Engine
+from ortcore.errors import InvalidArgument
+from ortcore.graph.flat import FlatGraph, flatten, unflatten, weights_of
+from ortcore.graph.model import Model
+from ortcore.graph.nodes import Array
+from ortcore.lineup import Request, requests_from
+from ortcore.memory import Value
+from ortcore.provider import RunContext
+
+PICKLE_VERSION = 1
+# Writing compiled contexts is for the first engine of a session alone.
+_WRITE_CONTEXT_ENTRY = "ep.context_enable"
+
+
+class _SteeredRun(RunContext):
+    """A call that its RunOptions can stop."""
+
+    __slots__ = ("_options",)
+
+    def __init__(self, options: RunOptions, config: Mapping[str, str]) -> None:
+        self.observer, self.config, self._options = None, config, options
+
+    @property
+    def terminate(self) -> bool:
+        return self._options.terminate
+
+    @terminate.setter
+    def terminate(self, stop: bool) -> None:
+        self._options.terminate = stop
+
+
+class Handle:
+    """Owns an engine. A call holds its handle, so the engine outlives every call made on it."""
+
+    engine: Engine
+
+    def __init__(self, model: Model, requests: Sequence[Request], options: SessionOptions) -> None:
+        self.requests = requests
+        self.options = options
+        # Entries that every call gets, as if its RunOptions had them.
+        self.run_config: Mapping[str, str] = {}
+        self._lock = threading.Lock()
+        self._inherited: Engine | None = None
+        self._start(model, options)
+
+    def _start(self, model: Model, options: SessionOptions) -> None:
+        began = time.perf_counter()
+        engine = Engine(model, self.requests, settings_from(options))
+        self._finalizer = weakref.finalize(self, engine.close)
+        self._finalizer.atexit = False
+        self.engine = engine
+        _handles.add(self)
+        if engine.context.log.isEnabledFor(logging.INFO):
+            seconds = time.perf_counter() - began
+            engine.context.log.info("Session ready in %.2f s. %s", seconds, engine.explain())
+
+    def run(
+        self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None
+    ) -> list[Value]:
+        return self.engine.run(names, feed, self._context(options))
+
+    def execute(
+        self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None
+    ) -> tuple[list[Value], Sequence[Value]]:
+        return self.engine.execute(names, feed, self._context(options))
+
+    def _context(self, options: RunOptions | None) -> RunContext:
+        if options is None:
+            return RunContext(None, self.run_config)
+        if options.log_severity_level != DEFAULT_SEVERITY:
+            log = logger_for(options.log_severity_level, options.logid, self.engine.context.log)
+            log.info("Running with config entries %s.", options._config)
+        return _SteeredRun(options, {**self.run_config, **options._config})
+
+    def with_providers(self, requests: Sequence[Request]) -> "Handle":
+        return Handle(self.model(), requests, _without_writing(self.options))
+
+    def model(self) -> Model:
+        return (self._inherited or self.engine).reusable_model()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The model travels whole: its file may be gone, or on another machine."""
+        model = self.model()
+        providers = [(request.kind or request.name, request.options) for request in self.requests]
+        graph, weights = flatten(model.graph), weights_of(model.graph)
+        facts = {name: value for name, value in vars(model).items() if name != "graph"}
+        options = _without_writing(self.options)
+        return _unpickle, (PICKLE_VERSION, graph, weights, facts, providers, options)
+
+    def _after_fork(self, had_other_threads: bool) -> None:
+        self._lock = threading.Lock()
+        engine = vars(self).get("engine")
+        if engine is None:
+            return
+        # Another thread may have held one of the engine's locks.
+        if had_other_threads or not all(seat.provider.fork_safe for seat in engine.lineup.seats):
+            self._finalizer.detach()
+            _never_free(engine)
+            self._inherited = engine
+            del self.engine
+
+    def __getattr__(self, name: str) -> Engine:
+        """In a forked child, `engine` is built again at its first use."""
+        if name != "engine":
+            raise AttributeError(name)
+        with self._lock:
+            if "engine" not in vars(self):
+                self._start(self.model(), _without_writing(self.options))
+        return self.engine
+
+
+def _without_writing(options: SessionOptions) -> SessionOptions:
+    """The options for another engine of a model that is loaded already."""
+    options = copy.copy(options)
+    options._config.pop(_WRITE_CONTEXT_ENTRY, None)
+    options._initializers, options._files, options._selection = {}, {}, None
+    return options
+
+
+def _unpickle(version: int, *state: Any) -> Handle:
+    if version != PICKLE_VERSION:
+        raise InvalidArgument(
+            f"The session was pickled in format {version}; this ortcore reads {PICKLE_VERSION}."
+        )
+    return _rebuild(*state)
+
+
+def _rebuild(
+    graph: FlatGraph,
+    weights: Mapping[str, Array],
+    facts: Mapping[str, Any],
+    providers: Sequence[Any],
+    options: SessionOptions,
+) -> Handle:
+    model = Model(graph=unflatten(graph, weights), **facts)
+    return Handle(model, requests_from(providers), options)
+
+
+def _never_free(inherited: object) -> None:
+    """A vendor's destructor would wait for threads that the fork left behind, even at exit."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))
+
+
+class _Fork:
+    had_other_threads = False
+
+    def before(self) -> None:
+        self.had_other_threads = threading.active_count() > 1
+
+    def in_child(self) -> None:
+        for handle in list(_handles):
+            handle._after_fork(self.had_other_threads)
+
+
+_handles: "weakref.WeakSet[Handle]" = weakref.WeakSet()
+_fork = _Fork()
+forks.on_fork(before=_fork.before, child=_fork.in_child)

@@ -1,0 +1,97 @@
+"""From the arguments of InferenceSession to what an engine takes."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from ortcore.api.devices import get_ep_devices, providers_for_policy
+from ortcore.api.environment import PROCESS
+from ortcore.api.errors import BadProviders, ModelLoadCanceled
+from ortcore.api.logs import logger_for
+from ortcore.api.options import SessionOptions
+from ortcore.engine import Settings
+from ortcore.graph.model import Model, load
+from ortcore.graph.nodes import walk
+from ortcore.graph.source import Source
+from ortcore.lineup import Request, requests_from
+
+FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
+
+_RANDOM = {"Bernoulli", "Dropout", "Multinomial"} | {
+    f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")
+}
+# Most operators keep their seed as a float32, which holds whole numbers up to this.
+_SEEDS = 2**24
+_MAX_SELECTIONS = 8
+
+
+def load_model(source: Source, options: SessionOptions) -> Model:
+    stop_if_cancelled(options)
+    folder = options._config.get(FOLDER_ENTRY)
+    model = load(
+        source,
+        folder=Path(folder) if folder else None,
+        initializers=options._initializers,
+        files_in_memory=options._files,
+    )
+    if PROCESS.seed is not None:
+        _seed(model.graph, PROCESS.seed)
+    stop_if_cancelled(options)
+    return model
+
+
+def stop_if_cancelled(options: SessionOptions) -> None:
+    if options._load_cancelled:
+        raise ModelLoadCanceled("The load was canceled by set_load_cancellation_flag.")
+
+
+def _seed(graph: ir.Graph, seed: int) -> None:
+    random = (node for node in walk(graph) if node.op_type in _RANDOM and not node.domain)
+    for number, node in enumerate(random):
+        own = (seed * 1_000_003 + number) % _SEEDS
+        if node.op_type != "Dropout":
+            node.attributes.setdefault("seed", ir.AttrFloat32("seed", float(own)))
+        elif (node.version or 0) >= 12:
+            node.attributes.setdefault("seed", ir.AttrInt64("seed", own))
+
+
+def settings_from(options: SessionOptions) -> Settings:
+    shared = not options.use_per_session_threads
+    return Settings(
+        config=dict(options._config),
+        threads=max(PROCESS.shared_threads if shared else options.intra_op_num_threads, 0),
+        shared_threads=shared,
+        profiling=options.enable_profiling,
+        log=logger_for(options.log_severity_level, options.logid),
+        dimensions=dict(options._dimensions),
+        denotations=dict(options._denotations),
+    )
+
+
+def requests_for(
+    providers: Sequence[Any] | None,
+    provider_options: Sequence[Mapping[str, Any]] | None,
+    options: SessionOptions,
+    model: Model,
+) -> list[Request]:
+    if not providers:
+        return requests_from([*options._providers.items(), *_selected(options, model)])
+    if provider_options is None:
+        return requests_from(providers)
+    if isinstance(provider_options, Mapping) or len(providers) != len(provider_options):
+        raise BadProviders("'provider_options' must be a list with a dict for each provider.")
+    if any(isinstance(provider, tuple | list) for provider in providers):
+        raise BadProviders("With 'provider_options', 'providers' must hold names alone.")
+    return requests_from(list(zip(providers, provider_options)))
+
+
+def _selected(options: SessionOptions, model: Model) -> Sequence[str]:
+    selection = options._selection
+    if selection is None:
+        return ()
+    if not callable(selection):
+        return providers_for_policy(selection)
+    metadata = dict(model.metadata.custom_metadata_map)
+    return [d.ep_name for d in selection(get_ep_devices(), metadata, {}, _MAX_SELECTIONS)]

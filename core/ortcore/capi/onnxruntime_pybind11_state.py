@@ -1,0 +1,4 @@
+"""Where ONNX Runtime keeps its exception classes, beside most of its other names."""
+
+from ortcore.api import *  # noqa: F403
+from ortcore.errors import NotImplemented as NotImplemented
