@@ -58,15 +58,16 @@ class Builder:
         inputs = [str(value.name) for value in (*graph.inputs, *(captured or ()))]
         operands = list(graph.outputs)
         calls: list[Call] = []
+        builder = self._for_owners({step.owner for step in plan.steps} - {CORE})
         try:
             for step in plan.steps:
                 if step.owner == CORE:
                     node = indexed.nodes[step.nodes[0]]
-                    calls.append(self._control_flow(node))
+                    calls.append(builder._control_flow(node))
                     operands += filter(None, node.inputs)
                 else:
                     settled = specialised and step.owner == 0 and set(step.inputs) <= set(inputs)
-                    stage = self._from(step.owner)._partition(indexed, step, settled)
+                    stage = builder._from(step.owner)._partition(indexed, step, settled)
                     calls.append(Call(stage, step.inputs, step.outputs))
         except BaseException:
             for call in calls:
@@ -80,6 +81,11 @@ class Builder:
             self.transfers,
             [_declined(indexed.nodes[refusal.node], refusal) for refusal in plan.refusals],
         )
+
+    def _for_owners(self, owners: set[int]) -> "Builder":
+        if len({self.seats[owner].provider.device for owner in owners}) == len(owners):
+            return self
+        return replace(self, context=replace(self.context, shares_device=True))
 
     def _from(self, seat: int) -> "Builder":
         return replace(self, seats=self.seats[seat:], retries=0) if seat else self
