@@ -33,11 +33,12 @@ NARROW_INTEGERS = frozenset(
     np.dtype(scalar)
     for scalar in (ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, ml_dtypes.uint2)
 )
+_NUMPY_TYPES = (np.ndarray, np.generic)
 
 
 def namespace(array: Array) -> Any:
     """The module whose functions work on `array`: numpy, or the likes of cupy."""
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, _NUMPY_TYPES):
         return np
     return sys.modules[type(array).__module__.partition(".")[0]]
 
@@ -70,7 +71,7 @@ def real_valued(
 
 def integers(values: Integers) -> list[int]:
     """A shape-like operand or attribute as Python integers, which cannot overflow."""
-    return list(values) if isinstance(values, Sequence) else values.ravel().tolist()
+    return values.ravel().tolist() if hasattr(values, "ravel") else list(values)
 
 
 def scalar(array: Array, name: str) -> Any:

@@ -1,6 +1,8 @@
 """The provider: a kernel table, run with floating-point warnings off."""
 
+import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from ortcore.plugin import (
     Executable,
     KernelProvider,
     Partition,
+    ProviderOptions,
     RunContext,
     Tape,
     Value,
@@ -18,6 +21,17 @@ from ortcore.plugin import (
     node_instruction,
 )
 from ortcore_numpy.kernels import kernels
+from ortcore_numpy.threads import blas_threads
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumPyOptions(ProviderOptions):
+    # Threads for matrix products; 0 follows the session.
+    num_of_threads: int = 0
+
+    def __post_init__(self) -> None:
+        if self.num_of_threads < 0:
+            raise ValueError("num_of_threads cannot be negative")
 
 
 def _as_value(result: Any) -> Any:
@@ -39,16 +53,23 @@ def _returning_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class NumPyExecutable(Executable):
-    def __init__(self, tape: Tape) -> None:
+    """With `threads` at 0, BLAS keeps whatever count the program gave it."""
+
+    def __init__(self, tape: Tape, threads: int) -> None:
         self._tape = tape
+        self._threads = threads
 
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         with np.errstate(all="ignore"):
-            return self._tape(inputs, run)
+            if not self._threads:
+                return self._tape(inputs, run)
+            with blas_threads.limited_to(self._threads):
+                return self._tape(inputs, run)
 
 
 class NumPyProvider(KernelProvider):
     name = "NumPyExecutionProvider"
+    Options = NumPyOptions
     last_resort = True
     fork_safe = True
     kernels = kernels
@@ -68,4 +89,10 @@ class NumPyProvider(KernelProvider):
             [node_instruction(node, self._kernel(node), self.name) for node in graph],
             [str(value.name) for value in graph.outputs],
         )
-        return NumPyExecutable(tape)
+        return NumPyExecutable(tape, self._threads(context))
+
+    def _threads(self, context: Context) -> int:
+        # BLAS's workers spin for tens of milliseconds after each product, on the very cores that
+        # the next provider's own pool needs.
+        wanted = self.options.num_of_threads or (1 if context.shares_device else context.threads)
+        return min(wanted, os.cpu_count() or wanted)

@@ -12,11 +12,44 @@ from ortcore_numpy.arrays import namespace
 _SATURATES_64 = 6
 _KNOTS_PER_UNIT = 64
 _TAYLOR_TERMS = 9
+# erf(x) = tanh(x * P(x * x)) to 1e-7 for this P, highest power first: a minimax fit of the relative
+# error up to x = 4.3. Past that P keeps growing, so tanh saturates and nothing needs clipping.
+_TANH_POLYNOMIAL = (
+    1.41852592e-07,
+    -5.66848257e-06,
+    8.76373737e-05,
+    -0.000619784793,
+    -0.000191830632,
+    0.102769056,
+    1.12837927,
+)
+# Elements at a time, so that the many passes over them stay in the processor's cache.
+_BLOCK = 2**15
 
 
 def erf(x: Array) -> Array:
-    """erf of a float32 or float64 array, to within two units in the last place."""
-    return _erf64(x.astype(np.float64)).astype(x.dtype)
+    """erf of a float32 or float64 array, to within a few units in the last place."""
+    if x.dtype == np.float64:
+        return _erf64(x)
+    xp = namespace(x)
+    flat = x.ravel()
+    y = xp.empty_like(flat)
+    step = _BLOCK if xp is np else max(flat.size, 1)
+    for start in range(0, flat.size, step):
+        _erf32(flat[start : start + step], y[start : start + step])
+    return y.reshape(x.shape)
+
+
+def _erf32(x: Array, out: Array) -> None:
+    xp = namespace(x)
+    square = xp.square(x)
+    xp.multiply(square, _TANH_POLYNOMIAL[0], out=out)
+    for coefficient in _TANH_POLYNOMIAL[1:-1]:
+        out += coefficient
+        out *= square
+    out += _TANH_POLYNOMIAL[-1]
+    out *= x
+    xp.tanh(out, out=out)
 
 
 @functools.cache

@@ -67,10 +67,12 @@ def celu(x: Array, *, alpha: float = 1.0) -> Array:
 
 
 @register("Shrink")
-@real_valued
 def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
-    xp = namespace(x)
-    return xp.where(x < -lambd, x + bias, xp.where(x > lambd, x - bias, 0))
+    xp, wide = namespace(x), widened(x)
+    # A float would round large integers.
+    offset = np.int64(bias).astype(x.dtype) if x.dtype.kind in "iu" and bias % 1 == 0 else bias
+    y = xp.where(wide < -lambd, wide + offset, xp.where(wide > lambd, wide - offset, 0))
+    return y.astype(x.dtype, copy=False)
 
 
 @register("Clip", since=11)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ortcore.plugin import Array
-from ortcore_numpy.arrays import as_float, check_choice, namespace, widened
+from ortcore_numpy.arrays import as_float, check_choice, check_same_type, namespace, widened
 from ortcore_numpy.table import register
 
 UFUNCS = {
@@ -27,14 +27,9 @@ UFUNCS = {
 }
 
 
-def _check_same_type(a: Array, b: Array) -> None:
-    if a.dtype != b.dtype:
-        raise ValueError(f"the inputs must have one type, but are {a.dtype} and {b.dtype}")
-
-
 def _ufunc(name: str) -> Callable[[Array, Array], Array]:
     def kernel(a: Array, b: Array) -> Array:
-        _check_same_type(a, b)
+        check_same_type(a, b)
         return getattr(namespace(a), name)(a, b)
 
     return kernel
@@ -52,7 +47,7 @@ def _check_divisor(a: Array, b: Array) -> None:
 
 @register("Div", since=7)
 def div(a: Array, b: Array) -> Array:
-    _check_same_type(a, b)
+    check_same_type(a, b)
     if a.dtype.kind not in "iu":
         return a / b
     _check_divisor(a, b)
@@ -63,7 +58,7 @@ def div(a: Array, b: Array) -> Array:
 @register("Mod")
 def mod(a: Array, b: Array, *, fmod: int = 0) -> Array:
     check_choice("fmod", fmod, 0, 1)
-    _check_same_type(a, b)
+    check_same_type(a, b)
     if a.dtype.kind in "iu":
         _check_divisor(a, b)
     xp = namespace(a)
@@ -72,18 +67,19 @@ def mod(a: Array, b: Array, *, fmod: int = 0) -> Array:
 
 @register("Pow", since=7)
 def power(base: Array, exponent: Array) -> Array:
+    xp = namespace(base)
     if base.dtype.kind in "iu" and exponent.dtype.kind in "iu":
         return _integer_power(base, exponent)
-    x = as_float(base)
+    x, n = as_float(base), as_float(exponent)
+    if base.dtype.kind in "iu" and ((n == xp.rint(n)) & (n >= 0) & (n < 64)).all():
+        return _integer_power(base, n.astype(np.int64))
     # A general power costs tens of products, and networks mostly square and cube.
-    is_uniform = isinstance(exponent, np.ndarray) and exponent.size == 1 and exponent.ndim <= x.ndim
-    if is_uniform and exponent.item() == 2:
-        y = x * x
-    elif is_uniform and exponent.item() == 3:
-        y = x * x
-        y *= x
+    if xp is np and n.size == 1 and n.ndim <= x.ndim and n.item() in (2, 3, 4):
+        y = np.square(x)
+        if n.item() > 2:
+            y *= x if n.item() == 3 else y
     else:
-        y = namespace(x).power(x, as_float(exponent))
+        y = xp.power(x, n)
     return y.astype(base.dtype, copy=False)
 
 
@@ -101,7 +97,7 @@ def _integer_power(base: Array, exponent: Array) -> Array:
 @register("BitShift")
 def bit_shift(x: Array, amount: Array, *, direction: str) -> Array:
     check_choice("direction", direction, "LEFT", "RIGHT")
-    _check_same_type(x, amount)
+    check_same_type(x, amount)
     return x << amount if direction == "LEFT" else x >> amount
 
 
@@ -131,5 +127,5 @@ def mean(*inputs: Array) -> Array:
 
 @register("Where")
 def where(condition: Array, x: Array, y: Array) -> Array:
-    _check_same_type(x, y)
+    check_same_type(x, y)
     return namespace(x).where(condition, x, y)

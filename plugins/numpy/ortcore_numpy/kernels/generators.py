@@ -3,9 +3,11 @@
 import math
 
 import numpy as np
+from onnx import TensorProto
 
-from ortcore.plugin import Array, numpy_dtype
-from ortcore_numpy.arrays import integers, namespace, scalar, widened
+from ortcore.plugin import Array
+from ortcore_numpy.arrays import NARROW_FLOATS, integers, namespace, scalar, widened
+from ortcore_numpy.kernels.casts import element_type
 from ortcore_numpy.table import register
 
 
@@ -19,13 +21,15 @@ def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
 
 @register("Range")
 def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
-    first, end = scalar(start, "start"), scalar(limit, "limit")
-    step = scalar(delta, "delta")
+    first, end = scalar(widened(start), "start"), scalar(widened(limit), "limit")
+    step = scalar(widened(delta), "delta")
     if step == 0:
         raise ValueError("delta cannot be 0")
     is_exact = start.dtype.kind == "i"
     count = -((first - end) // step) if is_exact else math.ceil((end - first) / step)
     work = widened(start).dtype
+    if start.dtype in NARROW_FLOATS and stash_type == TensorProto.DOUBLE:
+        work = np.dtype(np.float64)
     return (np.arange(max(count, 0)).astype(work) * step + first).astype(start.dtype, copy=False)
 
 
@@ -35,4 +39,4 @@ def eye_like(x: Array, *, dtype: int | None = None, k: int = 0) -> Array:
         raise ValueError(f"the input must have rank 2, not {x.ndim}")
     xp = namespace(x)
     diagonal = xp.arange(x.shape[1]) - xp.arange(x.shape[0])[:, None]
-    return (diagonal == k).astype(x.dtype if dtype is None else numpy_dtype(dtype))
+    return (diagonal == k).astype(x.dtype if dtype is None else element_type(dtype))
