@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from ortcore.api.binding import IOBinding
+from ortcore.api.compiler import ModelCompiler
 from ortcore.api.devices import (
     OrtArenaCfg,
     OrtDevice,
@@ -75,7 +76,7 @@ from ortcore.errors import NotImplemented as NotImplemented
 __all__ = [
     "DeviceReset", "EPFail", "EngineError", "ExecutionMode", "ExecutionOrder", "Fail",
     "FallbackWarning", "GraphOptimizationLevel", "IOBinding", "InferenceSession", "InvalidArgument",
-    "InvalidGraph", "InvalidProtobuf", "ModelLoadCanceled", "ModelLoaded", "ModelMetadata",
+    "InvalidGraph", "InvalidProtobuf", "ModelCompiler", "ModelLoadCanceled", "ModelLoaded", "ModelMetadata",
     "ModelRequiresCompilation", "NoModel", "NoSuchFile", "NodeArg", "NotFound", "OrtAllocatorType",
     "OrtArenaCfg", "OrtCompileApiFlags", "OrtDevice", "OrtDeviceMemoryType", "OrtDeviceVendorId",
     "OrtEpAssignedNode", "OrtEpAssignedSubgraph", "OrtEpDevice", "OrtExecutionProviderDevicePolicy",

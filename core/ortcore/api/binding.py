@@ -1,12 +1,13 @@
 """IOBinding: inputs and outputs that stay on a device, or in the caller's own buffers."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import onnx_ir as ir
 
 from ortcore.api.errors import BoundRunFailed, Misuse
+from ortcore.api.handle import Handle
 from ortcore.api.memories import HOST_MEMORY, device_named, element_dtype, memory_of
 from ortcore.api.options import RunOptions
 from ortcore.api.values import OrtValue, checked_shape
@@ -15,14 +16,15 @@ from ortcore.errors import InvalidArgument, OrtcoreError
 from ortcore.feeds import owned
 from ortcore.memory import HOST, Device, Memory, Transfers, Value
 
-if TYPE_CHECKING:
-    from ortcore.api.session import InferenceSession
+
+class _Session(Protocol):
+    _sess: Handle
 
 
 class IOBinding:
     """Serves one thread at a time. Memory given by its address must outlive the runs."""
 
-    def __init__(self, session: "InferenceSession") -> None:
+    def __init__(self, session: _Session) -> None:
         self._session = session
         self._inputs: dict[str, Any] = {}
         # Where each output goes: into a tensor, or to a new one in a device's memory.

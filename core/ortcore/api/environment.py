@@ -1,12 +1,11 @@
 """ONNX Runtime's module-level functions, and the process-wide choices that they make."""
 
+import importlib.metadata
 import operator
 import platform
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import ortcore
 from ortcore.api.devices import OrtArenaCfg, OrtMemoryInfo
 from ortcore.discovery import catalog, why_unavailable
 from ortcore.errors import warn
@@ -33,15 +32,16 @@ def get_all_providers() -> list[str]:
 
 
 def get_version_string() -> str:
-    return ortcore.__version__
+    return importlib.metadata.version("ortcore")
 
 
 def get_build_info() -> str:
-    return f"ortcore {ortcore.__version__}, providers: {', '.join(get_all_providers())}"
+    return f"ortcore {get_version_string()}, providers: {', '.join(get_all_providers())}"
 
 
 def print_debug_info() -> None:
-    print(f"ortcore {ortcore.__version__}, Python {sys.version.split()[0]}, {platform.platform()}")
+    print(get_build_info())
+    print(f"Python {platform.python_version()} on {platform.platform()}")
     for name, kind in catalog().providers.items():
         print(f"{name}: {why_unavailable(kind) or 'available'}")
     for name, failure in catalog().failures.items():

@@ -9,10 +9,11 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ortcore import forks
+from ortcore import context_model, forks
 from ortcore.api.logs import DEFAULT_SEVERITY, logger_for
 from ortcore.api.opening import settings_from
 from ortcore.api.options import RunOptions, SessionOptions
+from ortcore.api.profiling import Profile, profile_for, timing
 from ortcore.engine import Engine
 from ortcore.errors import InvalidArgument
 from ortcore.graph.flat import FlatGraph, flatten, unflatten, weights_of
@@ -23,8 +24,6 @@ from ortcore.memory import Value
 from ortcore.provider import RunContext
 
 PICKLE_VERSION = 1
-# Writing compiled contexts is for the first engine of a session alone.
-_WRITE_CONTEXT_ENTRY = "ep.context_enable"
 
 
 class _SteeredRun(RunContext):
@@ -49,7 +48,14 @@ class Handle:
 
     engine: Engine
 
-    def __init__(self, model: Model, requests: Sequence[Request], options: SessionOptions) -> None:
+    def __init__(
+        self,
+        model: Model,
+        requests: Sequence[Request],
+        options: SessionOptions,
+        profile: Profile | None,
+    ) -> None:
+        self.profile = profile
         self.requests = requests
         self.options = options
         # Entries that every call gets, as if its RunOptions had them.
@@ -60,11 +66,15 @@ class Handle:
 
     def _start(self, model: Model, options: SessionOptions) -> None:
         began = time.perf_counter()
-        engine = Engine(model, self.requests, settings_from(options))
+        settings = settings_from(options, self.profile.profiler if self.profile else None)
+        with timing(self.profile, "session_initialization"):
+            engine = Engine(model, self.requests, settings)
         self._finalizer = weakref.finalize(self, engine.close)
         self._finalizer.atexit = False
         self.engine = engine
         _handles.add(self)
+        if self.profile:
+            self.profile.write_when_dropped()
         if engine.context.log.isEnabledFor(logging.INFO):
             seconds = time.perf_counter() - began
             engine.context.log.info("Session ready in %.2f s. %s", seconds, engine.explain())
@@ -88,7 +98,7 @@ class Handle:
         return _SteeredRun(options, {**self.run_config, **options._config})
 
     def with_providers(self, requests: Sequence[Request]) -> "Handle":
-        return Handle(self.model(), requests, _without_writing(self.options))
+        return Handle(self.model(), requests, _for_reopening(self.options), self.profile)
 
     def model(self) -> Model:
         return (self._inherited or self.engine).reusable_model()
@@ -99,7 +109,7 @@ class Handle:
         providers = [(request.kind or request.name, request.options) for request in self.requests]
         graph, weights = flatten(model.graph), weights_of(model.graph)
         facts = {name: value for name, value in vars(model).items() if name != "graph"}
-        options = _without_writing(self.options)
+        options = _for_reopening(self.options)
         return _unpickle, (PICKLE_VERSION, graph, weights, facts, providers, options)
 
     def _after_fork(self, had_other_threads: bool) -> None:
@@ -107,11 +117,13 @@ class Handle:
         engine = vars(self).get("engine")
         if engine is None:
             return
-        # Another thread may have held one of the engine's locks.
-        if had_other_threads or not all(seat.provider.fork_safe for seat in engine.lineup.seats):
+        survives = all(seat.provider.fork_safe for seat in engine.lineup.seats)
+        # Another thread may have held one of the engine's locks, and a profile is the parent's.
+        if had_other_threads or not survives or self.profile:
             self._finalizer.detach()
             _never_free(engine)
             self._inherited = engine
+            self.profile = None
             del self.engine
 
     def __getattr__(self, name: str) -> Engine:
@@ -120,14 +132,15 @@ class Handle:
             raise AttributeError(name)
         with self._lock:
             if "engine" not in vars(self):
-                self._start(self.model(), _without_writing(self.options))
+                self.profile = profile_for(self.options)
+                self._start(self.model(), _for_reopening(self.options))
         return self.engine
 
 
-def _without_writing(options: SessionOptions) -> SessionOptions:
-    """The options for another engine of a model that is loaded already."""
+def _for_reopening(options: SessionOptions) -> SessionOptions:
+    """The options for another engine of a model that is loaded, and saved, already."""
     options = copy.copy(options)
-    options._config.pop(_WRITE_CONTEXT_ENTRY, None)
+    options._config.pop(context_model.ENABLE, None)
     options._initializers, options._files, options._selection = {}, {}, None
     return options
 
@@ -148,7 +161,7 @@ def _rebuild(
     options: SessionOptions,
 ) -> Handle:
     model = Model(graph=unflatten(graph, weights), **facts)
-    return Handle(model, requests_from(providers), options)
+    return Handle(model, requests_from(providers), options, profile_for(options))
 
 
 def _never_free(inherited: object) -> None:

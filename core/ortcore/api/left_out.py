@@ -23,7 +23,6 @@ _REASONS = {
     ),
     "providers own their streams; pass yours in the provider's options": ("OrtSyncStream",),
     "it is the C++ half of IOBinding; use session.io_binding()": ("SessionIOBinding",),
-    "set the session config entry ep.context_enable, or run `ortcore compile`": ("ModelCompiler",),
 }
 
 LEFT_OUT = {name: reason for reason, names in _REASONS.items() for name in names}

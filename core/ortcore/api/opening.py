@@ -11,11 +11,13 @@ from ortcore.api.environment import PROCESS
 from ortcore.api.errors import BadProviders, ModelLoadCanceled
 from ortcore.api.logs import logger_for
 from ortcore.api.options import SessionOptions
+from ortcore.context_model import FILE_PATH
 from ortcore.engine import Settings
 from ortcore.graph.model import Model, load
 from ortcore.graph.nodes import walk
 from ortcore.graph.source import Source
 from ortcore.lineup import Request, requests_from
+from ortcore.observers.trace import Profiler
 
 FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 
@@ -29,10 +31,9 @@ _MAX_SELECTIONS = 8
 
 def load_model(source: Source, options: SessionOptions) -> Model:
     stop_if_cancelled(options)
-    folder = options._config.get(FOLDER_ENTRY)
     model = load(
         source,
-        folder=Path(folder) if folder else None,
+        folder=_folder(options._config),
         initializers=options._initializers,
         files_in_memory=options._files,
     )
@@ -40,6 +41,13 @@ def load_model(source: Source, options: SessionOptions) -> Model:
         _seed(model.graph, PROCESS.seed)
     stop_if_cancelled(options)
     return model
+
+
+def _folder(config: Mapping[str, str]) -> Path | None:
+    """Where the files of a model that is given as bytes lie."""
+    if config.get(FOLDER_ENTRY):
+        return Path(config[FOLDER_ENTRY])
+    return Path(config[FILE_PATH]).parent if config.get(FILE_PATH) else None
 
 
 def stop_if_cancelled(options: SessionOptions) -> None:
@@ -57,13 +65,14 @@ def _seed(graph: ir.Graph, seed: int) -> None:
             node.attributes.setdefault("seed", ir.AttrInt64("seed", own))
 
 
-def settings_from(options: SessionOptions) -> Settings:
+def settings_from(options: SessionOptions, profiler: Profiler | None = None) -> Settings:
     shared = not options.use_per_session_threads
     return Settings(
         config=dict(options._config),
         threads=max(PROCESS.shared_threads if shared else options.intra_op_num_threads, 0),
         shared_threads=shared,
-        profiling=options.enable_profiling,
+        profiler=profiler,
+        operators=tuple(options._operators),
         log=logger_for(options.log_severity_level, options.logid),
         dimensions=dict(options._dimensions),
         denotations=dict(options._denotations),

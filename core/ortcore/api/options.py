@@ -17,7 +17,9 @@ from ortcore.api.enums import (
 from ortcore.api.errors import Misuse, Unsupported
 from ortcore.api.logs import DEFAULT_SEVERITY
 from ortcore.api.values import OrtValue
+from ortcore.custom import as_operator
 from ortcore.graph.nodes import Array
+from ortcore.graph.schemas import Operator
 
 SelectionDelegate = Callable[
     [Sequence[OrtEpDevice], Mapping[str, str], Mapping[str, str], int], Sequence[OrtEpDevice]
@@ -88,6 +90,7 @@ class SessionOptions(_Options):
     _initializers: dict[str, Array] = field(default_factory=dict, repr=False)
     _files: dict[str, Any] = field(default_factory=dict, repr=False)
     _providers: dict[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+    _operators: list[Operator] = field(default_factory=list, repr=False)
     _selection: OrtExecutionProviderDevicePolicy | SelectionDelegate | None = field(
         default=None, repr=False
     )
@@ -160,10 +163,14 @@ class SessionOptions(_Options):
         """Stop the loads that use these options, when their current step ends."""
         self._load_cancelled = bool(cancel)
 
+    def register_custom_op(self, *functions: Callable[..., Any]) -> None:
+        """Give sessions the operators that `ortcore.custom_op` made of these functions."""
+        self._operators += map(as_operator, functions)
+
     def register_custom_ops_library(self, path: str) -> None:
         raise Unsupported(
             f"{path!r} is built against ONNX Runtime's C interface, which ortcore does not have. "
-            "Write the operator as a Python kernel instead."
+            "Write the operator in Python, with ortcore.custom_op and register_custom_op."
         )
 
     def set_ep_context_data_read_func(self, read_func: object, max_data_size: int) -> None:

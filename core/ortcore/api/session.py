@@ -15,8 +15,9 @@ from ortcore.api.handle import Handle
 from ortcore.api.metadata import ModelMetadata, NodeArg, OrtEpAssignedSubgraph, assignments
 from ortcore.api.opening import load_model, requests_for, stop_if_cancelled
 from ortcore.api.options import RunOptions, SessionOptions
-from ortcore.api.saving import save_model
+from ortcore.api.profiling import profile_for, timing
 from ortcore.api.values import OrtValue
+from ortcore.context_model import write_context_model
 from ortcore.engine import Engine
 from ortcore.errors import EPFail, FallbackWarning, warn
 from ortcore.graph.source import Source
@@ -56,12 +57,19 @@ class InferenceSession:
         self._enable_fallback = int(kwargs.get("enable_fallback", 1)) == 1
         given = sess_options or SessionOptions()
         self._sess_options = options = copy.copy(given)
-        model = load_model(path_or_bytes, given)
+        profile = profile_for(options)
+        with timing(profile, "model_loading_uri" if is_path else "model_loading_array"):
+            model = load_model(path_or_bytes, given)
         requests = requests_for(providers, provider_options, options, model)
-        self._bind_session(Handle(model, requests, copy.copy(options)))
+        self._bind_session(Handle(model, requests, copy.copy(options), profile))
         stop_if_cancelled(given)
         if options.optimized_model_filepath:
-            save_model(self._sess.engine.model, Path(options.optimized_model_filepath))
+            self._save_model(Path(options.optimized_model_filepath))
+
+    def _save_model(self, path: Path) -> None:
+        if path.suffix == ".ort":
+            raise Unsupported(f"Cannot write {str(path)!r}: ortcore writes ONNX, not .ort files.")
+        write_context_model(self._sess.engine.model, (), path)
 
     def _bind_session(self, handle: Handle) -> None:
         model, started = handle.engine.model, handle.engine.lineup.options
@@ -239,10 +247,10 @@ class InferenceSession:
 
     def end_profiling(self) -> str:
         """The profile's path, or "" if the session was not profiling."""
-        return ""
+        return self._sess.profile.end() if self._sess.profile else ""
 
     def get_profiling_start_time_ns(self) -> int:
-        return 0
+        return self._sess.profile.profiler.origin if self._sess.profile else 0
 
     def get_tuning_results(self) -> list[Any]:
         """Empty: no provider uses ONNX Runtime's tunable operators."""

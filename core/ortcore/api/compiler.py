@@ -1,0 +1,95 @@
+"""ModelCompiler: ONNX Runtime's way to write an EPContext model without keeping a session."""
+
+import copy
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from ortcore.api.enums import GraphOptimizationLevel, OrtCompileApiFlags
+from ortcore.api.errors import Misuse, Unsupported
+from ortcore.api.opening import load_model, requests_for, settings_from
+from ortcore.api.options import SessionOptions
+from ortcore.context_model import ENABLE, export_partitions, write_context_model
+from ortcore.engine import Engine
+from ortcore.errors import Fail, warn
+
+_NO_CALLBACKS = "Compiled contexts and weights go into the model or into files beside it."
+
+
+class ModelCompiler:
+    """Compiles for the providers that were added to `sess_options`.
+
+    Weights that stay outside the compiled partitions go to a file of their own when they are
+    large, whatever the two `external_initializers` arguments say.
+    """
+
+    def __init__(
+        self,
+        sess_options: SessionOptions,
+        input_model_path_or_bytes: str | os.PathLike[str] | bytes,
+        embed_compiled_data_into_model: bool = False,
+        external_initializers_file_path: str | os.PathLike[str] | None = None,
+        external_initializers_size_threshold: int = 1024,
+        flags: int = OrtCompileApiFlags.NONE,
+        graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_DISABLE_ALL,
+        get_initializer_location_func: object = None,
+    ) -> None:
+        if get_initializer_location_func is not None:
+            raise Unsupported(_NO_CALLBACKS)
+        self._options = copy.copy(sess_options)
+        self._options._config.pop(ENABLE, None)
+        self._source = input_model_path_or_bytes
+        self._embed = embed_compiled_data_into_model
+        self._flags = flags
+
+    def compile_to_file(self, output_model_path: str | None = None) -> None:
+        """By default the output is NAME_ctx.onnx, beside NAME.onnx."""
+        if output_model_path:
+            path = Path(output_model_path)
+        elif isinstance(self._source, bytes):
+            raise Misuse("A model given as bytes needs an output path.")
+        else:
+            path = (
+                Path(self._source).with_stem(f"{Path(self._source).stem}_ctx").with_suffix(".onnx")
+            )
+        if self._flags & OrtCompileApiFlags.ERROR_IF_OUTPUT_FILE_EXISTS and path.exists():
+            raise Fail(f"The compiled model {str(path)!r} exists already.")
+        self._write(path, self._embed)
+
+    def compile_to_bytes(self) -> bytes:
+        """The model, with the compiled data always embedded."""
+        with tempfile.TemporaryDirectory() as folder:
+            path, *side_files = self._write(Path(folder, "model.onnx"), embed=True)
+            if side_files:
+                raise Fail("The model's weights need a file of their own: use compile_to_file.")
+            return path.read_bytes()
+
+    def compile_to_stream(self, write_function: Callable[[bytes], None]) -> None:
+        write_function(self.compile_to_bytes())
+
+    def set_ep_context_binary_information(
+        self, output_directory: str | os.PathLike[str], model_name: str
+    ) -> None:
+        raise Unsupported(_NO_CALLBACKS)
+
+    def set_ep_context_data_write_func(self, write_func: object) -> None:
+        raise Unsupported(_NO_CALLBACKS)
+
+    def clear_ep_context_data_write_func(self) -> None:
+        """There never is one."""
+
+    def _write(self, path: Path, embed: bool) -> list[Path]:
+        model = load_model(self._source, self._options)
+        requests = requests_for(None, None, self._options, model)
+        engine = Engine(model, requests, settings_from(self._options))
+        try:
+            exported = export_partitions(engine.model, engine.program)
+            if not exported.saved:
+                problem = " ".join(["No nodes were compiled.", *dict.fromkeys(exported.left)])
+                if self._flags & OrtCompileApiFlags.ERROR_IF_NO_NODES_COMPILED:
+                    raise Fail(problem)
+                warn(problem)
+            return write_context_model(engine.model, exported.saved, path, embed=embed)
+        finally:
+            engine.close()
