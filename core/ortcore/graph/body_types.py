@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from ortcore.errors import InvalidGraph
 from ortcore.graph.cut import detach
+from ortcore.graph.gradients import BODY, GRADIENT
 from ortcore.graph.nodes import attributes, bodies, describe, dims
 from ortcore.graph.types import UNKNOWN, Dims, Info, common_dims
 
@@ -30,6 +31,9 @@ def type_bodies(node: ir.Node, operands: list[Info], visit: Visit, attempts: int
         return _loop(node, operands, visit, attempts)
     if not node.domain and node.op_type == "Scan":
         return _scan(node, operands, visit, attempts)
+    if (node.domain, node.op_type) == GRADIENT:
+        check_counts(node, bodies(node)[BODY], len(operands), 1)
+        return {BODY: visit(bodies(node)[BODY], operands)}, operands[: len(node.outputs)]
     rebuilt = {
         name: visit(body, [(value.type, None) for value in body.inputs])
         for name, body in bodies(node).items()

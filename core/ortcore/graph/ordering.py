@@ -21,7 +21,7 @@ def sort_nodes(nodes: Sequence[onnx.NodeProto], known: Container[str]) -> list[o
     waiting: dict[str, list[int]] = {}
     missing: dict[int, set[str]] = {}
     for position, node in enumerate(nodes):
-        for name in _reads(node):
+        for name in read_names(node):
             if name in pending:
                 if name not in missing.setdefault(position, set()):
                     missing[position].add(name)
@@ -55,7 +55,7 @@ def _on_cycle(nodes: Sequence[onnx.NodeProto], missing: dict[int, set[str]]) -> 
     return nodes[position]
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
+def read_names(node: onnx.NodeProto) -> Iterator[str]:
     yield from filter(None, node.input)
     for attribute in node.attribute:
         if attribute.HasField("g"):
@@ -63,7 +63,7 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
             local = {value.name for value in (*body.input, *body.initializer)}
             local.update(sparse.values.name for sparse in body.sparse_initializer)
             local.update(name for inner in body.node for name in inner.output)
-            used = [name for inner in body.node for name in _reads(inner)]
+            used = [name for inner in body.node for name in read_names(inner)]
             used += [value.name for value in body.output]
             yield from (name for name in used if name not in local)
 

@@ -1,7 +1,7 @@
 """Building an onnx_ir graph from protobuf: sorted, functions inlined and constants lifted."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ import onnx_ir as ir
 from ortcore.errors import InvalidGraph
 from ortcore.graph import limits
 from ortcore.graph.functions import LocalFunctions, opset_imports, standard_domain
+from ortcore.graph.gradients import with_body
 from ortcore.graph.names import Names
 from ortcore.graph.nodes import Array, identity
 from ortcore.graph.ordering import sort_nodes
@@ -127,7 +128,7 @@ class GraphReader:
                 raise InvalidGraph(f"Function {function.name!r} does not produce {formal!r}.")
             self._bind(actual, inner.values[formal], scope)
 
-    def _nodes(self, protos: Iterable[onnx.NodeProto], scope: Scope, into: list[ir.Node]) -> None:
+    def _nodes(self, protos: Sequence[onnx.NodeProto], scope: Scope, into: list[ir.Node]) -> None:
         for proto in protos:
             domain = standard_domain(proto.domain)
             if function := self._functions.called_by(proto):
@@ -135,7 +136,7 @@ class GraphReader:
             elif proto.op_type == "Constant" and not domain:
                 self._constant_node(proto, scope)
             else:
-                into.append(self._node(proto, domain, scope))
+                into.append(self._node(with_body(proto, protos), domain, scope))
 
     def _node(self, proto: onnx.NodeProto, domain: str, scope: Scope) -> ir.Node:
         name, op_type = self._node_name(proto, scope), _text(proto.op_type)

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from ortcore.errors import InvalidGraph
+from ortcore.graph.gradients import BODY, GRADIENT
 from ortcore.graph.nodes import describe, input_at
 from ortcore.graph.schemas import Operator, Schema
 
@@ -35,6 +36,8 @@ def _unknown_part(node: ir.Node, schema: Schema) -> str | None:
             return f"it has {count} {side}, and {operator} takes {bound}"
     for name, attribute in node.attributes.items():
         expected = schema.attribute_types.get(name)
+        if (node.domain, node.op_type) == GRADIENT and name == BODY:
+            expected = ir.AttributeType.GRAPH
         if expected is None:
             valid = ", ".join(sorted(schema.attribute_types)) or "none"
             return f"{operator} has no attribute {name!r} (it has {valid})"

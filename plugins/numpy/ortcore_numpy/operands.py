@@ -22,7 +22,7 @@ def check_broadcasts(name: str, array: Array, shape: Sequence[int]) -> None:
         raise ValueError(f"{name} has shape {list(array.shape)}, which does not fit {list(shape)}")
 
 
-def check_indices(name: str, indices: Array, count: int) -> None:
+def check_in_range(name: str, indices: Array, count: int) -> None:
     """Indices that may not count from the end."""
     for index in (int(indices.min()), int(indices.max())) if indices.size else ():
         if not 0 <= index < count:

@@ -8,7 +8,7 @@ from ortcore.plugin import Array, numpy_dtype
 from ortcore_numpy.arrays import check_choice, namespace, widened
 from ortcore_numpy.kernels.products import matmul
 from ortcore_numpy.kernels.softmax import softmax
-from ortcore_numpy.operands import check_broadcasts, check_indices, check_shape
+from ortcore_numpy.operands import check_broadcasts, check_in_range, check_shape
 from ortcore_numpy.table import register
 
 
@@ -125,7 +125,7 @@ def _visible(
         if past is not None:
             raise ValueError("nonpad_kv_seqlen cannot be given with past_key")
         check_shape("nonpad_kv_seqlen", key_counts, batch)
-        check_indices("nonpad_kv_seqlen", key_counts, total + 1)
+        check_in_range("nonpad_kv_seqlen", key_counts, total + 1)
         counts = key_counts.reshape(batch, 1, 1, 1)
         visible, positions = keys < counts, positions + counts - queries
     if left >= 0:
@@ -171,7 +171,7 @@ def rotary_embedding(
     if position_ids is not None:
         check_shape("cos_cache", cos, "positions", half)
         check_shape("position_ids", position_ids, "batch", length)
-        check_indices("position_ids", position_ids, len(cos))
+        check_in_range("position_ids", position_ids, len(cos))
         cos, sin = cos[position_ids], sin[position_ids]
     check_shape("cos_cache", cos, "batch", "length", half)
     check_broadcasts("cos_cache", cos, (batch, length, half))

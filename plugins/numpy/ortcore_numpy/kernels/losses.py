@@ -3,7 +3,7 @@
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import check_choice, namespace, widened
 from ortcore_numpy.kernels.softmax import log_softmax
-from ortcore_numpy.operands import check_indices, check_shape
+from ortcore_numpy.operands import check_in_range, check_shape
 from ortcore_numpy.table import register
 
 
@@ -23,7 +23,7 @@ def negative_log_likelihood_loss(
     check_shape("the target", target, len(x), *x.shape[2:])
     counted = xp.ones(target.shape, bool) if ignore_index is None else target != ignore_index
     classes = xp.where(counted, target, 0)
-    check_indices("the target", classes, x.shape[1])
+    check_in_range("the target", classes, x.shape[1])
     chosen = widened(xp.take_along_axis(x, classes[:, None], 1)[:, 0])
     weights = counted.astype(chosen.dtype)
     if weight is not None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import check_choice, integers, namespace, widened
-from ortcore_numpy.operands import check_indices, check_shape
+from ortcore_numpy.operands import check_in_range, check_shape
 from ortcore_numpy.sliding import Ints, Window, per_axis, slide, spatial_shape
 from ortcore_numpy.table import register
 
@@ -84,7 +84,7 @@ def max_unpool(
     if len(shape) != x.ndim or shape[:2] != x.shape[:2] or min(shape) < 0:
         raise ValueError(f"cannot unpool shape {list(x.shape)} into {list(shape)}")
     y = namespace(x).zeros(math.prod(shape), x.dtype)
-    check_indices("I", indices, y.size)
+    check_in_range("I", indices, y.size)
     y[indices] = x
     return y.reshape(shape)
 
@@ -110,7 +110,14 @@ def average_pool(
 
 @functools.lru_cache(maxsize=64)
 def _window_sizes(window: Window, include_pad: int) -> Array:
-    """How many elements each window averages. The overhang of ceil_mode never counts."""
+    """How many elements each window averages.
+
+    The standard does not say whether what ceil_mode reaches past the padding is padding too. Its
+    one case, which is dilated, counts it. PyTorch, whose average pools are never dilated, does
+    not, nor does ONNX Runtime, and trained models rely on that.
+    """
+    if include_pad and max(window.dilations) > 1:
+        return np.array(math.prod(window.kernel))
     counts = np.ones((), np.int32)
     for axis, size in enumerate(window.image):
         start, stop = window.before[axis], window.before[axis] + size

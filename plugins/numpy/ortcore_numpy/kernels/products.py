@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import namespace, widened
-from ortcore_numpy.operands import check_broadcasts, check_indices, check_shape
+from ortcore_numpy.operands import check_broadcasts, check_in_range, check_shape
 from ortcore_numpy.table import register
 from ortcore_numpy.weights import once_if_constant
 
@@ -94,7 +94,7 @@ def grouped_matmul(
     check_shape("input", x, "M", "K")
     check_shape("group_indices", groups, len(x), "S")
     check_shape("weights", weights, "G", *(("N", x.shape[1]) if transB else (x.shape[1], "N")))
-    check_indices("group_indices", groups, len(weights))
+    check_in_range("group_indices", groups, len(weights))
     weights = weights.swapaxes(1, 2) if transB else weights
     rows = widened(x)
     y = xp.empty((*groups.shape, weights.shape[2]), rows.dtype)

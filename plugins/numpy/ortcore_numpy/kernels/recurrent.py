@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import check_choice, namespace, widened
 from ortcore_numpy.kernels.products import matmul
-from ortcore_numpy.operands import check_indices, check_positive, check_shape
+from ortcore_numpy.operands import check_in_range, check_positive, check_shape
 from ortcore_numpy.table import register
 
 Activation: TypeAlias = Callable[[Array], Array]
@@ -87,7 +87,7 @@ class Layer:
         states = [self._initial(name, given, shape, inputs) for name, given in initial.items()]
         if lengths is not None:
             check_shape("sequence_lens", lengths, shape[1])
-            check_indices("sequence_lens", lengths, len(inputs) + 1)
+            check_in_range("sequence_lens", lengths, len(inputs) + 1)
         y = xp.empty((len(inputs), *shape), inputs.dtype)
         for d, activations in enumerate(self._functions(xp)):
             cell = Cell(d, r[d].T, bias[d, 1], activations, self._clipped)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import check_choice, namespace, scalar, widened
-from ortcore_numpy.operands import check_indices, check_positive, check_shape
+from ortcore_numpy.operands import check_in_range, check_positive, check_shape
 from ortcore_numpy.sliding import Ints
 from ortcore_numpy.table import register
 
@@ -42,7 +42,7 @@ def roi_align(
     check_shape("X", x, "N", "C", "H", "W")
     check_shape("rois", rois, "regions", 4)
     check_shape("batch_indices", batch_indices, len(rois))
-    check_indices("batch_indices", batch_indices, len(x))
+    check_in_range("batch_indices", batch_indices, len(x))
     corners = _on_host(rois) * spatial_scale - (0.5 if transform == "half_pixel" else 0)
     extents = corners[:, 2:] - corners[:, :2]
     if transform != "half_pixel":
@@ -88,7 +88,7 @@ def max_roi_pool(x: Array, rois: Array, *, pooled_shape: Ints, spatial_scale: fl
     if len(pooled_shape) != 2 or min(pooled_shape) < 1:
         raise ValueError(f"pooled_shape must be two positive sizes, not {list(pooled_shape)}")
     regions, values = _on_host(rois), widened(x)
-    check_indices("rois", regions[:, 0], len(x))
+    check_in_range("rois", regions[:, 0], len(x))
     corners = regions[:, 1:] * spatial_scale
     corners = np.trunc(corners + np.copysign(0.5, corners))
     y = xp.zeros((len(rois), x.shape[1], *pooled_shape), values.dtype)

@@ -1,7 +1,4 @@
-"""Fourier transforms, windows and the mel filter bank.
-
-Transforms run in double precision, so that a small bin is not lost beside a large one.
-"""
+"""Fourier transforms, windows and the mel filter bank."""
 
 from collections.abc import Sequence
 
@@ -18,8 +15,8 @@ def _from_pairs(x: Array) -> Array:
     """A real or complex signal, from one whose last axis holds the parts of each number."""
     if x.ndim < 2 or x.shape[-1] not in (1, 2):
         raise ValueError(f"the signal's shape must end in 1 or 2, but is {list(x.shape)}")
-    wide = x.astype(np.float64, order="C")
-    return (wide.view(np.complex128) if x.shape[-1] == 2 else wide)[..., 0]
+    parts = namespace(x).ascontiguousarray(widened(x))
+    return (parts.view(np.result_type(parts.dtype, 1j)) if x.shape[-1] == 2 else parts)[..., 0]
 
 
 def _to_pairs(y: Array, like: Array) -> Array:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import checked_axis, namespace, widened
 from ortcore_numpy.table import register
@@ -14,12 +16,24 @@ def _shifted(x: Array, axis: int) -> Array:
     return x - x.max(axis, keepdims=True) if x.size else x.copy()
 
 
+def _as_stored(values: Array, x: Array) -> Array:
+    """Rounded as in a float16 `x`, but free of its overflow.
+
+    Softmax's definition rounds each step, and the standard's float16 results depend on that.
+    """
+    if x.dtype != np.float16:
+        return values
+    rounded = values.astype(np.float16)
+    return namespace(x).where(rounded == np.inf, values, rounded)
+
+
 @register("Softmax", since=13)
 def softmax(x: Array, *, axis: int = -1) -> Array:
     axis = checked_axis(axis, x.ndim)
     y = _shifted(x, axis)
     namespace(x).exp(y, out=y)
-    y /= y.sum(axis, keepdims=True)
+    y = _as_stored(y, x)
+    y /= _as_stored(y.sum(axis, keepdims=True), x)
     return y.astype(x.dtype, copy=False)
 
 
