@@ -11,6 +11,14 @@ ORT, REFERENCE = "onnxruntime", "onnx.reference"
 NODE_NAME = "subject"
 
 
+def _in_any_layout(array, random):
+    """The same values, sometimes stored backwards or by columns."""
+    layout = random.integers(8) if array.ndim else None
+    if layout == 0:
+        return np.flip(np.flip(array).copy())
+    return np.asfortranarray(array) if layout == 1 else array
+
+
 @dataclass
 class Case:
     nodes: list[onnx.NodeProto]
@@ -41,7 +49,7 @@ class Case:
             if name in self.constants or random.random() < chance:
                 constants[name] = array
                 continue
-            feed[name] = array
+            feed[name] = _in_any_layout(array, random)
             shape = [None if random.random() < share_dynamic else size for size in array.shape]
             declared[name] = (array.dtype, shape)
         model = make_model(

@@ -10,12 +10,15 @@ from tests.differential.draw import Draw
 _GENERATORS = {}
 
 
-def generates(*op_types, domain=""):
-    """Decorate a function from a `Draw` to a `Case`. An operator may have several."""
+def generates(*op_types, domain="", rare=False):
+    """Decorate a function from a `Draw` to a `Case`.
+
+    An operator's generators take turns by seed, and a `rare` one gets a fifth of the turns of others.
+    """
 
     def decorate(generator):
         for op_type in op_types:
-            _GENERATORS.setdefault(op_type, []).append((domain, generator))
+            _GENERATORS.setdefault(op_type, []).extend([(domain, generator)] * (1 if rare else 5))
         return generator
 
     return decorate
@@ -39,7 +42,8 @@ def operators(pattern=""):
 def generate(op_type, seed):
     """The case, its model and its feed: always the same for these arguments."""
     candidates = _generators()[op_type]
-    domain, generator = candidates[seed % len(candidates)]
+    # Striding by a prime lets the first few seeds reach every generator.
+    domain, generator = candidates[seed * 7 % len(candidates)]
     draw = Draw(op_type, domain, seed)
     case = generator(draw)
     return (case, *case.build(draw.random))
