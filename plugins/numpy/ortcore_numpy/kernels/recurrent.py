@@ -215,8 +215,10 @@ def lstm(
     p: Array | None = None,
     *,
     input_forget: int = 0,
+    fed_back: Activation = lambda h: h,
     **attributes: Any,
 ) -> tuple[Array, ...]:
+    """`fed_back` is no attribute: it lets a quantized LSTM round the state that R multiplies."""
     layer = Layer(4, ("Sigmoid", "Tanh", "Tanh"), **attributes)
     peepholes = None
     if p is not None and r.ndim == 3:
@@ -225,7 +227,7 @@ def lstm(
 
     def step(cell: Cell, xt: Array, h: Array, c: Array) -> State:
         f, g, squash = cell.activations
-        sums = (xt + h @ cell.r + cell.r_bias).reshape(len(h), 4, h.shape[1])
+        sums = (xt + fed_back(h) @ cell.r + cell.r_bias).reshape(len(h), 4, h.shape[1])
 
         def gate(k: int, memory: Array) -> Array:
             total = sums[:, k]
