@@ -27,6 +27,8 @@ _MAX_INTEGERS, _MAX_FLOATS = 4096, 8
 _FAILURES = (onnx.shape_inference.InferenceError, RuntimeError, ValueError, IndexError)
 # Older definitions count a last window that starts in the padding, which no runtime computes.
 _POOLS, _POOLS_CORRECTED_IN = ("MaxPool", "AveragePool", "LpPool"), 22
+# Their output is like their input. The function that defines the second is valid only for float32.
+KEEP_TYPE = ("Identity", "MeanVarianceNormalization")
 
 
 class Inferred(NamedTuple):
@@ -38,7 +40,11 @@ class Inferred(NamedTuple):
 def infer_custom(node: ir.Node, operator: Operator) -> Inferred:
     check_node(node, operator)
     try:
+        if operator.max_inputs is not None and any(node.inputs[operator.max_inputs :]):
+            raise ValueError(f"it has {len(node.inputs)} inputs of at most {operator.max_inputs}")
         results = operator.infer(node)
+        if any(value.name for value in node.outputs[len(results) :]):
+            raise ValueError(f"it has {len(node.outputs)} outputs of at most {len(results)}")
     except ValueError as error:
         raise InvalidGraph(f"{describe(node)} is invalid: {error}.") from None
     outputs: list[Info] = [
@@ -56,7 +62,7 @@ class StandardInference:
         self._answers: dict[Hashable, Inferred] = {}
 
     def __call__(self, node: ir.Node, schema: Schema) -> Inferred:
-        if node.op_type == "Identity" and node.inputs[0] is not None:
+        if node.op_type in KEEP_TYPE and node.inputs[0] is not None:
             return Inferred([(node.inputs[0].type, dims(node.inputs[0]))])
         signature = (
             id(schema.definition),
@@ -103,10 +109,29 @@ class StandardInference:
                 types[name] = type_to_proto(value.type, sizes)
                 if array is not None:
                     data[name] = onnx.numpy_helper.from_array(array)
+        proto = node_to_proto(node, inputs, outputs)
+        if node.attributes.get_string("auto_pad") not in (None, "", "NOTSET"):
+            # Runtimes let auto_pad overrule pads; the package does the opposite.
+            for attribute in [a for a in proto.attribute if a.name == "pads"]:
+                proto.attribute.remove(attribute)
         found = onnx.shape_inference.infer_node_outputs(
-            definition, node_to_proto(node, inputs, outputs), types, data, None, self._opsets
+            definition, proto, types, data, None, self._opsets
         )
-        return [_info(found[name]) if name in found else UNKNOWN for name in outputs]
+        infos = [_info(found[name]) if name in found else UNKNOWN for name in outputs]
+        return _corrected(node, infos)
+
+
+def _corrected(node: ir.Node, outputs: list[Info]) -> list[Info]:
+    """Mend the shapes on which the package's inference contradicts the definition."""
+    if node.op_type == "Attention":  # It takes some unknown sizes for zero.
+        return [(kind, shape and tuple(size or None for size in shape)) for kind, shape in outputs]
+    given, (kind, shape) = node.attributes, outputs[0]
+    is_same = (given.get_string("auto_pad") or "").startswith("SAME")
+    if node.op_type == "ConvTranspose" and is_same and shape and "output_shape" not in given:
+        image = (dims(node.inputs[0]) or ())[2:]
+        strides = given.get_ints("strides") or [1] * len(image)
+        return [(kind, (*shape[:2], *(n and n * stride for n, stride in zip(image, strides))))]
+    return outputs
 
 
 def _info(proto: onnx.TypeProto) -> Info:

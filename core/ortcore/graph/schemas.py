@@ -25,6 +25,7 @@ class Operator:
     infer: Callable[[ir.Node], Sequence[TensorInfo]]
     required_inputs: tuple[int, ...] = (0,)
     required_attributes: tuple[str, ...] = ()
+    max_inputs: int | None = None
     # Use `infer` even where the standard defines the operator, as its inference is not right.
     overrides_standard: bool = False
     # Set by `custom_op`: the last provider runs the operator with this function.

@@ -1,9 +1,13 @@
 """Definitions of the operators that ONNX Runtime has and the standard does not.
 
 Each gives its outputs' types and shapes, and raises ValueError for a malformed node so that no
-vendor's library is handed one.
+vendor's library is handed one. Those in `classical` correct the standard's inference instead.
 """
 
-from ortcore_numpy.definitions import attention, classical, dense, quantized
+from ortcore_numpy.definitions import attention, classical, dense, legacy, quantized
 
-OPERATORS = (*attention.OPERATORS, *classical.OPERATORS, *dense.OPERATORS, *quantized.OPERATORS)
+OPERATORS = tuple(
+    operator
+    for family in (attention, classical, dense, legacy, quantized)
+    for operator in family.OPERATORS
+)

@@ -142,15 +142,16 @@ def rotary_embedding(node: ir.Node) -> list[TensorInfo]:
 _HEADS = ("num_heads",)
 
 OPERATORS = (
-    Operator(MICROSOFT, "Attention", attention, (0, 1), _HEADS),
-    Operator(MICROSOFT, "QAttention", quantized_attention, (0, 1, 2, 3, 4), _HEADS),
-    Operator(MICROSOFT, "MultiHeadAttention", multi_head_attention, (0,), _HEADS),
+    Operator(MICROSOFT, "Attention", attention, (0, 1), _HEADS, max_inputs=7),
+    Operator(MICROSOFT, "QAttention", quantized_attention, (0, 1, 2, 3, 4), _HEADS, max_inputs=9),
+    Operator(MICROSOFT, "MultiHeadAttention", multi_head_attention, (0,), _HEADS, max_inputs=10),
     Operator(
         MICROSOFT,
         "GroupQueryAttention",
         group_query_attention,
         (0, 5, 6),
         ("num_heads", "kv_num_heads"),
+        max_inputs=17,
     ),
-    Operator(MICROSOFT, "RotaryEmbedding", rotary_embedding, (0, 1, 2, 3)),
+    Operator(MICROSOFT, "RotaryEmbedding", rotary_embedding, (0, 1, 2, 3), max_inputs=4),
 )

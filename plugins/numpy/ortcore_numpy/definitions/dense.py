@@ -91,17 +91,18 @@ def fused_conv(node: ir.Node) -> list[TensorInfo]:
     return [(dtype, shaped(node, 3, x[0], filters, *_convolved(node, x[2:], kernel)))]
 
 
-def _statistic(shape: Dims | None, axis: int) -> TensorInfo:
+def _statistic(shape: Dims | None, axis: int, dtype: ir.DataType = ir.DataType.FLOAT) -> TensorInfo:
     reduced = None if shape is None else (*shape[:axis], *[1] * len(shape[axis:]))
-    return ir.DataType.FLOAT, reduced
+    return dtype, reduced
 
 
 def layer_normalization(node: ir.Node) -> list[TensorInfo]:
     shape = shape_of(node, 0)
     axis = 0 if shape is None else axis_of(node, "axis", -1, len(shape))
-    dtype = common_type(node, FLOATS, 1, 2) or common_type(node, FLOATS, 0)
-    statistics = 2 if node.op_type == "LayerNormalization" else 1
-    return [(dtype, shape), *[_statistic(shape, axis)] * statistics]
+    statistic = _statistic(shape, axis, ir.DataType(integer(node, "stash_type", 1)))
+    if node.op_type == "LayerNormalization":
+        return [(common_type(node, FLOATS, 0, 1, 2), shape), statistic, statistic]
+    return [(common_type(node, FLOATS, 1), shape), statistic]
 
 
 def skip_layer_normalization(node: ir.Node) -> list[TensorInfo]:
@@ -144,24 +145,38 @@ def tokenizer(node: ir.Node) -> list[TensorInfo]:
     positive(node, "mincharnum")
     common_type(node, (ir.DataType.STRING,), 0)
     shape = shape_of(node, 0, 1, 2)
-    # An empty input keeps its rank, so the rank is only known along with the sizes.
-    is_known = shape is not None and all(shape)
-    return [(ir.DataType.STRING, (*shape, None) if shape and is_known else None)]
+    return [(ir.DataType.STRING, shape and (*shape, None))]
 
 
 OPERATORS = (
-    Operator(MICROSOFT, "Gelu", biased_activation),
-    Operator(MICROSOFT, "FastGelu", biased_activation),
-    Operator(MICROSOFT, "QuickGelu", biased_activation),
-    Operator(MICROSOFT, "BiasGelu", biased_activation, (0, 1)),
-    Operator(MICROSOFT, "FusedMatMul", fused_matmul, (0, 1)),
-    Operator(MICROSOFT, "FusedGemm", fused_gemm, (0, 1)),
-    Operator(MICROSOFT, "FusedConv", fused_conv, (0, 1)),
-    Operator(MICROSOFT, "SkipLayerNormalization", skip_layer_normalization, (0, 1, 2)),
-    Operator(MICROSOFT, "SkipSimplifiedLayerNormalization", skip_layer_normalization, (0, 1, 2)),
-    Operator(MICROSOFT, "EmbedLayerNormalization", embed_layer_normalization, (0, 2, 3, 5, 6)),
-    Operator(MICROSOFT, "Tokenizer", tokenizer, (0,), ("mark", "mincharnum", "pad_value")),
-    Operator("", "SimplifiedLayerNormalization", layer_normalization, (0, 1)),
+    Operator(MICROSOFT, "Gelu", biased_activation, max_inputs=1),
+    Operator(MICROSOFT, "FastGelu", biased_activation, max_inputs=2),
+    Operator(MICROSOFT, "QuickGelu", biased_activation, max_inputs=1),
+    Operator(MICROSOFT, "BiasGelu", biased_activation, (0, 1), max_inputs=2),
+    Operator(MICROSOFT, "FusedMatMul", fused_matmul, (0, 1), max_inputs=2),
+    Operator(MICROSOFT, "FusedGemm", fused_gemm, (0, 1), max_inputs=3),
+    Operator(MICROSOFT, "FusedConv", fused_conv, (0, 1), max_inputs=4),
+    Operator(
+        MICROSOFT, "SkipLayerNormalization", skip_layer_normalization, (0, 1, 2), max_inputs=5
+    ),
+    Operator(
+        MICROSOFT,
+        "SkipSimplifiedLayerNormalization",
+        skip_layer_normalization,
+        (0, 1, 2),
+        max_inputs=4,
+    ),
+    Operator(
+        MICROSOFT,
+        "EmbedLayerNormalization",
+        embed_layer_normalization,
+        (0, 2, 3, 5, 6),
+        max_inputs=9,
+    ),
+    Operator(
+        MICROSOFT, "Tokenizer", tokenizer, (0,), ("mark", "mincharnum", "pad_value"), max_inputs=1
+    ),
+    Operator("", "SimplifiedLayerNormalization", layer_normalization, (0, 1), max_inputs=2),
     # For models below opset 17, where the standard's definition begins.
-    Operator("", "LayerNormalization", layer_normalization, (0, 1)),
+    Operator("", "LayerNormalization", layer_normalization, (0, 1), max_inputs=3),
 )

@@ -189,23 +189,40 @@ def qlinear_concat(node: ir.Node) -> list[TensorInfo]:
 
 
 OPERATORS = (
-    Operator(MICROSOFT, "MatMulNBits", matmul_nbits, (0, 1, 2), ("K", "N", "block_size")),
-    Operator(MICROSOFT, "GatherBlockQuantized", gather_block_quantized, (0, 1, 2)),
-    Operator(MICROSOFT, "DynamicQuantizeMatMul", dynamic_quantize_matmul, (0, 1, 2)),
-    Operator(MICROSOFT, "MatMulIntegerToFloat", matmul_integer_to_float, (0, 1, 2, 3)),
-    Operator(MICROSOFT, "QGemm", quantized_gemm, (0, 1, 2, 3, 4, 5)),
-    Operator(MICROSOFT, "DynamicQuantizeLSTM", dynamic_quantize_lstm, (0, 1, 2, 8, 9, 10, 11)),
+    Operator(
+        MICROSOFT, "MatMulNBits", matmul_nbits, (0, 1, 2), ("K", "N", "block_size"), max_inputs=6
+    ),
+    Operator(MICROSOFT, "GatherBlockQuantized", gather_block_quantized, (0, 1, 2), max_inputs=4),
+    Operator(MICROSOFT, "DynamicQuantizeMatMul", dynamic_quantize_matmul, (0, 1, 2), max_inputs=5),
+    Operator(
+        MICROSOFT, "MatMulIntegerToFloat", matmul_integer_to_float, (0, 1, 2, 3), max_inputs=7
+    ),
+    Operator(MICROSOFT, "QGemm", quantized_gemm, (0, 1, 2, 3, 4, 5), max_inputs=9),
+    Operator(
+        MICROSOFT,
+        "DynamicQuantizeLSTM",
+        dynamic_quantize_lstm,
+        (0, 1, 2, 8, 9, 10, 11),
+        max_inputs=12,
+    ),
     Operator(
         MICROSOFT,
         "QEmbedLayerNormalization",
         quantized_embed_layer_normalization,
         (0, 2, 3, 5, 6, 8, 9, 11, 12, 13, 14, 16, 17),
+        max_inputs=18,
     ),
-    Operator(MICROSOFT, "QuantizeLinear", quantize, (0, 1)),
-    Operator(MICROSOFT, "DequantizeLinear", dequantize, (0, 1)),
-    Operator(MICROSOFT, "QLinearAdd", qlinear_binary, (0, 1, 3, 4, 6)),
-    Operator(MICROSOFT, "QLinearMul", qlinear_binary, (0, 1, 3, 4, 6)),
-    Operator(MICROSOFT, "QLinearSigmoid", qlinear_unary, (0, 1, 3)),
-    Operator(MICROSOFT, "QLinearGlobalAveragePool", qlinear_global_average_pool, (0, 1, 2, 3, 4)),
+    Operator(MICROSOFT, "QuantizeLinear", quantize, (0, 1), max_inputs=3),
+    Operator(MICROSOFT, "DequantizeLinear", dequantize, (0, 1), max_inputs=3),
+    Operator(MICROSOFT, "QLinearAdd", qlinear_binary, (0, 1, 3, 4, 6), max_inputs=8),
+    Operator(MICROSOFT, "QLinearMul", qlinear_binary, (0, 1, 3, 4, 6), max_inputs=8),
+    Operator(MICROSOFT, "QLinearSigmoid", qlinear_unary, (0, 1, 3), max_inputs=5),
+    Operator(
+        MICROSOFT,
+        "QLinearGlobalAveragePool",
+        qlinear_global_average_pool,
+        (0, 1, 2, 3, 4),
+        max_inputs=5,
+    ),
     Operator(MICROSOFT, "QLinearConcat", qlinear_concat, (0, 1, 2, 3, 4), ("axis",)),
 )
