@@ -53,6 +53,7 @@ from ortcore.provider import (
     Provider,
     Refusal,
     RunContext,
+    Saved,
     Span,
 )
 from ortcore.registry import Kernel, KernelRegistry
@@ -63,7 +64,7 @@ __all__ = [
     "Context", "Declined", "Device", "EPFail", "Executable", "Fail", "FallbackWarning",
     "Instruction", "InvalidArgument", "InvalidGraph", "Kernel", "KernelProvider",
     "KernelRegistry", "Memory", "Needs", "Observer", "Operator", "OrtcoreError",
-    "OrtcoreWarning", "Partition", "Provider", "ProviderOptions", "Refusal", "RunContext", "Span",
+    "OrtcoreWarning", "Partition", "Provider", "ProviderOptions", "Refusal", "RunContext", "Saved", "Span",
     "Tape", "TensorInfo", "Value", "add_constant", "attributes", "bodies", "cache_key",
     "captures", "constant", "custom_op", "describe", "digest", "dims", "extract",
     "hookimpl", "input_at", "is_control_flow", "node_error", "node_instruction", "numpy_dtype",

@@ -145,6 +145,14 @@ class Compiled:
         return cls(given[PAYLOAD], {k: v for k, v in given.items() if k not in STORAGE_ATTRIBUTES})
 
 
+@dataclass(frozen=True)
+class Saved:
+    """What `Provider.save` wrote, and what the user should know of it."""
+
+    files: Sequence[Path] = ()
+    notes: Sequence[str] = ()
+
+
 class Executable(ABC):
     """A compiled partition. Calls may come from several threads at once.
 
@@ -255,9 +263,9 @@ class Provider(ABC):
         """Whether `nodes` repay a hand-over. Asked only within the CPUExecutionProvider chain."""
         return True
 
-    def save(self, part: Partition, context: Context, folder: Path) -> Sequence[Path]:
+    def save(self, part: Partition, context: Context, folder: Path) -> Saved:
         """Write the partition in the vendor's own format for `ortcore compile`, if it has one."""
-        return ()
+        return Saved()
 
     def close(self) -> None:  # noqa: B027
         """Release the device. The session's executables are closed already."""

@@ -1,6 +1,7 @@
 """What ran where, and why: the result of `explain()`."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -83,19 +84,22 @@ class Explanation:
     def __repr__(self) -> str:
         return str(self)
 
-    def __str__(self) -> str:
+    def summary(self) -> str:
         nodes = Counter[str]()
         for part in self.partitions:
             nodes[part.provider] += len(part.nodes)
         shares = ", ".join(f"{count} on {provider}" for provider, count in nodes.items())
-        lines = [f"{_count(nodes.total(), 'node')} in {_count(len(self.partitions), 'partition')}"]
-        lines[0] += f": {shares}" if shares else ""
+        totals = f"{_count(nodes.total(), 'node')} in {_count(len(self.partitions), 'partition')}"
+        return f"{totals}: {shares}" if shares else totals
+
+    def __str__(self) -> str:
+        lines = [self.summary()]
         for number, part in enumerate(self.partitions[:_MAX_PARTITIONS_SHOWN], 1):
             lines += _partition_lines(number, part)
         if (hidden := len(self.partitions) - _MAX_PARTITIONS_SHOWN) > 0:
             lines.append(f"     and {hidden} more; to_dict() has them all")
         if self.control_flow:
-            lines.append(f"Run by the core: {_operators(self.control_flow)}")
+            lines.append(f"Run by the core: {operator_counts(self.control_flow)}")
         return "\n".join(map(printable, lines + self._declined_lines()))
 
     def _declined_lines(self) -> list[str]:
@@ -114,6 +118,18 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Columns whose cells all start with a digit are aligned to the right."""
+    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    columns = list(zip(*cells))
+    widths = [max(map(len, column)) for column in columns]
+    numeric = [all(cell[:1].isdigit() for cell in column[1:]) for column in columns]
+    return "\n".join(
+        "  ".join(c.rjust(w) if n else c.ljust(w) for c, w, n in zip(row, widths, numeric)).rstrip()
+        for row in cells
+    )
+
+
 def format_bytes(count: float) -> str:
     for unit in ("B", "kB", "MB"):
         if count < 1000:
@@ -127,10 +143,10 @@ def _partition_lines(number: int, part: PartitionEntry) -> list[str]:
     scope = f", in {part.scope}" if part.scope else ""
     size = f"{_count(len(part.nodes), 'node')}, {format_bytes(part.weight_bytes)} of weights"
     heading = f"{number:3}. {part.provider} ({where}): {size}{scope}"
-    return [heading, *(f"     {line}" for line in (_operators(part.nodes), *part.notes))]
+    return [heading, *(f"     {line}" for line in (operator_counts(part.nodes), *part.notes))]
 
 
-def _operators(nodes: list[NodeEntry]) -> str:
+def operator_counts(nodes: list[NodeEntry]) -> str:
     counts = Counter(node.op_type for node in nodes).most_common()
     shown = ", ".join(f"{count} {op_type}" for op_type, count in counts[:_MAX_OPERATORS_SHOWN])
     rest = sum(count for _, count in counts[_MAX_OPERATORS_SHOWN:])

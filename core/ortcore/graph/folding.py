@@ -11,16 +11,17 @@ from ortcore.errors import OrtcoreError
 from ortcore.graph import limits
 from ortcore.graph.nodes import Array, constant, numpy_dtype, static_shape, tensor_dtype
 
-_RANDOM = (
-    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli Dropout"
-)
+RANDOM = {
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+    *("Multinomial", "Bernoulli", "Dropout"),
+}
 # Their work is not bounded by the sizes of their operands and results.
 _COSTLY = (
     "Conv ConvInteger ConvTranspose QLinearConv DeformConv MaxPool AveragePool LpPool RoiAlign "
     "MaxRoiPool Einsum RNN GRU LSTM Attention DFT STFT LRN RegexFullMatch TfIdfVectorizer"
 )
 # Providers match on DequantizeLinear, and folding it would multiply the weights' size.
-_NEVER = frozenset(f"{_RANDOM} {_COSTLY} DequantizeLinear".split())
+_NEVER = {*RANDOM, *_COSTLY.split(), "DequantizeLinear"}
 _PRODUCTS = frozenset({"MatMul", "Gemm", "MatMulInteger", "QLinearMatMul", "Det"})
 _MAX_PRODUCT_BYTES = 2**20
 

@@ -5,6 +5,7 @@ import fnmatch
 import itertools
 import json
 import re
+import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -113,6 +114,14 @@ class _RunDump:
     def finish(self) -> None:
         index = json.dumps({"format_version": FORMAT_VERSION, "nodes": self._entries}, indent=1)
         (self._folder / "index.json").write_text(index, encoding="utf-8")
+
+
+def save_arrays(path: Path, arrays: Mapping[str, Value]) -> None:
+    """Write an .npz file. `np.savez` would mistake some names for its own parameters."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, storable(array))
 
 
 def storable(array: Value) -> Value:

@@ -1,0 +1,76 @@
+"""`ortcore explain`."""
+
+import argparse
+from pathlib import Path
+
+from ortcore.cli import arguments as shared
+from ortcore.cli.output import print_json, print_table
+from ortcore.discovery import catalog, why_unavailable
+from ortcore.graph.model import Model, load
+from ortcore.report import Explanation
+from ortcore.tools.costs import measure
+from ortcore.tools.engines import opened
+from ortcore.tools.inputs import resolve_shapes
+from ortcore.tools.page import render_page
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_model(parser)
+    shared.add_inputs(parser)
+    shared.add_session(parser)
+    parser.add_argument(
+        "--html", type=Path, nargs="?", const="explain.html", metavar="FILE", help="write a page"
+    )
+    parser.add_argument("--output", type=Path, metavar="FILE", help="the same as --html FILE")
+    parser.add_argument("--measure", action="store_true", help="run, and add time and memory")
+    parser.add_argument("--address", help="plan for the Ray cluster at this address")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    measured = None
+    if arguments.address:
+        explanation = _on_cluster(arguments)
+    elif arguments.measure or arguments.input:
+        model = load(arguments.model)
+        feed, providers = shared.feed(arguments, model.inputs), shared.providers(arguments)
+        measured = measure(model, feed, providers, shared.settings(arguments))
+        explanation = measured.explanation
+    else:
+        explanation = _planned(load(arguments.model), arguments)
+
+    if page := arguments.output or arguments.html:
+        text = render_page(Path(arguments.model).name, explanation, measured)
+        page.parent.mkdir(parents=True, exist_ok=True)
+        page.write_text(text, encoding="utf-8")
+    if arguments.json:
+        print_json(explanation.to_dict())
+    elif page:
+        print(f"{explanation.summary()}\nWrote {page}")
+    else:
+        print(f"{explanation}\n")
+        rows = (
+            (o.op_type, o.domain or "ai.onnx", o.version, o.count, ", ".join(o.types))
+            for o in explanation.operators
+        )
+        print_table(("operator", "domain", "version", "nodes", "types"), rows)
+    return 0
+
+
+def _planned(model: Model, arguments: argparse.Namespace) -> Explanation:
+    shapes = resolve_shapes(model.inputs, dict(arguments.shape)) if arguments.shape else {}
+    settings = shared.settings(arguments, shapes=shapes, plan_only=True)
+    with opened(model, shared.providers(arguments), settings) as engine:
+        explanation = engine.explain()
+    for part in explanation.partitions:
+        kind = catalog().providers.get(part.provider)
+        if kind and (reason := why_unavailable(kind)):
+            part.notes.append(f"cannot run here: {reason}")
+    return explanation
+
+
+def _on_cluster(arguments: argparse.Namespace) -> Explanation:
+    from ortcore.cluster import InferenceSession
+
+    providers = shared.providers(arguments) or None
+    with InferenceSession(arguments.model, providers, arguments.address) as session:
+        return session.explain()

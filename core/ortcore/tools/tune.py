@@ -1,0 +1,168 @@
+"""Finding the fastest providers and options whose error stays within a tolerance."""
+
+import dataclasses
+import math
+import statistics
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ortcore.discovery import catalog, why_unavailable
+from ortcore.engine import Settings
+from ortcore.errors import FallbackWarning, InvalidArgument, OrtcoreError, warn
+from ortcore.graph.model import Model
+from ortcore.graph.source import Source
+from ortcore.lineup import CPU
+from ortcore.provider import Provider, RunContext
+from ortcore.tools.bench import warm_up
+from ortcore.tools.engines import Feed, as_model, opened, outputs_of, with_custom_ops
+from ortcore.tools.error import relative_error
+from ortcore.tools.sensitivity import sensitive_nodes
+from ortcore.tools.timing import time_calls
+
+# Exact float32 runs differ by this much when sums are taken in another order.
+ROUNDING = 1e-5
+EXACT_NODES_OPTION = "fp32_nodes"
+# A candidate must beat the default by more than the noise of a timing.
+_MARGIN = 1.05
+_HOPELESS = 3.0
+
+
+@dataclass(frozen=True)
+class Trial:
+    providers: list[Any]
+    # For one pass over the feeds. Infinite, as is the error, if the trial failed.
+    seconds: float
+    # The largest relative L2 error of any output on any feed.
+    error: float
+    note: str = ""
+
+
+def tune(
+    model: Source,
+    feeds: Sequence[Feed],
+    tolerance: float = 0.0,
+    *,
+    on_trial: Callable[[Trial], object] | None = None,
+    custom_ops: Iterable[Any] = (),
+) -> list[Any]:
+    """The fastest `providers` list here whose error on `feeds` stays within `tolerance`.
+
+    The error is relative L2, against CPUExecutionProvider; float32 rounding does not count.
+    `on_trial` is given each candidate's time and error.
+    """
+    tuner = Tuner(as_model(model), feeds, tolerance, with_custom_ops(None, custom_ops))
+    trials = []
+    for trial in tuner.trials():
+        trials.append(trial)
+        if on_trial:
+            on_trial(trial)
+    return tuner.choose(trials).providers
+
+
+class Tuner:
+    def __init__(
+        self,
+        model: Model,
+        feeds: Sequence[Feed],
+        tolerance: float,
+        settings: Settings,
+        *,
+        only: Sequence[str] = (),
+        seconds: float = 1.0,
+    ) -> None:
+        """`only` names the providers to try; each trial is timed for `seconds`."""
+        self.feeds = [feeds] if isinstance(feeds, Mapping) else list(feeds)
+        if not self.feeds:
+            raise InvalidArgument("Tuning needs at least one sample feed.")
+        if not tolerance >= 0:
+            raise InvalidArgument(f"The tolerance is {tolerance}, but must be 0 or more.")
+        for name in only:
+            if name != CPU and name not in catalog().providers:
+                raise InvalidArgument(f"Cannot tune {name}: {catalog().why_missing(name)}.")
+        self.model, self.settings, self.only, self.seconds = model, settings, only, seconds
+        self.limit = max(tolerance, ROUNDING)
+        self.exact = outputs_of(model, [CPU], settings, self.feeds)
+        self.best_seconds = math.inf
+
+    def trials(self) -> Iterator[Trial]:
+        """The first is the default."""
+        default = self._try([CPU])
+        yield default
+        if default.error > self.limit:
+            warn("The model's outputs differ from run to run, so no setting can be checked.")
+            return
+        for kind in self._kinds():
+            is_default = kind.cpu_chain_rank is not None
+            for options in [*([] if is_default else [{}]), *kind.tunings()]:
+                trial = self._try([(kind.name, dict(options)) if options else kind.name])
+                yield trial
+                is_coarse = trial.error > self.limit > ROUNDING
+                has_option = EXACT_NODES_OPTION in {
+                    f.name for f in dataclasses.fields(kind.Options)
+                }
+                if is_coarse and has_option and trial.seconds * _MARGIN < self.best_seconds:
+                    yield from self._try_mixed(kind.name, options)
+
+    def choose(self, trials: Sequence[Trial]) -> Trial:
+        default = trials[0]
+        best = min(
+            (t for t in trials if t.error <= self.limit), key=lambda t: t.seconds, default=default
+        )
+        return best if best.seconds * _MARGIN < default.seconds else default
+
+    def _kinds(self) -> list[type[Provider]]:
+        named = [name for name in self.only if name != CPU]
+        kinds = [
+            kind
+            for kind in catalog().providers.values()
+            if (kind.name in named or not named)
+            and not why_unavailable(kind)
+            and (kind.name in named or not kind.unlisted())
+        ]
+        return sorted(kinds, key=lambda kind: kind.last_resort)
+
+    def _try(self, providers: list[Any], note: str = "") -> Trial:
+        try:
+            with (
+                warnings.catch_warnings(action="ignore", category=FallbackWarning),
+                opened(self.model, providers, self.settings) as engine,
+            ):
+
+                def run_all() -> list[Any]:
+                    return [engine.run(None, feed, RunContext()) for feed in self.feeds]
+
+                error = relative_error(run_all(), self.exact)
+                (seconds,) = time_calls(run_all, 0)
+                if seconds < _HOPELESS * self.best_seconds + 0.01:
+                    warm_up(engine, self.feeds)
+                    seconds = statistics.median(time_calls(run_all, self.seconds, 3))
+                    # A provider may compute recurring shapes another way.
+                    error = max(error, relative_error(run_all(), self.exact))
+        except OrtcoreError as failure:
+            return Trial(providers, math.inf, math.inf, str(failure))
+        if error <= self.limit:
+            self.best_seconds = min(self.best_seconds, seconds)
+        return Trial(providers, seconds, error, note)
+
+    def _try_mixed(self, name: str, options: Mapping[str, Any]) -> Iterator[Trial]:
+        def providers(nodes: Sequence[str]) -> list[Any]:
+            return [(name, {**options, EXACT_NODES_OPTION: list(nodes)})]
+
+        def error_with(nodes: Sequence[str]) -> float:
+            try:
+                outputs = outputs_of(self.model, providers(nodes), self.settings, self.feeds)
+            except OrtcoreError:
+                return math.inf
+            return relative_error(outputs, self.exact)
+
+        with opened(
+            self.model, providers([]), dataclasses.replace(self.settings, plan_only=True)
+        ) as engine:
+            graph = engine.model.graph
+        for nodes in sensitive_nodes(graph, error_with, self.limit):
+            trial = self._try(providers(nodes), f"{len(nodes)} of {len(graph)} nodes in float32")
+            yield trial
+            if trial.error <= self.limit:
+                return
