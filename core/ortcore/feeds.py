@@ -52,6 +52,8 @@ class InputChecker:
     def _convert(self, given: Any, kind: Type) -> Value:
         if isinstance(given, Located):
             given = given._within(self._transfers)
+        if kind is None:  # A value of unknown type, between two stages of a cluster.
+            return given
         if isinstance(kind, ir.OptionalType):
             return None if given is None else self._convert(given, kind.elem_type)
         if isinstance(kind, ir.SequenceType) and isinstance(given, list | tuple):

@@ -32,17 +32,7 @@ def place(
         barred: nodes that the first provider is known to fail on.
         nested: the graph is a body, so even a lone partition costs a hand-over.
     """
-    owners: dict[Group, int] = {}
-    refusals = list(barred)
-    free = list(range(len(indexed.nodes)))
-    for owner, seat in enumerate(seats):
-        skipped = {refusal.node for refusal in barred} if owner == 0 else set()
-        offered = [node for node in free if node not in skipped]
-        answer = indexed.ask(seat.provider, offered, context, list(owners))
-        owners.update(dict.fromkeys(answer.groups, owner))
-        refusals += answer.refusals
-        claimed = {node for group in answer.groups for node in group}
-        free = [node for node in free if node not in claimed]
+    owners, refusals, free = gather_claims(indexed, seats, context, barred)
     if stuck := [node for node in free if not is_control_flow(indexed.nodes[node])]:
         first, *others = (indexed.nodes[node] for node in stuck)
         raise unplaceable(first, [r for r in refusals if r.node == stuck[0]], context, others)
@@ -55,6 +45,24 @@ def place(
             steps, refusals = indexed.cut(owners), refusals + handed
     by_core = set(free)
     return Plan(steps, tuple(r for r in refusals if r.node not in by_core))
+
+
+def gather_claims(
+    indexed: IndexedGraph, seats: Sequence[Seat], context: Context, barred: Collection[Refused] = ()
+) -> tuple[dict[Group, int], list[Refused], list[int]]:
+    """Ask the providers in order: each claimed group's seat, the refusals, and the nodes left."""
+    owners: dict[Group, int] = {}
+    refusals = list(barred)
+    free = list(range(len(indexed.nodes)))
+    for owner, seat in enumerate(seats):
+        skipped = {refusal.node for refusal in barred} if owner == 0 else set()
+        offered = [node for node in free if node not in skipped]
+        answer = indexed.ask(seat.provider, offered, context, list(owners))
+        owners.update(dict.fromkeys(answer.groups, owner))
+        refusals += answer.refusals
+        claimed = {node for group in answer.groups for node in group}
+        free = [node for node in free if node not in claimed]
+    return owners, refusals, free
 
 
 def _hand_over_small_steps(
@@ -72,7 +80,7 @@ def _hand_over_small_steps(
         if step.owner in (CORE, last):
             continue
         seat, nodes = seats[step.owner], [indexed.nodes[node] for node in step.nodes]
-        if not context.strict and all(_moves_data(node) for node in nodes):
+        if not context.strict and all(moves_data(node) for node in nodes):
             detail = "its partition would only move data"
         elif not seat.listed and not seat.provider.worthwhile(nodes):
             detail = "its partition is too small to pay for the hand-over"
@@ -84,7 +92,7 @@ def _hand_over_small_steps(
     return handed
 
 
-def _moves_data(node: ir.Node) -> bool:
+def moves_data(node: ir.Node) -> bool:
     return not node.domain and node.op_type in _MOVES_DATA
 
 
