@@ -55,20 +55,16 @@ def connected(address: str | None) -> Iterator[None]:
                 _shared.teardown.close()
 
 
-def _is_plain(address: str) -> bool:
-    return address != "auto" and "://" not in address
-
-
 def _endpoint(address: str) -> tuple[str, int]:
     with contextlib.suppress(ValueError):
         parts = urlsplit(f"//{address}")
-        if parts.hostname and parts.port:
+        if parts.hostname and parts.port and not parts.path:
             return parts.hostname.replace("localhost", LOOPBACK), parts.port
     raise InvalidArgument(f"The Ray address {address!r} must be HOST:PORT or 'auto'.")
 
 
 def _check_same_cluster(address: str | None) -> None:
-    if address is None or not _is_plain(address):
+    if address is None or address == "auto":
         return
     current = ray.get_runtime_context().gcs_address
     (host, port), (current_host, current_port) = _endpoint(address), _endpoint(current)
@@ -82,7 +78,7 @@ def _check_same_cluster(address: str | None) -> None:
 
 
 def _connect(address: str) -> None:
-    endpoint = _endpoint(address) if _is_plain(address) else None
+    endpoint = None if address == "auto" else _endpoint(address)
     if endpoint:
         # Ray itself would go on trying for many minutes.
         try:

@@ -1,5 +1,6 @@
 """Moving a route's cuts to where the stages are even and few bytes cross."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -93,7 +94,7 @@ def _weight_bytes(line: Line, points: Array, held: dict[str, int]) -> Array:
     """The further weights needed between any two points, counting each at its first use there."""
     change = np.zeros((points.size + 1, points.size), np.int64)
     last_used: dict[str, int] = {}
-    for stretch, (start, stop) in enumerate(zip(points, points[1:])):
+    for stretch, (start, stop) in enumerate(itertools.pairwise(points)):
         for weights in line.weights[start:stop]:
             for name in weights.keys() - held.keys():
                 change[last_used.get(name, -1) + 1, stretch + 1] += weights[name]

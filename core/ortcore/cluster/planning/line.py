@@ -120,7 +120,7 @@ def _owners(
     order: Sequence[int],
     offers: Sequence[Offer],
 ) -> list[int]:
-    """A number for each set of best machines. A unit that many suit stays with one that it reads."""
+    """A number for each set of best machines. A unit that suits many joins one that it reads."""
     ranks = np.array([_unit_ranks(offer, units) for offer in offers])
     best = [frozenset(np.flatnonzero(column == column.min()).tolist()) for column in ranks.T]
     for unit in order:

@@ -36,6 +36,9 @@ class Replica:
     # Estimates, for the values that cross.
     value_bytes: Mapping[str, int] = field(default_factory=dict)
 
+    def nodes_of(self, host: int) -> list[int]:
+        return [node for stage in self.stages if stage.owner == host for node in stage.nodes]
+
 
 class Planner:
     def __init__(self, graph: ir.Graph, context: Context) -> None:
@@ -69,8 +72,7 @@ class Planner:
         """The same plan on hosts like its own, which saves planning anew on a large cluster."""
         chosen: list[Host] = []
         for number, old in enumerate(replica.hosts):
-            nodes = [n for stage in replica.stages if stage.owner == number for n in stage.nodes]
-            size = self.weight_bytes_of(nodes)
+            size = self.weight_bytes_of(replica.nodes_of(number))
             alike = (
                 host
                 for host in hosts
@@ -90,7 +92,7 @@ class Planner:
             return None
         for host in hosts:
             if host.budget >= self.weight_bytes and host.offer.ranks == best:
-                stages = self.indexed.steps([(0, range(len(best)))])
+                stages = self.indexed.steps([(0, range(len(best)))] if best else [])
                 reason = "it holds the whole model, and no node has a better provider for any part"
                 return Replica((host,), stages, (reason,), _demerit(np.array(best, int)))
 
