@@ -3,6 +3,7 @@
 import warnings
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 import onnx
 
@@ -41,7 +42,12 @@ def _onnxruntime(model, feed):
     options.log_severity_level = 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     data = model.SerializeToString()
-    return onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"]).run(None, feed)
+    session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
+    return [
+        # It hands this one type back as bytes.
+        y.view(ml_dtypes.float8_e4m3fn) if port.type == "tensor(float8e4m3fn)" else y
+        for port, y in zip(session.get_outputs(), session.run(None, feed))
+    ]
 
 
 def _reference(model, feed):

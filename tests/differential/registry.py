@@ -13,7 +13,7 @@ _GENERATORS = {}
 def generates(*op_types, domain="", rare=False):
     """Decorate a function from a `Draw` to a `Case`.
 
-    An operator's generators take turns by seed, and a `rare` one gets a fifth of the turns of others.
+    An operator's generators take turns by seed, and a `rare` one gets a fifth as many.
     """
 
     def decorate(generator):

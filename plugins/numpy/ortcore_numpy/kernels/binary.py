@@ -65,6 +65,15 @@ def mod(a: Array, b: Array, *, fmod: int = 0) -> Array:
     return (xp.fmod if fmod else xp.remainder)(widened(a), widened(b)).astype(a.dtype, copy=False)
 
 
+# A general power costs tens of products, and networks mostly use these.
+_COMMON_POWERS: dict[float, Callable[[Array], Array]] = {
+    0.5: lambda x: np.where(x == -np.inf, np.inf, np.sqrt(x)),
+    2: np.square,
+    3: lambda x: np.square(x) * x,
+    4: lambda x: np.square(np.square(x)),
+}
+
+
 @register("Pow", since=7)
 def power(base: Array, exponent: Array) -> Array:
     xp = namespace(base)
@@ -73,14 +82,9 @@ def power(base: Array, exponent: Array) -> Array:
     x, n = as_float(base), as_float(exponent)
     if base.dtype.kind in "iu" and ((n == xp.rint(n)) & (n >= 0) & (n < 64)).all():
         return _integer_power(base, n.astype(np.int64))
-    # A general power costs tens of products, and networks mostly square and cube.
-    if xp is np and n.size == 1 and n.ndim <= x.ndim and n.item() in (2, 3, 4):
-        y = np.square(x)
-        if n.item() > 2:
-            y *= x if n.item() == 3 else y
-    else:
-        y = xp.power(x, n)
-    return y.astype(base.dtype, copy=False)
+    is_uniform = xp is np and n.size == 1 and n.ndim <= x.ndim
+    shortcut = _COMMON_POWERS.get(n.item()) if is_uniform else None
+    return (shortcut(x) if shortcut else xp.power(x, n)).astype(base.dtype, copy=False)
 
 
 def _integer_power(base: Array, exponent: Array) -> Array:
@@ -128,4 +132,9 @@ def mean(*inputs: Array) -> Array:
 @register("Where")
 def where(condition: Array, x: Array, y: Array) -> Array:
     check_same_type(x, y)
-    return namespace(x).where(condition, x, y)
+    xp = namespace(x)
+    # Exporters guard against NaN with a condition that is almost never true.
+    is_guard = xp is np and x.size == 1 and x.ndim <= y.ndim and condition.shape == y.shape
+    if is_guard and not condition.any():
+        return y
+    return xp.where(condition, x, y)
