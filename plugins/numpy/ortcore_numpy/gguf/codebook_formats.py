@@ -2,7 +2,6 @@
 
 import functools
 import importlib.resources
-import tomllib
 
 import numpy as np
 
@@ -12,6 +11,8 @@ from ortcore_numpy.gguf.blocks import block_format, scaled, unpacked
 
 @functools.cache
 def _codebook(name: str) -> Array:
+    import tomllib
+
     text = importlib.resources.files("ortcore_numpy.gguf").joinpath("codebooks.toml").read_text()
     book = tomllib.loads(text)[name]
     digits = [list(map(int, row)) for row in book["rows"].split()]
