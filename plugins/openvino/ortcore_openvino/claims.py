@@ -1,0 +1,102 @@
+"""Which nodes OpenVINO computes correctly, and the reason for each that it does not."""
+
+import math
+
+import onnx_ir as ir
+
+from ortcore.plugin import (
+    Context,
+    Refusal,
+    bodies,
+    constant,
+    describe,
+    extract,
+    static_shape,
+    tensor_dtype,
+)
+from ortcore_openvino.lowerings import lowerings
+from ortcore_openvino.ranges import oversized_constant
+from ortcore_openvino.steering import deciders
+from ortcore_openvino.table import FLOATS, NIBBLES, TENSORS, constant_operands
+
+_MAX_RANK = 8
+# OpenVINO computes at load whatever depends on constants alone, however large or slow.
+_MAX_CONSTANT_ELEMENTS = 2**22
+_CHEAP_ON_CONSTANTS = frozenset({"DequantizeLinear", "CastLike", "Dropout"})
+
+
+def needs_expanding(node: ir.Node) -> bool:
+    """Whether the node is built from its definition, if ONNX gives one, for want of a lowering."""
+    return not lowerings.knows(node.domain, node.op_type)
+
+
+def refusal(node: ir.Node, graph: ir.Graph, context: Context) -> Refusal | None:
+    if found := _refuse_values(node):
+        return found
+    if node.op_type == "If" and not node.domain:
+        return _refuse_branching(node, graph, context)
+    kernel = lowerings.find(node)
+    if isinstance(kernel, Refusal):
+        return _refuse_definition(kernel, context) if needs_expanding(node) else kernel
+    if reason := oversized_constant(node):
+        return Refusal(node, "inexact", reason)
+    if _is_costly_constant(node):
+        return Refusal(node, "constant", "its inputs are constant, and it is too costly to fold")
+    if operands := [value for value in constant_operands(node) if value.const_value is None]:
+        steering = deciders(operands, graph)
+        if steering is None or steering.shapes:
+            return Refusal(node, "shape", f"OpenVINO must know {operands[0].name!r} to compile it")
+    return None
+
+
+def _refuse_values(node: ir.Node) -> Refusal | None:
+    for value in (*node.inputs, *node.outputs):
+        if value is None or not value.name:
+            continue
+        dtype = tensor_dtype(value)
+        if dtype not in TENSORS and not (dtype in NIBBLES and value.const_value is not None):
+            if dtype is None:
+                return Refusal(node, "type", f"{value.name!r} is not known to be a tensor")
+            return Refusal(node, "type", f"OpenVINO does not compute {dtype.name.lower()} exactly")
+        if value.shape is not None and len(value.shape) > _MAX_RANK:
+            return Refusal(node, "shape", f"{value.name!r} has more than {_MAX_RANK} axes")
+    return None
+
+
+def _is_costly_constant(node: ir.Node) -> bool:
+    """Such a node is still here because the core would not fold it."""
+    if any(value is not None and value.const_value is None for value in node.inputs):
+        return False
+    if node.op_type in _CHEAP_ON_CONSTANTS:
+        return False
+    given = sum(array.size for value in node.inputs if (array := constant(value)) is not None)
+    shape = static_shape(node.outputs[0])
+    return shape is None or math.prod(shape) + given > _MAX_CONSTANT_ELEMENTS
+
+
+def _refuse_definition(missing: Refusal, context: Context) -> Refusal | None:
+    node = missing.node
+    if node.domain or bodies(node):
+        return missing
+    alone = extract([node], [value for value in node.outputs if value.name])
+    definition = context.simplify(alone, expand=needs_expanding)
+    for inner in definition:
+        if needs_expanding(inner) and inner.op_type != "If":
+            return missing
+        if found := refusal(inner, definition, context):
+            return Refusal(node, found.code, f"in its definition, {found.detail}")
+        if inner.op_type == "If" or any(v.const_value is None for v in constant_operands(inner)):
+            return Refusal(node, "shape", "its definition depends on values known only in a run")
+    return None
+
+
+def _refuse_branching(node: ir.Node, graph: ir.Graph, context: Context) -> Refusal | None:
+    steering = deciders(filter(None, node.inputs), graph)
+    if steering is None or any(value.dtype in FLOATS for value in steering.inputs):
+        return Refusal(node, "operator", "its condition depends on the data")
+    for body in bodies(node).values():
+        for inner in body:
+            # A node that cannot run lies in a branch that good inputs never take.
+            if not inner.doc_string and (found := refusal(inner, graph, context)):
+                return Refusal(node, found.code, f"{describe(inner)} in a branch: {found.detail}")
+    return None

@@ -1,0 +1,117 @@
+"""Which device the options name, and the properties that it compiles with."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ortcore.plugin import Context, InvalidArgument
+from ortcore_openvino import sdk
+from ortcore_openvino.options import OpenVINOOptions
+
+# These choose among the devices listed after a colon.
+_VIRTUAL = ("AUTO", "HETERO", "MULTI")
+_PRECISIONS = {"FP32": "f32", "ACCURACY": "f32", "FP16": "f16", "BF16": "bf16"}
+# Kernels kept for the shapes seen so far. OpenVINO's own limit lets memory grow by gigabytes.
+_KERNEL_CACHE_ENTRIES = 100
+
+
+class Target:
+    def __init__(self, options: OpenVINOOptions) -> None:
+        self.options = options
+        self.name = options.device_type
+        kind, _, listed = self.name.partition(":")
+        self.members = listed.split(",") if kind in _VIRTUAL else [self.name]
+        # Listing the devices loads every plugin of OpenVINO's, which the CPU alone does not need.
+        if self.members != ["CPU"]:
+            self._find_members(kind)
+        self.precision = _PRECISIONS[options.precision]
+        if all(member.startswith("NPU") for member in self.members):
+            self.precision = "f16"
+        self._check_load_config()
+
+    def _find_members(self, kind: str) -> None:
+        present = list(sdk.core().available_devices)
+        if kind == "AUTO" and self.members == [""]:
+            # An NPU has only half precision, so it is used only when it is named.
+            self.members = [name for name in present if not name.startswith("NPU")]
+            self.members.sort(key=lambda name: name == "CPU")
+            self.name = "AUTO:" + ",".join(self.members)
+        known = {*present, *(f"{name}.0" for name in present), *map(_family, present)}
+        for member in self.members:
+            if member not in known:
+                raise InvalidArgument(
+                    f"OpenVINO has no device {member or self.name!r} on this machine. "
+                    f"Devices present: {', '.join(present)}."
+                )
+        if len(self.members) == 1:
+            self.name = self.members[0]
+
+    def _check_load_config(self) -> None:
+        for member in self.members:
+            if given := self._given(member):
+                valid = sdk.core().get_property(member, "SUPPORTED_PROPERTIES")
+                for key in given.keys() - {*valid, *_properties_we_set(member)}:
+                    names = ", ".join(sorted(k for k, access in valid.items() if access != "RO"))
+                    raise InvalidArgument(
+                        f"load_config: OpenVINO's {member} has no property {key!r}. "
+                        f"Valid properties: {names}."
+                    )
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.name == "CPU"
+
+    @property
+    def is_exact(self) -> bool:
+        return self.precision == "f32"
+
+    @property
+    def needs_fixed_shapes(self) -> bool:
+        return any(member.startswith("NPU") for member in self.members)
+
+    def identity(self) -> list[str]:
+        """What a compiled model depends on besides its graph and properties."""
+        facts = [sdk.openvino().get_version()]
+        for member in self.members:
+            for key in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES"):
+                facts.append(str(sdk.core().get_property(member, key)).strip())
+        return facts
+
+    def properties(self, context: Context, wanted: Mapping[str, Any]) -> dict[str, Any]:
+        """`wanted` has what one network asks of the CPU. The user's `load_config` wins."""
+        each = {member: self._for_member(member, context, wanted) for member in self.members}
+        if len(each) == 1:
+            return each[self.name]
+        return {"DEVICE_PROPERTIES": each, **self._given(self.name.partition(":")[0])}
+
+    def _for_member(self, member: str, context: Context, wanted: Mapping[str, Any]) -> Any:
+        found = _properties_we_set(member)
+        found["PERF_COUNT"] = context.profiling
+        if not member.startswith("NPU"):
+            found["INFERENCE_PRECISION_HINT"] = self.precision
+            found["NUM_STREAMS"] = self.options.num_streams
+        if member == "CPU":
+            found |= wanted
+            if threads := self.options.num_of_threads or context.threads:
+                found["INFERENCE_NUM_THREADS"] = threads
+        return found | self._given(member)
+
+    def _given(self, device: str) -> dict[str, Any]:
+        config = self.options.load_config
+        assert isinstance(config, dict)
+        return {**config.get(_family(device), {}), **config.get(device, {})}
+
+
+def _family(device: str) -> str:
+    return device.partition(".")[0]
+
+
+def _properties_we_set(device: str) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    if not device.startswith("NPU"):
+        # Left alone, OpenVINO quantizes activations and attention's keys even at float32.
+        found["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = 0
+    if device == "CPU":
+        found["CPU_RUNTIME_CACHE_CAPACITY"] = _KERNEL_CACHE_ENTRIES
+        # Pinning would put every session and every process on the same first cores.
+        found["ENABLE_CPU_PINNING"] = False
+    return found

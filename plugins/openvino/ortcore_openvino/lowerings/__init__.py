@@ -1,0 +1,22 @@
+"""Importing this fills the table, one operator family a module."""
+
+from ortcore_openvino.lowerings import (  # noqa: F401
+    activations,
+    binary,
+    casts,
+    convolution,
+    indexing,
+    movement,
+    normalization,
+    padding,
+    pooling,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    resampling,
+    unary,
+)
+from ortcore_openvino.table import lowerings
+
+__all__ = ["lowerings"]

@@ -1,0 +1,152 @@
+"""Activation functions."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore_openvino.lowerings.binary import extreme
+from ortcore_openvino.lowerings.movement import flatten
+from ortcore_openvino.network.checks import tamed
+from ortcore_openvino.network.numbers import keeping_nan, nan_where
+from ortcore_openvino.network.shapes import reshape, shape_of
+from ortcore_openvino.network.tensor import Tensor, maximum, minimum, op, where
+from ortcore_openvino.table import FLOATS, MICROSOFT, NUMBERS, lowers, only
+
+_FLOAT_MAX = float(np.finfo(np.float32).max)
+
+
+def clamp(x: Tensor, low: float, high: float) -> Tensor:
+    return keeping_nan(op("Clamp", x, min=float(low), max=float(high)), x)
+
+
+@lowers("Relu", since=6, types=NUMBERS)
+def relu(x: Tensor) -> Tensor:
+    if not x.is_float:
+        return extreme(maximum, max, x, x.constant(0))
+    # Convolutions absorb Relu as a product with zero, which makes NaN of minus infinity.
+    return op("Relu", x) if x.checks.is_finite(x) else where(x < 0, 0, x)
+
+
+@lowers("Clip", since=6, until=10, types=FLOATS)
+def clip_by_attributes(x: Tensor, *, min: float = -_FLOAT_MAX, max: float = _FLOAT_MAX) -> Tensor:
+    return clip(x, x.constant(min), x.constant(max))
+
+
+@lowers("Clip", since=11, types=NUMBERS)
+def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    if x.is_float and low and high and low.data is not None and high.data is not None:
+        limits = float(low.data.item()), float(high.data.item())
+        if -math.inf < limits[0] <= limits[1] < math.inf:
+            return tamed(clamp(x, *limits))
+    if low:
+        x = extreme(maximum, max, x, reshape(low, []))
+    return extreme(minimum, min, x, reshape(high, [])) if high else x
+
+
+@lowers("Sigmoid", since=6, types=FLOATS)
+def sigmoid(x: Tensor) -> Tensor:
+    return tamed(keeping_nan(op("Sigmoid", x), x))
+
+
+@lowers("Tanh", since=6, types=FLOATS)
+def tanh(x: Tensor) -> Tensor:
+    return tamed(op("Tanh", x))
+
+
+@lowers("LeakyRelu", since=6, types=FLOATS)
+def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    if x.rank and x.checks.is_finite(x):
+        return op("PRelu", x, x.constant([alpha]))
+    return where(x < 0, x * alpha, x)
+
+
+@lowers("PRelu", since=7, types=FLOATS)
+def prelu(x: Tensor, slope: Tensor) -> Tensor:
+    # OpenVINO reads a vector of slopes along the channels, so only plainer shapes go to it.
+    if slope.data is not None and slope.rank <= x.rank and x.rank > 2 and x.checks.is_finite(x):
+        sizes = (1,) * (x.rank - slope.rank) + slope.data.shape
+        if sizes[1] == slope.data.size and sizes[1] in (1, x.dims[1]):
+            return op("PRelu", x, reshape(slope, sizes))
+    return reshape(where(x < 0, x * slope, x), shape_of(x))
+
+
+@lowers("Elu", since=6, types=FLOATS)
+def elu(x: Tensor, *, alpha: float) -> Tensor:
+    return keeping_nan(op("Elu", x, alpha=alpha), x)
+
+
+@lowers("Selu", since=6, types=FLOATS)
+def selu(x: Tensor, *, alpha: float, gamma: float) -> Tensor:
+    return elu(x, alpha=alpha) * gamma
+
+
+@lowers("HardSigmoid", since=6, types=FLOATS)
+def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return tamed(clamp(x * alpha + beta, 0, 1))
+
+
+@lowers("HardSwish", types=FLOATS)
+def hard_swish(x: Tensor) -> Tensor:
+    return op("HSwish", x)
+
+
+@lowers("Softplus", types=FLOATS)
+def softplus(x: Tensor) -> Tensor:
+    return keeping_nan(op("SoftPlus", x), x)
+
+
+@lowers("Softsign", types=FLOATS)
+def softsign(x: Tensor) -> Tensor:
+    return x / (op("Abs", x) + 1)
+
+
+@lowers("Mish", types=FLOATS)
+def mish(x: Tensor) -> Tensor:
+    return op("Mish", x)
+
+
+@lowers("Swish", types=FLOATS)
+@lowers("QuickGelu", domain=MICROSOFT, types=FLOATS)
+def swish(x: Tensor, *, alpha: float = 1.702) -> Tensor:
+    return op("Swish", x) if alpha == 1 else x * op("Sigmoid", x * alpha)
+
+
+@lowers("ThresholdedRelu", types=FLOATS)
+def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
+    return where(x > alpha, x, 0)
+
+
+@lowers("Gelu", types=FLOATS, check=only(approximate=("none", "tanh")))
+@lowers("Gelu", domain=MICROSOFT, types=FLOATS)
+def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    result = op("Gelu", x, approximation_mode="TANH" if approximate == "tanh" else "ERF")
+    # The kernel gives NaN for infinity, and overflows just below it.
+    return result if x.checks.is_finite(x) else where(x > 10, x, result)
+
+
+@lowers("BiasGelu", domain=MICROSOFT, types=FLOATS)
+def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
+    return gelu(x + bias)
+
+
+@lowers("FastGelu", domain=MICROSOFT, types=FLOATS)
+def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
+    return gelu(x + bias if bias else x, approximate="tanh")
+
+
+def softmax_along(x: Tensor, axis: int, name: str = "Softmax") -> Tensor:
+    result = op(name, x, axis=x.axis(axis))
+    if not x.checks.is_finite(x):
+        # NaN spoils its whole row, where OpenVINO keeps it to one element.
+        bad = op("ReduceLogicalOr", ~(x < math.inf), [x.axis(axis)], keep_dims=True)
+        result = nan_where(bad, result)
+    return tamed(result) if name == "Softmax" else result
+
+
+@lowers("Softmax", "LogSoftmax", types=FLOATS)
+def softmax(x: Tensor, *, axis: int, node: ir.Node, version: int) -> Tensor:
+    axis = x.axis(axis)
+    if version >= 13 or axis == x.rank - 1:
+        return softmax_along(x, axis, node.op_type)
+    return reshape(softmax_along(flatten(x, axis=axis), 1, node.op_type), shape_of(x))

@@ -1,0 +1,151 @@
+"""Elementwise operators of several operands."""
+
+import functools
+import operator
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from ortcore.plugin import constant, tensor_dtype
+from ortcore_openvino.network.checks import risky
+from ortcore_openvino.network.numbers import arithmetic, comparable, exact, keeping_nan
+from ortcore_openvino.network.shapes import drawn_from
+from ortcore_openvino.network.tensor import (
+    BOOL,
+    FLOAT,
+    Tensor,
+    elementwise,
+    equal,
+    maximum,
+    minimum,
+    where,
+)
+from ortcore_openvino.table import FLOATS, INTEGERS, NUMBERS, TENSORS, lowers, only
+
+_ARITHMETIC = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
+_COMPARISONS = {
+    "Equal": equal,
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+}
+_MAX_INTEGER_POWER = 4
+
+
+@lowers(*_ARITHMETIC, since=7, types=NUMBERS)
+def add_subtract_multiply(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
+    return arithmetic(_ARITHMETIC[node.op_type], a, b)
+
+
+@lowers("Div", since=7, types=NUMBERS)
+def division(a: Tensor, b: Tensor) -> Tensor:
+    if not a.is_float:
+        return _quotient(exact(a), _divisor(b))
+    return a / b if b.data is not None and b.data.all() else risky(a / b)
+
+
+def _divisor(b: Tensor) -> Tensor:
+    b = exact(b)
+    if b.bounds[0] > 0 or (b.data is not None and b.data.all()):
+        return b
+    zero = equal(b, 0)
+    b.checks.forbid(zero, "integer division by zero")
+    return drawn_from(where(zero, 1, b), b, b.constant(1))
+
+
+def _quotient(a: Tensor, b: Tensor) -> Tensor:
+    result = a / b
+    largest = max(map(abs, a.bounds))
+    result.bounds = 0 if min(a.bounds[0], b.bounds[0]) >= 0 else -largest, largest
+    return result
+
+
+@lowers("Mod", types=INTEGERS, check=only(fmod=(0, 1)))
+def modulo(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
+    a, b = exact(a), _divisor(b)
+    result = a - _quotient(a, b) * b
+    if not fmod and min(a.bounds[0], b.bounds[0]) < 0:
+        opposed = ((result < 0) & (b > 0)) | ((result > 0) & (b < 0))
+        result = where(opposed, result + b, result)
+    largest = max(map(abs, b.bounds)) - 1
+    result.bounds = 0 if (a if fmod else b).bounds[0] >= 0 else -largest, largest
+    return result
+
+
+def _check_power(node: ir.Node) -> str | None:
+    exponent = constant(node.inputs[1])
+    if tensor_dtype(node.inputs[0]) in FLOATS or (
+        exponent is not None and not exponent.ndim and exponent in range(1, _MAX_INTEGER_POWER + 1)
+    ):
+        return None
+    return "OpenVINO computes powers of integers in float32"
+
+
+@lowers("Pow", since=7, types={0: NUMBERS, 1: NUMBERS}, check=_check_power)
+def power(a: Tensor, b: Tensor) -> Tensor:
+    if b.data is not None and not b.rank and b.data in range(1, _MAX_INTEGER_POWER + 1):
+        return functools.reduce(functools.partial(arithmetic, operator.mul), [a] * int(b.data))
+    return risky(elementwise("Power", a, exact(b).to(FLOAT)))
+
+
+@lowers(*_COMPARISONS, since=7, types=TENSORS)
+def compare(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
+    return _COMPARISONS[node.op_type](*comparable(a, b))
+
+
+@lowers("And", "Or", "Xor", since=7)
+def logical(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
+    return elementwise(f"Logical{node.op_type}", a, b)
+
+
+@lowers("BitwiseAnd", "BitwiseOr", "BitwiseXor", types=INTEGERS)
+def bitwise(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
+    a, b = exact(a), exact(b)
+    result = elementwise(node.op_type, a, b)
+    bits = max(bound.bit_length() for bound in (*a.bounds, *b.bounds))
+    result.bounds = 0 if min(a.bounds[0], b.bounds[0]) >= 0 else -(2**bits), 2**bits - 1
+    return result
+
+
+def extreme(
+    build: Callable[[Tensor, Tensor], Tensor],
+    pick: Callable[[int, int], int],
+    a: Tensor,
+    b: Tensor,
+) -> Tensor:
+    """The greater or the lesser of two tensors: `build` and `pick` say which."""
+    if a.is_float:
+        return keeping_nan(build(a, b), a, b)
+    a, b = comparable(a, b)
+    result = build(a, b)
+    result.bounds = pick(a.bounds[0], b.bounds[0]), pick(a.bounds[1], b.bounds[1])
+    return result
+
+
+@lowers("Max", since=6, types=NUMBERS)
+def greatest(*operands: Tensor) -> Tensor:
+    return functools.reduce(functools.partial(extreme, maximum, max), operands)
+
+
+@lowers("Min", since=6, types=NUMBERS)
+def least(*operands: Tensor) -> Tensor:
+    return functools.reduce(functools.partial(extreme, minimum, min), operands)
+
+
+@lowers("Sum", since=6, types=FLOATS)
+def total(*operands: Tensor) -> Tensor:
+    return functools.reduce(operator.add, operands)
+
+
+@lowers("Mean", since=6, types=FLOATS)
+def mean(*operands: Tensor) -> Tensor:
+    return total(*operands) / len(operands)
+
+
+@lowers("Where", types={1: TENSORS})
+def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype == BOOL:
+        return (condition & a) | (~condition & b)
+    a, b = comparable(a, b)
+    return drawn_from(where(condition, a, b), a, b)

@@ -1,0 +1,99 @@
+"""Convolutions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from ortcore.plugin import dims
+from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window, with_bias
+from ortcore_openvino.network import shapes
+from ortcore_openvino.network.tensor import Tensor, Unsupported, op
+from ortcore_openvino.table import FLOATS, all_of, lowers
+
+
+def _check_filter(node: ir.Node) -> str | None:
+    sizes = dims(node.inputs[3 if node.op_type == "QLinearConv" else 1])
+    return "the shape of its filter is not fixed" if sizes and not all(sizes) else None
+
+
+CHECK_CONVOLUTION = all_of(CHECK_WINDOW, _check_filter)
+
+
+def _grouped(w: Tensor, group: int, kernel_shape: Sequence[int] | None) -> Tensor:
+    sizes = [size or 0 for size in w.dims]
+    if group < 1 or sizes[0] % group or list(kernel_shape or sizes[2:]) != sizes[2:]:
+        raise Unsupported("its filter does not match `group` or `kernel_shape`")
+    return w if group == 1 else shapes.reshape(w, [group, sizes[0] // group, *sizes[1:]])
+
+
+@lowers("Conv", types=FLOATS, check=CHECK_CONVOLUTION)
+def convolution(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+) -> Tensor:
+    found = window(x, w.dims[2:], auto_pad, pads, strides, dilations)
+    name = "Convolution" if group == 1 else "GroupConvolution"
+    x = with_channels(x, (w.dims[1] or 0) * group)
+    return with_bias(op(name, x, _grouped(w, group, kernel_shape), **found.attributes()), bias)
+
+
+def with_channels(x: Tensor, channels: int) -> Tensor:
+    """`x`, with the number of channels stated: OpenVINO's kernels need it to compile."""
+    if x.dims[1] is not None:
+        return x
+    return shapes.reshape(x, [0, channels, *[0] * (x.rank - 2)], zero_copies=True)
+
+
+def _check_output_size(node: ir.Node) -> str | None:
+    if "output_shape" in node.attributes and None in (dims(node.inputs[0]) or ())[2:]:
+        return "`output_shape` needs an input of fixed size"
+    return None
+
+
+@lowers("ConvTranspose", types=FLOATS, check=all_of(CHECK_CONVOLUTION, _check_output_size))
+def transposed_convolution(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    output_padding: Sequence[int] | None = None,
+    output_shape: Sequence[int] | None = None,
+) -> Tensor:
+    count = x.rank - 2
+    found = window(
+        x, w.dims[2:], "NOTSET", pads if auto_pad != "VALID" else None, strides, dilations
+    )
+    extra = list(output_padding or [0] * count)
+    before, after = found.before, found.after
+    if output_shape or auto_pad.startswith("SAME"):
+        totals = [span + more - step for span, more, step in zip(found.spans, extra, found.strides)]
+        if output_shape:
+            lengths = zip(totals, x.dims[2:], found.strides, output_shape[-count:])
+            totals = [total + (size or 0) * step - wanted for total, size, step, wanted in lengths]
+        before = [max(t // 2 if auto_pad == "SAME_UPPER" else t - t // 2, 0) for t in totals]
+        after = [total - first for total, first in zip(totals, before)]
+    after = [last - more for last, more in zip(after, extra)]
+    attributes: dict[str, Any] = found.attributes()
+    attributes |= {"pads_begin": before, "pads_end": [max(last, 0) for last in after]}
+    name = "ConvolutionBackpropData" if group == 1 else "GroupConvolutionBackpropData"
+    x, w = with_channels(x, w.dims[0] or 0), _grouped(w, group, kernel_shape)
+    result = op(name, x, w, output_padding=[0] * count, **attributes)
+    if min(after) < 0:  # Past the last position that any input reaches.
+        zeros = [0, 0, *(max(-last, 0) for last in after)]
+        result = op("Pad", result, [0] * x.rank, zeros, 0.0, pad_mode="constant")
+    return with_bias(result, bias)

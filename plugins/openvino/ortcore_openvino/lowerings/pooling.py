@@ -1,0 +1,95 @@
+"""Pools."""
+
+import math
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from ortcore.plugin import attributes
+from ortcore_openvino.lowerings.windows import CHECK_WINDOW, Window, window
+from ortcore_openvino.network import shapes
+from ortcore_openvino.network.numbers import nan_where
+from ortcore_openvino.network.tensor import FLOAT, Tensor, op, where
+from ortcore_openvino.table import BYTES, FLOATS, all_of, lowers, without
+
+
+def _check_padding(node: ir.Node) -> str | None:
+    given = attributes(node)
+    kernel = given["kernel_shape"]
+    if any(amount >= size for amount, size in zip(given.get("pads", ()), kernel * 2)):
+        return "a window could lie wholly in the padding"
+    dilated = max(given.get("dilations") or [1]) > 1
+    if dilated and (any(given.get("pads", ())) or given["auto_pad"].startswith("SAME")):
+        return "a dilated window could lie wholly in the padding"
+    return None
+
+
+def _check_average(node: ir.Node) -> str | None:
+    given = attributes(node)
+    if given.get("ceil_mode") and given.get("count_include_pad") and any(given.get("pads", ())):
+        return "OpenVINO counts the last window's padding differently"
+    return None
+
+
+_CHECK = all_of(CHECK_WINDOW, _check_padding)
+
+
+def _rounding(auto_pad: str, ceil_mode: int) -> str:
+    return "ceil_torch" if ceil_mode and auto_pad in ("NOTSET", "") else "floor"
+
+
+def _max_pool(x: Tensor, found: Window, rounding: str) -> Tensor:
+    settings = found.attributes() | {"kernel": found.kernel, "rounding_type": rounding}
+    return op("MaxPool", x, index_element_type="i32", axis=0, **settings)
+
+
+def _fitting(x: Tensor, found: Window) -> Tensor:
+    """Checks that a window fits, since OpenVINO's answer for a small input varies."""
+    least = [span - a - b for span, a, b in zip(found.spans, found.before, found.after)]
+    if found.mode == "explicit" and any((size or 1) < n for size, n in zip(x.dims[2:], least)):
+        too_small = shapes.shape_of(x, range(2, x.rank)) < least
+        x.checks.forbid(too_small, "the window is larger than the input")
+    return x
+
+
+@lowers("MaxPool", types=FLOATS | BYTES, check=all_of(_CHECK, without(outputs=(1,))))
+def max_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    ceil_mode: int = 0,
+    storage_order: int = 0,
+) -> Tensor:
+    found = window(x, kernel_shape, auto_pad, pads, strides, dilations)
+    rounding = _rounding(auto_pad, ceil_mode)
+    result = _max_pool(_fitting(x, found), found, rounding)
+    if x.checks.is_finite(x):
+        return result
+    # The kernel skips NaN, and starts from the lowest float where it should from minus infinity.
+    kinds = _max_pool(where(op("IsNaN", x), 2, (x > -math.inf).to(FLOAT)), found, rounding)
+    result = nan_where(kinds > 1, where(kinds < 1, -math.inf, result))
+    result.special = x.special
+    return result
+
+
+@lowers("AveragePool", types=FLOATS, check=all_of(_CHECK, _check_average))
+def average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+) -> Tensor:
+    found = window(x, kernel_shape, auto_pad, pads, strides, dilations)
+    rounding = _rounding(auto_pad, ceil_mode)
+    settings = found.attributes() | {"kernel": found.kernel, "rounding_type": rounding}
+    settings["exclude-pad"] = rounding != "floor" or not count_include_pad
+    return op("AvgPool", _fitting(x, found), opset=16, **settings)

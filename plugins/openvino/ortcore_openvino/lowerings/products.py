@@ -1,0 +1,80 @@
+"""Matrix products."""
+
+import re
+
+import onnx_ir as ir
+
+from ortcore_openvino.network import shapes
+from ortcore_openvino.network.tensor import Tensor, op
+from ortcore_openvino.table import FLOATS, MICROSOFT, all_of, lowers, only, ranks
+
+
+@lowers("MatMul", types=FLOATS, check=all_of(ranks(1), ranks(1, position=1)))
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return product(a, b)
+
+
+def product(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+    return op("MatMul", a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+
+
+def scaled(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else x * factor
+
+
+@lowers("Gemm", since=7, types=FLOATS, check=all_of(ranks(2, 2), ranks(2, 2, position=1)))
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    result = scaled(product(a, b, bool(transA), bool(transB)), alpha)
+    if c is None or beta == 0:
+        return result
+    total = result + scaled(c, beta)
+    pairs = zip(c.dims[::-1], result.dims[::-1])
+    if c.rank <= 2 and all(own == 1 or (own is not None and own == size) for own, size in pairs):
+        return total
+    # C broadcasts one way only, so this fails if it has made the result grow.
+    return shapes.reshape(total, shapes.shape_of(result))
+
+
+@lowers(
+    "FusedMatMul",
+    domain=MICROSOFT,
+    types=FLOATS,
+    check=all_of(ranks(2), ranks(2, position=1), only(transBatchA=(0, 1), transBatchB=(0, 1))),
+)
+def fused_matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Tensor:
+    a = shapes.move_axis(a, 0, -2) if transBatchA else a
+    b = shapes.move_axis(b, 0, -2) if transBatchB else b
+    return scaled(product(a, b, bool(transA), bool(transB)), alpha)
+
+
+def _check_equation(node: ir.Node) -> str | None:
+    equation = node.attributes.get_string("equation", "").replace(" ", "")
+    if not re.fullmatch(r"[a-zA-Z.]+(,[a-zA-Z.]+)*(->[a-zA-Z.]*)?", equation):
+        return f"OpenVINO is not used for the equation {equation!r}"
+    terms = [term.replace(".", "") for term in equation.partition("->")[0].split(",")]
+    if any(len(set(term)) != len(term) for term in terms):
+        return "OpenVINO is not used for diagonals"
+    return None
+
+
+@lowers("Einsum", types=FLOATS, check=_check_equation)
+def einsum(*operands: Tensor, equation: str) -> Tensor:
+    return op("Einsum", *operands, equation=equation.replace(" ", ""))

@@ -1,0 +1,1 @@
+"""Building OpenVINO models, with the checks that keep their answers exact."""

@@ -1,0 +1,129 @@
+"""From a graph of claimed nodes to an OpenVINO model."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore.plugin import CompileError, Refusal, constant, describe, dims, numpy_dtype
+from ortcore_openvino import sdk
+from ortcore_openvino.lowerings import lowerings
+from ortcore_openvino.network.checks import Checks, Remedy
+from ortcore_openvino.network.numbers import intersection
+from ortcore_openvino.network.tensor import (
+    BOOL,
+    INT,
+    INT_RANGE,
+    Tensor,
+    Unsupported,
+    op,
+    storage_type,
+    type_range,
+)
+from ortcore_openvino.ranges import may_saturate, oversized_constant
+
+
+@dataclass(frozen=True)
+class Network:
+    model: Any
+    # The graph's inputs that the model takes, by position. Its outputs are all of the graph's.
+    inputs: list[int]
+
+
+def build_network(
+    graph: ir.Graph,
+    checks: Checks,
+    keeps_float32: Callable[[ir.Node], bool],
+    assumed: Sequence[bool] = (),
+) -> Network:
+    """The graph's last outputs are conditions that must be as `assumed`, and are not returned."""
+    tensors: dict[ir.Value, Tensor] = {}
+    parameters = {}
+    for position, value in enumerate(graph.inputs):
+        if value.uses() or value.is_graph_output():
+            parameters[position], tensors[value] = _parameter(value, position, checks)
+
+    def tensor(value: ir.Value) -> Tensor:
+        if value not in tensors:
+            tensors[value] = Tensor(checks, data=constant(value))
+        return tensors[value]
+
+    for number, node in enumerate(graph):
+        checks.subject, checks.nodes = describe(node), []
+        try:
+            tensors.update(_lower(node, [value and tensor(value) for value in node.inputs]))
+        except (Unsupported, RuntimeError, ValueError, IndexError) as error:
+            raise CompileError(f"{describe(node)}: {sdk.brief(error)}", [node]) from error
+        _label(checks.nodes, number, keeps_float32(node))
+
+    count = len(graph.outputs) - len(assumed)
+    results = [_result(tensor(value), value) for value in graph.outputs[:count]]
+    for condition, expected in zip(map(tensor, graph.outputs[count:]), assumed):
+        if condition.data is None or condition.data != expected:
+            checks.forbid(~condition if expected else condition, "another branch", Remedy.BRANCH)
+    if verdicts := checks.verdicts():
+        results.append(verdicts.port)
+    ov = sdk.openvino()
+    model = ov.Model([ov.op.Result(port) for port in results], list(parameters.values()))
+    return Network(model, list(parameters))
+
+
+def _parameter(value: ir.Value, position: int, checks: Checks) -> tuple[Any, Tensor]:
+    ov, dtype, sizes = sdk.openvino(), numpy_dtype(value.dtype or 0), dims(value)
+    if sizes is None:
+        raise CompileError(f"the rank of {value.name!r} is unknown")
+    shape = ov.PartialShape([-1 if size is None else size for size in sizes])
+    parameter = ov.op.Parameter(ov.Type(dtype), shape)
+    parameter.set_friendly_name(f"input{position}")
+    tensor, stored = Tensor(checks, parameter.output(0)), storage_type(dtype)
+    if stored != dtype:
+        tensor = op("Convert", tensor, destination_type="i32" if stored == INT else "f32")
+    tensor.source = position
+    if tensor.is_float:
+        tensor.suspects = frozenset({tensor})
+    else:
+        tensor.bounds = intersection(type_range(dtype), INT_RANGE)
+        if tensor.bounds != type_range(dtype) and not may_saturate(value):
+            reason = f"{value.name!r} holds an integer past 32 bits, which OpenVINO would narrow"
+            checks.limit_input(position, tensor.bounds, reason)
+    return parameter, tensor
+
+
+def _lower(node: ir.Node, operands: list[Tensor | None]) -> dict[ir.Value, Tensor]:
+    kernel = lowerings.find(node)
+    if isinstance(kernel, Refusal):
+        raise Unsupported(kernel.detail)
+    if reason := node.doc_string or oversized_constant(node):
+        raise Unsupported(reason)
+    results = kernel.bind(node)(*operands)
+    return {
+        value: _settled(result, numpy_dtype(value.dtype)) if value.dtype else result
+        for value, result in zip(node.outputs, results if isinstance(results, tuple) else [results])
+        if result is not None and (value.uses() or value.is_graph_output())
+    }
+
+
+def _settled(result: Tensor, dtype: np.dtype[Any]) -> Tensor:
+    """A lowering's result in the type that stores `dtype`. Narrow integers must not overflow."""
+    if (dtype.kind in "iu" and result.dtype not in (dtype, BOOL)) or dtype.kind == "u":
+        bounds = intersection(type_range(dtype), INT_RANGE)
+        if bounds != INT_RANGE:
+            result.checks.require(result, bounds, f"a value does not fit {dtype.name}")
+    return result.to(storage_type(dtype))
+
+
+def _result(tensor: Tensor, value: ir.Value) -> Any:
+    dtype = numpy_dtype(value.dtype or 0)
+    if dtype == tensor.dtype:
+        return tensor.port
+    name = sdk.openvino().Type(dtype).get_type_name()
+    return op("Convert", tensor, destination_type=name).port
+
+
+def _label(nodes: Collection[Any], number: int, keep_float32: bool) -> None:
+    for count, node in enumerate(nodes):
+        node.set_friendly_name(f"{number}/{count}")
+        if keep_float32:
+            node.get_rt_info()["precise_0"] = True

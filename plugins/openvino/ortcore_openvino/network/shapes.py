@@ -1,0 +1,129 @@
+"""Moving elements about, with what is known of them kept."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ortcore_openvino.network.tensor import INT, INT_RANGE, Operand, Tensor, op, ops
+
+END = INT_RANGE[1]
+
+
+def drawn_from(result: Tensor, *sources: Tensor) -> Tensor:
+    """Note that every element of `result` is an element of one of `sources`."""
+    if not result.is_float:
+        lows, highs = zip(*(source.bounds for source in sources))
+        result.bounds = min(lows), max(highs)
+    return result
+
+
+def rearranged(name: str, x: Tensor, *operands: Operand, **attributes: Any) -> Tensor:
+    """A node whose output has all the elements of `x` and no others."""
+    result = drawn_from(op(name, x, *operands, **attributes), x)
+    result.source = x.source
+    return result
+
+
+def shape_of(x: Tensor, axes: Iterable[int] | None = None) -> Tensor:
+    """The sizes of `axes`, or of all, as a vector."""
+    chosen = list(range(x.rank) if axes is None else axes)
+    sizes = [x.dims[axis] for axis in chosen]
+    if None not in sizes:
+        return x.constant(sizes, INT)
+    result = op("ShapeOf", x, output_type="i32")
+    if chosen != list(range(x.rank)):
+        result = op("Gather", result, [axis % x.rank for axis in chosen], 0)
+    result.bounds, result.from_shapes = (0, END), True
+    return result
+
+
+def size_of(x: Tensor, axis: int) -> Tensor:
+    """The size of one axis, as a scalar."""
+    return reshape(shape_of(x, [axis]), [])
+
+
+def vector(*parts: Tensor | int) -> Tensor:
+    """Numbers and integer vectors, joined. At least one is a tensor."""
+    like = next(part for part in parts if isinstance(part, Tensor))
+    return concat([p if isinstance(p, Tensor) else like.constant([p], INT) for p in parts], 0)
+
+
+def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    if len(parts) == 1:
+        return parts[0]
+    if all(part.data is not None for part in parts):
+        return parts[0].constant(np.concatenate([part.known() for part in parts], axis))
+    return drawn_from(op("Concat", *parts, axis=axis), *parts)
+
+
+def reshape(x: Tensor, shape: Tensor | Sequence[int], *, zero_copies: bool = False) -> Tensor:
+    if x.data is not None and not isinstance(shape, Tensor) and not zero_copies:
+        return Tensor(x.checks, data=x.data.reshape(shape))
+    return rearranged("Reshape", x, shape, special_zero=zero_copies)
+
+
+def unsqueeze(x: Tensor, *axes: int) -> Tensor:
+    if x.data is not None:
+        return Tensor(x.checks, data=np.expand_dims(x.data, axes))
+    return rearranged("Unsqueeze", x, axes) if axes else x
+
+
+def squeeze(x: Tensor, *axes: int) -> Tensor:
+    """Reshape, unlike OpenVINO's Squeeze, fails if one of `axes` is not of size 1."""
+    if not axes:
+        return x
+    if all(x.dims[axis] == 1 for axis in axes):
+        return rearranged("Squeeze", x, axes, opset=13)
+    dropped = {x.axis(axis) for axis in axes}
+    return reshape(x, shape_of(x, [axis for axis in range(x.rank) if axis not in dropped]))
+
+
+def transpose(x: Tensor, *order: int) -> Tensor:
+    return x if order == tuple(range(x.rank)) else rearranged("Transpose", x, order)
+
+
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    order = list(range(x.rank))
+    order.insert(x.axis(destination), order.pop(source))
+    return transpose(x, *order)
+
+
+def broadcast(x: Tensor, shape: Tensor | Sequence[int]) -> Tensor:
+    """Both ways, as ONNX's Expand does."""
+    return drawn_from(op("Broadcast", x, shape, mode="BIDIRECTIONAL"), x)
+
+
+def part(
+    x: Tensor, axis: int, start: Tensor | int, stop: Tensor | int = END, step: int = 1
+) -> Tensor:
+    """`x[start:stop:step]` along one axis. A bound that is a tensor has shape [1]."""
+    limits = [bound if isinstance(bound, Tensor) else [bound] for bound in (start, stop)]
+    return drawn_from(op("Slice", x, *limits, [step], [x.axis(axis)]), x)
+
+
+def split(x: Tensor, axis: int, sizes: Tensor | Sequence[int]) -> list[Tensor]:
+    return [drawn_from(piece, x) for piece in ops("VariadicSplit", x, x.axis(axis), sizes)]
+
+
+def take(x: Tensor, indices: Operand, axis: int = 0) -> Tensor:
+    """Gather, for indices that are known to be in range."""
+    return drawn_from(op("Gather", x, indices, x.axis(axis)), x)
+
+
+def positions(x: Tensor, axis: int) -> Tensor:
+    """0, 1, 2 and so on along one axis of `x`."""
+    if (size := x.dims[axis]) is not None and size <= 2**16:
+        return x.constant(np.arange(size), INT)
+    return count_to(size_of(x, axis))
+
+
+def count_to(stop: Tensor) -> Tensor:
+    result = op("Range", 0, stop, 1, output_type="i32")
+    result.bounds = 0, max(stop.bounds[1] - 1, 0)
+    return result
+
+
+def along(x: Tensor, axis: int, rank: int) -> Tensor:
+    """A vector, shaped to broadcast along `axis` of a tensor of `rank`."""
+    return reshape(x, [-1 if position == axis else 1 for position in range(rank)])

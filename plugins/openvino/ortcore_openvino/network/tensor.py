@@ -1,0 +1,277 @@
+"""A value in an OpenVINO model under construction, and what is known of its contents."""
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from ortcore.plugin import Array
+from ortcore_openvino import sdk
+
+if TYPE_CHECKING:
+    from ortcore_openvino.network.checks import Checks
+
+Bounds: TypeAlias = tuple[int, int]
+Operand: TypeAlias = "Tensor | Array | Sequence[int] | float"
+
+FLOAT, INT, BOOL = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.bool_)
+INT_RANGE: Bounds = (-(2**31), 2**31 - 1)
+# OpenVINO passes integers through float32 in some kernels and fusions, which holds these.
+EXACT_RANGE: Bounds = (1 - 2**24, 2**24 - 1)
+
+_OPSET = 15
+_TYPE_NAMES = {
+    "f32": FLOAT,
+    "i32": INT,
+    "boolean": BOOL,
+    "u8": np.dtype("u1"),
+    "i8": np.dtype("i1"),
+}
+_NAMES_BY_TYPE = {dtype: name for name, dtype in _TYPE_NAMES.items()}
+
+
+class Unsupported(Exception):
+    """A node cannot be lowered, for a reason that its claim could not foresee."""
+
+
+def storage_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type in which a network holds an ONNX type: OpenVINO's CPU has nothing wider."""
+    if dtype in _NAMES_BY_TYPE:
+        return dtype
+    return FLOAT if "float" in dtype.name else INT
+
+
+def type_range(dtype: np.dtype[Any]) -> Bounds:
+    if dtype.kind not in "iu":
+        return (0, 1) if dtype == BOOL else INT_RANGE
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+
+class Tensor:
+    """Arithmetic operators build nodes as they are: `integers` has the checked forms."""
+
+    __array_ufunc__ = None  # So that `array * tensor` builds a node too.
+
+    def __init__(self, checks: "Checks", port: Any = None, data: Array | None = None) -> None:
+        self.checks = checks
+        self.data = data
+        if port is not None:
+            self.port = port
+        # The position of the input whose elements these all are, so the host can check them.
+        self.source: int | None = None
+        # Computed from shapes and constants alone.
+        self.from_shapes = data is not None
+        # Where NaN or an infinity could have come from.
+        self.suspects: frozenset[Tensor] = frozenset()
+
+    @functools.cached_property
+    def port(self) -> Any:
+        """A constant's node, made at first use because many are only read while lowering."""
+        assert self.data is not None
+        data, ov = self.data, sdk.openvino()
+        if data.dtype == np.float16:
+            return _create("Convert", [constant_port(data)], {"destination_type": "f32"})[0]
+        if self.dtype == INT and data.dtype != INT:
+            wide = data if data.dtype.kind in "iu" else data.astype(INT)
+            low, high = type_range(wide.dtype)
+            data = np.clip(wide, max(low, INT_RANGE[0]), min(high, INT_RANGE[1]))
+        data = np.asarray(data, self.dtype)
+        if not data.size:
+            return ov.op.Constant(ov.Type(self.dtype), ov.Shape(data.shape), []).output(0)
+        return constant_port(data)
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:
+        if self.data is not None:
+            return storage_type(self.data.dtype)
+        return _TYPE_NAMES[self.port.get_element_type().get_type_name()]
+
+    @functools.cached_property
+    def bounds(self) -> Bounds:
+        """The least and greatest value that an integer tensor can hold."""
+        if self.data is None:
+            return type_range(self.dtype)
+        return (int(self.data.min()), int(self.data.max())) if self.data.size else (0, 0)
+
+    @functools.cached_property
+    def special(self) -> bool:
+        """Whether NaN or an infinity is to be expected, as after a mask of minus infinity."""
+        data = self.data
+        # Larger constants are weights, and reading them all would slow every load.
+        if data is None or self.dtype != FLOAT or data.size > 2**22:
+            return False
+        return not np.isfinite(np.asarray(data, FLOAT)).all()
+
+    @functools.cached_property
+    def dims(self) -> tuple[int | None, ...]:
+        if self.data is not None:
+            return self.data.shape
+        shape = self.port.get_partial_shape()
+        if shape.rank.is_dynamic:
+            raise Unsupported("the rank of an operand depends on the data")
+        return tuple([dim.get_length() if dim.is_static else None for dim in shape])
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype == FLOAT
+
+    def known(self) -> Array:
+        if self.data is None:
+            raise Unsupported("an operand that must be constant is not")
+        return self.data
+
+    def integers(self) -> list[int]:
+        return [int(item) for item in self.known().flat]
+
+    def axis(self, axis: int, extra: int = 0) -> int:
+        """`axis` counted from the front, in a tensor with `extra` more axes than this."""
+        rank = self.rank + extra
+        if not -rank <= axis < rank:
+            raise Unsupported(f"axis {axis} is out of range for rank {rank}")
+        return axis % rank
+
+    def constant(self, value: Any, dtype: Any = None) -> "Tensor":
+        """A constant in the same network, by default of this tensor's type."""
+        return Tensor(self.checks, data=np.asarray(value, dtype or self.dtype))
+
+    def to(self, dtype: np.dtype[Any]) -> "Tensor":
+        """A plain conversion, for values that the new type can hold."""
+        if dtype == self.dtype:
+            return self
+        if self.data is not None and self.data.size <= 2**16:
+            return self.constant(self.data.astype(dtype), dtype)
+        result = op("Convert", self, destination_type=_NAMES_BY_TYPE[dtype])
+        if not self.is_float and dtype != FLOAT:
+            result.bounds, result.source = self.bounds, self.source
+        return result
+
+    def __add__(self, other: Operand) -> "Tensor":
+        return elementwise("Add", self, other)
+
+    def __sub__(self, other: Operand) -> "Tensor":
+        return elementwise("Subtract", self, other)
+
+    def __rsub__(self, other: Operand) -> "Tensor":
+        return elementwise("Subtract", other, self)
+
+    def __mul__(self, other: Operand) -> "Tensor":
+        return elementwise("Multiply", self, other)
+
+    def __truediv__(self, other: Operand) -> "Tensor":
+        return divide(self, other)
+
+    def __rtruediv__(self, other: Operand) -> "Tensor":
+        return divide(other, self)
+
+    # OpenVINO's Greater and GreaterEqual are true of NaN, so Python is left to swap the sides.
+    def __lt__(self, other: Operand) -> "Tensor":
+        return elementwise("Less", self, other)
+
+    def __le__(self, other: Operand) -> "Tensor":
+        return elementwise("LessEqual", self, other)
+
+    def __gt__(self, other: Operand) -> "Tensor":
+        return elementwise("Less", other, self)
+
+    def __ge__(self, other: Operand) -> "Tensor":
+        return elementwise("LessEqual", other, self)
+
+    def __or__(self, other: Operand) -> "Tensor":
+        return elementwise("LogicalOr", self, other)
+
+    def __and__(self, other: Operand) -> "Tensor":
+        return elementwise("LogicalAnd", self, other)
+
+    def __invert__(self) -> "Tensor":
+        return op("LogicalNot", self)
+
+    def __neg__(self) -> "Tensor":
+        return self * -1
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def constant_port(data: Array) -> Any:
+    """A Constant node that shares the array's memory and keeps it alive."""
+    shared = data.nbytes > 256
+    return sdk.openvino().op.Constant(sdk.shareable(data), shared_memory=shared).output(0)
+
+
+def _create(name: str, ports: list[Any], attributes: dict[str, Any], opset: int = _OPSET) -> Any:
+    return sdk.node_factory(opset).create(name, ports, attributes).outputs()
+
+
+def _tensors(operands: Sequence[Operand], *, alike: bool = False) -> list[Tensor]:
+    """Plain numbers become int32 or float32, or if `alike` the type of the last tensor."""
+    last = next(operand for operand in reversed(operands) if isinstance(operand, Tensor))
+
+    def tensor(value: Any) -> Tensor:
+        if alike:
+            return last.constant(value)
+        array = np.asarray(value)
+        is_list = isinstance(value, list | tuple | range)
+        return last.constant(array, INT if is_list else storage_type(array.dtype))
+
+    return [operand if isinstance(operand, Tensor) else tensor(operand) for operand in operands]
+
+
+def ops(name: str, *operands: Operand, opset: int = _OPSET, **attributes: Any) -> list[Tensor]:
+    """The outputs of a new OpenVINO node. At least one operand is a tensor."""
+    inputs = _tensors(operands)
+    checks = inputs[0].checks
+    ports = _create(name, [tensor.port for tensor in inputs], attributes, opset)
+    checks.note_node(ports[0].get_node())
+    suspects = frozenset().union(*[tensor.suspects for tensor in inputs])
+    special = any(tensor.special for tensor in inputs)
+    from_shapes = all(tensor.from_shapes for tensor in inputs)
+    results = [Tensor(checks, port) for port in ports]
+    for result in results:
+        result.from_shapes = from_shapes
+        if (special or suspects) and port_is_float(result.port):
+            result.suspects, result.special = suspects, special
+    return results
+
+
+def port_is_float(port: Any) -> bool:
+    return port.get_element_type().is_real()
+
+
+def op(name: str, *operands: Operand, **attributes: Any) -> Tensor:
+    return ops(name, *operands, **attributes)[0]
+
+
+def elementwise(name: str, *operands: Operand, **attributes: Any) -> Tensor:
+    return op(name, *_tensors(operands, alike=True), auto_broadcast="numpy", **attributes)
+
+
+def divide(a: Operand, b: Operand) -> Tensor:
+    """Integers round towards zero."""
+    result = elementwise("Divide", a, b, m_pythondiv=False)
+    # OpenVINO would multiply by the reciprocal, which a later Floor or Round can tell apart.
+    result.port.get_node().get_rt_info()["nonconvertable_divide_0"] = True
+    return result
+
+
+def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
+    """Two plain numbers are taken as floats."""
+    if not isinstance(a, Tensor) and not isinstance(b, Tensor):
+        a = condition.constant(a, FLOAT)
+    return op("Select", condition, *_tensors([a, b], alike=True), auto_broadcast="numpy")
+
+
+def equal(a: Operand, b: Operand) -> Tensor:
+    return elementwise("Equal", a, b)
+
+
+def maximum(a: Operand, b: Operand) -> Tensor:
+    return elementwise("Maximum", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Tensor:
+    return elementwise("Minimum", a, b)

@@ -1,0 +1,96 @@
+"""The provider. Its other modules, and OpenVINO, are imported when a session uses it."""
+
+import importlib.util
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from ortcore.plugin import (
+    Claim,
+    Compiled,
+    Context,
+    EPFail,
+    Executable,
+    Needs,
+    Partition,
+    Provider,
+    Refusal,
+)
+from ortcore_openvino import sdk
+from ortcore_openvino.device import Target
+from ortcore_openvino.options import OpenVINOOptions
+
+
+class OpenVINOProvider(Provider):
+    name = "OpenVINOExecutionProvider"
+    Options = OpenVINOOptions
+    cpu_chain_rank = 10
+
+    def __init__(self, options: OpenVINOOptions) -> None:
+        from ortcore_openvino.running.variants import Budget
+
+        super().__init__(options)
+        try:
+            sdk.core()
+        except (ImportError, OSError, RuntimeError) as error:
+            raise EPFail(f"OpenVINO is installed but does not load: {error}") from error
+        self._target = Target(options)
+        self._budget = Budget(options.specialize_bytes)
+        self.device = self._target.name
+        self.needs = Needs.SHAPES if self._target.needs_fixed_shapes else Needs.RANKS
+
+    @classmethod
+    def unavailable(cls) -> str | None:
+        if importlib.util.find_spec("openvino") is None:
+            return "the openvino package is missing; install ortcore with the `openvino` extra"
+        return None
+
+    @classmethod
+    def details(cls) -> Mapping[str, Any]:
+        core = sdk.core()
+        names = {
+            d: core.get_property(d, "FULL_DEVICE_NAME").strip() for d in core.available_devices
+        }
+        return {
+            "version": sdk.openvino().get_version(),
+            "devices": [f"{device} ({name})" for device, name in names.items()],
+        }
+
+    @classmethod
+    def tunings(cls) -> Sequence[Mapping[str, Any]]:
+        core = sdk.core()
+        found: list[dict[str, Any]] = []
+        for device in core.available_devices:
+            able = core.get_property(device, "OPTIMIZATION_CAPABILITIES")
+            precisions = [name for name in ("BF16", "FP16") if name in able]
+            if device == "CPU":
+                found += [{"precision": name} for name in precisions] + [{"num_of_threads": 1}]
+            else:
+                exact = ["FP32"] if "FP32" in able else []
+                found += [{"device_type": device, "precision": p} for p in exact + precisions]
+        return found
+
+    def claim(
+        self, graph: ir.Graph, free: Sequence[ir.Node], context: Context
+    ) -> Iterable[Claim | Refusal]:
+        from ortcore_openvino.claims import refusal
+        from ortcore_openvino.running.saved import misfit
+
+        for node in free:
+            if (saved := Compiled.of(node)) is None:
+                yield refusal(node, graph, context) or Claim(node)
+            elif reason := misfit(saved, self._target):
+                yield Refusal(node, "context", reason)
+            else:
+                yield Claim(node)
+
+    def compile(self, part: Partition, context: Context) -> Executable:
+        from ortcore_openvino.running.assembly import assemble
+
+        return assemble(part.graph, self._target, self._budget, context)
+
+    def worthwhile(self, nodes: Sequence[ir.Node]) -> bool:
+        from ortcore_openvino.costs import repays_a_call
+
+        return repays_a_call(nodes)

@@ -1,0 +1,1 @@
+"""Compiling networks, choosing one for each call, and calling it."""

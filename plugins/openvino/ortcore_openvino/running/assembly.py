@@ -1,0 +1,46 @@
+"""Choosing the kind of executable for a partition."""
+
+import functools
+import itertools
+
+import onnx_ir as ir
+
+from ortcore.plugin import Compiled, Context, Executable, Instruction, Tape, constant, extract
+from ortcore_openvino.device import Target
+from ortcore_openvino.running.compiler import Compiler
+from ortcore_openvino.running.executables import PlainExecutable, SteeredExecutable, is_steered
+from ortcore_openvino.running.saved import SavedExecutable, saved_attributes
+from ortcore_openvino.running.variants import Budget, Variants
+from ortcore_openvino.steering import Steered
+
+
+def assemble(graph: ir.Graph, target: Target, budget: Budget, context: Context) -> Executable:
+    def build(steered: Steered) -> Variants:
+        return Variants(Compiler(steered, target, context), target.options, budget, context)
+
+    if any(map(Compiled.of, graph)):
+        return _with_saved_parts(graph, target, budget, context)
+    if is_steered(graph):
+        return SteeredExecutable(graph, build, context)
+    return PlainExecutable(build(Steered(graph)), functools.partial(saved_attributes, target))
+
+
+def _with_saved_parts(graph: ir.Graph, target: Target, budget: Budget, context: Context) -> Tape:
+    """Each EPContext node is called apart, as is each run of ordinary nodes between them."""
+    instructions = []
+    for _, group in itertools.groupby(graph, lambda node: Compiled.of(node) and node):
+        nodes = list(group)
+        piece: ir.Node | ir.Graph = nodes[0]
+        if saved := Compiled.of(nodes[0]):
+            executable: Executable = SavedExecutable(nodes[0], saved, target, context)
+        else:
+            piece = extract(nodes)
+            executable = assemble(piece, target, budget, context)
+        read, written = ([v and v.name for v in side] for side in (piece.inputs, piece.outputs))
+        instructions.append(Instruction(executable.__call__, read, written, takes_run=True))
+    return Tape(
+        [str(value.name) for value in graph.inputs],
+        {name: constant(value) for name, value in graph.initializers.items()},
+        instructions,
+        [str(value.name) for value in graph.outputs],
+    )

@@ -1,0 +1,118 @@
+"""Calling one compiled network: its checks, its requests and their buffers."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ortcore.plugin import Array, Declined, RunContext
+from ortcore_openvino import sdk
+from ortcore_openvino.network.checks import Remedy
+from ortcore_openvino.running.compiled import CompiledNetwork
+from ortcore_openvino.running.profile import report_nodes
+
+# Up to this size, a copy costs less than wrapping the array and binding it.
+_COPY_UP_TO_BYTES = 2**16
+# Up to this size, Python finds the extremes sooner than NumPy starts to.
+_LIST_UP_TO = 24
+
+
+class Alarm(Declined):
+    """A condition of the network does not hold for this call."""
+
+    def __init__(self, reason: str, remedy: str = Remedy.DECLINE) -> None:
+        super().__init__(reason)
+        self.remedy = remedy
+
+
+class _Request:
+    """An OpenVINO request with its small fixed-size inputs and outputs bound once."""
+
+    def __init__(self, compiled: CompiledNetwork) -> None:
+        self._tensor = sdk.openvino().Tensor
+        self.request = request = compiled.model.create_infer_request()
+        # The base class's method, without the Python layer that inspects its arguments.
+        self._infer = super(type(request), request).infer
+        self._copied: list[tuple[int, Array]] = []
+        self._bound: list[tuple[int, int]] = []
+        for index, position in enumerate(compiled.manifest.inputs):
+            if _is_small(compiled.model.input(index)):
+                self._copied.append((position, request.get_input_tensor(index).data))
+            else:
+                self._bound.append((position, index))
+        self._fresh = [
+            (index, tuple(port.get_shape()), port.get_element_type().to_dtype())
+            for index, port in enumerate(compiled.model.outputs)
+            if port.get_partial_shape().is_static and not _is_small(port)
+        ]
+        self._count = len(compiled.model.outputs)
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        request, wrap = self.request, self._tensor
+        for position, buffer in self._copied:
+            buffer[...] = inputs[position]
+        held = []
+        for position, index in self._bound:
+            array = sdk.shareable(inputs[position])
+            held.append(array)
+            request.set_input_tensor(index, wrap(array, bool(array.size)))
+        if not self._fresh:
+            return list(self._infer({}, False, False).values())
+        fresh = {index: np.empty(shape, dtype) for index, shape, dtype in self._fresh}
+        for index, array in fresh.items():
+            request.set_output_tensor(index, wrap(array, True))
+        views = self._infer({}, True, False).values()
+        return [fresh[at] if at in fresh else view.copy() for at, view in enumerate(views)]
+
+
+def _is_small(port: Any) -> bool:
+    return port.get_partial_shape().is_static and (
+        math.prod(port.get_shape()) * port.get_element_type().size <= _COPY_UP_TO_BYTES
+    )
+
+
+class Caller:
+    """Thread-safe: each call in progress has a request of its own."""
+
+    def __init__(self, compiled: CompiledNetwork, *, profiling: bool = False) -> None:
+        self.compiled = compiled
+        conditions = compiled.manifest.conditions
+        self._limits, self._finite = conditions.limits, conditions.finite
+        self._alarms = conditions.alarms
+        self._profiling = profiling
+        self._idle: list[_Request] = []
+
+    def __call__(self, inputs: Sequence[Array], run: RunContext) -> list[Array]:
+        for position, low, high, reason in self._limits:
+            array = inputs[position]
+            if array.size > _LIST_UP_TO:
+                if int(array.min()) < low or int(array.max()) > high:
+                    raise Alarm(reason)
+            elif (items := array.ravel().tolist()) and (min(items) < low or max(items) > high):
+                raise Alarm(reason)
+        for position in self._finite:
+            array = inputs[position]
+            # The sum of squares is one quick pass. Where it overflows, the network might too.
+            wide = array if array.itemsize == 4 else array.astype(np.float32)
+            if not np.vdot(wide, wide) < math.inf:
+                raise Alarm("an input is not finite", Remedy.CARE)
+        try:
+            request = self._idle.pop()
+        except IndexError:
+            request = _Request(self.compiled)
+        start = time.perf_counter_ns() if self._profiling else 0
+        try:
+            outputs = request(inputs)
+        except RuntimeError as error:
+            raise Alarm(f"OpenVINO failed: {sdk.brief(error)}") from None
+        if start and run.observer:
+            report_nodes(request.request, self.compiled.manifest.nodes, start, run.observer)
+        self._idle.append(request)
+        if self._alarms and 1 in (verdicts := outputs.pop().tobytes()):
+            raised = [alarm for alarm, verdict in zip(self._alarms, verdicts) if verdict]
+            # A wrong branch or an unexpected NaN may have set off the others.
+            remedy, reason = min(raised, key=lambda alarm: alarm[0] == Remedy.DECLINE)
+            raise Alarm(reason, remedy)
+        return outputs

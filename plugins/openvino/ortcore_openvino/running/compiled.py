@@ -1,0 +1,70 @@
+"""A compiled network, and its form as bytes."""
+
+import dataclasses
+import io
+import json
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ortcore_openvino import sdk
+from ortcore_openvino.network.checks import Conditions
+
+# Raise this with any change to the format below, or to what a lowering or a rewrite builds.
+FORMAT_VERSION = 1
+
+_TRAILER = struct.Struct("<QI")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a caller must know of a network besides its model."""
+
+    # The partition's inputs that the model takes, by position.
+    inputs: list[int]
+    conditions: Conditions
+    # What the network asks of OpenVINO's CPU device.
+    properties: dict[str, Any]
+    # The name and type of each ONNX node. OpenVINO's nodes are named "<position here>/...".
+    nodes: list[tuple[str, str]]
+    notes: list[str]
+    # Roughly what the compiled model holds apart from the weights that it shares.
+    own_bytes: int
+
+
+@dataclass(frozen=True)
+class CompiledNetwork:
+    model: Any
+    manifest: Manifest
+    # An imported model reads its weights from the bytes that it came from.
+    backing: Any = None
+
+    def to_bytes(self) -> memoryview:
+        """OpenVINO's blob comes first, so that a mapped file keeps its alignment."""
+        stream = io.BytesIO()
+        self.model.export_model(stream)
+        size = stream.seek(0, io.SEEK_END)
+        stream.write(json.dumps(dataclasses.asdict(self.manifest)).encode())
+        stream.write(_TRAILER.pack(size, FORMAT_VERSION))
+        return stream.getbuffer()
+
+
+def read_manifest(data: bytes | memoryview) -> tuple[Manifest, int]:
+    """The manifest, and the size of OpenVINO's blob. Raises ValueError for another format."""
+    try:
+        size, version = _TRAILER.unpack(data[-_TRAILER.size :])
+        if version != FORMAT_VERSION:
+            raise ValueError(f"it has format {version}, and this plugin reads {FORMAT_VERSION}")
+        fields = json.loads(bytes(data[size : -_TRAILER.size]))
+        return Manifest(**{**fields, "conditions": Conditions(**fields["conditions"])}), size
+    except (struct.error, KeyError, TypeError) as error:
+        raise ValueError(f"its manifest cannot be read: {error}") from None
+
+
+def import_blob(blob: memoryview, device: str, properties: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The compiled model, and the memory that must outlive it."""
+    tensor = sdk.openvino().Tensor(sdk.shareable(np.frombuffer(blob, np.uint8)), True)
+    return sdk.core().import_model(tensor, device, dict(properties)), tensor

@@ -1,0 +1,141 @@
+"""A compiled partition, plain or steered by its inputs."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+import onnx_ir as ir
+
+from ortcore.plugin import (
+    Array,
+    Compiled,
+    CompileError,
+    Context,
+    Declined,
+    Executable,
+    RunContext,
+    walk,
+)
+from ortcore_openvino.running.caller import Alarm
+from ortcore_openvino.running.variants import Variants
+from ortcore_openvino.steering import Steered, deciders, steer
+from ortcore_openvino.table import constant_operands
+
+# Past this many ways of steering a partition, compiling another costs more than it saves.
+_MAX_FORMS = 16
+_MAX_ROUTES = 1024
+_MAX_PINNED_ENTRIES = 64
+
+
+def _notes(all_variants: Iterable[Variants]) -> list[str]:
+    notes: dict[str, None] = {}
+    for variants in all_variants:
+        notes.update(dict.fromkeys(variants.general.compiled.manifest.notes))
+        for shapes in list(variants.fixed):
+            notes[f"specialized for input shapes {', '.join(str(list(s)) for s in shapes)}"] = None
+    return list(notes)
+
+
+class PlainExecutable(Executable):
+    def __init__(self, variants: Variants, attributes: Callable[[], dict[str, str | int]]) -> None:
+        self._variants = variants
+        self._attributes = attributes
+
+    @property
+    def notes(self) -> list[str]:  # type: ignore[override]
+        return _notes([self._variants])
+
+    def __call__(self, inputs: Sequence[Array], run: RunContext) -> Sequence[Array]:
+        return self._variants(inputs, run)
+
+    def export(self) -> Compiled:
+        return Compiled(bytes(self._variants.general.compiled.to_bytes()), self._attributes())
+
+    def settle(self) -> None:
+        self._variants.settle()
+
+    def close(self) -> None:
+        self._variants.close()
+        del self._variants
+
+
+def is_steered(graph: ir.Graph) -> bool:
+    return any(
+        node.op_type == "If" or any(value.const_value is None for value in constant_operands(node))
+        for node in graph
+    )
+
+
+class SteeredExecutable(Executable):
+    """Compiles at the first call that steers the graph in each way. See `steering`."""
+
+    def __init__(
+        self, graph: ir.Graph, build: Callable[[Steered], Variants], context: Context
+    ) -> None:
+        nodes = list(walk(graph))
+        pinned = deciders([value for node in nodes for value in constant_operands(node)], graph)
+        forks = deciders([v for n in nodes if n.op_type == "If" for v in n.inputs if v], graph)
+        if pinned is None or forks is None:
+            raise CompileError("its structure depends on the data")
+        self._graph, self._build, self._context = graph, build, context
+        self._names = [str(value.name) for value in graph.inputs]
+        self._pinned = [at for at, value in enumerate(graph.inputs) if value in pinned.inputs]
+        deciding = pinned.inputs | forks.inputs
+        self._deciding = [at for at, value in enumerate(graph.inputs) if value in deciding]
+        self._by_shapes = forks.shapes
+        self._forms: dict[Hashable, Variants] = {}
+        # The form that served the last call with these deciding inputs.
+        self._routes: dict[Hashable, Variants] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def notes(self) -> list[str]:  # type: ignore[override]
+        return [
+            f"compiled at the first call for each set of branches and axes; kept: {len(self._forms)}",
+            *_notes(list(self._forms.values())),
+        ]
+
+    def __call__(self, inputs: Sequence[Array], run: RunContext) -> Sequence[Array]:
+        key = tuple([inputs[position].tobytes() for position in self._deciding])
+        if (likely := self._routes.get(key)) is None:
+            return self._route(key, inputs)(inputs, run)
+        try:
+            return likely(inputs, run)
+        except Alarm:
+            if not self._by_shapes or (right := self._route(key, inputs)) is likely:
+                raise
+        return right(inputs, run)
+
+    def _route(self, key: Hashable, inputs: Sequence[Array]) -> Variants:
+        shapes = tuple(array.shape for array in inputs) if self._by_shapes else ()
+        with self._lock:
+            found = self._routes.get((key, shapes)) or self._form(inputs)
+            if len(self._routes) > _MAX_ROUTES:
+                self._routes.clear()
+            self._routes[key] = self._routes[key, shapes] = found
+            return found
+
+    def _form(self, inputs: Sequence[Array]) -> Variants:
+        if any(inputs[position].size > _MAX_PINNED_ENTRIES for position in self._deciding):
+            raise Declined("an input that decides the graph's structure is too long")
+        values = {self._names[at]: inputs[at].copy() for at in self._deciding}
+        pinned = {self._names[at]: values[self._names[at]] for at in self._pinned}
+        shapes = {name: array.shape for name, array in zip(self._names, inputs)}
+        steered = steer(self._graph, pinned, values, shapes, self._context)
+        key = steered.branches, *(array.tobytes() for array in pinned.values())
+        if key not in self._forms:
+            if len(self._forms) >= _MAX_FORMS:
+                raise Declined(f"its inputs have steered it in more than {_MAX_FORMS} ways")
+            try:
+                self._forms[key] = self._build(steered)
+            except CompileError as error:
+                raise Declined(str(error)) from None
+        return self._forms[key]
+
+    def settle(self) -> None:
+        for variants in list(self._forms.values()):
+            variants.settle()
+
+    def close(self) -> None:
+        self._routes.clear()
+        while self._forms:
+            self._forms.popitem()[1].close()
