@@ -125,12 +125,13 @@ def _corrected(node: ir.Node, outputs: list[Info]) -> list[Info]:
     """Mend the shapes on which the package's inference contradicts the definition."""
     if node.op_type == "Attention":  # It takes some unknown sizes for zero.
         return [(kind, shape and tuple(size or None for size in shape)) for kind, shape in outputs]
-    given, (kind, shape) = node.attributes, outputs[0]
-    is_same = (given.get_string("auto_pad") or "").startswith("SAME")
-    if node.op_type == "ConvTranspose" and is_same and shape and "output_shape" not in given:
-        image = (dims(node.inputs[0]) or ())[2:]
-        strides = given.get_ints("strides") or [1] * len(image)
-        return [(kind, (*shape[:2], *(n and n * stride for n, stride in zip(image, strides))))]
+    if node.op_type == "ConvTranspose" and (shape := outputs[0][1]):
+        given, image = node.attributes, (dims(node.inputs[0]) or ())[2:]
+        if stated := given.get_ints("output_shape"):  # It stops at a size below the input's.
+            return [(outputs[0][0], (*shape[:2], *stated[-len(image) :]))]
+        if (given.get_string("auto_pad") or "").startswith("SAME"):
+            strides = given.get_ints("strides") or [1] * len(image)
+            return [(outputs[0][0], (*shape[:2], *(n and n * s for n, s in zip(image, strides))))]
     return outputs
 
 

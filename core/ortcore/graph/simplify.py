@@ -11,7 +11,7 @@ from ortcore.graph.body_types import check_counts, info, type_bodies
 from ortcore.graph.cut import copy_value, detach, live_nodes
 from ortcore.graph.expansion import expand_function
 from ortcore.graph.folding import Folder, Kernels, evaluate
-from ortcore.graph.inference import Inferred, StandardInference, infer_custom
+from ortcore.graph.inference import KEEP_TYPE, Inferred, StandardInference, infer_custom
 from ortcore.graph.names import Names, value_names
 from ortcore.graph.nodes import Array, bodies, constant, dims, identity, weight_bytes
 from ortcore.graph.schemas import Operator, Schema, find_schema
@@ -228,8 +228,10 @@ class _Rebuild:
             # Declared shapes go stale, so they count only where nothing else is known.
             return infer_custom(node, operator) if operator else Inferred([*map(info, old.outputs)])
         definition = schema.definition
-        if schema.is_function and (
-            definition.deprecated or not definition.has_type_and_shape_inference_function
+        if (
+            schema.is_function
+            and node.op_type not in KEEP_TYPE
+            and (definition.deprecated or not definition.has_type_and_shape_inference_function)
         ):
             scratch: list[ir.Node] = []
             if self.inline_function(old, schema, list(node.inputs), scratch):

@@ -98,9 +98,9 @@ def _taps(axis: Axis, method: Method, _exact: bool) -> Taps | None:
     """None if the axis stays as it is. `_exact` keeps equal scales of two types apart."""
     own = np.arange(axis.new, dtype=np.float64)
     at = _TRANSFORMS[method.transform](own, axis)
-    if axis.old == axis.new and np.array_equal(at, own):
-        return None
     is_crop = method.transform == "tf_crop_and_resize"
+    if axis.old == axis.new and (np.array_equal(at, own) or (axis.scale == 1 and not is_crop)):
+        return None
     outside = np.flatnonzero(is_crop & ((at < 0) | (at > axis.old - 1)))
     if method.mode == "nearest":
         pixels, weights = _ROUNDINGS[method.rounding](at)[None], None

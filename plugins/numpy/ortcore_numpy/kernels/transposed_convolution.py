@@ -88,7 +88,7 @@ def _transposed_window(
         before, after = pads[axis], pads[rank + axis]
         size = full - before - after
         if output_shape or auto_pad.startswith("SAME"):
-            size = output_shape[axis] if output_shape else min(count * stride, full)
+            size = output_shape[axis] if output_shape else count * stride
             before, after = split_padding(max(full - size, 0), auto_pad)
         if size < 0:
             raise ValueError(f"pads {list(pads)} exceed the size {full} of spatial axis {axis}")
