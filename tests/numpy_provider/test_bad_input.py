@@ -25,7 +25,8 @@ BYTES = np.uint8([1, 9])
         ("Compress", (X, [False, False, True]), {"axis": 0}, "index 2 is out of range"),
         ("OneHot", ([1], 0, [0, 1]), {}, "depth must be positive"),
         ("Slice", (X, [0], [1], [0], [0]), {}, "step"),
-        ("ReduceSum", (X, [0, -2]), {}, "twice"),
+        ("Unsqueeze", (X, [0, -4]), {}, "twice"),
+        ("Split", (X,), {"num_outputs": 2**40}, "outputs"),
         ("ArgMax", (EMPTY,), {"axis": 1}, "empty"),
         ("Clip", (X, X), {}, "scalars"),
         ("Mod", (X, X), {"fmod": 2}, "fmod"),
@@ -49,6 +50,11 @@ def test_bad_operands_and_attributes(op_type, inputs, attributes, cause):
 def test_integer_division_by_zero(op_type, dtype):
     with pytest.raises(Fail, match=r"'subject'.*division by zero"):
         run(op_type, np.array([1, 2], dtype), np.array([1, 0], dtype))
+
+
+def test_an_axis_may_repeat_where_that_is_unambiguous():
+    assert run("ReduceSum", X, [0, -2]).shape == (1, 3)
+    assert run("Squeeze", X[:1], [0, 0]).shape == (3,)
 
 
 @pytest.mark.filterwarnings("error")

@@ -96,6 +96,11 @@ def checked_axes(axes: Integers, rank: int) -> tuple[int, ...]:
     return found
 
 
+def axis_set(axes: Integers, rank: int) -> tuple[int, ...]:
+    """As `checked_axes`, for operators to which neither order nor repetition matters."""
+    return tuple({checked_axis(axis, rank) for axis in integers(axes)})
+
+
 def check_choice(name: str, value: object, *allowed: object) -> None:
     if value not in allowed:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")

@@ -8,9 +8,10 @@ from tests.differential.registry import generates
 
 
 def _reduce(draw, x, **options):
+    axes = draw.maybe(draw.axes(x.ndim), 0.8)
     return draw.node(
         x,
-        axes=draw.maybe(draw.axes(x.ndim), 0.8) or None,
+        axes=axes or None if "axes" in draw.schema.attributes else axes,
         keepdims=draw.flag(),
         noop_with_empty_axes=draw.flag(),
         **options,

@@ -78,8 +78,8 @@ def split(
         raise ValueError("give either split or num_outputs, not both")
     parts = [] if sizes is None else integers(sizes)
     if num_outputs is not None:
-        if num_outputs < 1:
-            raise ValueError(f"num_outputs must be positive, not {num_outputs}")
+        if num_outputs != n_outputs:
+            raise ValueError(f"num_outputs is {num_outputs}, but the node has {n_outputs} outputs")
         chunk = -(-length // num_outputs)
         parts = [min(chunk, max(length - i * chunk, 0)) for i in range(num_outputs)]
     elif not parts:

@@ -11,7 +11,7 @@ from ortcore_numpy.arrays import (
     Integers,
     along,
     as_float,
-    checked_axes,
+    axis_set,
     checked_axis,
     namespace,
     real_valued,
@@ -37,7 +37,7 @@ def _reduces(op_type: str, axes_input_since: int = 18) -> Callable[[Reduction], 
             keepdims: int = 1,
             noop_with_empty_axes: int = 0,
         ) -> Array:
-            chosen = () if axes is None else checked_axes(axes, x.ndim)
+            chosen = () if axes is None else axis_set(axes, x.ndim)
             if not chosen and not noop_with_empty_axes:
                 chosen = tuple(range(x.ndim))
             y = reduction(widened(x), chosen).astype(x.dtype, copy=False)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ortcore.plugin import Array, Value
-from ortcore_numpy.arrays import Integers, checked_axes, integers, namespace
+from ortcore_numpy.arrays import Integers, axis_set, checked_axes, integers, namespace
 from ortcore_numpy.table import register
 
 
@@ -45,7 +45,7 @@ def flatten(x: Array, *, axis: int = 1) -> Array:
 
 @register("Squeeze", since=13)
 def squeeze(x: Array, axes: Integers | None = None) -> Array:
-    return x.squeeze(None if axes is None else checked_axes(axes, x.ndim))
+    return x.squeeze(None if axes is None else axis_set(axes, x.ndim))
 
 
 @register("Squeeze", until=12)
