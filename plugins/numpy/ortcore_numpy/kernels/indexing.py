@@ -32,7 +32,8 @@ def element_coordinates(shape: tuple[int, ...], indices: Array, axis: int) -> li
         indices.shape[other] > size for other, size in enumerate(shape) if other != axis
     ):
         raise ValueError(f"indices of shape {indices.shape} do not fit data of shape {shape}")
-    coordinates = list(namespace(indices).indices(indices.shape, np.int64, sparse=True))
+    xp = namespace(indices)
+    coordinates = list(xp.ix_(*map(xp.arange, indices.shape)))
     coordinates[axis] = from_front(indices, shape[axis])
     return coordinates
 
