@@ -83,13 +83,12 @@ def _scan(node: ir.Node, operands: list[Info], visit: Visit, attempts: int) -> T
         operands = [(kind, None) for kind, _ in operands[1:]]
     states = len(operands) - given["num_scan_inputs"]
     check_counts(node, body, len(operands), len(node.outputs))
+    if not 0 <= states < len(operands):
+        raise InvalidGraph(f"The num_scan_inputs of {describe(node)} does not fit its inputs.")
     scans = len(node.outputs) - states
     input_axes = given.get("scan_input_axes") or [0] * (len(operands) - states)
     output_axes = given.get("scan_output_axes") or [0] * scans
-    if not 0 <= states < len(operands) or (len(input_axes), len(output_axes)) != (
-        len(operands) - states,
-        scans,
-    ):
+    if (len(input_axes), len(output_axes)) != (len(operands) - states, scans):
         raise InvalidGraph(f"The attributes of {describe(node)} do not fit its inputs and outputs.")
     slices = [(kind, _without(s, axis)) for (kind, s), axis in zip(operands[states:], input_axes)]
     body, final = _settle(body, [], operands[:states], slices, 0, visit, attempts)

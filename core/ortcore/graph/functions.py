@@ -18,7 +18,11 @@ def standard_domain(domain: str) -> str:
 
 
 def opset_imports(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {standard_domain(entry.domain): entry.version for entry in imports}
+    opsets = {standard_domain(entry.domain): entry.version for entry in imports}
+    for domain, version in opsets.items():
+        if not isinstance(domain, str) or not 0 <= version < 2**31:
+            raise InvalidGraph(f"The import of opset {version} of domain {domain!r} is malformed.")
+    return opsets
 
 
 class LocalFunctions:

@@ -79,7 +79,7 @@ class GraphReader:
         local = {*inputs, *(value for node in nodes for value in node.outputs)}
         outputs = []
         for name in (output.name for output in proto.output):
-            value = scope.values.get(name)
+            value = scope.values.get(name) if name else None
             if value is None:
                 raise InvalidGraph(f"Graph output {name!r} is undefined: nothing produces it.")
             if value.name != name if outermost else value not in local:
@@ -237,6 +237,8 @@ class GraphReader:
             self._constant(proto.output[0], array, scope)
 
     def _constant(self, name: str, array: Array, scope: Scope) -> None:
+        if not name:
+            raise InvalidGraph("An initializer has no name.")
         self.constants.append(constant_value(self._final_name(name, scope), array))
         self._bind(name, self.constants[-1], scope)
 

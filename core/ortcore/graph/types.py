@@ -64,9 +64,14 @@ def dims_from_proto(proto: onnx.TypeProto) -> tuple[int | str | None, ...] | Non
     if not proto.tensor_type.HasField("shape"):
         return None
     return tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else _name(dim.dim_param)
         for dim in proto.tensor_type.shape.dim
     )
+
+
+def _name(text: str | bytes) -> str | None:
+    # Protobuf hands back bytes for a string field that is not UTF-8.
+    return text if text and isinstance(text, str) else None
 
 
 def type_to_proto(kind: Type, dims: Sequence[int | str | None] | None = None) -> onnx.TypeProto:

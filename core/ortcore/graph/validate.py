@@ -43,4 +43,6 @@ def _unknown_part(node: ir.Node, schema: Schema) -> str | None:
             return f"{operator} has no attribute {name!r} (it has {valid})"
         if attribute.type != expected:
             return f"attribute {name!r} is {attribute.type.name} and must be {expected.name}"
+        if isinstance(attribute.value, bytes):
+            return f"attribute {name!r} is not valid UTF-8"
     return None
