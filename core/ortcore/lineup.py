@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ortcore.custom import custom_kernels
 from ortcore.discovery import catalog, why_unavailable
 from ortcore.errors import EPFail, FallbackWarning, InvalidArgument, warn
-from ortcore.forks import note_started
+from ortcore.forks import note_started, why_lost
 from ortcore.graph.schemas import Operator
 from ortcore.kernel_provider import KernelProvider
 from ortcore.options import ProviderOptions, options_as_strings, parse_options
@@ -123,7 +123,8 @@ def _start_listed(request: Request, lineup: Lineup, compile_only: bool) -> str |
     kind = request.kind or catalog().providers.get(request.name)
     if kind is None:
         return catalog().why_missing(request.name)
-    if reason := why_unavailable(kind, compile_only=compile_only):
+    is_located = kind.library_option and request.options.get(kind.library_option)
+    if reason := why_lost(kind) if is_located else why_unavailable(kind, compile_only=compile_only):
         return reason
     options = parse_options(kind.Options, request.options, kind.name)
     try:

@@ -196,6 +196,9 @@ class Provider(ABC):
     # Set by the one KernelProvider that runs everything: it ends the chain and folds constants.
     last_resort: ClassVar[bool] = False
 
+    # An option that says where the vendor's library is. If it is set, `unavailable` is not asked.
+    library_option: ClassVar[str | None] = None
+
     # Whether executables still work in a forked child. Threads and device contexts do not.
     fork_safe: ClassVar[bool] = False
     # "CPU", "GPU" or "NPU": the default device's kind, for `get_device` and `get_ep_devices`.
