@@ -12,8 +12,24 @@ from ortcore_qnn.binding import marshal, structs
 from ortcore_qnn.binding.library import Library, QnnError
 from ortcore_qnn.binding.network import Op, Tensor
 
+_BAD_DEVICE_CONFIG = 14001
+
 # Reentrant, because the garbage collector may free a context in the middle of a call.
 _lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """The thread that held it is not in the child."""
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+class UnknownSoc(QnnError):
+    """The library has no such SoC model."""
 
 
 class _Shared:
@@ -32,7 +48,12 @@ class _Shared:
             return
         self.soc_model = None
         config = structs.custom_configs([structs.words(0, 0, soc_model)] if soc_model else [])
-        device = self.library.create("deviceCreate", self.library.logger, config)
+        try:
+            device = self.library.create("deviceCreate", self.library.logger, config)
+        except QnnError as error:
+            if soc_model and error.status == _BAD_DEVICE_CONFIG:
+                raise UnknownSoc(f"the library does not know SoC model {soc_model}.") from None
+            raise
         if self.devices.setdefault(soc_model, device) is not device:
             self.library.call("deviceFree", device)
         self.soc_model = soc_model
@@ -74,7 +95,7 @@ class Backend:
         @functools.cache
         def struct_of(tensor: Tensor) -> structs.Tensor:
             role = structs.Role.INTERMEDIATE if tensor.data is None else structs.Role.STATIC
-            return marshal.tensor_struct(tensor, f"t{struct_of.cache_info().currsize}", role)
+            return marshal.tensor_struct(tensor, f"${struct_of.cache_info().currsize}", role)
 
         config = marshal.op_struct(op, struct_of)
         with self.turn() as library:

@@ -1,10 +1,11 @@
-"""A finalized graph in a context of its own: building, loading, running and saving."""
+"""Contexts and their finalized graphs: building, loading, running and saving."""
 
 import ctypes
 import struct
 import weakref
 from collections.abc import Mapping
 from ctypes import byref, c_uint64, c_void_p
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -13,50 +14,63 @@ from numpy.typing import NDArray
 from ortcore_qnn.binding import marshal, structs
 from ortcore_qnn.binding.backend import Backend
 from ortcore_qnn.binding.binary import Signature
-from ortcore_qnn.binding.library import Library, QnnError
+from ortcore_qnn.binding.library import Library
 from ortcore_qnn.binding.network import Network, Tensor
 from ortcore_qnn.binding.structs import Role
 
 _OPTIMIZATION, _FINALIZE_LEVEL, _VTCM_MEGABYTES = 1, 3, 3
 
 
-class Graph:
-    signature: Signature
-    _handle: c_void_p
+class Context:
+    """Holds graphs. It is freed with the last of them."""
 
-    def __init__(self, backend: Backend, context: c_void_p) -> None:
-        self._backend = backend
-        self._context = context
-        self._free = weakref.finalize(self, _free_context, backend, context)
-        # A daemon thread may still be running the graph when the interpreter exits.
-        self._free.atexit = False
+    def __init__(self, backend: Backend, binary: bytes | None = None) -> None:
+        """Empty, or loaded from a binary. The library does not notice if that is corrupt."""
+        self.backend = backend
+        self.handle = c_void_p()
+        common = (backend.handle, backend.device, None)
+        with backend.turn() as library:
+            if binary is None:
+                library.call("contextCreate", *common, byref(self.handle))
+            else:
+                loaded = (binary, len(binary), byref(self.handle), None)
+                library.call("contextCreateFromBinary", *common, *loaded)
+        # A daemon thread may still be running a graph when the interpreter exits.
+        weakref.finalize(self, _free_context, backend, self.handle).atexit = False
+
+    def binary(self) -> bytes:
+        with self.backend.turn() as library:
+            size = c_uint64()
+            library.call("contextGetBinarySize", self.handle, byref(size))
+            buffer = ctypes.create_string_buffer(size.value)
+            library.call("contextGetBinary", self.handle, buffer, len(buffer), byref(size))
+        return bytes(memoryview(buffer)[: size.value])
+
+
+@dataclass(frozen=True)
+class Graph:
+    context: Context
+    name: str
+    handle: c_void_p
+    signature: Signature
 
     @classmethod
     def build(
         cls, backend: Backend, name: str, network: Network, vtcm_mb: int = 0, optimization: int = 0
     ) -> Self:
         """Compile a network whose operators have passed `Backend.validate`."""
+        context, config = Context(backend), _graph_config(vtcm_mb, optimization)
         with backend.turn() as library:
-            self = cls(
-                backend, library.create("contextCreate", backend.handle, backend.device, None)
-            )
-            config = _graph_config(vtcm_mb, optimization)
-            self._handle = library.create("graphCreate", self._context, name.encode(), config)
-            self.signature = _add_network(library, self._handle, network)
-            library.call("graphFinalize", self._handle, None, None)
-        return self
+            handle = library.create("graphCreate", context.handle, name.encode(), config)
+            signature = _add_network(library, handle, network)
+            library.call("graphFinalize", handle, None, None)
+        return cls(context, name, handle, signature)
 
     @classmethod
-    def load(cls, backend: Backend, name: str, binary: bytes, signature: Signature) -> Self:
-        """Load a graph from a binary. The library does not notice if that is corrupt."""
-        with backend.turn() as library:
-            context = c_void_p()
-            arguments = (backend.handle, backend.device, None, binary, len(binary))
-            library.call("contextCreateFromBinary", *arguments, byref(context), None)
-            self = cls(backend, context)
-            self._handle = library.create("graphRetrieve", context, name.encode())
-            self.signature = signature
-        return self
+    def retrieve(cls, context: Context, name: str, signature: Signature) -> Self:
+        with context.backend.turn() as library:
+            handle = library.create("graphRetrieve", context.handle, name.encode())
+        return cls(context, name, handle, signature)
 
     def execute(
         self, feeds: Mapping[str, NDArray[Any]], profile: c_void_p | None = None
@@ -64,28 +78,11 @@ class Graph:
         results = {name: np.empty(t.shape, t.dtype) for name, t in self.signature.outputs.items()}
         inputs = self._bind(self.signature.inputs, feeds, Role.INPUT)
         outputs = self._bind(self.signature.outputs, results, Role.OUTPUT)
-        arguments = (marshal.array_of(structs.Tensor, inputs), len(inputs))
-        arguments += (marshal.array_of(structs.Tensor, outputs), len(outputs))
-        with self._backend.turn() as library:
-            self._require_open()
-            library.call("graphExecute", self._handle, *arguments, profile, None)
+        read = (marshal.array_of(structs.Tensor, inputs), len(inputs))
+        written = (marshal.array_of(structs.Tensor, outputs), len(outputs))
+        with self.context.backend.turn() as library:
+            library.call("graphExecute", self.handle, *read, *written, profile, None)
         return results
-
-    def binary(self) -> bytes:
-        with self._backend.turn() as library:
-            self._require_open()
-            size = c_uint64()
-            library.call("contextGetBinarySize", self._context, byref(size))
-            buffer = ctypes.create_string_buffer(size.value)
-            library.call("contextGetBinary", self._context, buffer, len(buffer), byref(size))
-        return bytes(memoryview(buffer)[: size.value])
-
-    def close(self) -> None:
-        self._free()
-
-    def _require_open(self) -> None:
-        if not self._free.alive:
-            raise QnnError("the graph is closed")
 
     def _bind(
         self, tensors: Mapping[str, Tensor], arrays: Mapping[str, NDArray[Any]], role: Role
@@ -125,7 +122,7 @@ def _add_network(library: Library, graph: c_void_p, network: Network) -> Signatu
     def struct_of(tensor: Tensor) -> structs.Tensor:
         if tensor not in registered:
             role = Role.INTERMEDIATE if tensor.data is None else Role.STATIC
-            register(tensor, f"t{len(registered)}", role)
+            register(tensor, f"${len(registered)}", role)
         return registered[tensor]
 
     ids = {name: register(tensor, name, Role.INPUT) for name, tensor in network.inputs.items()}

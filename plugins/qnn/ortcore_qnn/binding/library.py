@@ -47,6 +47,10 @@ _LOG_CALLBACK = ctypes.CFUNCTYPE(None, c_char_p, _U32, _U64, _P)
 class QnnError(Exception):
     """The library said no, or would not have survived the call."""
 
+    def __init__(self, reason: str, status: int = 0) -> None:
+        super().__init__(reason)
+        self.status = status
+
 
 def c_function(address: int, *argument_types: Any) -> Any:
     """A function of the library. All return a status whose low 16 bits are 0 on success."""
@@ -98,7 +102,8 @@ class Library:
         self._lines.clear()
         if status := self._functions[function](*arguments) & 0xFFFF:
             reason = "; ".join(dict.fromkeys(self._lines))
-            raise QnnError(f"{function} failed with error {status}: {reason or 'no reason given'}")
+            message = f"{function} failed with error {status}: {reason or 'no reason given'}"
+            raise QnnError(message, status)
 
     def create(self, function: str, *arguments: Any) -> c_void_p:
         """Call a function whose last argument receives a handle."""

@@ -1,0 +1,100 @@
+"""Activation functions and softmax."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore_qnn.binding.network import Quant, Tensor
+from ortcore_qnn.builders.table import MICROSOFT, builder
+from ortcore_qnn.lowering import algebra as a
+from ortcore_qnn.lowering.net import Net
+from ortcore_qnn.lowering.operand import INT, MASK_THRESHOLD, Operand, Unsupported, constant
+
+_HARD_SIGMOID = 2
+
+
+@builder("Relu", since=6)
+def relu(net: Net, x: Operand) -> Operand:
+    return a.elementwise(net, "Maximum", x, 0) if x.dtype == INT else a.unary(net, "Relu", x)
+
+
+@builder("Sigmoid", "Tanh", "HardSwish", since=6)
+def namesake(net: Net, x: Operand, *, node: ir.Node) -> Operand:
+    return a.unary(net, node.op_type, x)
+
+
+@builder("Gelu")
+@builder("Gelu", domain=MICROSOFT)
+def gelu(net: Net, x: Operand, *, approximate: str = "none") -> Operand:
+    """The two forms differ by less than float16 can show."""
+    return a.unary(net, "Gelu", x)
+
+
+@builder("BiasGelu", "FastGelu", domain=MICROSOFT)
+def bias_gelu(net: Net, x: Operand, bias: Operand | None = None) -> Operand:
+    return gelu(net, x if bias is None else a.add(net, x, bias))
+
+
+@builder("Elu", since=6)
+def elu(net: Net, x: Operand, *, alpha: float) -> Operand:
+    return a.unary(net, "Elu", x, alpha=float(alpha))
+
+
+@builder("HardSigmoid", since=6)
+def hard_sigmoid(net: Net, x: Operand, *, alpha: float, beta: float) -> Operand:
+    params = {"operation": _HARD_SIGMOID, "alpha": float(alpha), "beta": float(beta)}
+    return a.unary(net, "ElementWiseNeuron", x, **params)
+
+
+@builder("Softplus")
+def softplus(net: Net, x: Operand) -> Operand:
+    """max(x, 0) - log(sigmoid(|x|)), in which nothing overflows."""
+    tail = a.elementwise(net, "Log", a.unary(net, "Sigmoid", a.elementwise(net, "Abs", x)))
+    return a.subtract(net, relu(net, x), tail)
+
+
+@builder("LeakyRelu", since=6)
+def leaky_relu(net: Net, x: Operand, *, alpha: float) -> Operand:
+    if not (x.quant and alpha > 0):
+        return prelu(net, x, constant([alpha], x.dtype))
+    dtype = x.tensor.dtype
+    top = np.array([np.iinfo(dtype).max], dtype)
+    slope = Tensor(dtype, (1,), Quant((alpha / top.item(),), (0,)), top)
+    return prelu(net, x, Operand.of(slope))
+
+
+@builder("PRelu", since=7)
+def prelu(net: Net, x: Operand, slope: Operand) -> Operand:
+    if slope.rank > x.rank and slope.size != 1:
+        raise Unsupported("the slope has more axes than the input", "shape")
+    sizes = (1,) * (x.rank - slope.rank) + slope.shape
+    long_axes = [axis for axis, size in enumerate(sizes) if size != 1]
+    if not slope.is_constant or len(long_axes) > 1:
+        raise Unsupported("QNN takes one constant slope, or one for each channel")
+    order = a.axis_last(x, long_axes[0]) if long_axes else x.order
+    return net.op("Prelu", [x, net.tensor(net.reshape(slope, [-1]))], x.shape, order)
+
+
+@builder("Softmax", "LogSoftmax", "Hardmax")
+def softmax(net: Net, x: Operand, *, axis: int, node: ir.Node, version: int) -> Operand:
+    shape, axis = x.shape, x.axis(axis)
+    if version < 13 and axis != x.rank - 1:
+        x, axis = net.reshape(x, (math.prod(shape[:axis]), -1)), 1
+    if x.masked and node.op_type == "Softmax":
+        what = "has a row that is wholly masked, which float16 cannot rank"
+        net.require(a.reduce(net, "Max", x, [axis]), MASK_THRESHOLD, math.inf, what)
+        x = replace(x, masked=False)
+    if node.op_type == "Hardmax":
+        y = _hardmax(net, x, axis)
+    else:
+        y = net.op(node.op_type, [x], x.shape, a.axis_last(x, axis), axis=x.rank - 1)
+    return net.reshape(y, shape)
+
+
+def _hardmax(net: Net, x: Operand, axis: int) -> Operand:
+    shape = a.resized(x.shape, axis, 1)
+    first = net.op("Argmax", [x], shape, x.order, INT, axis=x.position(axis), keep_dims=True)
+    positions = a.along(net, constant(np.arange(x.shape[axis])), axis, x.rank)
+    return a.cast(net, a.compare(net, "Equal", first, positions), x.dtype)

@@ -1,0 +1,106 @@
+"""Operators that take indices. The NPU has no negative index, and never sees a bad one."""
+
+import numpy as np
+
+from ortcore_qnn.builders.table import builder, integers
+from ortcore_qnn.lowering import algebra as a
+from ortcore_qnn.lowering.net import Net
+from ortcore_qnn.lowering.operand import INT, Operand, Unsupported, constant
+
+_OUT_OF_RANGE = "has an index out of range"
+_REDUCTIONS = {"none": 0, "add": 1, "mul": 2, "max": 3}
+
+
+def _safe(net: Net, indices: Operand, *sizes: int) -> Operand:
+    """Indices within their axes. With several `sizes`, the last axis has an index for each."""
+    if not min(sizes):
+        raise Unsupported("QNN has no empty tensors", "shape")
+    target, net.target = net.target, None  # Indices are plain integers whatever the data is.
+    if len(set(sizes)) == 1:
+        net.require(indices, -sizes[0], sizes[0] - 1, _OUT_OF_RANGE)
+    else:
+        for column, size in enumerate(sizes):
+            one = a.sliced(net, indices, {indices.rank - 1: range(column, column + 1)})
+            net.require(one, -size, size - 1, _OUT_OF_RANGE)
+    moduli = np.array(sizes if len(set(sizes)) > 1 else sizes[0])
+    data = indices.data
+    result = (
+        a.elementwise(net, "Mod", indices, constant(moduli))
+        if data is None
+        else constant(data % moduli)
+    )
+    net.target = target
+    return result
+
+
+@builder("Gather")
+def gather(net: Net, x: Operand, indices: Operand, *, axis: int) -> Operand:
+    axis = x.axis(axis)
+    flat = net.tensor(net.reshape(_safe(net, indices, x.shape[axis]), [-1]))
+    shape = a.resized(x.shape, axis, indices.size)
+    y = net.op("Gather", [x, flat], shape, x.order, axis=np.int32(x.position(axis)))
+    return net.reshape(y, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+@builder("GatherElements")
+def gather_elements(net: Net, x: Operand, indices: Operand, *, axis: int) -> Operand:
+    axis = x.axis(axis)
+    _require_within(x, indices, axis)
+    x = a.sliced(net, x, {i: range(size) for i, size in enumerate(indices.shape) if i != axis})
+    return net.op(
+        "GatherElements", [x, _safe(net, indices, x.shape[axis])], indices.shape, axis=axis
+    )
+
+
+def _require_within(x: Operand, indices: Operand, axis: int) -> None:
+    others = zip(a.resized(indices.shape, axis, 0), x.shape)
+    if indices.rank != x.rank or any(count > size for count, size in others):
+        raise Unsupported("the indices do not fit the data's shape", "shape")
+
+
+@builder("GatherND")
+def gather_nd(net: Net, x: Operand, indices: Operand, *, batch_dims: int = 0) -> Operand:
+    end = batch_dims + indices.shape[-1]
+    inputs = [x, _safe(net, indices, *x.shape[batch_dims:end])]
+    return net.op("GatherNd", inputs, indices.shape[:-1] + x.shape[end:], batch_dims=batch_dims)
+
+
+def _reduction(x: Operand, name: str) -> int:
+    if name not in _REDUCTIONS or (name != "none" and x.dtype == INT):
+        raise Unsupported(f"QNN does not scatter {x.dtype} with the reduction {name!r}")
+    return _REDUCTIONS[name]
+
+
+@builder("ScatterElements", "Scatter")
+def scatter_elements(
+    net: Net, x: Operand, indices: Operand, updates: Operand, *, axis: int, reduction: str = "none"
+) -> Operand:
+    axis = x.axis(axis)
+    _require_within(x, indices, axis)
+    inputs = [x, _safe(net, indices, x.shape[axis]), updates]
+    return net.op("ScatterElements", inputs, x.shape, axis=axis, reduction=_reduction(x, reduction))
+
+
+@builder("ScatterND")
+def scatter_nd(
+    net: Net, x: Operand, indices: Operand, updates: Operand, *, reduction: str = "none"
+) -> Operand:
+    inputs = [x, _safe(net, indices, *x.shape[: indices.shape[-1]]), updates]
+    return net.op("ScatterNd", inputs, x.shape, reduction=_reduction(x, reduction))
+
+
+@builder("OneHot", since=11)
+def one_hot(net: Net, indices: Operand, depth: Operand, values: Operand, *, axis: int) -> Operand:
+    """By comparison, because QNN's own takes neither negative indices nor computed values."""
+    count, rank = int(integers(depth, "the depth")[0]), indices.rank + 1
+    axis %= rank
+    shape = (*indices.shape[:axis], 1, *indices.shape[axis:])
+    indices = net.reshape(a.cast(net, indices, INT), shape)
+    hits = (
+        a.compare(
+            net, "Equal", indices, a.along(net, constant(np.arange(count) - shift), axis, rank)
+        )
+        for shift in (0, count)
+    )
+    off, on = (a.sliced(net, values, {0: range(at, at + 1)}) for at in (0, 1))
+    return a.select(net, a.elementwise(net, "Or", *hits), on, off)

@@ -1,0 +1,155 @@
+"""Operators that rearrange elements by fixed rules."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore_qnn.builders.table import builder, integers, result_shape
+from ortcore_qnn.interface import FLOAT16_MAX
+from ortcore_qnn.lowering import algebra as a
+from ortcore_qnn.lowering.net import Net
+from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, channels_last, constant
+
+Pads = Sequence[tuple[int, int]]
+
+_PAD_SCHEMES = {"constant": 0, "reflect": 2, "edge": 3}
+
+
+@builder("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+def reshape(net: Net, x: Operand, *sizes: Operand | None, node: ir.Node, **how: Any) -> Operand:
+    return net.reshape(x, result_shape(node))
+
+
+@builder("Transpose")
+def transpose(net: Net, x: Operand, *, perm: tuple[int, ...] = ()) -> Operand:
+    if perm and sorted(perm) != list(range(x.rank)):
+        raise Unsupported("perm is not a permutation of the axes")
+    return x.transposed(*(perm or reversed(range(x.rank))))
+
+
+@builder("Concat", since=4)
+def concat(net: Net, *parts: Operand, axis: int) -> Operand:
+    return a.concat(net, parts, axis)
+
+
+@builder("Split", since=2)
+def split(
+    net: Net, x: Operand, *sizes: Operand, node: ir.Node, axis: int, **how: Any
+) -> list[Operand]:
+    shapes = [result_shape(node, position) for position in range(len(node.outputs))]
+    if len(shapes) == 1:
+        return [x]
+    cuts = list(itertools.accumulate(shape[axis] for shape in shapes[:-1]))
+    results = [(shape, None) for shape in shapes]
+    return net.op_with_results(
+        "Split", [x], results, x.order, axis=x.position(axis), split_index=cuts
+    )
+
+
+@builder("Slice")
+def slice_(net: Net, x: Operand, *given: Operand | None, **old: tuple[int, ...]) -> Operand:
+    operands = itertools.zip_longest(("starts", "ends", "axes", "steps"), given)
+    starts, ends, axes, steps = (integers(v, name, old.get(name)) for name, v in operands)
+    ranges = {}
+    for start, end, axis, step in zip(starts, ends, axes or range(x.rank), steps or [1] * x.rank):
+        size = x.shape[x.axis(axis)]
+        if not step:
+            raise Unsupported("a step is 0")
+        # Going backwards, ONNX clamps the start to the first element, and Python to before it.
+        ranges[x.axis(axis)] = range(size)[max(start, -size) : end : step]
+    return a.sliced(net, x, ranges)
+
+
+@builder("Tile", since=6)
+def tile(net: Net, x: Operand, repeats: Operand) -> Operand:
+    return a.tile(net, x, integers(repeats, "repeats"))
+
+
+@builder("Expand")
+def expand(net: Net, x: Operand, shape: Operand, *, node: ir.Node) -> Operand:
+    return a.broadcast(net, x, result_shape(node))
+
+
+@builder("Pad", since=2)
+def pad(
+    net: Net,
+    x: Operand,
+    given: Operand | None = None,
+    fill: Operand | None = None,
+    axes: Operand | None = None,
+    *,
+    mode: str,
+    pads: tuple[int, ...] = (),
+    value: float = 0.0,
+) -> Operand:
+    amounts, chosen = integers(given, "pads", pads), integers(axes, "axes", range(x.rank))
+    by_axis = dict(zip(map(x.axis, chosen), zip(amounts, amounts[len(chosen) :])))
+    pairs = [by_axis.get(axis, (0, 0)) for axis in range(x.rank)]
+    if min(amounts, default=0) < 0:
+        if mode != "constant":
+            raise Unsupported(f"QNN does not crop in {mode} mode")
+        crops = enumerate(zip(x.shape, pairs))
+        x = a.sliced(net, x, {i: range(max(-b, 0), n + min(e, 0)) for i, (n, (b, e)) in crops})
+        pairs = [(max(before, 0), max(after, 0)) for before, after in pairs]
+    if not np.any(pairs):
+        return x
+    if mode != "constant":
+        return _pad_from_inside(net, x, pairs, mode)
+    data = np.array(value) if fill is None else fill.data
+    if x.dtype == FLOAT and data is not None and data.size and abs(data.item()) <= FLOAT16_MAX:
+        return pad_with_constant(net, x, pairs, float(data.item()))
+    filler = net.reshape(fill, ()) if fill and fill.size else constant(value, x.dtype)
+    for axis, pair in enumerate(pairs):
+        before, after = (
+            a.broadcast(net, filler, a.resized(x.shape, axis, n)) if n else None for n in pair
+        )
+        x = a.concat(net, list(filter(None, (before, x, after))), axis)
+    return x
+
+
+def _padded_shape(x: Operand, pads: Pads) -> list[int]:
+    return [size + sum(pair) for size, pair in zip(x.shape, pads)]
+
+
+def pad_with_constant(net: Net, x: Operand, pads: Pads, value: float) -> Operand:
+    if not np.any(pads):
+        return x
+    if x.quant and value:
+        raise Unsupported("QNN pads a quantized tensor only with zeros")
+    params: dict[str, Any] = {"scheme": _PAD_SCHEMES["constant"], "pad_amount": x.stored(pads)}
+    params["pad_constant_value"] = np.int32(x.quant.zero_points[0]) if x.quant else value
+    return net.op("Pad", [x], _padded_shape(x, pads), x.order, **params)
+
+
+def _pad_from_inside(net: Net, x: Operand, pads: Pads, mode: Any) -> Operand:
+    is_short = all(max(pair) < size for pair, size in zip(pads, x.shape))
+    if mode in _PAD_SCHEMES and x.dtype == FLOAT and is_short:
+        params = {"scheme": _PAD_SCHEMES[mode], "pad_amount": x.stored(pads)}
+        return net.op("Pad", [x], _padded_shape(x, pads), x.order, **params)
+    if mode not in (*_PAD_SCHEMES, "wrap") or not x.size:
+        raise Unsupported(f"QNN does not pad this in {mode} mode")
+    for axis, pair in enumerate(pads):
+        if any(pair):
+            x = a.take(net, x, np.pad(np.arange(x.shape[axis]), pair, mode).tolist(), axis)
+    return x
+
+
+@builder("DepthToSpace", "SpaceToDepth")
+def blocks(net: Net, x: Operand, *, node: ir.Node, blocksize: int, mode: str = "DCR") -> Operand:
+    params = {"block_size": [blocksize] * 2, "mode": int(mode == "CRD")}
+    return net.op(node.op_type, [x], result_shape(node), channels_last(4), **params)
+
+
+@builder("Trilu")
+def trilu(net: Net, x: Operand, k: Operand | None = None, *, upper: int) -> Operand:
+    rows, columns = x.shape[-2:]
+    diagonals = np.arange(columns) - np.arange(rows)[:, None]
+    offset = constant(0) if k is None else net.reshape(k, ())
+    if (data := offset.data) is not None:
+        kept = constant(diagonals >= data if upper else diagonals <= data)
+    else:
+        kept = a.compare(net, "LessEqual" if upper else "GreaterEqual", offset, constant(diagonals))
+    return a.select(net, kept, x, 0)

@@ -1,0 +1,164 @@
+"""Resizing images, and sampling them at given points."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore.plugin import Array
+from ortcore_qnn.builders.table import builder, integers, result_shape
+from ortcore_qnn.lowering import algebra as a
+from ortcore_qnn.lowering.net import Net
+from ortcore_qnn.lowering.operand import Operand, Unsupported, channels_last
+
+_INTERPOLATIONS = {"nearest": 0, "linear": 1, "cubic": 2}
+_TRANSFORMATIONS = {"half_pixel": 0, "pytorch_half_pixel": 1, "align_corners": 2, "asymmetric": 3}
+_FLOOR = 2
+_ROUNDINGS = {
+    "round_prefer_floor": lambda points: np.ceil(points - 0.5),
+    "round_prefer_ceil": lambda points: np.floor(points + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+_GRID_PADDINGS = {"zeros": 0, "border": 1, "reflection": 2}
+
+
+@builder("Resize", since=11)
+def resize(
+    net: Net,
+    x: Operand,
+    roi: Operand | None = None,
+    scales: Operand | None = None,
+    sizes: Operand | None = None,
+    *,
+    node: ir.Node,
+    mode: str,
+    coordinate_transformation_mode: str,
+    **given: Any,
+) -> Operand:
+    shape, transformation = result_shape(node), coordinate_transformation_mode
+    if transformation not in _TRANSFORMATIONS or mode not in _INTERPOLATIONS:
+        raise Unsupported(f"QNN does not resize in {mode} mode by {transformation}")
+    if given.get("keep_aspect_ratio_policy", "stretch") != "stretch" or given.get("antialias"):
+        raise Unsupported("QNN resizes without antialiasing or an aspect ratio policy")
+    if not (x.size and min(shape)):
+        raise Unsupported("QNN has no empty tensors", "shape")
+    factors = [new / old for new, old in zip(shape, x.shape)]
+    for axis, scale in zip(given.get("axes") or range(x.rank), integers(scales, "scales", [])):
+        factors[axis] = scale
+    if mode == "nearest":
+        return _nearest(net, x, shape, factors, transformation, given["nearest_mode"])
+    if not np.allclose(np.multiply(factors, x.shape), shape, rtol=1e-6):
+        raise Unsupported("QNN takes its scales from the shapes, and these scales differ from them")
+    params: dict[str, Any] = {"transformation_mode": _TRANSFORMATIONS[transformation]}
+    if mode == "cubic":
+        params["cubic_coeff"] = float(given["cubic_coeff_a"])
+        params["exclude_outside"] = bool(given["exclude_outside"])
+    return _resize_image(net, x, shape, mode, **params)
+
+
+def _resize_image(net: Net, x: Operand, shape: Sequence[int], mode: str, **params: Any) -> Operand:
+    if (order := _image_order(x, shape)) is None:
+        raise Unsupported("QNN interpolates only the two spatial axes of an image", "shape")
+    return net.op("Resize", [x], shape, order, interpolation_mode=_INTERPOLATIONS[mode], **params)
+
+
+def _image_order(x: Operand, shape: Sequence[int]) -> tuple[int, ...] | None:
+    """The order that has only unchanged axes first and last."""
+    orders = (channels_last(4), (0, 1, 2, 3)) if x.rank == 4 else ()
+    return next((o for o in orders if all(shape[i] == x.shape[i] for i in (0, o[-1]))), None)
+
+
+def _nearest(
+    net: Net,
+    x: Operand,
+    shape: Sequence[int],
+    factors: Sequence[float],
+    transformation: str,
+    rounding: str,
+) -> Operand:
+    """QNN's own rounding is trusted only to repeat pixels. Anything else is gathered by index."""
+    picks = []
+    for old, new, factor in zip(x.shape, shape, factors):
+        points = _source_points(old, new, factor, transformation)
+        picks.append(np.clip(_ROUNDINGS[rounding](points), 0, old - 1).astype(int).tolist())  # type: ignore[operator]
+    repeats = [np.repeat(range(old), new // old).tolist() for old, new in zip(x.shape, shape)]
+    if picks == repeats and _image_order(x, shape):
+        params = {"transformation_mode": _TRANSFORMATIONS["asymmetric"], "nearest_mode": _FLOOR}
+        return _resize_image(net, x, shape, "nearest", **params)
+    for axis, indices in enumerate(picks):
+        if indices != list(range(x.shape[axis])):
+            x = a.take(net, x, indices, axis)
+    return x
+
+
+def _source_points(old: int, new: int, factor: float, transformation: str) -> Array:
+    points = np.arange(new, dtype=np.float64)
+    if transformation == "asymmetric":
+        return points / factor
+    if new == 1 and transformation != "half_pixel":
+        return points
+    if transformation == "align_corners":
+        return points * (old - 1) / (new - 1)
+    return (points + 0.5) / factor - 0.5
+
+
+@builder("Upsample", since=7)
+@builder("Resize", until=10)
+def upsample(
+    net: Net,
+    x: Operand,
+    given: Operand | None = None,
+    *,
+    node: ir.Node,
+    mode: str,
+    scales: Any = (),
+) -> Operand:
+    shape, factors = result_shape(node), integers(given, "scales", scales)
+    if not all(factor >= 1 and factor.is_integer() for factor in factors):
+        raise Unsupported("before opset 11, only whole scales have a definite meaning")
+    if mode == "nearest":
+        return _nearest(net, x, shape, factors, "asymmetric", "floor")
+    return _resize_image(
+        net, x, shape, "linear", transformation_mode=_TRANSFORMATIONS["asymmetric"]
+    )
+
+
+@builder("GridSample")
+def grid_sample(
+    net: Net,
+    x: Operand,
+    grid: Operand,
+    *,
+    node: ir.Node,
+    align_corners: int,
+    mode: str,
+    padding_mode: str,
+) -> Operand:
+    if mode not in ("linear", "bilinear") or padding_mode not in _GRID_PADDINGS:
+        raise Unsupported("float16 coordinates suit only linear sampling, which is continuous")
+    params = {"align_corners": bool(align_corners), "padding_mode": _GRID_PADDINGS[padding_mode]}
+    inputs = [x, net.tensor(grid)]
+    return net.op("GridSample", inputs, result_shape(node), channels_last(x.rank), mode=0, **params)
+
+
+@builder("RoiAlign")
+def roi_align(
+    net: Net, x: Operand, boxes: Operand, images: Operand, *, node: ir.Node, **given: Any
+) -> Operand:
+    if given["mode"] != "avg":
+        raise Unsupported("QNN aligns regions only by their average")
+    net.require(images, 0, x.shape[0] - 1, "has an index out of range")
+    images = a.elementwise(net, "Mod", images, x.shape[0])
+    samples = np.int32(given["sampling_ratio"] or -1)
+    return net.op(
+        "RoiAlign",
+        [x, boxes, images],
+        result_shape(node),
+        channels_last(4),
+        img_size_ratio=np.full(2, 1 / given["spatial_scale"], np.float32),
+        num_samples_y=samples,
+        num_samples_x=samples,
+        aligned=given.get("coordinate_transformation_mode") == "half_pixel",
+    )

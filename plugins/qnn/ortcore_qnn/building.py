@@ -1,0 +1,55 @@
+"""From a partition's nodes to a finalized QNN graph."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from ortcore.plugin import CompileError, Context
+from ortcore_qnn.binding.backend import Backend
+from ortcore_qnn.binding.graph import Graph
+from ortcore_qnn.binding.library import QnnError
+from ortcore_qnn.claims import lower_alone
+from ortcore_qnn.interface import Interface
+from ortcore_qnn.lowering.lower import Lowered, Lowering
+from ortcore_qnn.lowering.operand import Unsupported
+from ortcore_qnn.lowering.units import find_units
+from ortcore_qnn.options import QnnOptions
+
+
+def lower_graph(backend: Backend, graph: ir.Graph, context: Context) -> Lowered:
+    lowering = Lowering(backend, context, graph.inputs)
+    blamed: list[ir.Node] = []
+    try:
+        for unit in find_units(list(graph)):
+            blamed = list(unit.nodes)
+            lowering.lower(unit)
+        blamed = []
+        lowered = lowering.finish([(value, lowering.output(value)) for value in graph.outputs])
+    except Unsupported as error:
+        raise CompileError(str(error), blamed) from None
+    if not lowered.network.inputs:
+        raise CompileError("its results are constant, and a QNN graph needs an input")
+    return lowered
+
+
+def build_graph(
+    backend: Backend, graph: ir.Graph, name: str, options: QnnOptions, context: Context
+) -> tuple[Graph, Interface]:
+    lowered = lower_graph(backend, graph, context)
+    tuning = options.vtcm_mb, options.htp_graph_finalization_optimization_mode
+    try:
+        built = Graph.build(backend, name, lowered.network, *tuning)
+    except QnnError as error:
+        raise CompileError(str(error), list(_culprits(backend, graph, context))) from None
+    return built, lowered.interface
+
+
+def _culprits(backend: Backend, graph: ir.Graph, context: Context) -> Iterator[ir.Node]:
+    """The nodes that do not compile alone either. The library does not say which it failed on."""
+    nodes = set(graph)
+    for unit in find_units(list(graph)):
+        try:
+            if (network := lower_alone(backend, unit, nodes, context).network).inputs:
+                Graph.build(backend, "trial", network)
+        except (Unsupported, QnnError):
+            yield from unit.nodes

@@ -1,0 +1,135 @@
+"""Which nodes QNN takes: each is lowered on trial, so the library's validation decides."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+
+import onnx_ir as ir
+
+from ortcore.plugin import (
+    Claim,
+    Context,
+    Refusal,
+    constant,
+    shape_operands,
+    static_shape,
+    tensor_dtype,
+)
+from ortcore_qnn.binding.backend import Backend
+from ortcore_qnn.lowering.lower import (
+    READS_QUANTIZED,
+    WRITES_QUANTIZED,
+    Lowered,
+    Lowering,
+    find_builder,
+    is_function,
+    value_dtype,
+)
+from ortcore_qnn.lowering.operand import Unsupported
+from ortcore_qnn.lowering.quantization import is_dequantize, is_quantize, sole_reader
+from ortcore_qnn.lowering.units import Unit, find_units
+
+# Once shapes are fixed these are constants, so they need no builder.
+_SHAPE_ARITHMETIC = frozenset({"Shape", "Size", "ConstantOfShape", "Range"})
+
+
+def claim_nodes(
+    backend: Backend, free: Sequence[ir.Node], context: Context
+) -> Iterator[Claim | Refusal]:
+    """A quantized operator stays with its DequantizeLinear and QuantizeLinear nodes."""
+    units, offered = list(find_units(free)), set(free)
+    faults: dict[ir.Node, Unsupported] = {}
+    for unit in units:
+        try:
+            _check(backend, unit, offered, context)
+        except Unsupported as error:
+            faults |= dict.fromkeys(unit.nodes, error.with_traceback(None))
+    faults |= _abandoned_conversions(free, faults)
+    yield from (Refusal(node, error.code, str(error)) for node, error in faults.items())
+    left = offered - faults.keys()
+    for unit in sorted(units, key=lambda unit: _is_conversion(unit.nodes[0])):
+        if left.issuperset(unit.nodes):
+            group = {*unit.nodes, *_own_conversions(unit)} & left
+            left -= group
+            yield Claim(*group)
+
+
+def lower_alone(backend: Backend, unit: Unit, others: set[ir.Node], context: Context) -> Lowered:
+    """The unit as a network, with the DequantizeLinear nodes among `others` that it reads."""
+    producers = dict.fromkeys(value.producer() for value in unit.inputs if value is not None)
+    units = [Unit([n], n.inputs) for n in producers if n and n in others and is_dequantize(n)]
+    units.append(unit)
+    inputs = dict.fromkeys(value for each in units for value in each.inputs if value is not None)
+    lowering = Lowering(backend, context, list(inputs))
+    for each in units[:-1]:
+        # One that fails is refused itself, and its result then comes from another provider.
+        with contextlib.suppress(Unsupported):
+            lowering.lower(each)
+    lowering.lower(unit)
+    return lowering.finish([(v, lowering.output(v)) for v in unit.outputs if _is_read(v)])
+
+
+def _is_read(value: ir.Value) -> bool:
+    return value.is_graph_output() or bool(value.uses())
+
+
+def _check(backend: Backend, unit: Unit, offered: set[ir.Node], context: Context) -> None:
+    node = unit.nodes[-1]
+    producers = (value.producer() for value in unit.inputs if value is not None)
+    if node.op_type not in READS_QUANTIZED and any(
+        producer and producer.op_type in WRITES_QUANTIZED for producer in producers
+    ):
+        raise Unsupported("QNN reads quantized integers only to dequantize them", "type")
+    if not _waits_for_a_call(unit):
+        lower_alone(backend, unit, offered, context)
+        return
+    # The core will offer the node again, with the shapes of a call.
+    if node.domain or node.op_type not in _SHAPE_ARITHMETIC:
+        if not (unit.fused or is_function(node)):
+            find_builder(node)
+        for value in filter(None, (*unit.inputs, *unit.outputs)):
+            if value.name and value.const_value is None and value.type is not None:
+                value_dtype(value)
+
+
+def _waits_for_a_call(unit: Unit) -> bool:
+    node = unit.nodes[-1]
+    tensors = [value for value in unit.inputs if tensor_dtype(value) is not None]
+    if any(static_shape(value) is None for value in tensors):
+        return True
+    return any(constant(node.inputs[position]) is None for position in shape_operands(node))
+
+
+def _is_conversion(node: ir.Node) -> bool:
+    return is_quantize(node) or is_dequantize(node)
+
+
+def _own_conversions(unit: Unit) -> Iterator[ir.Node]:
+    for value in filter(None, unit.inputs):
+        producer = value.producer()
+        is_own = not value.is_graph_output() and set(value.consumers()) <= set(unit.nodes)
+        if producer and is_dequantize(producer) and is_own:
+            yield producer
+    for reader in map(sole_reader, unit.outputs):
+        if reader and is_quantize(reader):
+            yield reader
+
+
+def _abandoned_conversions(
+    free: Sequence[ir.Node], faults: Mapping[ir.Node, Unsupported]
+) -> dict[ir.Node, Unsupported]:
+    """The next provider needs these to recognise a quantized operator that QNN refuses."""
+    fault = Unsupported("QNN does not take the operator that it belongs to", "group")
+    offered, found = set(free), {}
+
+    def is_lost(node: ir.Node | None) -> bool:
+        return node is not None and (node in faults or node not in offered)
+
+    for node in filter(is_dequantize, free):
+        result = node.outputs[0]
+        if not result.is_graph_output() and all(map(is_lost, result.consumers())):
+            found[node] = fault
+    for node in filter(is_quantize, free):
+        source = node.inputs[0] and node.inputs[0].producer()
+        if source and is_lost(source) and any(map(is_dequantize, source.predecessors())):
+            found[node] = fault
+    return {node: fault for node in found if node not in faults}

@@ -1,0 +1,155 @@
+"""One session's use of QNN: partitions are loaded from a context if there is one, else built."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from ortcore.plugin import (
+    Claim,
+    Compiled,
+    CompileError,
+    Context,
+    Executable,
+    Instruction,
+    InvalidArgument,
+    Refusal,
+    Tape,
+    digest,
+    extract,
+)
+from ortcore_qnn.binding.graph import Graph
+from ortcore_qnn.binding.library import QnnError
+from ortcore_qnn.cache import ContextCache
+from ortcore_qnn.device import open_backend, vote_for_power, warn_no_effect
+from ortcore_qnn.executable import ProfileLog, QnnExecutable
+from ortcore_qnn.interface import Interface
+from ortcore_qnn.options import QnnOptions
+from ortcore_qnn.saved import Loader, is_ours, save
+
+_TUNING = ("vtcm_mb", "htp_graph_finalization_optimization_mode")
+
+
+class Compiler:
+    """The builders are imported at first need, since a compiled model uses none."""
+
+    def __init__(self, options: QnnOptions) -> None:
+        self._options = options
+        self._backend = open_backend(options)
+        self._power = vote_for_power(self._backend, options)
+        self._loader = Loader(self._backend)
+        self._profile = None
+        if options.profiling_level != "off" and options.profiling_file_path:
+            path = Path(options.profiling_file_path).absolute()
+            self._profile = ProfileLog(path, options.profiling_level)
+        self._cache: ContextCache | None = None
+        self._has_seen_model = False
+
+    def claim(
+        self, graph: ir.Graph, free: Sequence[ir.Node], context: Context
+    ) -> Iterator[Claim | Refusal]:
+        if not self._has_seen_model:  # The first graph offered is the model's own.
+            self._has_seen_model = True
+            self._cache = self._open_cache(graph, context)
+        ordinary = []
+        for node in free:
+            if (compiled := Compiled.of(node)) is None:
+                ordinary.append(node)
+            elif is_ours(compiled):
+                yield Claim(node)
+            else:
+                yield Refusal(node, "operator", "another provider compiled it")
+        if ordinary:
+            from ortcore_qnn.claims import claim_nodes
+
+            yield from claim_nodes(self._backend, ordinary, context)
+
+    def compile(self, graph: ir.Graph, context: Context) -> Executable:
+        if not any(map(Compiled.of, graph)):
+            return self._built(graph, context)
+        # ONNX Runtime leaves nodes outside its contexts, such as the quantization of inputs.
+        steps, notes = [], []
+        for is_context, run in itertools.groupby(graph, lambda node: bool(Compiled.of(node))):
+            for nodes in ([node] for node in run) if is_context else [list(run)]:
+                piece, inputs, outputs = self._piece(nodes, context)
+                steps.append(Instruction(piece, _names(inputs), _names(outputs), takes_run=True))
+                notes += piece.notes
+        tape = Tape(_names(graph.inputs), {}, steps, _names(graph.outputs))
+        tape.notes = list(dict.fromkeys(notes))
+        return tape
+
+    def _piece(
+        self, nodes: list[ir.Node], context: Context
+    ) -> tuple[Executable, Sequence[ir.Value], Sequence[ir.Value]]:
+        if compiled := Compiled.of(nodes[0]):
+            inputs, outputs = list(filter(None, nodes[0].inputs)), nodes[0].outputs
+            return self._loaded(nodes[0], compiled, inputs), inputs, outputs
+        graph = extract(nodes)
+        try:
+            return self._built(graph, context), graph.inputs, graph.outputs
+        except CompileError as error:
+            raise CompileError(str(error), nodes) from None
+
+    def _loaded(self, node: ir.Node, compiled: Compiled, inputs: Sequence[ir.Value]) -> Executable:
+        if any(value.const_value is not None for value in inputs):
+            raise CompileError("one of the context's inputs is a constant", [node])
+        try:
+            loaded = self._loader.load(compiled, inputs, node.outputs)
+        except QnnError as error:
+            raise CompileError(str(error), [node]) from None
+        for option in _TUNING:
+            if getattr(self._options, option):
+                warn_no_effect(option, "the model is compiled already")
+        return self._executable(loaded, node.outputs, "loaded from an EPContext node")
+
+    def _built(self, graph: ir.Graph, context: Context) -> Executable:
+        from ortcore_qnn.building import build_graph
+
+        cache, key = self._cache, digest(graph)
+        if cache and (compiled := cache.get(key)):
+            try:
+                loaded = self._loader.load(compiled, graph.inputs, graph.outputs)
+            except QnnError as error:
+                cache.complain(str(error))
+            else:
+                return self._executable(loaded, graph.outputs, f"loaded from {cache.path}")
+        built = build_graph(self._backend, graph, f"qnn_{key[:16]}", self._options, context)
+        if cache:
+            try:
+                cache.put(key, save(*built))
+            except QnnError as error:
+                warn_no_effect("qnn_context_cache_enable", str(error))
+        return self._executable(built, graph.outputs)
+
+    def _executable(
+        self, built: tuple[Graph, Interface], outputs: Sequence[ir.Value], *notes: str
+    ) -> Executable:
+        return QnnExecutable(*built, outputs, self._profile, ["floats are float16", *notes])
+
+    def _open_cache(self, graph: ir.Graph, context: Context) -> ContextCache | None:
+        options, model = self._options, context.model_path
+        if not options.qnn_context_cache_enable:
+            return None
+        if not (options.qnn_context_cache_path or model):
+            reason = "the model has no path, and qnn_context_cache_path is not set"
+            warn_no_effect("qnn_context_cache_enable", reason)
+            return None
+        path = Path(options.qnn_context_cache_path or f"{model}.bin").absolute()
+        if model and path.resolve() == model.resolve():
+            raise InvalidArgument(f"qnn_context_cache_path {str(path)!r} is the model itself.")
+        origin = {
+            "model": digest(graph),
+            "SoC": str(self._backend.soc_model),
+            "library build": self._backend.build,
+            **{option: str(getattr(options, option)) for option in _TUNING},
+        }
+        return ContextCache(path, origin)
+
+    def close(self) -> None:
+        if self._power:
+            self._power.close()
+
+
+def _names(values: Sequence[ir.Value]) -> list[str]:
+    return [str(value.name) for value in values]

@@ -1,0 +1,215 @@
+"""The steps that builders are made of. Each declines the values that the NPU would get wrong."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ortcore_qnn.interface import FLOAT16_MAX, INT32_MAX, LARGEST_RESULT
+from ortcore_qnn.lowering.net import Net
+from ortcore_qnn.lowering.operand import BOOL, FLOAT, INT, Operand, Unsupported, constant
+
+Term: TypeAlias = Operand | float
+
+SMALLEST_NORMAL = 2.0**-14
+# The NPU multiplies by a divisor's reciprocal, which must be a normal float16.
+_LARGEST_DIVISOR = 2.0**14
+# Some integer operators go through float32.
+EXACT_IN_FLOAT32 = 2**24
+EXACT_IN_FLOAT16 = 2**11
+OVERFLOWS = "might overflow the NPU's 32-bit integers"
+
+
+def elementwise(net: Net, kind: str, *terms: Term, dtype: np.dtype[Any] | None = None) -> Operand:
+    """Broadcast `terms`, keeping the storage order of the largest that is not constant."""
+    like = next(t.dtype for t in reversed(terms) if isinstance(t, Operand))
+    operands = [t if isinstance(t, Operand) else constant(t, like) for t in terms]
+    try:
+        shape = np.broadcast_shapes(*(x.shape for x in operands))
+    except ValueError as error:
+        raise Unsupported(str(error), "shape") from None
+    operands = [net.reshape(x, (1,) * (len(shape) - x.rank) + x.shape) for x in operands]
+    order = max(operands, key=lambda x: (not x.is_constant, x.size)).order
+    return net.op(f"ElementWise{kind}", operands, shape, order, dtype)
+
+
+def unary(net: Net, kind: str, x: Operand, dtype: Any = None, **params: Any) -> Operand:
+    return net.op(kind, [x], x.shape, x.order, dtype, **params)
+
+
+def compare(net: Net, kind: str, a: Term, b: Term) -> Operand:
+    return elementwise(net, kind, a, b, dtype=BOOL)
+
+
+def select(net: Net, condition: Operand, a: Term, b: Term) -> Operand:
+    like = a.dtype if isinstance(a, Operand) else b.dtype if isinstance(b, Operand) else FLOAT
+    a, b = (t if isinstance(t, Operand) else constant(t, like) for t in (a, b))
+    return elementwise(net, "Select", condition, a, b, dtype=like)
+
+
+def add(net: Net, a: Term, b: Term, kind: str = "Add") -> Operand:
+    for term in (a, b):
+        if isinstance(term, Operand) and term.dtype == INT:
+            net.require(term, -(INT32_MAX // 2), INT32_MAX // 2, OVERFLOWS)
+    return elementwise(net, kind, a, b)
+
+
+def subtract(net: Net, a: Term, b: Term) -> Operand:
+    return add(net, a, b, "Subtract")
+
+
+def multiply(net: Net, a: Operand, b: Term) -> Operand:
+    b = b if isinstance(b, Operand) else constant(b, a.dtype)
+    if a.is_constant:
+        a, b = b, a
+    data = b.data if b.masked or b.dtype == INT else None
+    if b.masked and data is not None and np.isfinite(data).all():
+        return _mask_where_one(net, a, b)
+    if a.dtype == INT:
+        factor = (
+            math.isqrt(INT32_MAX) + 1 if data is None else max(np.abs(data, dtype=float).max(), 1)
+        )
+        for term in (a, b) if data is None else (a,):
+            net.require(term, -(INT32_MAX // factor), INT32_MAX // factor, OVERFLOWS)
+    return elementwise(net, "Multiply", a, b)
+
+
+def _mask_where_one(net: Net, flags: Operand, lowest: Operand) -> Operand:
+    """Transformers make a mask as (1 - attention_mask) * float32's lowest value."""
+    off_flags = multiply(net, flags, subtract(net, 1.0, flags))
+    net.require(off_flags, 0, 0, "has a factor that does not fit float16")
+    return replace(elementwise(net, "Multiply", flags, lowest.unmasked()), masked=True)
+
+
+def divide(net: Net, a: Term, b: Operand) -> Operand:
+    if b.dtype != INT:
+        what = "divides by a value too small or too large for float16"
+        net.require(b, SMALLEST_NORMAL, _LARGEST_DIVISOR, what, absolute=True)
+    else:
+        require_integer_division(net, a, b)
+    return elementwise(net, "Divide", a, b)
+
+
+def require_integer_division(net: Net, a: Term, b: Operand) -> None:
+    net.require(b, 1, EXACT_IN_FLOAT32, "divides by zero or a large integer", absolute=True)
+    if isinstance(a, Operand):
+        net.require(a, -EXACT_IN_FLOAT32, EXACT_IN_FLOAT32, "divides a large integer")
+
+
+def square_root(net: Net, x: Operand) -> Operand:
+    net.require(x, 0, LARGEST_RESULT, "takes the root of a negative or overflowed value")
+    return elementwise(net, "SquareRoot", x)
+
+
+def exp(net: Net, x: Operand) -> Operand:
+    net.require(x, -math.inf, math.log(LARGEST_RESULT), "overflows float16")
+    return elementwise(net, "Exp", x.unmasked())
+
+
+def log(net: Net, x: Operand) -> Operand:
+    what = "takes the logarithm of a value that is not a positive, normal float16"
+    net.require(x, SMALLEST_NORMAL, LARGEST_RESULT, what)
+    return elementwise(net, "Log", x)
+
+
+def cast(net: Net, x: Operand, dtype: np.dtype[Any]) -> Operand:
+    """Between the types that the NPU carries."""
+    if x.dtype == dtype:
+        return x
+    if dtype == BOOL:
+        # The library's own cast rounds first, and so makes 0.3 false.
+        return compare(net, "NotEqual", x, 0)
+    if (x.dtype, dtype) == (FLOAT, INT):
+        what = "casts a value whose whole part float16 does not hold exactly"
+        net.require(x, -EXACT_IN_FLOAT16, EXACT_IN_FLOAT16, what)
+    elif (x.dtype, dtype) == (INT, FLOAT):
+        net.require(x, -FLOAT16_MAX, FLOAT16_MAX, "casts an integer that does not fit float16")
+    if (data := x.data) is not None:
+        return constant(data.astype(dtype))
+    return net.recoded("Cast", x, dtype, None)
+
+
+def wrapped(net: Net, x: Operand, dtype: np.dtype[Any]) -> Operand:
+    """An integer result, wrapped around as the ONNX type `dtype` would have."""
+    if dtype.kind == "u" and dtype.itemsize > 2:
+        net.require(x, 0, INT32_MAX, "wraps an unsigned integer past 31 bits")
+    if dtype.kind not in "iu" or dtype.itemsize > 2:
+        return x
+    lowest, count = np.iinfo(dtype).min, 2 ** (8 * dtype.itemsize)
+    net.require(x, -EXACT_IN_FLOAT32, EXACT_IN_FLOAT32, OVERFLOWS)
+    if not lowest:
+        return elementwise(net, "Mod", x, count)
+    shifted = elementwise(net, "Mod", elementwise(net, "Subtract", x, lowest), count)
+    return elementwise(net, "Add", shifted, lowest)
+
+
+def reduce(net: Net, kind: str, x: Operand, axes: Sequence[int], keep: bool = True) -> Operand:
+    axes = sorted({x.axis(axis) for axis in axes})
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    if (count := x.size // math.prod(shape)) > 1:
+        if kind == "Sum" and x.dtype == INT:
+            net.require(x, -(EXACT_IN_FLOAT32 // count), EXACT_IN_FLOAT32 // count, OVERFLOWS)
+        stored = sorted(map(x.position, axes))
+        x = net.op(f"Reduce{kind}", [x], shape, x.order, axes=stored, keep_dims=True)
+    return x if keep else net.reshape(x, [s for axis, s in enumerate(shape) if axis not in axes])
+
+
+def concat(net: Net, parts: Sequence[Operand], axis: int) -> Operand:
+    axis = parts[0].axis(axis)
+    parts = [part for part in parts if part.size] or parts
+    if len(parts) == 1:
+        return parts[0]
+    lead = max(parts, key=lambda x: (not x.is_constant, x.size))
+    shape = resized(lead.shape, axis, sum(part.shape[axis] for part in parts))
+    return net.op("Concat", parts, shape, lead.order, axis=lead.position(axis))
+
+
+def sliced(net: Net, x: Operand, ranges: dict[int, range]) -> Operand:
+    """`ranges` has the indices to keep, for the axes that are cut."""
+    kept = [ranges.get(axis, range(size)) for axis, size in enumerate(x.shape)]
+    if all(indices == range(size) for indices, size in zip(kept, x.shape)):
+        return x
+    if not all(kept):
+        raise Unsupported("QNN has no empty tensors", "shape")
+    if (data := x.data) is not None and not x.quant:
+        return constant(data[np.ix_(*kept)])
+    rows = [
+        (r[0], r[-1] + np.sign(r.step), r.step if len(r) > 1 else np.sign(r.step)) for r in kept
+    ]
+    shape = list(map(len, kept))
+    return net.op("StridedSlice", [x], shape, x.order, ranges=np.array(x.stored(rows), INT))
+
+
+def take(net: Net, x: Operand, indices: Sequence[int], axis: int) -> Operand:
+    """Gather along one axis by constant indices, in the order in which `x` is stored."""
+    inputs = [x, net.tensor(constant(indices, INT))]
+    shape = resized(x.shape, axis, len(indices))
+    return net.op("Gather", inputs, shape, x.order, axis=np.int32(x.position(axis)))
+
+
+def broadcast(net: Net, x: Operand, shape: Sequence[int]) -> Operand:
+    x = net.reshape(x, (1,) * (len(shape) - x.rank) + x.shape)
+    return tile(net, x, [new if old == 1 else 1 for old, new in zip(x.shape, shape)])
+
+
+def tile(net: Net, x: Operand, multiples: Sequence[int]) -> Operand:
+    if all(multiple == 1 for multiple in multiples):
+        return x
+    shape = [size * multiple for size, multiple in zip(x.shape, multiples)]
+    return net.op("Tile", [x], shape, x.order, multiples=x.stored(multiples))
+
+
+def along(net: Net, vector: Operand, axis: int, rank: int) -> Operand:
+    """A vector, shaped to broadcast along one axis."""
+    return net.reshape(vector, resized((1,) * rank, axis, vector.size))
+
+
+def resized(shape: Sequence[int], axis: int, size: int) -> tuple[int, ...]:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def axis_last(x: Operand, axis: int) -> tuple[int, ...]:
+    """The order nearest to that of `x` in which `axis` is stored last."""
+    return (*(other for other in x.order if other != x.axis(axis)), x.axis(axis))

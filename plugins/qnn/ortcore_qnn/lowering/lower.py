@@ -1,0 +1,227 @@
+"""Lowering units one after another, and closing the result as a network."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from ortcore import plugin
+from ortcore.plugin import Context, Refusal, describe, extract, static_shape
+from ortcore_qnn.binding.backend import Backend
+from ortcore_qnn.binding.network import Network, Op, Tensor
+from ortcore_qnn.builders import BUILDERS
+from ortcore_qnn.interface import Interface, Limit, input_limit, output_limit
+from ortcore_qnn.lowering import algebra
+from ortcore_qnn.lowering.net import Encoding, Net
+from ortcore_qnn.lowering.operand import BOOL, FLOAT, INT, Operand, Unsupported, carrier, constant
+from ortcore_qnn.lowering.quantization import dequantized, is_quantize, result_encoding
+from ortcore_qnn.lowering.units import Unit, find_units
+
+# Operators that read quantized integers, and those that write them.
+READS_QUANTIZED = frozenset({"DequantizeLinear", "QLinearConv", "QLinearMatMul"})
+WRITES_QUANTIZED = frozenset({"QuantizeLinear", "QLinearConv", "QLinearMatMul"})
+
+
+@dataclass(frozen=True)
+class Lowered:
+    network: Network
+    interface: Interface
+
+
+def is_function(node: ir.Node) -> bool:
+    """Whether ONNX defines the node's operator in terms of others."""
+    try:
+        schema = onnx.defs.get_schema(node.op_type, node.version or 1, node.domain)
+    except onnx.defs.SchemaError:
+        return False
+    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+
+
+def value_dtype(value: ir.Value) -> Any:
+    """The value's NumPy type, if the NPU can carry it."""
+    if (element := plugin.tensor_dtype(value)) is None:
+        raise Unsupported(f"{value.name!r} is not a tensor of a known type", "type")
+    dtype = plugin.numpy_dtype(element)
+    if dtype.isbuiltin != 1 or dtype.kind not in "fiub":
+        raise Unsupported(f"QNN has no {element.name.lower()} tensors", "type")
+    return dtype
+
+
+class Lowering:
+    def __init__(self, backend: Backend, context: Context, inputs: Sequence[ir.Value]) -> None:
+        self._net = Net(backend)
+        self._context = context
+        self._inputs = {value: position for position, value in enumerate(inputs)}
+        self._operands: dict[ir.Value, Operand] = {}
+
+    def lower(self, unit: Unit, subject: str | None = None) -> None:
+        """Add the unit by the best way that the library accepts, or raise `Unsupported`."""
+        node = unit.nodes[-1]
+        subject = subject or describe(node)
+        try:
+            results = self._build(unit, subject)
+        except Unsupported as error:
+            if unit.fused or not is_function(node):
+                raise
+            try:
+                results = self._expand(node, subject)
+            except Unsupported as inner:
+                raise inner if error.code == "operator" else error from None
+        for value, result in zip(unit.outputs, results):
+            if static_shape(value) not in (None, result.shape):
+                shapes = f"{list(result.shape)}, where ONNX infers {static_shape(value)}"
+                raise Unsupported(f"its result on QNN would have the shape {shapes}", "shape")
+            self._operands[value] = result
+
+    def _build(self, unit: Unit, subject: str) -> Sequence[Operand]:
+        net, node = self._net, unit.nodes[-1]
+        builder = unit.fused or find_builder(node)
+        given = [None if value is None else self._operand(value) for value in unit.inputs]
+
+        def attempt(target: Encoding | None, prepare: Callable[[Operand], Operand]) -> Any:
+            with net.attempt(subject, target):
+                results = builder(net, *(x and prepare(x) for x in given))
+            results = results if isinstance(results, tuple | list) else [results]
+            if any(value.name for value in unit.outputs[len(results) :]):
+                raise Unsupported(f"QNN computes only the first {len(results)} of its outputs")
+            return results
+
+        if is_quantize(node) or node.op_type in READS_QUANTIZED:
+            return attempt(None, lambda x: x)
+        for value, x in zip(unit.inputs, given):
+            if value is not None and x and x.quant and value_dtype(value).kind != "f":
+                raise Unsupported("QNN reads quantized integers only to dequantize them", "type")
+        if target := _integer_target(unit, given):
+            try:
+                return attempt(target, lambda x: x)
+            except Unsupported as error:
+                self._context.log.info("QNN computes %s in float16: %s", subject, error)
+        try:
+            return attempt(None, lambda x: dequantized(net, x))
+        except Unsupported:
+            if not any(x and x.dtype == BOOL for x in given):
+                raise
+        # Most operators that move or compare data lack a version for booleans.
+        keep = given[0] if node.op_type == "Where" else None
+        results = attempt(None, lambda x: x if x is keep or x.dtype != BOOL else self._as_int(x))
+        return [
+            algebra.cast(net, y, carrier(value_dtype(v))) for v, y in zip(unit.outputs, results)
+        ]
+
+    def _as_int(self, x: Operand) -> Operand:
+        return algebra.cast(self._net, x, INT)
+
+    def _expand(self, node: ir.Node, subject: str) -> Sequence[Operand]:
+        def lacks_builder(inner: ir.Node) -> bool:
+            return inner.op_type == node.op_type or not BUILDERS.knows(inner.domain, inner.op_type)
+
+        wanted = [value for value in node.outputs if value.name]
+        closed = extract([node], wanted)
+        graph = self._context.simplify(closed, expand=lacks_builder)
+        if any(inner.op_type == node.op_type for inner in graph):
+            raise Unsupported(f"ONNX gives no definition for this form of {node.op_type}")
+        outer = {value.name: value for value in plugin.reads(node)}
+        self._operands |= {value: self._operand(outer[value.name]) for value in graph.inputs}
+        with self._net.attempt(subject):
+            for unit in find_units(list(graph)):
+                self.lower(unit, subject)
+        results = dict(zip(wanted, map(self._operand, graph.outputs)))
+        return [results.get(value) or _placeholder(value) for value in node.outputs]
+
+    def _operand(self, value: ir.Value) -> Operand:
+        if value in self._operands:
+            return self._operands[value]
+        if (data := plugin.constant(value)) is not None:
+            if data.dtype == object:
+                raise Unsupported("QNN has no string tensors", "type")
+            return self._operands.setdefault(value, constant(data))
+        dtype, shape = value_dtype(value), static_shape(value)
+        if shape is None or value not in self._inputs:
+            raise Unsupported(f"the shape of {value.name!r} depends on data", "shape")
+        tensor = Tensor(carrier(dtype), shape or (1,))
+        self._net.inputs[tensor] = self._inputs[value]
+        return self._operands.setdefault(value, Operand.of(tensor, shape))
+
+    def output(self, value: ir.Value) -> Tensor:
+        """The value as the host reads it: in ONNX's order, and dequantized if it is a float."""
+        net, x = self._net, self._operand(value)
+        with net.attempt(f"the result {value.name!r}"):
+            if value_dtype(value).kind == "f":
+                x = dequantized(net, x)
+            if x.masked:
+                net.require_unmasked(x)
+            return net.tensor(net.reshape(x, [-1]) if x.rank > 4 else x)
+
+    def finish(self, outputs: Iterable[tuple[ir.Value, Tensor]]) -> Lowered:
+        net, names = self._net, _PortNames()
+        results: dict[str, Tensor] = {}
+        limits: list[tuple[str, Limit]] = []
+        for value, tensor in outputs:
+            is_computed = tensor.data is None and tensor not in net.inputs
+            name = names.fresh(value.name)
+            # An output must be written by an operator, and can have only one name.
+            is_free = is_computed and tensor not in results.values()
+            results[name] = tensor if is_free else net.moved("Reshape", tensor, tensor.shape)
+            limits += [(name, output_limit(str(value.name)))] if tensor.dtype == FLOAT else []
+        returned = list(results)
+        ports = {tensor: name for name, tensor in results.items()}
+        for tensor, _ in net.limits:
+            if tensor not in ports and tensor not in net.inputs:
+                ports[tensor] = names.fresh(None)
+                results[ports[tensor]] = tensor
+        ops, needed = _live(net.ops, results.values())
+        values, guarded = list(self._inputs), {tensor for tensor, _ in net.limits}
+        positions, fed, first = {}, {}, []
+        for tensor, position in net.inputs.items():
+            if tensor in needed or tensor in guarded:
+                value = values[position]
+                name = ports[tensor] = names.fresh(value.name)
+                positions[name] = position
+                fed |= {name: tensor} if tensor in needed else {}
+                if tensor.dtype == FLOAT or value_dtype(value).itemsize >= 4:
+                    first.append((name, input_limit(str(value.name), tensor.dtype)))
+        limits = [*first, *((ports[tensor], limit) for tensor, limit in net.limits), *limits]
+        return Lowered(Network(ops, fed, results), Interface(positions, returned, limits))
+
+
+class _PortNames:
+    """The ONNX names where they will do, since ONNX Runtime looks a context's tensors up by them."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def fresh(self, name: str | None) -> str:
+        if not name or not name.isprintable() or name.startswith("$") or name in self._taken:
+            name = f"$port{len(self._taken)}"
+        self._taken.add(name)
+        return name
+
+
+def find_builder(node: ir.Node) -> Callable[..., Any]:
+    found = BUILDERS.find(node)
+    if isinstance(found, Refusal):
+        raise Unsupported(found.detail.replace("no kernel for", "QNN has nothing for"), found.code)
+    return found.bind(node)
+
+
+def _placeholder(unused: ir.Value) -> Operand:
+    return Operand.of(Tensor(FLOAT, static_shape(unused) or ()))
+
+
+def _integer_target(unit: Unit, given: Sequence[Operand | None]) -> Encoding | None:
+    """The result's encoding, if the unit lies between DequantizeLinear and QuantizeLinear."""
+    reals = [x for x in given if x and x.dtype == FLOAT]
+    if not any(x.quant for x in reals) or not all(x.quant or x.is_constant for x in reals):
+        return None
+    return result_encoding(unit.outputs[0])
+
+
+def _live(ops: Sequence[Op], results: Iterable[Tensor]) -> tuple[list[Op], set[Tensor]]:
+    needed, live = set(results), []
+    for op in reversed(ops):
+        if not needed.isdisjoint(op.outputs):
+            live.append(op)
+            needed.update(op.inputs)
+    return live[::-1], needed

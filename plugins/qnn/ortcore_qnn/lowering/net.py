@@ -1,0 +1,256 @@
+"""A network under construction. The library validates each operator as it is added."""
+
+import contextlib
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ortcore_qnn.binding.backend import Backend
+from ortcore_qnn.binding.library import QnnError
+from ortcore_qnn.binding.network import Op, Quant, Shape, Tensor
+from ortcore_qnn.interface import Limit
+from ortcore_qnn.lowering import layout
+from ortcore_qnn.lowering.operand import (
+    FLOAT,
+    MASK_THRESHOLD,
+    Operand,
+    Order,
+    Unsupported,
+    narrowed,
+)
+
+# Their results are elements of their first input, so they keep its quantization.
+_SELECTING = frozenset(
+    [
+        "Gather",
+        "GatherElements",
+        "GatherNd",
+        "StridedSlice",
+        "Split",
+        "Tile",
+        "PoolMax2d",
+        "ReduceMax",
+        "ReduceMin",
+        "DepthToSpace",
+        "SpaceToDepth",
+        "TopK",
+    ]
+)
+# A mask's stand-in goes through these as the true value would.
+_MASK_PRESERVING = _SELECTING | {
+    *("Concat", "Pad", "ElementWiseAdd", "ElementWiseSelect"),
+    *("ElementWiseMaximum", "ElementWiseMinimum"),
+}
+# A larger tensor is reduced to its extremes on the device before the host checks it.
+_MAX_CHECKED_ELEMENTS = 4096
+
+
+class Encoding(NamedTuple):
+    dtype: np.dtype[Any]
+    quant: Quant
+
+
+class Net:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.ops: list[Op] = []
+        # The position of the partition's input that feeds each tensor.
+        self.inputs: dict[Tensor, int] = {}
+        self.limits: list[tuple[Tensor, Limit]] = []
+        # The node being lowered, as messages name it.
+        self.subject = ""
+        # Set while that node is lowered to integer arithmetic: the encoding of its result.
+        self.target: Encoding | None = None
+        self._computed = False
+        self._derived: dict[Hashable, Tensor] = {}
+
+    @contextlib.contextmanager
+    def attempt(self, subject: str, target: Encoding | None = None) -> Iterator[None]:
+        """If it fails, its limits are dropped. Its operators are dead, and go at the end."""
+        self.subject, self.target, self._computed = subject, target, False
+        count = len(self.limits)
+        try:
+            yield
+        except Unsupported:
+            del self.limits[count:]
+            raise
+        finally:
+            self.target = None
+
+    def add(
+        self, kind: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], **params: Any
+    ) -> None:
+        op = Op(f"{kind}_{len(self.ops)}", kind, inputs, outputs, params)
+        try:
+            self.backend.validate(op)
+        except QnnError as error:
+            raise Unsupported(f"QNN refuses {kind}: {error}", "validation") from None
+        self.ops.append(op)
+
+    def op(
+        self,
+        kind: str,
+        inputs: Sequence[Operand | Tensor],
+        shape: Sequence[int],
+        order: Order | None = None,
+        dtype: np.dtype[Any] | None = None,
+        **params: Any,
+    ) -> Operand:
+        """One result of this ONNX `shape`, by default of the first input's type.
+
+        It is stored in `order`, and so is each operand of that rank. Tensors go in as they are.
+        """
+        return self.op_with_results(kind, inputs, [(shape, dtype)], order, **params)[0]
+
+    def op_with_results(
+        self,
+        kind: str,
+        inputs: Sequence[Operand | Tensor],
+        results: Sequence[tuple[Sequence[int], np.dtype[Any] | None]],
+        order: Order | None = None,
+        **params: Any,
+    ) -> list[Operand]:
+        masks = [x for x in inputs if isinstance(x, Operand) and x.masked]
+        for mask in () if kind in _MASK_PRESERVING else masks:
+            self.require_unmasked(mask)
+        tensors = [
+            x
+            if isinstance(x, Tensor)
+            else self.tensor(x, order if order and x.rank == len(order) else None)
+            for x in inputs
+        ]
+        if self.target and kind not in _SELECTING:
+            # Only the node's result has a known range, so nothing may come between.
+            if self._computed or any(tensor.dtype == FLOAT for tensor in tensors):
+                raise Unsupported("it is not one operator on quantized tensors")
+            self._computed = True
+        operands = []
+        for shape, dtype in results:
+            axes = tuple(range(len(shape))) if order is None else order
+            stored = tuple(int(shape[axis]) for axis in axes) or (1,)
+            tensor = self._result(kind, tensors[0], stored, dtype)
+            masked = bool(masks) and kind in _MASK_PRESERVING and tensor.dtype == FLOAT
+            operands.append(Operand(tensor, tuple(map(int, shape)), axes, masked))
+        self.add(kind, tensors, [operand.tensor for operand in operands], **params)
+        return operands
+
+    def _result(
+        self, kind: str, first: Tensor, shape: Shape, dtype: np.dtype[Any] | None
+    ) -> Tensor:
+        if self.target and kind not in _SELECTING and dtype in (None, FLOAT):
+            return Tensor(self.target.dtype, shape, self.target.quant)
+        if dtype is not None:
+            return Tensor(dtype, shape)
+        if first.quant and first.quant.axis is not None:
+            raise Unsupported("only weights may be quantized per channel")
+        return Tensor(first.dtype, shape, first.quant)
+
+    def tensor(self, x: Operand, order: Order | None = None) -> Tensor:
+        """`x` as a QNN tensor with its axes in `order`, by default ONNX's. A scalar has one axis."""
+        order = tuple(range(x.rank)) if order is None else order
+        shape, perm = x.stored(x.shape), tuple(map(x.order.index, order))
+        tensor = x.tensor
+        if layout.moves_elements(shape, perm):
+            if x.rank > layout.MAX_RANK:
+                shape, perm = layout.merged(shape, perm)
+            tensor = self._transposed(self._reshaped(tensor, shape), perm)
+        tensor = self._reshaped(tensor, tuple(x.shape[axis] for axis in order) or (1,))
+        if (data := tensor.data) is None:
+            return tensor
+        return self._once((tensor, "constant"), lambda: _prepared(tensor, data))
+
+    def reshape(self, x: Operand, shape: Sequence[int]) -> Operand:
+        sizes = tuple(map(int, shape))
+        if -1 in sizes:
+            sizes = tuple(x.size // -math.prod(sizes) if size == -1 else size for size in sizes)
+        if math.prod(sizes) != x.size:
+            raise Unsupported(f"shape {list(x.shape)} cannot become {list(sizes)}", "shape")
+        if sizes == x.shape:
+            return x
+        if (order := layout.order_after_reshape(x, sizes)) is not None:
+            return replace(x, shape=sizes, order=order)
+        if x.rank > layout.MAX_RANK:
+            stored, perm = layout.merged(
+                x.stored(x.shape), tuple(map(x.order.index, range(x.rank)))
+            )
+            tensor = self._transposed(self._reshaped(x.tensor, stored), perm)
+        else:
+            tensor = self.tensor(x)
+        return replace(Operand.of(tensor, sizes), masked=x.masked)
+
+    def recoded(self, kind: str, x: Operand, dtype: np.dtype[Any], quant: Quant | None) -> Operand:
+        """`x` through an operator that changes only its type, at most once for each type."""
+        source = self._flat_enough(x)
+
+        def convert() -> Tensor:
+            result = Tensor(dtype, source.shape, quant)
+            self.add(kind, [source], [result])
+            return result
+
+        return replace(x, tensor=self._once((source, dtype, quant), convert), masked=False)
+
+    def require(
+        self, x: Operand, low: float, high: float, what: str, *, absolute: bool = False
+    ) -> None:
+        """Decline the calls in which a value of `x` is out of range, or refuse a constant now."""
+        limit = Limit(low, high, f"{self.subject} {what}", absolute)
+        if (data := x.data) is not None:
+            if data.size and not limit.holds(data):
+                raise Unsupported(f"it {what}", "range")
+        elif x.quant:
+            pass  # Integer arithmetic saturates at the ends of its range, as the model expects.
+        elif x.tensor in self.inputs or x.size <= _MAX_CHECKED_ELEMENTS:
+            self.limits.append((x.tensor, limit))
+        else:
+            self.limits += [(tensor, limit) for tensor in self._extremes(x, absolute)]
+
+    def require_unmasked(self, x: Operand) -> None:
+        self.require(x, MASK_THRESHOLD, math.inf, "meets a value that does not fit float16")
+
+    def _extremes(self, x: Operand, absolute: bool) -> list[Tensor]:
+        source = self._flat_enough(x)
+        if absolute:
+            signed, source = source, replace(source)
+            self.add("ElementWiseAbs", [signed], [source])
+        axes = range(len(source.shape))
+        extremes = [Tensor(source.dtype, (1,) * len(axes)) for _ in range(2)]
+        for kind, extreme in zip(("ReduceMin", "ReduceMax"), extremes):
+            self.add(kind, [source], [extreme], axes=list(axes), keep_dims=True)
+        return extremes
+
+    def _flat_enough(self, x: Operand) -> Tensor:
+        """The elements of `x` as they are stored, for operators that treat each alike."""
+        if x.is_constant or len(x.tensor.shape) > 4:
+            return self.tensor(Operand.of(x.tensor, (x.size,)))
+        return x.tensor
+
+    def _reshaped(self, tensor: Tensor, shape: Shape) -> Tensor:
+        if tensor.shape == shape:
+            return tensor
+        if tensor.data is not None:
+            return self._once((tensor, shape), lambda: layout.reshaped_constant(tensor, shape))
+        return self._once((tensor, shape), lambda: self.moved("Reshape", tensor, shape))
+
+    def _transposed(self, tensor: Tensor, perm: Order) -> Tensor:
+        key, shape = (tensor, "perm", perm), tuple(tensor.shape[axis] for axis in perm)
+        if tensor.data is not None:
+            return self._once(key, lambda: layout.transposed_constant(tensor, perm))
+        return self._once(key, lambda: self.moved("Transpose", tensor, shape, perm=perm))
+
+    def moved(self, kind: str, tensor: Tensor, shape: Shape, **params: Any) -> Tensor:
+        result = Tensor(tensor.dtype, shape, tensor.quant)
+        self.add(kind, [tensor], [result], **params)
+        return result
+
+    def _once(self, key: Hashable, make: Callable[[], Tensor]) -> Tensor:
+        if key not in self._derived:
+            self._derived[key] = make()
+        return self._derived[key]
+
+
+def _prepared(tensor: Tensor, data: np.ndarray[Any, Any]) -> Tensor:
+    data = np.ascontiguousarray(data) if tensor.quant else narrowed(data)
+    return Tensor(data.dtype, tensor.shape, tensor.quant, data)

@@ -1,0 +1,120 @@
+"""QuantizeLinear and DequantizeLinear as properties of tensors, which is how QNN has them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore import plugin
+from ortcore.plugin import Array, input_at
+from ortcore_qnn.binding.network import Quant, Tensor
+from ortcore_qnn.lowering.net import Encoding, Net
+from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, Unsupported, constant
+
+ACTIVATION_TYPES = tuple(map(np.dtype, ("uint8", "uint16", "int8", "int16")))
+
+
+def is_quantize(node: ir.Node | None) -> bool:
+    return node is not None and node.op_type == "QuantizeLinear" and _is_standard(node)
+
+
+def is_dequantize(node: ir.Node | None) -> bool:
+    return node is not None and node.op_type == "DequantizeLinear" and _is_standard(node)
+
+
+def _is_standard(node: ir.Node) -> bool:
+    return node.domain in ("", "com.microsoft")
+
+
+def sole_reader(value: ir.Value) -> ir.Node | None:
+    readers = value.consumers()
+    return readers[0] if len(readers) == 1 and not value.is_graph_output() else None
+
+
+def quant_of(scale: Array, zero_point: Array | None, axis: int | None = None) -> Quant:
+    if scale.ndim > 1 or (scale.size > 1 and axis is None):
+        raise Unsupported("QNN quantizes activations per tensor, and weights per tensor or channel")
+    if not (np.isfinite(scale) & (scale > 0)).all():
+        raise Unsupported("a quantization scale is not a positive number")
+    if zero_point is not None and zero_point.size != scale.size:
+        raise Unsupported("the scale and the zero point differ in size")
+    points = np.zeros(scale.size, int) if zero_point is None else zero_point.ravel().astype(int)
+    scales = scale.ravel().astype(float).tolist()
+    return Quant(tuple(scales), tuple(points.tolist()), axis if scale.size > 1 else None)
+
+
+def encoding_of(scale: Array, zero_point: Array | None, dtype: np.dtype[Any]) -> Encoding:
+    if dtype not in ACTIVATION_TYPES:
+        raise Unsupported(f"QNN has no quantized {dtype} activations", "type")
+    return Encoding(dtype, quant_of(scale, zero_point))
+
+
+def result_encoding(value: ir.Value) -> Encoding | None:
+    """How `value` is quantized, if nothing else is done with it.
+
+    Clamping and quantizing commute, so a Relu or Clip may come between.
+    """
+    reader = sole_reader(value)
+    if reader is None or reader.inputs[0] is not value:
+        return None
+    if not reader.domain and reader.op_type in ("Relu", "Clip"):
+        return result_encoding(reader.outputs[0])
+    if not is_quantize(reader):
+        return None
+    point = input_at(reader, 2)
+    scale, zero_point = plugin.constant(reader.inputs[1]), plugin.constant(point)
+    dtype = plugin.tensor_dtype(reader.outputs[0])
+    if scale is None or dtype is None or (point is not None and zero_point is None):
+        return None
+    try:
+        return encoding_of(scale, zero_point, plugin.numpy_dtype(dtype))
+    except Unsupported:
+        return None
+
+
+def as_real(net: Net, stored: Operand, dtype: np.dtype[Any], quant: Quant) -> Operand | None:
+    """The real numbers that integers stand for, if that takes no operator."""
+    tensor = stored.tensor
+    if tensor.quant:
+        if tensor.quant != quant:
+            raise Unsupported("its input was quantized with another scale or zero point")
+        return stored
+    if (data := stored.data) is not None:
+        if dtype not in (*ACTIVATION_TYPES, INT):
+            return None
+        return Operand.of(Tensor(dtype, data.shape, quant, data.astype(dtype, copy=False)))
+    if tensor in net.inputs and quant.axis is None and dtype in ACTIVATION_TYPES:
+        port = Tensor(dtype, tensor.shape, quant)
+        net.inputs[port] = net.inputs[tensor]
+        return replace(stored, tensor=port)
+    return None
+
+
+def dequantized(net: Net, x: Operand) -> Operand:
+    if not x.quant:
+        return x
+    data = x.data
+    return net.recoded("Dequantize", x, FLOAT, None) if data is None else constant(data)
+
+
+def quantized(net: Net, x: Operand, encoding: Encoding) -> Operand:
+    if (x.tensor.dtype, x.quant) == encoding:
+        return x
+    if x.quant and not x.is_constant:
+        try:
+            return net.recoded("Convert", x, *encoding)
+        except Unsupported:
+            pass  # Not every pair of types has a conversion.
+    return net.recoded("Quantize", dequantized(net, x), *encoding)
+
+
+def bias_tensor(net: Net, bias: Operand, x: Tensor, weights: Tensor) -> Tensor:
+    """With quantized operands, the bias is in the units of their products."""
+    if not (x.quant and weights.quant):
+        return net.tensor(bias)
+    scales = np.float32(x.quant.scales[0]) * np.array(weights.quant.scales, FLOAT)
+    steps = np.rint(bias.known("a quantized bias").astype(np.float64) / scales)
+    if not np.abs(steps).max() < 2**31:
+        raise Unsupported("the quantized bias does not fit 32 bits", "range")
+    return Tensor(INT, steps.shape, quant_of(scales, None, 0), steps.astype(INT))

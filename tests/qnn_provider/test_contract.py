@@ -1,0 +1,6 @@
+from ortcore.testing.contract import ProviderContract
+
+
+class TestQnn(ProviderContract):
+    provider = "QNNExecutionProvider"
+    tolerance = 1e-2
