@@ -1,5 +1,5 @@
 // Layer normalisation of `x + skip + bias`, a block a row; without CENTRED, RMS normalisation.
-// All but `out`, `x` and `gamma` may be null. `skip` repeats after `skip_rows` rows.
+// All but `out` and `x` may be null. `skip` repeats after `skip_rows` rows.
 // Float16 is added as half2 where WIDTH allows, and statistics are never narrower than float.
 
 struct Args {
@@ -55,11 +55,12 @@ KERNEL(layer_norm, 1024) {
   FOR_EACH_PACK(column) {
     auto pack = input(a, start, skip_start, column);
     if (a.sum) store(a.sum + start + column, pack);
-    const auto gamma = load<WIDTH>(a.gamma + column);
-    const auto beta = a.beta ? load<WIDTH>(a.beta + column) : gamma;
+    const auto gamma = a.gamma ? load<WIDTH>(a.gamma + column) : pack;
+    const auto beta = a.beta ? load<WIDTH>(a.beta + column) : pack;
 #pragma unroll
     for (int i = 0; i < WIDTH; ++i) {
-      const W y = (widen(pack.at[i]) - mean) * scale * widen(gamma.at[i]);
+      W y = (widen(pack.at[i]) - mean) * scale;
+      if (a.gamma) y *= widen(gamma.at[i]);
       pack.at[i] = narrow<T>(a.beta ? y + widen(beta.at[i]) : y);
     }
     store(a.out + start + column, pack);

@@ -287,8 +287,8 @@ class CublasLt:
                     call(*set_bias)
                 call("cublasLtMatmul", *arguments)
             except LibraryError as error:
-                self._give_up(product, str(error))
-                raise RoutineFailed(str(error)) from None
+                retire = functools.partial(self._give_up, product, str(error))
+                raise RoutineFailed(error, retire) from None
 
         return multiply
 

@@ -179,8 +179,7 @@ class Cudnn:
                 self._use(stream)
                 self._library.call(function, self._handle, *arguments)
             except LibraryError as error:
-                self._failed.add(key)
-                raise RoutineFailed(str(error)) from None
+                raise RoutineFailed(error, functools.partial(self._failed.add, key)) from None
 
         return run
 

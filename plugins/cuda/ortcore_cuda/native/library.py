@@ -19,7 +19,11 @@ class LibraryError(EPFail):
 
 
 class RoutineFailed(EPFail):
-    """A routine that a library had offered failed when run. It will not be offered again."""
+    """A routine that a library had offered failed when run. After `retire` it is not offered."""
+
+    def __init__(self, error: LibraryError, retire: Callable[[], None]) -> None:
+        super().__init__(str(error))
+        self.retire = retire
 
 
 @dataclass(frozen=True)

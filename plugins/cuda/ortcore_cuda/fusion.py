@@ -1,0 +1,271 @@
+"""Patterns of nodes that have a faster way to run together.
+
+Chains of elementwise operators, and an Add before a normalisation, need no pattern: they fuse
+as they are traced.
+"""
+
+import functools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore.plugin import Array, attributes, constant, input_at
+from ortcore_cuda.kernels import is_float
+from ortcore_cuda.operators import attention, convolution, normalization, products
+from ortcore_cuda.planning.expressions import Tensor
+from ortcore_cuda.planning.trace import Trace
+from ortcore_cuda.steps import Step, names
+
+
+class Match(NamedTuple):
+    """`function(trace, *inputs)` stands for `nodes`, and gives the last one's output."""
+
+    nodes: Sequence[ir.Node | None]
+    function: Callable[..., Any]
+    inputs: Sequence[ir.Value | None]
+
+
+def fuse(steps: Mapping[ir.Node, Step], candidates: Collection[ir.Node]) -> list[Step]:
+    """The steps in order, with fused ones in place of their members."""
+    finder = _Finder(candidates)
+    placed = dict(steps)
+    order = {node: position for position, node in enumerate(steps)}
+
+    def merge(match: Match, outputs: Sequence[ir.Value], place: Callable[..., ir.Node]) -> None:
+        nodes = sorted(filter(None, match.nodes), key=order.__getitem__)
+        members = [steps[node] for node in nodes]
+        at = place(nodes, key=order.__getitem__)
+        for node in nodes:
+            del placed[node]
+        label = steps[next(filter(None, match.nodes))].label
+        known = [name for member in members for name in member.host_inputs]
+        placed[at] = Step(
+            match.function, names(match.inputs), names(outputs), label, members, known
+        )
+        finder.free.difference_update(nodes)
+
+    for match, outputs in finder.projections(list(steps)):
+        # Their other operands are constants, so all can run where the first one does.
+        merge(match, outputs, min)
+    for pattern in (
+        finder.attention,
+        finder.layer_norm,
+        finder.linear,
+        finder.conv,
+        finder.transpose,
+    ):
+        for node in steps:
+            if node in finder.free and (found := pattern(node)) and finder.is_closed(found):
+                merge(found, [*filter(None, found.nodes)][-1].outputs, max)
+    return [placed[node] for node in steps if node in placed]
+
+
+def _number(value: ir.Value | None) -> float | None:
+    """A constant that changes no shape."""
+    array = constant(value)
+    is_number = array is not None and array.size == 1 and array.ndim <= 1
+    return float(array.item()) if array is not None and is_number else None
+
+
+def _other(node: ir.Node, producer: ir.Node) -> ir.Value | None:
+    """The operand of a binary node that does not come from `producer`."""
+    return node.inputs[node.inputs[0] is producer.outputs[0]]
+
+
+class _Finder:
+    def __init__(self, candidates: Collection[ir.Node]) -> None:
+        self.free = {node for node in candidates if not node.domain}
+
+    def before(self, value: ir.Value | None, *op_types: str) -> ir.Node | None:
+        node = None if value is None else value.producer()
+        return node if node is not None and node in self.free and node.op_type in op_types else None
+
+    def after(self, node: ir.Node | None, *op_types: str) -> ir.Node | None:
+        """The node's only reader, if it reads it once and is of one of these types."""
+        if node is None or node.outputs[0].is_graph_output() or len(node.outputs[0].uses()) != 1:
+            return None
+        reader = node.outputs[0].consumers()[0]
+        return reader if reader in self.free and reader.op_type in op_types else None
+
+    def is_closed(self, match: Match) -> bool:
+        """Whether nothing else needs the values between the nodes, or feeds them back in."""
+        *inner, last = filter(None, match.nodes)
+        values = [node.outputs[0] for node in inner]
+        readers = {reader for value in values for reader in value.consumers()}
+        is_private = not any(value.is_graph_output() or value in match.inputs for value in values)
+        return bool(inner) and is_private and readers <= {*inner, last}
+
+    def projections(self, nodes: Sequence[ir.Node]) -> list[tuple[Match, list[ir.Value]]]:
+        """Biased products of one input, such as attention's queries, keys and values."""
+        groups: dict[Any, list[tuple[ir.Node, ir.Node]]] = {}
+        for node in nodes:
+            add = (
+                self.after(node, "Add") if node in self.free and node.op_type == "MatMul" else None
+            )
+            if add is None or self.after(add, "Relu", "Gelu"):
+                continue
+            weight, bias = constant(node.inputs[1]), constant(_other(add, node))
+            if weight is None or bias is None or weight.ndim != 2 or bias.shape != weight.shape[1:]:
+                continue
+            if is_float(weight.dtype) and weight.dtype == bias.dtype:
+                groups.setdefault((node.inputs[0], len(weight), weight.dtype), []).append(
+                    (node, add)
+                )
+        return [
+            (
+                Match(
+                    [node for pair in pairs for node in pair],
+                    products.projections,
+                    [x, *(v for node, add in pairs for v in (node.inputs[1], _other(add, node)))],
+                ),
+                [add.outputs[0] for _, add in pairs],
+            )
+            for (x, *_), pairs in groups.items()
+            if len(pairs) > 1
+        ]
+
+    def linear(self, node: ir.Node) -> Match | None:
+        """MatMul and a constant bias, or Gemm; then perhaps an activation."""
+        if node.op_type not in ("MatMul", "Gemm"):
+            return None
+        add = self.after(node, "Add") if node.op_type == "MatMul" else None
+        add = add if add and constant(_other(add, node)) is not None else None
+        last = self.after(add or node, "Relu", "Gelu")
+        if last and last.op_type == "Gelu" and attributes(last)["approximate"] != "tanh":
+            last = None
+        activation = last and {"Relu": "relu", "Gelu": "gelu_tanh"}[last.op_type]
+        operator = products.product if node.op_type == "MatMul" else products.gemm
+        function = functools.partial(operator, activation=activation, **attributes(node))
+        bias = _other(add, node) if add else input_at(node, 2)
+        return Match([node, add, last], function, [*node.inputs[:2], bias])
+
+    def conv(self, node: ir.Node) -> Match | None:
+        """Conv, perhaps a residual Add, then Relu."""
+        add = self.after(node, "Add")
+        relu = self.after(add or node, "Relu")
+        if node.op_type != "Conv" or relu is None:
+            return None
+        function = functools.partial(convolution.conv, rectify=True, **attributes(node))
+        inputs = [*node.inputs[:2], input_at(node, 2), _other(add, node) if add else None]
+        return Match([node, add, relu], function, inputs)
+
+    def layer_norm(self, divide: ir.Node) -> Match | None:
+        """(x - mean) / sqrt(variance + epsilon) * gamma + beta, as exporters spell it out."""
+        if divide.op_type != "Div":
+            return None
+        centre, root = self.before(divide.inputs[0], "Sub"), self.before(divide.inputs[1], "Sqrt")
+        offset = root and self.before(root.inputs[0], "Add")
+        variance = offset and self.before(offset.inputs[0], "ReduceMean")
+        square = variance and self.before(variance.inputs[0], "Pow", "Mul")
+        mean = centre and self.before(centre.inputs[1], "ReduceMean")
+        scale = self.after(divide, "Mul")
+        if not (centre and offset and variance and square and mean and scale):
+            return None
+        x, deviation, epsilon = centre.inputs[0], centre.outputs[0], _number(offset.inputs[1])
+        base, exponent = square.inputs
+        is_square = _number(exponent) == 2 if square.op_type == "Pow" else exponent is deviation
+        axis = _only_axis(mean)
+        if not (is_square and base is deviation and mean.inputs[0] is x):
+            return None
+        if epsilon is None or axis is None or axis != _only_axis(variance):
+            return None
+        shift = self.after(scale, "Add")
+        shift = shift if shift and constant(_other(shift, scale)) is not None else None
+        return Match(
+            [mean, centre, square, variance, offset, root, divide, scale, shift],
+            functools.partial(_layer_norm, axis=axis, epsilon=epsilon),
+            [x, _other(scale, divide), _other(shift, scale) if shift else None],
+        )
+
+    def attention(self, softmax: ir.Node) -> Match | None:
+        """MatMul, scaling, a mask, Softmax, PyTorch's guard against NaN, and MatMul."""
+        if softmax.op_type != "Softmax":
+            return None
+        masked = self.before(softmax.inputs[0], "Add")
+        for side, given in enumerate(masked.inputs if masked else softmax.inputs):
+            value, scalings, scale = self._unscaled(given)
+            if scores := self.before(value, "MatMul"):
+                break
+        else:
+            return None
+        guard = self._nan_guard(softmax)
+        mix = self.after(guard[-1] if guard else softmax, "MatMul")
+        if mix is None or mix.inputs[0] is not (guard[-1] if guard else softmax).outputs[0]:
+            return None
+        q, q_scalings, q_scale = self._unscaled(scores.inputs[0])
+        k, k_scalings, k_scale = self._unscaled(scores.inputs[1])
+        function = functools.partial(
+            _attention,
+            axis=attributes(softmax)["axis"],
+            scale=scale * q_scale * k_scale,
+            zero_nans=bool(guard),
+        )
+        nodes = [scores, *q_scalings, *k_scalings, *scalings, masked, softmax, *guard, mix]
+        return Match(
+            nodes, function, [q, k, mix.inputs[1], masked.inputs[1 - side] if masked else None]
+        )
+
+    def _unscaled(self, value: ir.Value | None) -> tuple[ir.Value | None, list[ir.Node], float]:
+        """`value` as another times a constant, with the node that multiplies."""
+        node = self.before(value, "Mul", "Div")
+        if node and self.after(node, "MatMul", "Add", "Softmax"):
+            left, right = node.inputs
+            if factor := _number(right):
+                return left, [node], factor if node.op_type == "Mul" else 1 / factor
+            if (factor := _number(left)) and node.op_type == "Mul":
+                return right, [node], factor
+        return value, [], 1.0
+
+    def _nan_guard(self, softmax: ir.Node) -> list[ir.Node]:
+        weights = softmax.outputs[0]
+        for where in weights.consumers():
+            if where in self.free and where.op_type == "Where" and where.inputs[2] is weights:
+                test = self.before(where.inputs[0], "IsNaN")
+                if test and test.inputs[0] is weights and _number(where.inputs[1]) == 0:
+                    return [test, where]
+        return []
+
+    def transpose(self, node: ir.Node) -> Match | None:
+        """PyTorch swaps the last two axes by folding the others into one, which would copy."""
+        if node.op_type != "Transpose" or attributes(node).get("perm") != (0, 2, 1):
+            return None
+        fold, unfold = self.before(node.inputs[0], "Reshape"), self.after(node, "Reshape")
+        if not fold or not unfold or len(fold.inputs) < 2:
+            return None
+        return Match([fold, node, unfold], _swapped, [*fold.inputs, unfold.inputs[1]])
+
+
+def _only_axis(mean: ir.Node) -> int | None:
+    given = attributes(mean)
+    axes = given.get("axes", constant(input_at(mean, 1)))
+    return int(axes[0]) if given["keepdims"] and np.shape(axes) == (1,) else None
+
+
+def _layer_norm(
+    trace: Trace, x: Tensor, gamma: Tensor, beta: Tensor | None, *, axis: int, epsilon: float
+) -> Tensor | None:
+    last = x.ndim - 1
+    if not x.size or last < 0 or axis not in (-1, last) or not is_float(x.dtype):
+        return None
+    if not all(normalization.is_row(parameter, x, last) for parameter in (gamma, beta)):
+        return None
+    return normalization.normalize(trace, x, gamma, beta, last, epsilon)[0]
+
+
+def _attention(trace: Trace, q: Tensor, *others: Any, axis: int, **settings: Any) -> Tensor | None:
+    return (
+        attention.fused_attention(trace, q, *others, **settings)
+        if axis in (-1, q.ndim - 1)
+        else None
+    )
+
+
+def _swapped(trace: Trace, x: Tensor, folded: Array, unfolded: Array) -> Tensor | None:
+    if x.ndim < 2 or not x.size:
+        return None
+    *batch, rows, columns = x.shape
+    if folded.tolist() not in [[n, rows, columns] for n in (-1, x.size // (rows * columns))]:
+        return None
+    return trace.view(x).swap_last_axes() if unfolded.tolist() == [*batch, columns, rows] else None

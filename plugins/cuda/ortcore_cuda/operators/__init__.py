@@ -1,0 +1,16 @@
+"""One module for each operator family. Importing this package registers them all."""
+
+from ortcore_cuda.operators import (  # noqa: F401
+    attention,
+    convolution,
+    elementwise,
+    indexing,
+    movement,
+    normalization,
+    pooling,
+    products,
+    reductions,
+)
+from ortcore_cuda.operators.table import kernels
+
+__all__ = ["kernels"]

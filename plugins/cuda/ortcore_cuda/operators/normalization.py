@@ -1,0 +1,224 @@
+"""Layer, RMS, instance and batch normalisation."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore_cuda.kernels import FLOAT32, source, wide
+from ortcore_cuda.operators.elementwise import ADDITION, add, check_same_type, converted, multiply
+from ortcore_cuda.operators.table import FLOATS, MICROSOFT, register
+from ortcore_cuda.planning.expressions import Expression, Tensor
+from ortcore_cuda.planning.trace import Trace, pack_width, threads_for_row
+from ortcore_cuda.planning.views import View
+from ortcore_numpy.arrays import checked_axis
+
+
+def normalize(
+    trace: Trace,
+    x: Tensor,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    axis: int,
+    epsilon: float,
+    *,
+    centred: bool = True,
+    skip: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> tuple[View, View, View, View]:
+    """The result, the mean, the inverse deviation and `x + skip + bias`.
+
+    `gamma`, `beta` and `bias` have a row's elements, and `skip` has whole rows. An addition that
+    is still to be computed is taken as `x + skip`.
+    """
+    pending = x if skip is None and _is_pending_sum(x) else None
+    if isinstance(pending, Expression):
+        x, skip = pending.operands
+    rows, width = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
+    if rows and not width:
+        raise ValueError(f"shape {x.shape} leaves nothing to normalise from axis {axis}")
+    out, total = trace.empty(x.shape, x.dtype), trace.empty(x.shape, x.dtype)
+    statistics = (*x.shape[:axis], *[1] * (x.ndim - axis))
+    mean, inverse = trace.empty(statistics, FLOAT32), trace.empty(statistics, FLOAT32)
+    if not rows:
+        return out, mean, inverse, total
+    given = {"x": x, "skip": skip, "bias": bias, "gamma": gamma, "beta": beta}
+    packed = {name: None if t is None else trace.packed(t) for name, t in given.items()}
+    lanes = pack_width(width, *packed.values())
+    trace.launch(
+        source("layer_norm", T=x.dtype, WIDTH=lanes, CENTRED=centred),
+        rows,
+        threads_for_row(width // lanes),
+        (total, mean, inverse),
+        out=out,
+        sum=total,
+        mean=mean,
+        inverse_deviation=inverse,
+        width=width,
+        skip_rows=rows if skip is None else skip.size // width,
+        epsilon=epsilon,
+        **packed,
+    )
+    if isinstance(pending, Expression):
+        pending.stored = total
+    return out, mean, inverse, total
+
+
+def _is_pending_sum(x: Tensor) -> bool:
+    return (
+        isinstance(x, Expression)
+        and x.stored is None
+        and x.formula == ADDITION
+        and all((term.shape, term.dtype) == (x.shape, x.dtype) for term in x.operands)
+    )
+
+
+def is_row(parameter: Tensor | None, x: Tensor, axis: int) -> bool:
+    """Whether the kernel can apply it: it is absent, or has exactly the normalised axes."""
+    if parameter is None:
+        return True
+    aligned = (*[1] * (x.ndim - parameter.ndim), *parameter.shape)
+    return parameter.dtype == x.dtype and aligned == (*[1] * axis, *x.shape[axis:])
+
+
+def _layer_norm(
+    trace: Trace,
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor | None,
+    axis: int,
+    epsilon: float,
+    centred: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    axis = checked_axis(axis, x.ndim)
+    if is_row(gamma, x, axis) and is_row(beta, x, axis):
+        return normalize(trace, x, gamma, beta, axis, epsilon, centred=centred)[:3]
+    plain, mean, inverse, _ = normalize(trace, x, None, None, axis, epsilon, centred=centred)
+    y = multiply(trace, converted(trace, plain, gamma.dtype), gamma)
+    y = y if beta is None else add(trace, y, beta)
+    if y.shape != x.shape:
+        raise ValueError(f"the scale and bias do not broadcast to shape {x.shape}")
+    return y, mean, inverse
+
+
+def _why_not_float_statistics(node: ir.Node) -> str | None:
+    is_float = node.attributes.get_int("stash_type", 1) == ir.DataType.FLOAT
+    return None if is_float else "the kernel's statistics are not of that stash_type"
+
+
+@register("LayerNormalization", types=FLOATS, check=_why_not_float_statistics)
+def layer_norm(
+    trace: Trace,
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> tuple[Tensor, ...]:
+    return _layer_norm(trace, x, gamma, beta, axis, epsilon, centred=True)
+
+
+@register(
+    "RMSNormalization",
+    "SimplifiedLayerNormalization",
+    types=FLOATS,
+    check=_why_not_float_statistics,
+)
+def rms_norm(
+    trace: Trace,
+    x: Tensor,
+    gamma: Tensor,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> tuple[Tensor, ...]:
+    y, _, inverse = _layer_norm(trace, x, gamma, None, axis, epsilon, centred=False)
+    return y, inverse
+
+
+def _skip_norm(
+    trace: Trace,
+    x: Tensor,
+    skip: Tensor,
+    rows: tuple[Tensor | None, ...],
+    epsilon: float,
+    centred: bool,
+) -> tuple[Tensor, ...]:
+    check_same_type(x, skip, *rows)
+    if not x.ndim or any(row is not None and row.shape != x.shape[-1:] for row in rows):
+        raise ValueError(f"gamma, beta and bias must each have the last dimension of {x.shape}")
+    if np.broadcast_shapes(x.shape, skip.shape) != x.shape:
+        raise ValueError(f"a skip of shape {skip.shape} does not broadcast to {x.shape}")
+    if not any(is_row(skip, x, axis) for axis in range(x.ndim)):
+        skip = trace.view(skip).broadcast_to(x.shape)
+    gamma, beta, bias = rows
+    return normalize(
+        trace, x, gamma, beta, x.ndim - 1, epsilon, centred=centred, skip=skip, bias=bias
+    )
+
+
+@register("SkipLayerNormalization", domain=MICROSOFT, types=FLOATS)
+def skip_layer_norm(
+    trace: Trace,
+    x: Tensor,
+    skip: Tensor,
+    gamma: Tensor,
+    beta: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> tuple[Tensor, ...]:
+    return _skip_norm(trace, x, skip, (gamma, beta, bias), epsilon, centred=True)
+
+
+@register("SkipSimplifiedLayerNormalization", domain=MICROSOFT, types=FLOATS)
+def skip_rms_norm(
+    trace: Trace,
+    x: Tensor,
+    skip: Tensor,
+    gamma: Tensor,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> tuple[Tensor, ...]:
+    return _skip_norm(trace, x, skip, (gamma, None, bias), epsilon, centred=False)
+
+
+def _per_channel(trace: Trace, x: Tensor, *vectors: Tensor) -> list[View]:
+    channels = x.shape[1] if x.ndim > 1 else 1
+    if any(vector.shape != (channels,) for vector in vectors):
+        raise ValueError(f"each parameter must have shape [{channels}], for an input of {x.shape}")
+    return [trace.reshaped(vector, channels, *[1] * (x.ndim - 2)) for vector in vectors]
+
+
+@register("InstanceNormalization", since=6, types=FLOATS)
+def instance_norm(
+    trace: Trace, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float
+) -> Tensor:
+    check_same_type(x, scale, bias)
+    if x.ndim < 3:
+        raise ValueError(f"the input must have shape [N, C, D1, ...], not {list(x.shape)}")
+    plain = normalize(trace, x, None, None, 2, epsilon)[0] if x.size else x
+    return trace.apply("{0} * {1} + {2}", plain, *_per_channel(trace, x, scale, bias))
+
+
+def _why_not_inference(node: ir.Node) -> str | None:
+    is_training = node.attributes.get_int("training_mode", 0) or len(node.outputs) > 1
+    return "BatchNormalization is in training mode" if is_training else None
+
+
+@register("BatchNormalization", since=9, types=FLOATS, check=_why_not_inference)
+def batch_norm(
+    trace: Trace,
+    x: Tensor,
+    *parameters: Tensor,
+    epsilon: float,
+    momentum: float,
+    training_mode: int = 0,
+) -> Tensor:
+    scale, bias, mean, variance = _per_channel(trace, x, *parameters)
+    formula = "({0} - {1}) * ({2} / sqrt({3} + {4})) + {5}"
+    return trace.apply(formula, x, mean, scale, variance, np.array(epsilon, wide(x.dtype)), bias)

@@ -1,0 +1,193 @@
+"""MatMul and Gemm, through cuBLASLt where it can and a plain kernel where it cannot."""
+
+import functools
+import math
+
+import numpy as np
+
+from ortcore.plugin import Array
+from ortcore_cuda.kernels import FLOAT32, HALVES, is_float, source
+from ortcore_cuda.native import cublaslt
+from ortcore_cuda.operators.elementwise import add, check_same_type, gelu, relu
+from ortcore_cuda.operators.table import FLOATS, MICROSOFT, WIDE_INTEGERS, register
+from ortcore_cuda.planning.expressions import Tensor
+from ortcore_cuda.planning.launches import library_launch
+from ortcore_cuda.planning.trace import Trace
+from ortcore_cuda.planning.views import View
+
+_ACTIVATIONS = {"relu": relu, "gelu_tanh": functools.partial(gelu, approximate="tanh")}
+_MAX_SIZE = 2**31 - 1
+
+
+def product(
+    trace: Trace,
+    a: Tensor,
+    b: Tensor,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    alpha: float = 1.0,
+) -> Tensor:
+    """`activation(alpha * a @ b + bias)`, with as much of that in one launch as can be."""
+    check_same_type(a, b, bias)
+    left, right, shape = _as_batches(trace, trace.view(a), trace.view(b))
+    out = trace.empty(shape, a.dtype)
+    columns = right.shape[2]
+    is_row = bias is not None and b.ndim > 1 and bias.shape[-1:] == (columns,)
+    fuses_bias = bias is None or (is_row and bias.size == columns and bias.ndim <= len(shape))
+    # The library's tanh is approximate, which only shows in full float32 and above.
+    is_rough = a.dtype in HALVES or (a.dtype == FLOAT32 and trace.gpu.options.use_tf32)
+    fused = activation if activation == "relu" or is_rough else None
+
+    result: Tensor = out
+    if (
+        (bias is not None or fused)
+        and fuses_bias
+        and _tuned(trace, out, left, right, alpha, bias, fused)
+    ):
+        bias, activation = None, None if fused else activation
+    elif not _tuned(trace, out, left, right, alpha):
+        _plain(trace, out, left, right, alpha)
+    if bias is not None:
+        result = add(trace, result, bias)
+    return _ACTIVATIONS[activation](trace, result) if activation else result
+
+
+def _as_batches(trace: Trace, a: View, b: View) -> tuple[View, View, tuple[int, ...]]:
+    """Both operands with one batch axis, and the shape of their product."""
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ValueError(f"shapes {a.shape} and {b.shape} cannot be multiplied")
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
+    depth, columns = a.shape[-1], b.shape[-1] if b.ndim > 1 else 1
+    if math.prod(b.shape[:-2]) == 1:
+        rows = math.prod(a.shape[:-1])
+        return trace.reshaped(a, 1, rows, depth), trace.reshaped(b, 1, depth, columns), shape
+    rows, count = a.shape[-2] if a.ndim > 1 else 1, math.prod(batch)
+    left = trace.reshaped(a.broadcast_to((*batch, rows, depth)), count, rows, depth)
+    right = trace.reshaped(b.broadcast_to((*batch, depth, columns)), count, depth, columns)
+    return left, right, shape
+
+
+def _operand(trace: Trace, view: View) -> tuple[View, cublaslt.Operand]:
+    """The matrices as they lie if the library can read them so, and otherwise a packed copy."""
+    (count, rows, columns), (batch_stride, row_stride, column_stride) = view.shape, view.strides
+    batch_stride = batch_stride if count > 1 else 0
+    for is_column_major, lines, pitch, length, step in (
+        (False, rows, row_stride, columns, column_stride),
+        (True, columns, column_stride, rows, row_stride),
+    ):
+        pitch = pitch if lines > 1 else length
+        if (step == 1 or length == 1) and length <= pitch <= _MAX_SIZE and batch_stride >= 0:
+            return view, cublaslt.Operand(is_column_major, pitch, batch_stride, view.alignment)
+    return _operand(trace, trace.copy(view))
+
+
+def _tuned(
+    trace: Trace,
+    out: View,
+    left: View,
+    right: View,
+    alpha: float,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+) -> bool:
+    sizes = (*left.shape[:2], right.shape[2], left.shape[2])
+    if not is_float(out.dtype) or not all(0 < size <= _MAX_SIZE for size in sizes):
+        return False
+    (left, left_layout), (right, right_layout) = _operand(trace, left), _operand(trace, right)
+    library, tf32 = trace.gpu.cublas, trace.gpu.options.use_tf32
+    epilogue = bias is not None, activation
+    routine = library.routine(
+        cublaslt.Product(out.dtype, *sizes, left_layout, right_layout, *epilogue, tf32)
+    )
+    if routine is None:
+        return False
+    row = None if bias is None else trace.packed(bias, alignment=cublaslt.ALIGNMENT)
+    bind = functools.partial(library.bind, routine, alpha)
+    trace.launches.append(
+        library_launch(bind, [out, trace.scratch(routine.workspace)], [left, right, row])
+    )
+    return True
+
+
+def _plain(trace: Trace, out: View, left: View, right: View, alpha: float) -> None:
+    trace.for_each(
+        source("matmul", T=out.dtype),
+        out=out,
+        left=left,
+        right=right,
+        left_strides=left.strides,
+        right_strides=right.strides,
+        items=out.size,
+        rows=left.shape[1],
+        columns=right.shape[2],
+        depth=left.shape[2],
+        alpha=alpha,
+    )
+
+
+@register("MatMul", types=(*FLOATS, *WIDE_INTEGERS))
+def matmul(trace: Trace, a: Tensor, b: Tensor) -> Tensor:
+    return product(trace, a, b)
+
+
+@register("FusedMatMul", domain=MICROSOFT, types=FLOATS)
+def fused_matmul(
+    trace: Trace,
+    a: Tensor,
+    b: Tensor,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Tensor:
+    def arranged(x: View, swaps_batch: int, transposes: int) -> View:
+        if swaps_batch and x.ndim > 2:
+            x = x.transpose((*range(1, x.ndim - 1), 0, x.ndim - 1))
+        return x.swap_last_axes() if transposes and x.ndim > 1 else x
+
+    left = arranged(trace.view(a), transBatchA, transA)
+    return product(trace, left, arranged(trace.view(b), transBatchB, transB), alpha=alpha)
+
+
+def gemm(
+    trace: Trace,
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    activation: str | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    if a.ndim != 2 or b.ndim != 2:
+        raise ValueError(f"the inputs must be matrices, not of shapes {a.shape} and {b.shape}")
+    a, b = trace.view(a).T if transA else a, trace.view(b).T if transB else b
+    shape = a.shape[0], b.shape[1]
+    if c is not None and np.broadcast_shapes(c.shape, shape) != shape:
+        raise ValueError(f"C has shape {c.shape}, which does not broadcast to {shape}")
+    if c is not None and beta != 1:
+        c = trace.apply("{0} * {1}", c, beta) if beta else None
+    return product(trace, a, b, c, activation, alpha)
+
+
+register("Gemm", since=7, types=FLOATS)(gemm)
+
+
+def _side_by_side(*arrays: Array) -> Array:
+    return np.concatenate(arrays, -1)
+
+
+def projections(trace: Trace, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...] | None:
+    """Several `x @ weight + bias` as one product. Weights and biases alternate."""
+    weights, biases = parameters[::2], parameters[1::2]
+    if not x.ndim or x.shape[-1] != weights[0].shape[0]:
+        return None
+    merged = (trace.weight(*arrays, arrange=_side_by_side) for arrays in (weights, biases))
+    y = trace.view(product(trace, x, *merged))
+    edges = np.cumsum([0, *(weight.shape[1] for weight in weights)]).tolist()
+    return tuple(y[(*[slice(None)] * (y.ndim - 1), slice(*pair))] for pair in zip(edges, edges[1:]))

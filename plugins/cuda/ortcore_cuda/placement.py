@@ -1,0 +1,70 @@
+"""Which values are shape arithmetic, and so stay on the host."""
+
+import math
+
+import onnx_ir as ir
+
+from ortcore.plugin import constant, dims, input_at, shape_operands
+
+_READS_ONLY_A_SHAPE = ("Shape", "Size")
+# Their results are no larger than their operands put together.
+_SMALL_FROM_SMALL = {
+    *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Cast", "CastLike"),
+    *("Gather", "Slice", "Split", "Concat", "Where", "ReduceProd", "ReduceSum"),
+    *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Min", "Max", "Sqrt", "Pow", "Reciprocal"),
+    *("Floor", "Ceil", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Not"),
+}
+# Operands that decide no shape, but that a kernel reads as Python numbers.
+_PARAMETERS = {"CumSum": (1,), "CumProd": (1,), "Trilu": (1,)}
+_MAX_ENTRIES = 64
+
+
+def reads_only_a_shape(node: ir.Node) -> bool:
+    return not node.domain and node.op_type in _READS_ONLY_A_SHAPE
+
+
+def host_operands(node: ir.Node) -> list[ir.Value]:
+    """The inputs whose values a node's kernel needs on the host."""
+    positions = (*shape_operands(node), *(() if node.domain else _PARAMETERS.get(node.op_type, ())))
+    return [value for position in positions if (value := input_at(node, position)) is not None]
+
+
+def host_values(graph: ir.Graph) -> set[str]:
+    """The names of the inputs and results to keep on the host.
+
+    They are what decides a shape without depending on data, and the small things computed from it.
+    """
+    derived = {value for value in graph.inputs if _may_be_a_shape(value)}
+    for node in graph:
+        if reads_only_a_shape(node) or _reads_only(node, derived, math.inf):
+            derived.update(node.outputs)
+
+    host: set[ir.Value] = set()
+    for node in reversed(graph):
+        host.update(value for value in host_operands(node) if value in derived)
+        if reads_only_a_shape(node):
+            host.update(node.outputs)
+        elif not host.isdisjoint(node.outputs):
+            host.update(value for value in (*node.inputs, *node.outputs) if value in derived)
+
+    small = set(graph.inputs) & host
+    for node in graph:
+        is_cheap = not node.domain and node.op_type in _SMALL_FROM_SMALL
+        if reads_only_a_shape(node) or (is_cheap and _reads_only(node, small, _MAX_ENTRIES)):
+            small.update(node.outputs)
+    return {value.name for value in host | small if value.name}
+
+
+def _reads_only(node: ir.Node, values: set[ir.Value], max_constant_size: float) -> bool:
+    """Whether every input is one of `values` or a constant. Bodies may read anything."""
+    if any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values()):
+        return False
+    others = (constant(value) for value in node.inputs if value is not None and value not in values)
+    return all(array is not None and array.size <= max_constant_size for array in others)
+
+
+def _may_be_a_shape(value: ir.Value) -> bool:
+    sizes = dims(value)
+    if sizes is None or None in sizes:
+        return len(sizes or ()) <= 1 and value.dtype in (ir.DataType.INT64, ir.DataType.INT32)
+    return len(sizes) <= 1 and math.prod(filter(None, sizes)) <= _MAX_ENTRIES

@@ -1,0 +1,70 @@
+"""The units of a plan: a kernel of ours or a library's routine, with the tensors that it touches."""
+
+import functools
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ortcore_cuda.kernels import Source
+from ortcore_cuda.planning.views import View
+
+Locate: TypeAlias = Callable[[View | None], int]
+Call: TypeAlias = Callable[[], None]
+
+
+class Launch(NamedTuple):
+    """`bind(locate, stream)` gives the call for these addresses and that CuPy stream."""
+
+    bind: Callable[[Locate, Any], Call]
+    reads: Sequence[View]
+    writes: Sequence[View]
+    # Outputs that are only written if something reads them; otherwise their address is null.
+    offers: Sequence[View] = ()
+
+
+def kernel_launch(
+    function: Any,
+    source: Source,
+    blocks: int,
+    threads: int,
+    arguments: Mapping[str, Any],
+    offers: Sequence[View] = (),
+) -> Launch:
+    """`arguments` has a value for each field of the kernel's `Args`. Short lists get zeros."""
+    assert len(arguments) == len(source.fields), f"{source.name}: wrong arguments"
+    words: list[Any] = []
+    reads: list[View] = []
+    writes: list[View] = []
+    for field in source.fields:
+        given = arguments[field.name]
+        values = given if isinstance(given, list | tuple) else [given]
+        assert len(values) <= field.length, f"{source.name}: {field.name} is too long"
+        for value in values:
+            if isinstance(value, View) and value not in offers:
+                (writes if field.is_written else reads).append(value)
+        words += [
+            *(0 if value is None else value for value in values),
+            *[0] * (field.length - len(values)),
+        ]
+    layout = "".join(f"{field.length}{'d' if field.is_double else 'q'}" for field in source.fields)
+
+    def bind(locate: Locate, stream: Any) -> Call:
+        packed = struct.pack(layout, *[locate(w) if type(w) is View else w for w in words])
+        # CuPy passes a NumPy array of one element by value, whatever its type.
+        by_value = np.frombuffer(packed, f"V{len(packed)}")
+        return functools.partial(function, (blocks,), (threads,), (by_value,), 0, stream)
+
+    return Launch(bind, reads, writes, offers)
+
+
+def library_launch(
+    bind: Callable[..., Call], writes: Sequence[View], reads: Sequence[View | None]
+) -> Launch:
+    """`bind` takes the stream's address, then those of `writes` and of `reads`."""
+    return Launch(
+        lambda locate, stream: bind(stream.ptr, *map(locate, (*writes, *reads))),
+        [view for view in reads if view is not None],
+        writes,
+    )

@@ -1,0 +1,159 @@
+"""Running a finished trace: launch by launch, or as a captured CUDA graph."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ortcore.plugin import Array, FallbackWarning, RunContext, Value, warn
+from ortcore_cuda.native.library import RoutineFailed
+from ortcore_cuda.planning.arena import lay_out, lifetimes, needed_launches
+from ortcore_cuda.planning.launches import Call
+from ortcore_cuda.planning.trace import Trace
+from ortcore_cuda.planning.views import Buffer, View
+
+
+class Plan:
+    """Reads its inputs where they are, and writes each output straight into a new array.
+
+    `inputs` has None for each input on the host. An output is a packed view that is the whole of a
+    buffer, or a NumPy array that the shapes alone decide.
+    """
+
+    def __init__(
+        self, trace: Trace, inputs: Sequence[View | None], outputs: Sequence[View | Array]
+    ) -> None:
+        self.can_fault = trace.can_fault
+        self._gpu, self._memory = trace.gpu, trace.gpu.memory
+        self._outputs = outputs
+        results = {at: view.buffer for at, view in enumerate(outputs) if isinstance(view, View)}
+        self._launches = needed_launches(trace.launches, results.values())
+        lives = lifetimes(self._launches)
+        self._read = {at: v.buffer for at, v in enumerate(inputs) if v and v.buffer in lives}
+        self._written = {at: buffer for at, buffer in results.items() if buffer in lives}
+        self._addresses: dict[Buffer, int] = {}
+        self._base: int | None = None
+        self._calls: list[Call] = []
+        self._offsets, self.arena_size = lay_out(self._in_arena(lives))
+        self._users: dict[Buffer, list[int]] = {}
+        for at, launch in enumerate(self._launches):
+            for view in (*launch.reads, *launch.writes):
+                self._users.setdefault(view.buffer, []).append(at)
+
+    def _in_arena(self, lives: dict[Buffer, tuple[int, int]]) -> dict[Buffer, tuple[int, int]]:
+        outside = {*self._read.values(), *self._written.values()}
+        return {buffer: life for buffer, life in lives.items() if buffer not in outside}
+
+    def _locate(self, view: View | None) -> int:
+        if view is None:
+            return 0
+        array = view.buffer.array
+        start = self._addresses.get(view.buffer, 0) if array is None else array.data.ptr
+        return int(start and start + view.offset * view.dtype.itemsize)
+
+    def _new_outputs(self) -> list[Value]:
+        new = self._memory.new_array
+        return [x if isinstance(x, np.ndarray) else new(x.shape, x.dtype) for x in self._outputs]
+
+    def _find_arena(self) -> bool:
+        """Whether the arena has moved, which leaves every call to be bound again."""
+        base = self._gpu.arena(self.arena_size)
+        if base == self._base:
+            return False
+        self._base = base
+        self._addresses.update((buffer, base + offset) for buffer, offset in self._offsets.items())
+        return True
+
+    def _bind_all(self, stream: Any) -> list[Call]:
+        return [launch.bind(self._locate, stream) for launch in self._launches]
+
+    def __call__(self, inputs: Sequence[Value], run: RunContext) -> list[Value]:
+        outputs = self._new_outputs()
+        has_moved = self._find_arena()
+        stale: set[int] = set()
+        for buffers, arrays in ((self._read, inputs), (self._written, outputs)):
+            for at, buffer in buffers.items():
+                if self._addresses.get(buffer) != arrays[at].data.ptr:
+                    self._addresses[buffer] = arrays[at].data.ptr
+                    stale.update(self._users[buffer])
+        if has_moved:
+            self._calls = self._bind_all(self._memory.stream)
+        else:
+            for at in stale:
+                self._calls[at] = self._launches[at].bind(self._locate, self._memory.stream)
+        for call in self._calls:
+            call()
+        return outputs
+
+
+class GraphPlan(Plan):
+    """A graph's addresses are fixed, so inputs and outputs have places in the arena too.
+
+    They are copied in and out on the device. The inputs must be packed.
+    """
+
+    def __init__(
+        self, trace: Trace, inputs: Sequence[View | None], outputs: Sequence[View | Array]
+    ) -> None:
+        super().__init__(trace, inputs, outputs)
+        self._graph: Any = None
+        # A first run lets the libraries load what they need, which they cannot while capturing.
+        self._runs_left = max(self._gpu.options.min_num_runs_before_cuda_graph_capture, 1)
+        self._can_capture = bool(self._launches)
+
+    def _in_arena(self, lives: dict[Buffer, tuple[int, int]]) -> dict[Buffer, tuple[int, int]]:
+        end = len(self._launches)
+        return {
+            **lives,
+            **{buffer: (0, lives[buffer][1]) for buffer in self._read.values()},
+            **{buffer: (lives[buffer][0], end) for buffer in self._written.values()},
+        }
+
+    def __call__(self, inputs: Sequence[Value], run: RunContext) -> list[Value]:
+        outputs = self._new_outputs()
+        stream, runtime = self._memory.stream, self._gpu.cupy.cuda.runtime
+        if self._find_arena():
+            self._graph, self._calls = None, self._bind_all(stream)
+        # ONNX Runtime's way to run one call without the graph.
+        is_wanted = run.config.get("gpu_graph_id") != "-1"
+        if is_wanted and self._graph is None and self._can_capture and not self._runs_left:
+            self._capture()
+
+        on_device = runtime.memcpyDeviceToDevice, stream.ptr
+        for at, buffer in self._read.items():
+            runtime.memcpyAsync(
+                self._addresses[buffer], inputs[at].data.ptr, buffer.size, *on_device
+            )
+        if is_wanted and self._graph is not None:
+            self._graph.launch(stream)
+        else:
+            for call in self._calls:
+                call()
+            self._runs_left = max(self._runs_left - 1, 0)
+        for at, buffer in self._written.items():
+            runtime.memcpyAsync(
+                outputs[at].data.ptr, self._addresses[buffer], buffer.size, *on_device
+            )
+        return outputs
+
+    def _capture(self) -> None:
+        # On a stream of its own, where no other thread's work can spoil it or be caught in it.
+        stream = self._gpu.capture_stream
+        calls = self._bind_all(stream)
+        try:
+            stream.begin_capture()
+            try:
+                for call in calls:
+                    call()
+            except BaseException:
+                with contextlib.suppress(RuntimeError):
+                    stream.end_capture()
+                raise
+            self._graph = stream.end_capture()
+        except (RuntimeError, RoutineFailed) as error:
+            self._can_capture = False
+            warn(
+                f"CUDA graph capture failed ({error}), so kernels are launched one by one.",
+                FallbackWarning,
+            )

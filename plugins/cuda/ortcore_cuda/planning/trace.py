@@ -1,0 +1,185 @@
+"""What operators work with: it hands out tensors and records the launches that fill them."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from ortcore.plugin import Array, Value
+from ortcore_cuda.gpu import Gpu
+from ortcore_cuda.kernels import WARP, DType, Source, wide
+from ortcore_cuda.planning.expressions import Chain, Expression, Tensor, settled
+from ortcore_cuda.planning.launches import Launch, kernel_launch
+from ortcore_cuda.planning.views import (
+    Buffer,
+    Ints,
+    NeedsCopy,
+    View,
+    channels_last_order,
+    packed_strides,
+)
+
+# Threads in a block of a kernel that loops over items, and the most that share a row.
+BLOCK_THREADS = 256
+MAX_ROW_THREADS = 1024
+_MAX_BLOCKS = 2**16
+# A longer or wider chain is cut, which bounds both its registers and any repeated work.
+_MAX_STATEMENTS, _MAX_INPUTS = 32, 8
+
+
+def threads_for_row(items: int) -> int:
+    """Whole warps, with about two items for each thread."""
+    return min(max(-(-items // (2 * WARP)), 1) * WARP, MAX_ROW_THREADS)
+
+
+def pack_width(length: int, *views: View | None) -> int:
+    """How many elements at a time kernels can move along packed rows of that length."""
+    present = [view for view in views if view is not None]
+    size = present[0].dtype.itemsize
+    room = min(16, *(view.alignment for view in present)) // size
+    return math.gcd(length, room)
+
+
+class Trace:
+    """`weights` are the ids of the arrays that outlive the plan. `fault` gives a flag's address."""
+
+    def __init__(self, gpu: Gpu, weights: Collection[int], fault: Callable[[], int]) -> None:
+        self.gpu = gpu
+        self.launches: list[Launch] = []
+        self.can_fault = False
+        self._weights = weights
+        self._fault = fault
+        self._uploaded: dict[int, tuple[View, Array]] = {}
+
+    def fault(self) -> int:
+        """The address of the flag that a kernel sets when it meets bad data."""
+        self.can_fault = True
+        return self._fault()
+
+    def is_weight(self, tensor: Tensor | None) -> bool:
+        return id(tensor) in self._weights
+
+    def weight(self, *arrays: Any, arrange: Callable[..., Array] | None = None) -> View:
+        return _constant_view(self.gpu.weight(*arrays, arrange=arrange))
+
+    def empty(self, shape: Sequence[int], dtype: DType, *, channels_last: bool = False) -> View:
+        if channels_last:
+            packed = self.empty([shape[axis] for axis in channels_last_order(len(shape))], dtype)
+            return packed.transpose((0, len(shape) - 1, *range(1, len(shape) - 1)))
+        if min(shape, default=0) < 0:
+            raise ValueError(f"shape {list(shape)} has a negative size")
+        buffer = Buffer(math.prod(shape) * dtype.itemsize)
+        return View(buffer, dtype, tuple(shape), packed_strides(shape))
+
+    def scratch(self, size: int) -> View:
+        return self.empty((size,), np.dtype(np.uint8))
+
+    def view(self, tensor: Tensor) -> View:
+        """The tensor in device memory, in any layout."""
+        tensor = settled(tensor)
+        if isinstance(tensor, View):
+            return tensor
+        if isinstance(tensor, Expression):
+            whole = [view for view in Chain(tensor).inputs if view.shape == tensor.shape]
+            follows = bool(whole) and whole[0].is_channels_last and not whole[0].is_packed
+            return self.copy(tensor, channels_last=follows)
+        if self.is_weight(tensor):
+            return self.weight(tensor)
+        if tensor.size <= 1:
+            return self.copy(tensor)
+        if id(tensor) not in self._uploaded:
+            self._uploaded[id(tensor)] = _constant_view(self.gpu.memory.upload(tensor)), tensor
+        return self._uploaded[id(tensor)][0]
+
+    def packed(self, tensor: Tensor, *, channels_last: bool = False, alignment: int = 1) -> View:
+        """The tensor in row-major order, or with its second axis innermost."""
+        if not isinstance(settled(tensor), Expression):
+            tensor = view = self.view(tensor)
+            fits = view.is_channels_last if channels_last else view.is_packed
+            if fits and view.alignment >= alignment:
+                return view
+        return self.copy(tensor, channels_last=channels_last)
+
+    def reshaped(self, tensor: Tensor, *shape: int) -> View:
+        try:
+            return self.view(tensor).reshape(shape)
+        except NeedsCopy:
+            return self.packed(tensor).reshape(shape)
+
+    def copy(self, tensor: Tensor, *, channels_last: bool = False) -> View:
+        target = self.empty(tensor.shape, tensor.dtype, channels_last=channels_last)
+        self.write(target, tensor)
+        if isinstance(tensor, Expression):
+            tensor.stored = target
+        return target
+
+    def write(self, target: View, tensor: Tensor) -> None:
+        """Compute `tensor` straight into `target`, to whose shape it broadcasts."""
+        if target.size:
+            chain = Chain(self._operand(tensor, target.size))
+            kernel, arguments = chain.kernel(target)
+            self.for_each(kernel, fault=self.fault() if chain.can_fault else 0, **arguments)
+
+    def apply(
+        self, formula: str, *operands: Tensor | float, dtype: DType | None = None
+    ) -> Expression:
+        """An elementwise result, of the first operand's type unless `dtype` says otherwise.
+
+        A Python number is taken in the wide type of the first operand.
+        """
+        first = operands[0]
+        assert not isinstance(first, float | int)
+        tensors = [
+            np.array(x, wide(first.dtype)) if isinstance(x, float | int) else x for x in operands
+        ]
+        shape = _broadcast([tensor.shape for tensor in tensors])
+        size = math.prod(shape)
+        kept = tuple([self._operand(tensor, size) for tensor in tensors])
+        result = Expression(formula, kept, first.dtype if dtype is None else dtype, shape)
+        chain = Chain(result)
+        if len(chain.statements) > _MAX_STATEMENTS or len(chain.inputs) > _MAX_INPUTS:
+            for operand in kept:
+                if isinstance(operand, Expression):
+                    self.view(operand)
+        return result
+
+    def _operand(self, tensor: Tensor, size: int) -> Tensor:
+        if isinstance(tensor, np.ndarray):
+            return tensor if tensor.size == 1 else self.view(tensor)
+        # What is broadcast would be computed again for every repetition.
+        return self.view(tensor) if tensor.size < size else tensor
+
+    def launch(
+        self,
+        kernel: Source,
+        blocks: int,
+        threads: int,
+        offers: Sequence[View] = (),
+        **arguments: Any,
+    ) -> None:
+        if blocks:
+            function = self.gpu.function(kernel)
+            self.launches.append(
+                kernel_launch(function, kernel, blocks, threads, arguments, offers)
+            )
+
+    def for_each(self, kernel: Source, **arguments: Any) -> None:
+        """Launch a kernel that loops over `items`."""
+        self.launch(kernel, blocks_for(arguments["items"]), BLOCK_THREADS, **arguments)
+
+
+def blocks_for(items: int) -> int:
+    return min(-(-items // BLOCK_THREADS), _MAX_BLOCKS)
+
+
+def _constant_view(array: Value) -> View:
+    shape = tuple(array.shape)
+    return View(Buffer(array.nbytes, array=array), array.dtype, shape, packed_strides(shape))
+
+
+def _broadcast(shapes: list[Ints]) -> Ints:
+    distinct = set(shapes) - {()}
+    if len(distinct) > 1:
+        return np.broadcast_shapes(*shapes)
+    return distinct.pop() if distinct else ()

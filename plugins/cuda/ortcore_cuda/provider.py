@@ -1,0 +1,88 @@
+"""The provider. It imports the rest only when a session starts it."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from ortcore.plugin import (
+    Claim,
+    Context,
+    Device,
+    EPFail,
+    Executable,
+    Memory,
+    Partition,
+    Provider,
+    Refusal,
+)
+from ortcore_cuda import availability
+from ortcore_cuda.options import CudaOptions
+from ortcore_cuda.placement import host_values
+
+
+class CudaProvider(Provider):
+    name = "CUDAExecutionProvider"
+    Options = CudaOptions
+
+    def __init__(self, options: CudaOptions) -> None:
+        from ortcore_cuda.gpu import Gpu
+
+        super().__init__(options)
+        self._gpu = Gpu(options)
+        self.memory = self._gpu.memory
+        self.device = f"GPU {options.device_id} ({self._gpu.card.name})"
+        # Judged on whole graphs: a partition alone cannot see that a later one wants a shape.
+        self._on_host: set[str] = set()
+
+    @classmethod
+    def unavailable(cls) -> str | None:
+        return availability.why_unavailable()
+
+    @classmethod
+    def details(cls) -> Mapping[str, Any]:
+        return availability.details()
+
+    @classmethod
+    def tunings(cls) -> Sequence[Mapping[str, Any]]:
+        graphs = {"enable_cuda_graph": True}
+        return [
+            {},
+            graphs,
+            {**graphs, "use_tf32": True},
+            {**graphs, "use_tf32": True, "prefer_nhwc": True},
+        ]
+
+    @classmethod
+    def memory_for(cls, device: Device) -> Memory | None:
+        if device.kind != "cuda":
+            return None
+        if reason := cls.unavailable():
+            raise EPFail(f"Device {device} is not available: {reason}")
+        return _memory_outside_sessions(device.id)
+
+    def claim(
+        self, graph: ir.Graph, free: Sequence[ir.Node], context: Context
+    ) -> Iterable[Claim | Refusal]:
+        from ortcore_cuda.lowering import find_kernel
+
+        self._on_host |= host_values(graph)
+        for node in free:
+            found = find_kernel(node)
+            yield found if isinstance(found, Refusal) else Claim(node)
+
+    def compile(self, part: Partition, context: Context) -> Executable:
+        from ortcore_cuda.lowering import lower
+
+        return lower(self._gpu, part.graph, self._on_host)
+
+    def close(self) -> None:
+        self._gpu.close()
+
+
+@functools.cache
+def _memory_outside_sessions(device_id: int) -> Memory:
+    from ortcore_cuda.memory import CudaMemory
+
+    return CudaMemory(device_id)

@@ -1,0 +1,125 @@
+"""A run of steps that is planned as one, for each set of input shapes that it meets."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ortcore.plugin import Array, RunContext, Value
+from ortcore_cuda.faults import FaultFlag
+from ortcore_cuda.gpu import Gpu
+from ortcore_cuda.native.library import RoutineFailed
+from ortcore_cuda.planning.expressions import Expression, Tensor, settled
+from ortcore_cuda.planning.plan import GraphPlan, Plan
+from ortcore_cuda.planning.trace import Trace
+from ortcore_cuda.planning.views import Buffer, View, alignment_of, packed_strides
+from ortcore_cuda.steps import Step
+
+_MAX_PLANS = 128
+
+
+class Segment:
+    """`on_host` names the values that are NumPy arrays: their contents select the plan too."""
+
+    def __init__(
+        self,
+        gpu: Gpu,
+        steps: Sequence[Step],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        constants: Mapping[str, Array],
+        on_host: Collection[str],
+        fault: FaultFlag,
+    ) -> None:
+        self._gpu, self._fault = gpu, fault
+        self._steps, self._inputs, self._outputs = steps, inputs, outputs
+        self._constants, self._on_host = constants, on_host
+        self._weights = {id(array) for array in constants.values()}
+        needed = {name for step in steps for name in step.host_inputs}
+        self._is_known = [name in on_host or name in needed for name in inputs]
+        self._uses_graphs = gpu.options.enable_cuda_graph
+        self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
+
+    def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
+        inputs = list(map(self._placed, inputs, self._is_known))
+        key = tuple(map(self._signature, inputs))
+        while True:
+            plan = self._plan(key, inputs)
+            self._fault.may_be_set |= plan.can_fault
+            try:
+                return plan(inputs, run)
+            except RoutineFailed as error:
+                # A plan never writes to its inputs, so the next best can start over.
+                error.retire()
+                del self._plans[key]
+
+    def _placed(self, value: Value, is_known: bool) -> Value:
+        memory = self._gpu.memory
+        if isinstance(value, np.ndarray):
+            return value if is_known else memory.upload(value)
+        if is_known:
+            # Only a shape that depends on data gets here. It is the one reason to wait mid-run.
+            return memory.download(value)
+        return memory.packed(value) if self._uses_graphs else value
+
+    def _signature(self, value: Value) -> Hashable:
+        if isinstance(value, np.ndarray):
+            return value.shape, value.tobytes()
+        if self._uses_graphs:
+            return value.shape
+        return value.shape, value.strides, alignment_of(value.data.ptr)
+
+    def _plan(self, key: Hashable, inputs: Sequence[Value]) -> Plan:
+        if key in self._plans:
+            self._plans.move_to_end(key)
+        else:
+            self._plans[key] = self._traced(inputs)
+            if len(self._plans) > _MAX_PLANS:
+                self._plans.popitem(last=False)
+        return self._plans[key]
+
+    def _traced(self, inputs: Sequence[Value]) -> Plan:
+        trace = Trace(self._gpu, self._weights, self._fault.address)
+        views = [None if isinstance(x, np.ndarray) else self._described(x) for x in inputs]
+        values: dict[str | None, Any] = {None: None, **self._constants}
+        values.update((n, view or x.copy()) for n, view, x in zip(self._inputs, views, inputs))
+        with np.errstate(all="ignore"):
+            for step in self._steps:
+                step.trace(trace, values)
+        taken = {view.buffer for view in views if view}
+        outputs = [
+            _read_only(values[name])
+            if name in self._on_host and isinstance(values[name], np.ndarray)
+            else _whole_buffer(trace, values[name], taken)
+            for name in self._outputs
+        ]
+        kind: Callable[..., Plan] = GraphPlan if self._uses_graphs else Plan
+        return kind(trace, views, outputs)
+
+    def _described(self, array: Value) -> View:
+        shape, dtype = tuple(array.shape), array.dtype
+        if self._uses_graphs:
+            return View(Buffer(array.nbytes), dtype, shape, packed_strides(shape))
+        strides = tuple(stride // dtype.itemsize for stride in array.strides)
+        return View(Buffer(array.nbytes, alignment_of(array.data.ptr)), dtype, shape, strides)
+
+    def close(self) -> None:
+        self._plans.clear()
+
+
+def _read_only(array: Array) -> Array:
+    """Every call with these shapes returns this same array."""
+    array = array.view()
+    array.flags.writeable = False
+    return array
+
+
+def _whole_buffer(trace: Trace, tensor: Tensor, taken: set[Buffer]) -> View:
+    """The tensor as all of a buffer that is no input, weight or other output."""
+    view = trace.copy(tensor) if isinstance(settled(tensor), Expression) else trace.view(tensor)
+    is_whole = view.is_packed and view.size * view.dtype.itemsize == view.buffer.size
+    if not is_whole or view.buffer in taken or view.buffer.array is not None:
+        view = trace.copy(view)
+    taken.add(view.buffer)
+    return view
