@@ -120,7 +120,7 @@ def _pad(x: Array, widths: Sequence[tuple[int, int]], mode: str, fill: Array) ->
     if min(shape, default=0) < 0:
         raise ValueError(f"pads {list(widths)} remove more than shape {x.shape} holds")
     kept = [slice(max(-b, 0), max(n + min(a, 0), 0)) for n, (b, a) in zip(x.shape, widths)]
-    x = x[(*kept, ...)]
+    x = x[tuple(kept)] if kept else x
     if mode == "constant" or 0 in shape:
         y = xp.empty(shape, x.dtype)
         y[...] = fill
