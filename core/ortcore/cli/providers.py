@@ -3,20 +3,46 @@
 import argparse
 from typing import Any
 
+import ortcore.cluster
 from ortcore.cli.output import print_json
 from ortcore.discovery import PLUGINS_VARIABLE
+from ortcore.report import format_bytes, printable
 from ortcore.tools.inventory import local_inventory
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--address", help="list each node of this Ray cluster: HOST:PORT or auto")
     parser.add_argument("--options", action="store_true", help="list each provider's options")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    inventory = local_inventory()
+    inventory = (
+        ortcore.cluster.inventory(arguments.address) if arguments.address else local_inventory()
+    )
     if arguments.json:
         print_json(inventory)
-        return 0
+    elif arguments.address:
+        for node in inventory["nodes"]:
+            _print_node(node, arguments)
+    else:
+        _print_providers(inventory, arguments)
+    return 0
+
+
+def _print_node(node: dict[str, Any], arguments: argparse.Namespace) -> None:
+    print(f"Node {printable(node['name'])} ({node['id']}) at {node['address']}")
+    print(f"{node['cpus']} CPUs, {node['gpus']} GPUs")
+    if "error" in node:
+        print(f"It cannot be used: {node['error']}\n")
+        return
+    sizes = (node[key] for key in ("memory_bytes", "free_memory_bytes", "weight_budget"))
+    print("Memory {}, free {}, weight budget {}".format(*map(format_bytes, sizes)))
+    print(f"{node['platform']}; {_text(node['versions'])}")
+    _print_providers(node, arguments)
+    print()
+
+
+def _print_providers(inventory: dict[str, Any], arguments: argparse.Namespace) -> None:
     for provider in inventory["providers"]:
         print(f"{provider['name']}: {'available' if provider['available'] else 'not available'}")
         lines = [provider["reason"], provider["note"]]
@@ -29,7 +55,6 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"Plugin {plugin!r} {reason}")
     if inventory["disabled_plugins"]:
         print(f"Left out by {PLUGINS_VARIABLE}: {_text(inventory['disabled_plugins'])}")
-    return 0
 
 
 def _text(value: Any) -> str:

@@ -37,7 +37,7 @@ class Blueprint:
         self.profiler = Profiler() if options.enable_profiling else None
         loaded = load_model(source, options)
         self.requests = requests_for(providers, None, options, loaded)
-        self.settings = replace(settings_from(options), profiler=None, log=Settings().log)
+        self.settings = replace(settings_from(options), log=Settings().log)
         if self.settings.config.get(ENABLE) == "1":
             raise InvalidArgument(f"A cluster session cannot write a model: leave out {ENABLE}.")
         context = make_context(self.settings, loaded)

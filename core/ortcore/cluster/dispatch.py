@@ -1,7 +1,7 @@
 """Sending batches to a fleet's pipelines, and again to others when one is lost."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 import ray
@@ -9,6 +9,7 @@ import ray
 from ortcore.cluster.calls import POLL_SECONDS, Lost, Ref, fetch, stop_if_closed
 from ortcore.cluster.fleet import Fleet
 from ortcore.cluster.pipeline import Pipeline
+from ortcore.cluster.planning.offers import Host
 from ortcore.cluster.worker import Receipt
 from ortcore.errors import EPFail
 from ortcore.memory import Value
@@ -29,8 +30,8 @@ class Ticket:
         # May be read-only, and may lie in the object store.
         self.outputs: dict[str, Value] = {}
         self.error: Exception | None = None
-        # The time spent on it, by node.
-        self.seconds = Counter[str]()
+        # The time spent on it, by host.
+        self.seconds = defaultdict[Host, float](float)
         self.pipeline: Pipeline | None = None
         self.created = time.perf_counter_ns()
         self.sent = 0.0
@@ -97,7 +98,7 @@ class Dispatcher:
         host = pipeline.replica.stages[len(ticket.awaited)].owner
         pipeline.note(host, receipt)
         ticket.outputs.update(receipt.results)
-        ticket.seconds[pipeline.replica.hosts[host].node] += receipt.seconds  # type: ignore[assignment]
+        ticket.seconds[pipeline.replica.hosts[host]] += receipt.seconds
         ticket.error = receipt.error or ticket.error
         if isinstance(receipt.error, EPFail):  # The device failed, and a new process may cure that.
             ticket.awaited.append(None)

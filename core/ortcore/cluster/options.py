@@ -4,6 +4,8 @@ from dataclasses import dataclass, fields
 
 from ortcore.errors import InvalidArgument
 
+DEFAULT_BATCH_SIZE = 32
+
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterOptions:
