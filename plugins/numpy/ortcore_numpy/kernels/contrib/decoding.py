@@ -90,9 +90,10 @@ def _weights(scores: Array, sink: Array | None) -> Array:
 def _out_of_sight(positions: Array, ends: Array, keys: int, causal: int, window: int) -> Array:
     """[batch, 1, queries, keys], from [batch, queries] positions and each row's length."""
     columns = namespace(positions).arange(keys)
-    behind = positions[:, None, :, None] - columns
+    # Padding sees what the last real token does.
+    behind = namespace(ends).minimum(positions, ends[:, None] - 1)[:, None, :, None] - columns
     hidden = (columns >= ends[:, None, None, None]) | ((behind < 0) & bool(causal))
-    return hidden | (behind >= window) if window >= 0 else hidden
+    return hidden | (behind >= window) if window > 0 else hidden
 
 
 @register(
@@ -163,6 +164,8 @@ def group_query_attention(
         k = rms_normalization(k, k_norm, epsilon=k_norm_epsilon or qk_norm_epsilon)
     if do_rotary and cos is not None and sin is not None:
         turns = positions if position_ids is None else position_ids
+        if is_prompt and position_ids is not None:
+            turns = positions + position_ids.ravel()[0]  # By definition only the first counts.
         q = _rotated(q, turns, cos, sin, rotary_interleaved)
         k = _rotated(k, turns, cos, sin, rotary_interleaved) if k.shape[2] else k
     # A layer that shares another's cache brings no keys of its own.
@@ -182,8 +185,7 @@ def group_query_attention(
     hidden = _out_of_sight(positions, ends, used, causal, local_window_size)
     if sink is None and smooth_softmax:
         sink = xp.zeros(num_heads, scores.dtype)
-    # A finite floor, as padding beyond the window sees no key at all.
-    weights = _weights(xp.where(hidden, np.finfo(scores.dtype).min, scores), sink) * ~hidden
+    weights = _weights(xp.where(hidden, -np.inf, scores), sink)
     y = merge_heads(shared_matmul(weights, widened(values[:, :, :used])))
     results = (y, keys, values, weights if qk_output == 2 else scores * ~hidden)
     return tuple(result.astype(query.dtype, copy=False) for result in results[: max(n_outputs, 1)])

@@ -75,8 +75,7 @@ class Forest:
         self._levels = _levels(children, is_branch)
         self._depth = len(self._levels)
 
-        nan_is_true = (nodes.missing_is_true != 0) | (modes == Mode.BRANCH_NEQ)
-        self._nan_is_second = nan_is_true == true_is_second
+        self._nan_is_second = (nodes.missing_is_true != 0) == true_is_second
         is_equality = np.isin(modes, (Mode.BRANCH_EQ, Mode.BRANCH_NEQ))
         self._is_equality = is_equality if is_equality.any() else None
         is_membership = modes == Mode.BRANCH_MEMBER

@@ -197,7 +197,8 @@ def _read_by_positions(columns: _Columns) -> tuple[Forest, Votes]:
         columns.reals("nodes_splits", branches),
         children("true"),
         children("false"),
-        columns.missing_is_true(branches),
+        # In this encoding every other runtime finds NaN unequal, whatever the flag.
+        columns.missing_is_true(branches) | (modes == Mode.BRANCH_NEQ),
     )
     nodes = Nodes(
         np.pad(modes, (0, leaves), constant_values=Mode.LEAF),
