@@ -1,7 +1,7 @@
 """A provider made of a kernel registry: claiming is a lookup, compiling binds kernels."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -54,6 +54,10 @@ class KernelProvider(Provider):
         for node in free:
             found = self.kernels.find(node)
             yield found if isinstance(found, Refusal) else Claim(node)
+
+    @classmethod
+    def operators(cls) -> Collection[tuple[str, str]]:
+        return {(kernel.domain, kernel.op_type) for kernel in cls.kernels}
 
     def knows(self, domain: str, op_type: str) -> bool:
         return self.kernels.knows(domain, op_type)

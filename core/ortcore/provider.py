@@ -3,7 +3,7 @@
 import enum
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
@@ -234,6 +234,11 @@ class Provider(ABC):
     def details(cls) -> Mapping[str, Any]:
         """JSON-ready facts for `ortcore providers`, such as "version" and "devices"."""
         return {}
+
+    @classmethod
+    def operators(cls) -> Collection[tuple[str, str]]:
+        """The domain and name of each operator that it may claim, for tables of coverage."""
+        return ()
 
     @classmethod
     def tunings(cls) -> Sequence[Mapping[str, Any]]:

@@ -63,7 +63,7 @@ def check(
     custom_ops: Iterable[Any] = (),
     settings: Settings | None = None,
 ) -> CheckResult:
-    """Compare `providers` with the last provider alone. A reproducer goes in the folder `output`."""
+    """Compare `providers` with the exact run. A reproducer goes in the folder `output`."""
     settings = with_custom_ops(settings, custom_ops)
     loaded = as_model(model)
     prepared = prepare(loaded, settings, make_context(settings, loaded))
@@ -135,14 +135,11 @@ class _Check:
         faulty = [found for found in errors if found.own_error > self.tolerance] or [culprit]
         if len(faulty) <= _GROWTH_ROWS:
             yield _excluding(requests, "exclude_nodes", [found.node for found in faulty])
-        op_types = list(dict.fromkeys(found.op_type for found in faulty))
-        if len(op_types) <= 2:
-            yield _excluding(requests, "exclude_ops", op_types)
         for at, request in enumerate(requests):
             for key in request.options:
                 fewer = {k: v for k, v in request.options.items() if k != key}
                 yield [*requests[:at], request._replace(options=fewer), *requests[at + 1 :]]
-        yield _excluding(requests, "exclude_ops", op_types)
+        yield _excluding(requests, "exclude_ops", [*dict.fromkeys(f.op_type for f in faulty)])
         yield [r for r in requests if r.name != culprit.provider] or [Request(CPU, {})]
 
     def write_reproducer(

@@ -1,0 +1,71 @@
+"""Run the demo or the checks in an environment of their own. Needs only Python and pip.
+
+python dev.py demo [QUERY [SENTENCE...]]    rank sentences with MiniLM
+python dev.py test [PYTEST ARGUMENTS]       run the tests
+python dev.py lint                          run ruff on all code and mypy on the source
+"""
+
+import os
+import platform
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+
+
+def environment(name: str, extras: list[str], groups: list[str]) -> str:
+    """The Python of the virtual environment `name`, installed afresh if its needs have changed."""
+    import tomllib
+
+    project = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
+    declared = tomllib.loads(project)["dependency-groups"]
+    folder = ROOT / name
+    python = str(folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
+    stamp, wanted = folder / "installed-for.txt", f"{ROOT}\n{sys.version}\n{project}"
+    if not stamp.exists() or stamp.read_text(encoding="utf-8") != wanted:
+        print(f"Installing into {name}; this happens once.", flush=True)
+        venv.create(folder, with_pip=True)
+        packages = [package for group in groups for package in declared[group]]
+        options = ["--quiet", "--disable-pip-version-check", "--editable"]
+        run(python, "-m", "pip", "install", *options, f".[{','.join(extras)}]", *packages)
+        stamp.write_text(wanted, encoding="utf-8")
+    return python
+
+
+def test_environment() -> str:
+    """With every SDK that has wheels here. Tests skip those that are missing."""
+    extras, groups = ["openvino", "cluster", "images"], ["demo", "test"]
+    if sys.platform != "win32":
+        extras.append("coreml")
+    if (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        extras.append("qnn")
+        groups.append("test-cuda")
+    return environment(".venv", extras, groups)
+
+
+def run(*command: str) -> None:
+    if status := subprocess.call(command, cwd=ROOT):
+        sys.exit(status)
+
+
+def main(task: str = "", *arguments: str) -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("ortcore needs Python 3.11 or later.")
+    if task == "demo":
+        python = environment(".venv-demo", ["openvino"], ["demo"])
+        run(python, "examples/rank_sentences.py", *arguments)
+    elif task == "test":
+        run(test_environment(), "-m", "pytest", *arguments)
+    elif task == "lint":
+        python = test_environment()
+        run(python, "-m", "ruff", "check")
+        run(python, "-m", "ruff", "format", "--check")
+        run(python, "-m", "mypy")
+    else:
+        sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
