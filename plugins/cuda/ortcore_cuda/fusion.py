@@ -184,11 +184,11 @@ class _Finder:
         if softmax.op_type != "Softmax":
             return None
         masked = self.before(softmax.inputs[0], "Add")
-        for side, given in enumerate(masked.inputs if masked else softmax.inputs):
-            value, scalings, scale = self._unscaled(given)
-            if scores := self.before(value, "MatMul"):
-                break
-        else:
+        given, mask = masked.inputs if masked else (softmax.inputs[0], None)
+        if not self.before(self._unscaled(given)[0], "MatMul"):
+            given, mask = mask, given
+        value, scalings, scale = self._unscaled(given)
+        if not (scores := self.before(value, "MatMul")):
             return None
         guard = self._nan_guard(softmax)
         mix = self.after(guard[-1] if guard else softmax, "MatMul")
@@ -203,9 +203,7 @@ class _Finder:
             zero_nans=bool(guard),
         )
         nodes = [scores, *q_scalings, *k_scalings, *scalings, masked, softmax, *guard, mix]
-        return Match(
-            nodes, function, [q, k, mix.inputs[1], masked.inputs[1 - side] if masked else None]
-        )
+        return Match(nodes, function, [q, k, mix.inputs[1], mask])
 
     def _unscaled(self, value: ir.Value | None) -> tuple[ir.Value | None, list[ir.Node], float]:
         """`value` as another times a constant, with the node that multiplies."""

@@ -66,8 +66,8 @@ class CudaMemory(Memory):
             if self.limit != NO_LIMIT:
                 cure = f"Use a smaller batch, or raise gpu_mem_limit from {self.limit:,}"
             raise Fail(
-                f"GPU {self.device.id} ({self.card.name}) is out of memory: {size:,} more bytes are "
-                f"needed, and this session holds {self._pool.used_bytes():,}. {cure}."
+                f"GPU {self.device.id} ({self.card.name}) is out of memory: {size:,} more bytes "
+                f"are needed, and this session holds {self._pool.used_bytes():,}. {cure}."
             ) from None
 
     def release_unused(self) -> None:

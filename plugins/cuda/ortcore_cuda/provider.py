@@ -1,7 +1,7 @@
 """The provider. It imports the rest only when a session starts it."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -25,6 +25,7 @@ from ortcore_cuda.placement import host_values
 class CudaProvider(Provider):
     name = "CUDAExecutionProvider"
     Options = CudaOptions
+    hardware = "GPU"
 
     def __init__(self, options: CudaOptions) -> None:
         from ortcore_cuda.gpu import Gpu
@@ -45,10 +46,16 @@ class CudaProvider(Provider):
         return availability.details()
 
     @classmethod
+    def operators(cls) -> Collection[tuple[str, str]]:
+        from ortcore_cuda import borrowed, operators
+
+        own = {(kernel.domain, kernel.op_type) for kernel in operators.kernels}
+        return own | {("", op_type) for op_type in borrowed.OPERATORS}
+
+    @classmethod
     def tunings(cls) -> Sequence[Mapping[str, Any]]:
         graphs = {"enable_cuda_graph": True}
         return [
-            {},
             graphs,
             {**graphs, "use_tf32": True},
             {**graphs, "use_tf32": True, "prefer_nhwc": True},

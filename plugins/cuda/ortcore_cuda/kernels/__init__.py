@@ -92,7 +92,7 @@ class Source:
 
 
 def source(name: str, **macros: DType | int | str) -> Source:
-    """The kernel in `name`.cu. Names like `T` and `Out` are types, and those like `WIDTH` macros."""
+    """The kernel in `name`.cu. Names like `T` and `Out` are types; those like `WIDTH`, macros."""
     given = {"MAX_RANK": MAX_RANK, **macros}
     return _interned(name, tuple((key, _as_text(value)) for key, value in given.items()))
 

@@ -1,6 +1,7 @@
 """MatMul and Gemm, through cuBLASLt where it can and a plain kernel where it cannot."""
 
 import functools
+import itertools
 import math
 
 import numpy as np
@@ -190,4 +191,6 @@ def projections(trace: Trace, x: Tensor, *parameters: Tensor) -> tuple[Tensor, .
     merged = (trace.weight(*arrays, arrange=_side_by_side) for arrays in (weights, biases))
     y = trace.view(product(trace, x, *merged))
     edges = np.cumsum([0, *(weight.shape[1] for weight in weights)]).tolist()
-    return tuple(y[(*[slice(None)] * (y.ndim - 1), slice(*pair))] for pair in zip(edges, edges[1:]))
+    return tuple(
+        y[(*[slice(None)] * (y.ndim - 1), slice(*pair))] for pair in itertools.pairwise(edges)
+    )

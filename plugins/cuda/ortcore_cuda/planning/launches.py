@@ -1,4 +1,4 @@
-"""The units of a plan: a kernel of ours or a library's routine, with the tensors that it touches."""
+"""The units of a plan: our kernels and the libraries' routines, with the tensors they touch."""
 
 import functools
 import struct

@@ -56,32 +56,30 @@ class Plan:
         new = self._memory.new_array
         return [x if isinstance(x, np.ndarray) else new(x.shape, x.dtype) for x in self._outputs]
 
-    def _find_arena(self) -> bool:
-        """Whether the arena has moved, which leaves every call to be bound again."""
-        base = self._gpu.arena(self.arena_size)
-        if base == self._base:
-            return False
-        self._base = base
+    def _bind_to_arena(self, base: int) -> None:
         self._addresses.update((buffer, base + offset) for buffer, offset in self._offsets.items())
-        return True
+        self._calls = self._bind_all(self._memory.stream)
+        self._base = base
 
     def _bind_all(self, stream: Any) -> list[Call]:
         return [launch.bind(self._locate, stream) for launch in self._launches]
 
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> list[Value]:
-        outputs = self._new_outputs()
-        has_moved = self._find_arena()
+        outputs, base = self._new_outputs(), self._gpu.arena(self.arena_size)
+        # Until binding is complete, an interruption must leave the plan to be bound afresh.
+        bound_to, self._base = self._base, None
         stale: set[int] = set()
         for buffers, arrays in ((self._read, inputs), (self._written, outputs)):
             for at, buffer in buffers.items():
                 if self._addresses.get(buffer) != arrays[at].data.ptr:
                     self._addresses[buffer] = arrays[at].data.ptr
                     stale.update(self._users[buffer])
-        if has_moved:
-            self._calls = self._bind_all(self._memory.stream)
+        if base != bound_to:
+            self._bind_to_arena(base)
         else:
             for at in stale:
                 self._calls[at] = self._launches[at].bind(self._locate, self._memory.stream)
+            self._base = base
         for call in self._calls:
             call()
         return outputs
@@ -113,8 +111,9 @@ class GraphPlan(Plan):
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> list[Value]:
         outputs = self._new_outputs()
         stream, runtime = self._memory.stream, self._gpu.cupy.cuda.runtime
-        if self._find_arena():
-            self._graph, self._calls = None, self._bind_all(stream)
+        if (base := self._gpu.arena(self.arena_size)) != self._base:
+            self._graph = None
+            self._bind_to_arena(base)
         # ONNX Runtime's way to run one call without the graph.
         is_wanted = run.config.get("gpu_graph_id") != "-1"
         if is_wanted and self._graph is None and self._can_capture and not self._runs_left:

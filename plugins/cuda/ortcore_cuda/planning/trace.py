@@ -155,6 +155,7 @@ class Trace:
         kernel: Source,
         blocks: int,
         threads: int,
+        /,
         offers: Sequence[View] = (),
         **arguments: Any,
     ) -> None:
@@ -164,7 +165,7 @@ class Trace:
                 kernel_launch(function, kernel, blocks, threads, arguments, offers)
             )
 
-    def for_each(self, kernel: Source, **arguments: Any) -> None:
+    def for_each(self, kernel: Source, /, **arguments: Any) -> None:
         """Launch a kernel that loops over `items`."""
         self.launch(kernel, blocks_for(arguments["items"]), BLOCK_THREADS, **arguments)
 

@@ -1,0 +1,71 @@
+"""A strict stand-in for CuPy, cuBLASLt and cuDNN, whose kernels run through the CPU shim."""
+
+import contextlib
+import functools
+import gc
+import sys
+from types import ModuleType, SimpleNamespace
+from unittest import mock
+
+from ortcore_cuda import card, gpu, provider
+from ortcore_cuda.native import library, nvrtc
+from tests.cuda_provider.double import arrays, cuda, machine
+from tests.cuda_provider.double.cudnn import Cudnn
+from tests.cuda_provider.double.libraries import CublasLt
+
+# Every kernel that any test has used, for the real NVRTC to compile.
+SOURCES = set()
+
+
+class _Compiler:
+    """The binary is the source itself, which the double's modules give to the shim."""
+
+    def __init__(self, capability):
+        self.version = "shim"
+
+    def options(self, source):
+        return []
+
+    def compile(self, source):
+        SOURCES.add(source)
+        machine.current.sources.add(source)
+        return source.text.encode()
+
+
+@functools.cache
+def module():
+    cupy = ModuleType("cupy")
+    vars(cupy).update(arrays.namespace(), __version__="double")
+    cupy.cuda = SimpleNamespace(**{name: getattr(cuda, name) for name in cuda.EXPORTS})
+    return cupy
+
+
+@contextlib.contextmanager
+def installed():
+    """Puts a new machine in the place of the real one, and checks its memory afterwards."""
+    fresh = machine.current = machine.Machine()
+    fresh.default_pool = cuda.MemoryPool()
+    cuda.Stream(null=True)
+    libraries = fresh.libraries = {"cublasLt": CublasLt(), "cudnn": Cudnn()}
+
+    def open_library(name):
+        if name not in libraries:
+            raise RuntimeError(f'Failure finding "lib{name}.so": No such file\n  listdir(...)')
+        return libraries[name]
+
+    real = sys.modules.get("cupy")
+    sys.modules["cupy"] = module()
+    try:
+        with (
+            mock.patch.object(library, "open_library", open_library),
+            mock.patch.object(nvrtc, "Compiler", _Compiler),
+            mock.patch.object(gpu, "kernel_cache", lambda folder: None),
+            mock.patch.object(card, "_cards", {}),
+        ):
+            yield fresh
+            fresh.check_guards()
+    finally:
+        provider._memory_outside_sessions.cache_clear()
+        del sys.modules["cupy"]
+        if real:
+            sys.modules["cupy"] = real
