@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from ortcore.errors import InvalidGraph
+from ortcore.graph.corrections import corrected
 from ortcore.graph.flat import flat_attributes
 from ortcore.graph.nodes import Array, constant, describe, dims, input_at
 from ortcore.graph.schemas import Operator, Schema, find_schema
@@ -118,21 +119,7 @@ class StandardInference:
             definition, proto, types, data, None, self._opsets
         )
         infos = [_info(found[name]) if name in found else UNKNOWN for name in outputs]
-        return _corrected(node, infos)
-
-
-def _corrected(node: ir.Node, outputs: list[Info]) -> list[Info]:
-    """Mend the shapes on which the package's inference contradicts the definition."""
-    if node.op_type == "Attention":  # It takes some unknown sizes for zero.
-        return [(kind, shape and tuple(size or None for size in shape)) for kind, shape in outputs]
-    if node.op_type == "ConvTranspose" and (shape := outputs[0][1]):
-        given, image = node.attributes, (dims(node.inputs[0]) or ())[2:]
-        if stated := given.get_ints("output_shape"):  # It stops at a size below the input's.
-            return [(outputs[0][0], (*shape[:2], *stated[-len(image) :]))]
-        if (given.get_string("auto_pad") or "").startswith("SAME"):
-            strides = given.get_ints("strides") or [1] * len(image)
-            return [(outputs[0][0], (*shape[:2], *(n and n * s for n, s in zip(image, strides))))]
-    return outputs
+        return corrected(node, infos)
 
 
 def _info(proto: onnx.TypeProto) -> Info:

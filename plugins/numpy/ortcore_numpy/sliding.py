@@ -79,10 +79,15 @@ class Window:
 
     def folded(self, columns: Array) -> Array:
         """The transpose of `patches`: [N, C, taps, *output] summed into [N, C, *image]."""
-        canvas = namespace(columns).zeros(columns.shape[:2] + self.canvas, columns.dtype)
+        # Negative padding puts the first window some way into the image.
+        gaps = [max(-before, 0) for before in self.before]
+        sizes = [gap + size for gap, size in zip(gaps, self.canvas)]
+        canvas = namespace(columns).zeros((*columns.shape[:2], *sizes), columns.dtype)
+        covered = canvas[..., *(slice(gap, None) for gap in gaps)]
         for position, tap in enumerate(self.taps()):
-            canvas[tap] += columns[:, :, position]
-        return canvas[self.interior]
+            covered[tap] += columns[:, :, position]
+        starts = (max(before, 0) for before in self.before)
+        return canvas[..., *(slice(start, start + n) for start, n in zip(starts, self.image))]
 
 
 def per_axis(name: str, values: Ints | None, count: int, least: int) -> Ints:

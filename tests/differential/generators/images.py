@@ -74,6 +74,8 @@ def resize(draw):
     by_scales = sizes is None
     old = x.shape[2:][:: -1 if axes == [3, 2] else 1]
     unchanged = np.equal(np.floor(old * scales[-2:]) if by_scales else sizes[-2:], old).any()
+    rounds_up = by_scales and (np.float32(old * scales[-2:]) // 1 > old * scales[-2:]).any()
+    case.distrust(REFERENCE, "makes 10 * 0.7 a size of 6", rounds_up)
     case.distrust(
         ORT, "skips an axis whose size stays the same", unchanged or (policy and antialias)
     )

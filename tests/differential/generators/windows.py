@@ -113,9 +113,6 @@ def conv_transpose(draw):
     )
     short = _is_same(window) and (extents < strides).any()
     case.distrust(ORT, "gives less than size * stride for a short kernel", short)
-    case.distrust(
-        REFERENCE, "pads a short kernel at the start", short and window["auto_pad"] == "SAME_UPPER"
-    )
     return case.distrust(REFERENCE, "mixes up the groups", window["group"] > 1)
 
 

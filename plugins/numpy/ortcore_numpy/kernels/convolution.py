@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
@@ -68,21 +69,31 @@ def _grouped_filters(x: Array, w: Array, group: int) -> Array:
 
 
 def _correlate(x: Array, filters: Array, window: Window) -> Array:
-    xp = namespace(x)
-    group, count, depth = filters.shape
-    padded = window.padded(x).reshape(len(x), group, x.shape[1] // group, *window.canvas)
-    patches = window.patches(padded)
+    if filters.shape[1] > 1 or max(window.strides) > 1 or len(window.output) == 1:
+        return _multiply_patches(window.padded(x), filters, window)
+    # A depthwise convolution spends its time copying. With windows that run on through the padding
+    # into the next row, each tap is one long copy; the surplus results are dropped afterwards.
+    height, *others = window.output
+    padded = replace(window, output=(height + 1, *others)).padded(x)
+    y = _multiply_patches(padded, filters, replace(window, output=(height, *padded.shape[3:])))
+    return namespace(x).ascontiguousarray(y[..., *map(slice, others)])
+
+
+def _multiply_patches(padded: Array, filters: Array, window: Window) -> Array:
+    xp = namespace(padded)
+    (batch, channels, *canvas), (group, count, depth) = padded.shape, filters.shape
+    patches = window.patches(padded.reshape(batch, group, channels // group, *canvas))
     height, width = window.output[0], math.prod(window.output[1:])
-    y = xp.empty((len(x), group, count, height * width), x.dtype)
+    y = xp.empty((batch, group, count, height * width), padded.dtype)
     other_axes = [slice(None)] * (len(window.output) - 1)
     room = (_BLOCK if group == 1 else _GROUPED_BLOCK) // max(depth * width, 1)
-    for images, groups, rows in _blocks((len(x), group, height), room):
+    for images, groups, rows in _blocks((batch, group, height), room):
         part = y[images, groups, :, rows.start * width : rows.stop * width]
         columns = patches[images, groups, ..., rows, *other_axes]
         columns = columns.reshape(*part.shape[:2], depth, part.shape[3])
         # A view whose rows overlap is not a matrix that BLAS can read.
         xp.matmul(filters[groups], xp.ascontiguousarray(columns), out=part)
-    return y.reshape(len(x), group * count, *window.output)
+    return y.reshape(batch, group * count, *window.output)
 
 
 def _blocks(shape: Ints, room: int) -> Iterator[tuple[slice, ...]]:

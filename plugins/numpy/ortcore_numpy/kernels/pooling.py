@@ -7,22 +7,36 @@ from typing import Any
 import numpy as np
 
 from ortcore.plugin import Array
-from ortcore_numpy.arrays import check_choice, integers, namespace, widened
+from ortcore_numpy.arrays import along, check_choice, integers, namespace, widened
 from ortcore_numpy.operands import check_in_range, check_shape
 from ortcore_numpy.sliding import Ints, Window, per_axis, slide, spatial_shape
 from ortcore_numpy.table import register
+
+_LONG_KERNEL = 16
 
 
 def _pool(padded: Array, window: Window, combine: Any) -> Array:
     """Fold each window with a ufunc, one axis at a time: k + k steps instead of k * k."""
     y = padded
     for axis, size in enumerate(window.kernel):
+        if size > _LONG_KERNEL and size > window.output[axis] > 0:
+            y = _pool_each_window(y, window, axis, combine)
+            continue
         leading = (slice(None),) * (2 + axis)
         first, *rest = (y[*leading, window.tap(axis, position)] for position in range(size))
         y = combine(first, rest[0]) if rest else first
         for tap in rest[1:]:
             combine(y, tap, out=y)
     return y
+
+
+def _pool_each_window(x: Array, window: Window, axis: int, combine: Any) -> Array:
+    """Along an axis with few, long windows, one reduction beats a step for each tap."""
+    xp, stride, dilation = namespace(x), window.strides[axis], window.dilations[axis]
+    extent = (window.kernel[axis] - 1) * dilation + 1
+    windows = xp.lib.stride_tricks.sliding_window_view(x, extent, 2 + axis)[..., ::dilation]
+    windows = windows[along(2 + axis, slice(0, window.output[axis] * stride, stride))]
+    return windows.sum(-1) if combine is xp.add else windows.max(-1)
 
 
 @register("MaxPool")

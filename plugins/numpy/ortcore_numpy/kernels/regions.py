@@ -10,6 +10,8 @@ from ortcore_numpy.operands import check_in_range, check_positive, check_shape
 from ortcore_numpy.sliding import Ints
 from ortcore_numpy.table import register
 
+_BOXES_AT_A_TIME = 64
+
 
 def _on_host(rois: Array) -> Array:
     """Regions decide how much work there is, so they are read once, wherever they lie."""
@@ -136,29 +138,40 @@ def non_max_suppression(
         eligible = scores > scalar(score_threshold, "score_threshold")
     a, b = boxes[..., :2], boxes[..., 2:]
     low, high = (a - b / 2, a + b / 2) if center_point_box else (xp.minimum(a, b), xp.maximum(a, b))
+    corners = xp.ascontiguousarray(xp.concatenate([low, high], 2).swapaxes(1, 2))
     selected = []
     for image, label in xp.argwhere(eligible.any(2)).tolist():
         (order,) = xp.nonzero(eligible[image, label])
         order = order[xp.argsort(-scores[image, label, order], kind="stable")]
-        kept = order[_survivors(low[image, order].T, high[image, order].T, overlap, limit)]
+        kept = order[_survivors(corners[image].take(order, 1), overlap, limit)]
         selected += [(image, label, box) for box in kept.tolist()]
     return xp.array(selected, np.int64).reshape(-1, 3)
 
 
-def _survivors(low: Array, high: Array, overlap: float, limit: int) -> list[int]:
-    """Greedy suppression among boxes sorted best first, whose corners are [2, boxes]."""
-    xp = namespace(low)
-    low, high = xp.ascontiguousarray(low), xp.ascontiguousarray(high)
-    areas = (high - low).prod(0)
-    alive = xp.ones(len(areas), bool)
+def _survivors(corners: Array, overlap: float, limit: int) -> list[int]:
+    """Greedy suppression among boxes sorted best first, a block of them at a time."""
+    xp = namespace(corners)
+    waiting = xp.arange(corners.shape[1])
     kept: list[int] = []
-    best = 0
-    while len(kept) < limit and alive[best]:
-        kept.append(best)
-        sides = xp.minimum(high[:, best:], high[:, best, None])
-        sides -= xp.maximum(low[:, best:], low[:, best, None])
-        shared = xp.maximum(sides[0], 0) * xp.maximum(sides[1], 0)
-        alive[best:] &= ~(shared / (areas[best:] + areas[best] - shared) > overlap)
-        alive[best] = False
-        best += int(alive[best:].argmax())
-    return kept
+    while waiting.size and len(kept) < limit:
+        block, waiting = waiting[:_BOXES_AT_A_TIME], waiting[_BOXES_AT_A_TIME:]
+        clear = ~(_iou(corners[:, block], corners[:, block]) > overlap)
+        alive = xp.ones(len(block), bool)
+        for best in range(len(block) - 1):
+            if alive[best]:
+                alive[best + 1 :] &= clear[best, best + 1 :]
+        kept += block[alive].tolist()
+        if waiting.size and len(kept) < limit:
+            clashes = _iou(corners[:, block[alive]], corners.take(waiting, 1)) > overlap
+            waiting = waiting[~clashes.any(0)]
+    return kept[: max(limit, 0)]
+
+
+def _iou(a: Array, b: Array) -> Array:
+    """Intersection over union of each pair. The rows are the low corners, then the high ones."""
+    xp, a = namespace(a), a[..., None]
+    height, width = (
+        (xp.minimum(a[2 + i], b[2 + i]) - xp.maximum(a[i], b[i])).clip(0, np.inf) for i in (0, 1)
+    )
+    shared = height * width
+    return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)

@@ -40,7 +40,7 @@ def conv_transpose(
             f"with group={group}"
         )
     window = _transposed_window(points, kernel_of(w, kernel_shape), **geometry)
-    y = spread(widened(x), widened(w), window, group)
+    y = _spread(widened(x), widened(w), window, group)
     return biased(y, b).astype(x.dtype, copy=False)
 
 
@@ -50,7 +50,7 @@ def bind_conv_transpose(*, node: ir.Node, **attributes: Any) -> Callable[..., Ar
     return lambda x, w, b=None: conv_transpose(x, weights(w), b, **attributes)
 
 
-def spread(x: Array, w: Array, window: Window, group: int) -> Array:
+def _spread(x: Array, w: Array, window: Window, group: int) -> Array:
     """The transpose of the convolution that slides `window` with the filters `w`."""
     filters = w.reshape(group, len(w) // group, math.prod(w.shape[1:])).swapaxes(1, 2)
     columns = filters @ x.reshape(len(x), group, len(w) // group, math.prod(window.output))
@@ -87,9 +87,12 @@ def _transposed_window(
         full = (count - 1) * stride + (kernel[axis] - 1) * dilations[axis] + 1 + extra[axis]
         before, after = pads[axis], pads[rank + axis]
         size = full - before - after
-        if output_shape or auto_pad.startswith("SAME"):
-            size = output_shape[axis] if output_shape else count * stride
+        if output_shape:  # One that is larger than the full result extends its end.
+            size = output_shape[axis]
             before, after = split_padding(max(full - size, 0), auto_pad)
+        elif auto_pad.startswith("SAME"):
+            size = count * stride
+            before, after = split_padding(full - size, auto_pad)
         if size < 0:
             raise ValueError(f"pads {list(pads)} exceed the size {full} of spatial axis {axis}")
         axes.append((size, before, after))
