@@ -63,9 +63,8 @@ def main():
         ours = ortcore.InferenceSession(model, providers=["NumPyExecutionProvider"])
         error = np.abs(peer.run(None, feed)[-1] - ours.run(None, feed)[-1]).max()
         theirs, mine = (best_time(session, feed, arguments.repeats) for session in (peer, ours))
-        print(
-            f"{label:24}{theirs * 1e3:11.2f} ms{mine * 1e3:9.2f} ms{mine / theirs:8.1f}{error:16.1e}"
-        )
+        times = f"{theirs * 1e3:11.2f} ms{mine * 1e3:9.2f} ms"
+        print(f"{label:24}{times}{mine / theirs:8.1f}{error:16.1e}")
 
 
 if __name__ == "__main__":

@@ -84,6 +84,14 @@ def test_minilm_in_four_bits(onnxruntime, minilm, caplog):
     assert_close(*answers, rtol=1e-4, atol=2e-5)
 
 
+def test_the_domain_need_not_be_imported():
+    x = np.float32([0, 9])
+    model = make_model([helper.make_node("Gelu", ["x"], ["y"], domain="com.microsoft")], {"x": x})
+    del model.opset_import[0]
+    assert [entry.domain for entry in model.opset_import] == [""]
+    assert_close(run_model(model, {"x": x}, NUMPY), [x])
+
+
 def test_packed_inputs_mean_the_same_as_separate_ones():
     """ONNX Runtime has these forms only on a GPU."""
     packed = real(2, 3, 2, 3, 4)

@@ -16,7 +16,7 @@ from ortcore.graph.gradients import with_body
 from ortcore.graph.names import Names
 from ortcore.graph.nodes import Array, identity
 from ortcore.graph.ordering import sort_nodes
-from ortcore.graph.schemas import find_schema
+from ortcore.graph.schemas import find_schema, newest_opsets
 from ortcore.graph.tensors import as_tensor, constant_value
 from ortcore.graph.types import dims_from_proto, shape_of, type_from_proto
 from ortcore.graph.validate import check_node
@@ -140,7 +140,8 @@ class GraphReader:
 
     def _node(self, proto: onnx.NodeProto, domain: str, scope: Scope) -> ir.Node:
         name, op_type = self._node_name(proto, scope), _text(proto.op_type)
-        opset = scope.opsets.get(domain)
+        # ONNX Runtime's optimizer can leave its own domain unimported, and ONNX Runtime loads that.
+        opset = scope.opsets.get(domain, None if domain in newest_opsets() else 1)
         if opset is None:
             raise InvalidGraph(
                 f"{op_type} node {name!r} is of domain {domain!r}, for which the model imports "

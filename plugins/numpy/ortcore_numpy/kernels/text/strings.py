@@ -29,7 +29,7 @@ def string_concat(x: Array, y: Array) -> Array:
 @register("StringSplit", since=20)
 def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
     """The substrings and their number. An empty string has none."""
-    texts = x.ravel().tolist()
+    texts: list[str] = x.ravel().tolist()
     if delimiter:
         rows = [text.split(delimiter, maxsplit) if text else [] for text in texts]
     else:
