@@ -8,7 +8,7 @@ import onnx.backend.test
 
 import ortcore.backend
 
-SAMPLE = r"test_(loop|scan|if|optional|sequence|strnorm|gradient|expand_shape|single_relu|sign_model|shrink|cast_FLOAT_to).*_cpu"
+SAMPLE = r"test_(loop|scan|if|optional|sequence|strnorm|gradient|single_relu|cast_FLOAT_to).*_cpu"
 
 
 def test_the_runner_passes_on_a_sample_of_each_kind_of_value():

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from importlib import resources
 
 from ortcore.report import DeclinedEntry, Explanation, PartitionEntry, format_bytes, operator_counts
-from ortcore.tools.costs import Measurements
+from ortcore.tools.costs import Cost, Measurements
 from ortcore.tools.page.markup import Markup, table, tag
 from ortcore.tools.page.picture import lane_colours, lane_of, picture
 
-_ROWS = 12
+_ROWS = 8
 
 
 def render_page(title: str, report: Explanation, measured: Measurements | None = None) -> str:
@@ -34,7 +34,7 @@ def render_page(title: str, report: Explanation, measured: Measurements | None =
         tag("p", report.summary()),
         _overview(report.partitions, measured),
         _declined(report.declined),
-        _measurements(measured) if measured else (),
+        _measurements(measured, report.partitions) if measured else (),
         _partitions(report.partitions, measured),
         _operators(report),
         tag("script", Markup(script)),
@@ -79,21 +79,18 @@ def _declined(entries: Sequence[DeclinedEntry]) -> Iterator[Markup]:
         yield tag("details", summary, tag("ul", (_node(e.node, e.op_type) for e in group)))
 
 
-def _measurements(measured: Measurements) -> Iterator[Markup]:
+def _measurements(measured: Measurements, parts: Sequence[PartitionEntry]) -> Iterator[Markup]:
+    lanes = lane_colours(parts)
+    colours = {part.provider: lanes[lane_of(part)] for part in parts}
+
+    def row(cost: Cost) -> list[object]:
+        name = [_swatch(colours.get(cost.provider, "gray")), cost.name]
+        share = [tag("meter", value=cost.share), f" {cost.share:.0%}"]
+        return [tag("span", name, title=cost.provider), f"{cost.milliseconds:.3f}", share]
+
     yield tag("h2", f"Time: {measured.run_milliseconds:.2f} ms a run")
     tables = (
-        table(
-            [what, "Provider", "ms", "Share"],
-            (
-                [
-                    c.name,
-                    c.provider,
-                    f"{c.milliseconds:.3f}",
-                    [tag("meter", value=c.share), f" {c.share:.0%}"],
-                ]
-                for c in costs[:_ROWS]
-            ),
-        )
+        table([what, "ms", "Share"], map(row, costs[:_ROWS]))
         for what, costs in (("Operator", measured.operators), ("Node", measured.nodes))
     )
     yield tag("div", tables, class_="columns")
