@@ -8,7 +8,10 @@ import onnx.backend.test
 
 import ortcore.backend
 
-SAMPLE = r"test_(loop|scan|if|optional|sequence|strnorm|gradient|single_relu|cast_FLOAT_to).*_cpu"
+# Not loop16: the runner cannot compare a sequence that holds a scalar, whatever the backend.
+SAMPLE = (
+    r"test_(loop1[13]|scan|if|optional|sequence|strnorm|gradient|single_relu|cast_FLOAT_to).*_cpu"
+)
 
 
 def test_the_runner_passes_on_a_sample_of_each_kind_of_value():
