@@ -50,11 +50,15 @@ class Folder:
 
     def fold(self, node: ir.Node) -> list[Array] | None:
         """The node's outputs, if they can and should be computed now."""
-        if any(value is not None and value.const_value is None for value in node.inputs):
+        # CastLike reads only the type of its second input.
+        read = node.inputs[:1] if node.op_type == "CastLike" else node.inputs
+        if any(value is not None and value.const_value is None for value in read):
             return None
         if node.domain or node.op_type in _NEVER or (size := _output_bytes(node)) is None:
             return None
-        operands = [constant(value) for value in node.inputs]
+        operands = [constant(value) for value in read]
+        if len(read) < len(node.inputs):
+            operands.append(np.empty(0, numpy_dtype(node.outputs[0].dtype or 0)))
         operand_bytes = sum(array.nbytes for array in operands if array is not None)
         allowed = max(limits.FOLD_NODE_BYTES, limits.FOLD_GROWTH * operand_bytes)
         if size > min(allowed, self._budget):
