@@ -1,6 +1,7 @@
 """Small models with float64 references, clusters, and stand-ins for tests that need no Ray."""
 
 import contextlib
+import itertools
 import json
 import time
 
@@ -27,7 +28,7 @@ def layers(source, name, widths):
     """Nodes and weights for tanh layers from `source` to `name`, and the same in float64."""
     rng = np.random.default_rng(list(name.encode()))
     nodes, weights = [], {}
-    for at, shape in enumerate(zip(widths, widths[1:])):
+    for at, shape in enumerate(itertools.pairwise(widths)):
         weight, product = f"{name}.w{at}", f"{name}.p{at}"
         result = name if at == len(widths) - 2 else f"{name}.{at}"
         weights[weight] = (rng.standard_normal(shape) / shape[0] ** 0.5).astype(np.float32)

@@ -236,8 +236,8 @@ def test_parcels_are_bounded_and_cover_each_weight_once():
     weights = {"a": np.zeros(5 * 2**20, np.float32), "none": np.zeros(0), "b": np.zeros(3, np.int8)}
     for parcel in parcels(weights, weights):
         assert sum(weights[name][start:stop].nbytes for name, start, stop in parcel) <= PARCEL_BYTES
-        for name, start, stop in parcel:
-            weights[name][start:stop] += 1
+        for name, first, stop in parcel:
+            weights[name][first:stop] += 1
     assert all((array == 1).all() for array in weights.values())
 
 

@@ -1,12 +1,15 @@
 """Splitting stages so that work on different hosts waits only for what it reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
+from ortcore.partition import Edges
 from ortcore.plan import IndexedGraph
 
 # A host's number, and its sorted nodes.
 Wave: TypeAlias = tuple[int, list[int]]
+# The nodes to run first, and two lots of work that could then run at the same time.
+Split: TypeAlias = tuple[set[int], set[int], set[int]]
 
 # A further call to an actor must free at least this share of the model's work.
 _WORTH_A_CALL = 0.05
@@ -22,43 +25,49 @@ def split_branches(
     """
     sources = indexed.sources([(node,) for node in range(len(indexed.nodes))])
     least = _WORTH_A_CALL * sum(seconds)
+
+    def is_much(nodes: Iterable[int]) -> bool:
+        return sum(seconds[node] for node in nodes) >= least
+
     waves = list(waves)
-    at = 0
-    while at < len(waves):
-        host, nodes = waves[at]
-        for early, freed in _splits(waves, at, sources):
-            if 0 < len(early) < len(nodes) and sum(seconds[node] for node in freed) >= least:
-                waves[at : at + 1] = [(host, sorted(early)), (host, sorted({*nodes} - early))]
-                break
-        else:
-            at += 1
+    for splits in (_before_inputs, _before_the_rest):
+        at = 0
+        while at < len(waves):
+            host, nodes = waves[at]
+            for early, *overlapping in splits(waves, at, sources) if is_much(nodes) else ():
+                if 0 < len(early) < len(nodes) and all(map(is_much, overlapping)):
+                    waves[at : at + 1] = [(host, sorted(early)), (host, sorted({*nodes} - early))]
+                    break
+            else:
+                at += 1
     return waves
 
 
-def _splits(
-    waves: Sequence[Wave], at: int, sources: Sequence[Sequence[int]]
-) -> Iterator[tuple[set[int], set[int]]]:
-    """Nodes that could go first, each with the nodes that would then overlap another host's."""
+def _before_inputs(waves: Sequence[Wave], at: int, sources: Edges) -> Iterator[Split]:
+    """For each value from another host, the nodes that could run while it is being computed."""
     host, nodes = waves[at]
-    wave_of = {node: wave for wave, (_, members) in enumerate(waves) for node in members}
-    # For each wave, itself and all that it waits for.
-    awaits: list[set[int]] = []
-    for wave, (_, members) in enumerate(waves):
-        read = {wave_of[source] for node in members for source in sources[node]} - {wave}
-        awaits.append({wave}.union(*(awaits[other] for other in read)))
+    remote = {node for other, members in waves[:at] if other != host for node in members}
+    for producer in sorted({source for node in nodes for source in sources[node]} & remote):
+        late = {producer}
+        for node in range(producer, nodes[-1] + 1):
+            if not late.isdisjoint(sources[node]):
+                late.add(node)
+        early = {*nodes} - late
+        yield early, early, remote & _ancestors([producer], sources) - _ancestors(early, sources)
 
-    for other, (other_host, _) in enumerate(waves):
-        if other_host != host and other in awaits[at]:
-            late: set[int] = set()
-            for node in nodes:
-                outer = (wave_of[source] for source in sources[node] if wave_of[source] != at)
-                if not late.isdisjoint(sources[node]) or any(other in awaits[w] for w in outer):
-                    late.add(node)
-            yield {*nodes} - late, {*nodes} - late
-        elif other_host != host and at in awaits[other]:
-            readers = (node for w in awaits[other] if w > at for node in waves[w][1])
-            needed = {source for node in readers for source in sources[node]}
-            for node in reversed(nodes):
-                if node in needed:
-                    needed.update(sources[node])
-            yield needed.intersection(nodes), {*nodes} - needed
+
+def _before_the_rest(waves: Sequence[Wave], at: int, sources: Edges) -> Iterator[Split]:
+    """For each other host's stage, the nodes that it needs; the rest could run beside it."""
+    host, nodes = waves[at]
+    for other, members in waves[at + 1 :]:
+        if other != host:
+            needed = _ancestors(members, sources).intersection(nodes)
+            yield needed, {*nodes} - needed, {*members}
+
+
+def _ancestors(nodes: Iterable[int], sources: Edges) -> set[int]:
+    found = {*nodes}
+    for node in range(max(found, default=-1), -1, -1):
+        if node in found:
+            found.update(sources[node])
+    return found
