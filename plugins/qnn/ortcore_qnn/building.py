@@ -23,8 +23,11 @@ def lower_graph(backend: Backend, graph: ir.Graph, context: Context) -> Lowered:
         for unit in find_units(list(graph)):
             blamed = list(unit.nodes)
             lowering.lower(unit)
-        blamed = []
-        lowered = lowering.finish([(value, lowering.output(value)) for value in graph.outputs])
+        outputs = []
+        for value in graph.outputs:
+            blamed = list(filter(None, [value.producer()]))
+            outputs.append((value, lowering.output(value)))
+        lowered = lowering.finish(outputs)
     except Unsupported as error:
         raise CompileError(str(error), blamed) from None
     if not lowered.network.inputs:

@@ -28,9 +28,6 @@ from ortcore_qnn.lowering.operand import Unsupported
 from ortcore_qnn.lowering.quantization import is_dequantize, is_quantize, sole_reader
 from ortcore_qnn.lowering.units import Unit, find_units
 
-# Once shapes are fixed these are constants, so they need no builder.
-_SHAPE_ARITHMETIC = frozenset({"Shape", "Size", "ConstantOfShape", "Range"})
-
 
 def claim_nodes(
     backend: Backend, free: Sequence[ir.Node], context: Context
@@ -65,7 +62,9 @@ def lower_alone(backend: Backend, unit: Unit, others: set[ir.Node], context: Con
         with contextlib.suppress(Unsupported):
             lowering.lower(each)
     lowering.lower(unit)
-    return lowering.finish([(v, lowering.output(v)) for v in unit.outputs if _is_read(v)])
+    # A constant mask cannot be a result, but it is meant for a node of the same partition.
+    results = [v for v in unit.outputs if _is_read(v) and not lowering.is_constant_mask(v)]
+    return lowering.finish([(value, lowering.output(value)) for value in results])
 
 
 def _is_read(value: ir.Value) -> bool:
@@ -79,16 +78,25 @@ def _check(backend: Backend, unit: Unit, offered: set[ir.Node], context: Context
         producer and producer.op_type in WRITES_QUANTIZED for producer in producers
     ):
         raise Unsupported("QNN reads quantized integers only to dequantize them", "type")
+    if not unit.fused and not is_function(node) and not _is_shape_arithmetic(node):
+        find_builder(node)
+    if all(v.const_value is not None for v in filter(None, unit.inputs)) and not is_dequantize(
+        node
+    ):
+        raise Unsupported("all its inputs are constant", "constant")
     if not _waits_for_a_call(unit):
         lower_alone(backend, unit, offered, context)
         return
     # The core will offer the node again, with the shapes of a call.
-    if node.domain or node.op_type not in _SHAPE_ARITHMETIC:
-        if not (unit.fused or is_function(node)):
-            find_builder(node)
+    if not _is_shape_arithmetic(node):
         for value in filter(None, (*unit.inputs, *unit.outputs)):
             if value.name and value.const_value is None and value.type is not None:
                 value_dtype(value)
+
+
+def _is_shape_arithmetic(node: ir.Node) -> bool:
+    """Once shapes are fixed these are constants, so they need no builder."""
+    return not node.domain and node.op_type in ("Shape", "Size", "ConstantOfShape", "Range")
 
 
 def _waits_for_a_call(unit: Unit) -> bool:

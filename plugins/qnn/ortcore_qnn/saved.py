@@ -46,7 +46,7 @@ class Loader:
     def load(
         self, compiled: Compiled, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]
     ) -> tuple[Graph, Interface]:
-        """Raises `QnnError` with the reason if the data does not fit this library or these values."""
+        """Raises `QnnError` if the data does not fit this library or these values."""
         contents = read_contents(self._backend.path, compiled.data)
         self._require_fit(contents, compiled.attributes)
         name = _graph_name(contents, str(compiled.attributes.get("partition_name")))
@@ -69,7 +69,7 @@ class Loader:
         for build in (contents.build, attributes.get("ep_sdk_version") or contents.build):
             if build != backend.build:
                 raise QnnError(
-                    f"the context was made by QNN library build {build}, and this is {backend.build}"
+                    f"the context was made by QNN library build {build}, not by {backend.build}"
                 )
         # 0 in a binary suits any SoC. On a real device, 0 leaves the check to the library.
         if contents.soc_model and backend.soc_model not in (0, contents.soc_model):

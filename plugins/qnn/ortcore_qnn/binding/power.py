@@ -55,7 +55,7 @@ class PowerVote:
 
 
 def _clocks(client: int, mode: Mode) -> Any:
-    """Most fields follow a flag that says they are set. A corner is a minimum, target and maximum."""
+    """Most fields follow a flag that sets them. A corner has a minimum, target and maximum."""
     corners = (1, *[mode.voltage_corner] * 3)
     scaling, sleep = (1, mode.scaling, mode.policy), (1, mode.sleep_latency_us, 0, 0)
     return structs.words(_CLOCKS, client, *scaling, *sleep, *corners, *corners)

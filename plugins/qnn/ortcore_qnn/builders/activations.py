@@ -1,7 +1,6 @@
 """Activation functions and softmax."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -10,7 +9,7 @@ from ortcore_qnn.binding.network import Quant, Tensor
 from ortcore_qnn.builders.table import MICROSOFT, builder
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import INT, MASK_THRESHOLD, Operand, Unsupported, constant
+from ortcore_qnn.lowering.operand import INT, Operand, Unsupported, constant
 
 _HARD_SIGMOID = 2
 
@@ -82,19 +81,16 @@ def softmax(net: Net, x: Operand, *, axis: int, node: ir.Node, version: int) -> 
     shape, axis = x.shape, x.axis(axis)
     if version < 13 and axis != x.rank - 1:
         x, axis = net.reshape(x, (math.prod(shape[:axis]), -1)), 1
-    if x.masked and node.op_type == "Softmax":
-        what = "has a row that is wholly masked, which float16 cannot rank"
-        net.require(a.reduce(net, "Max", x, [axis]), MASK_THRESHOLD, math.inf, what)
-        x = replace(x, masked=False)
     if node.op_type == "Hardmax":
-        y = _hardmax(net, x, axis)
+        first = a.arg_extreme(net, "Argmax", x, axis)
+        y = a.cast(net, a.compare(net, "Equal", first, a.positions(net, x, axis)), x.dtype)
+        return net.reshape(y, shape)
+    tops = a.reduce(net, "Max", x, [axis])
+    a.require_fine_scores(net, tops)
+    if node.op_type == "Softmax":
+        y = net.op("Softmax", [x.unmasked()], x.shape, a.axis_last(x, axis), axis=x.rank - 1)
     else:
-        y = net.op(node.op_type, [x], x.shape, a.axis_last(x, axis), axis=x.rank - 1)
+        # The library's own is wrong for one class, and for scores that lie far apart.
+        shifted = a.subtract(net, x, tops.unmasked())
+        y = a.subtract(net, shifted, a.log_sum_exp(net, shifted, [axis]))
     return net.reshape(y, shape)
-
-
-def _hardmax(net: Net, x: Operand, axis: int) -> Operand:
-    shape = a.resized(x.shape, axis, 1)
-    first = net.op("Argmax", [x], shape, x.order, INT, axis=x.position(axis), keep_dims=True)
-    positions = a.along(net, constant(np.arange(x.shape[axis])), axis, x.rank)
-    return a.cast(net, a.compare(net, "Equal", first, positions), x.dtype)

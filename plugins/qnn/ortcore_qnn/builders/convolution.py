@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import onnx_ir as ir
 
+from ortcore.plugin import Array
 from ortcore_qnn.binding.network import Shape, Tensor
 from ortcore_qnn.builders.movement import pad_with_constant
 from ortcore_qnn.builders.table import builder, result_shape
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import Operand, Unsupported, channels_last
+from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, channels_last, constant
 from ortcore_qnn.lowering.quantization import bias_tensor
 
 
@@ -99,20 +101,22 @@ def conv(
 def conv_transpose(
     net: Net, x: Operand, w: Operand, bias: Operand | None = None, *, node: ir.Node, **given: Any
 ) -> Operand:
-    shape, group, window = result_shape(node), given["group"], Window.of(w.shape[2:], given)
+    shape, window = result_shape(node), Window.of(w.shape[2:], given)
     if max(window.dilations) > 1:
         raise Unsupported("QNN does not dilate a transposed convolution")
-    extra = _at_least_two(given.get("output_padding") or (0,) * (x.rank - 2), 0)
-    pads = window.pads
+    x, sizes = net.reshape(x, _image(x.shape)), _image(shape)[2:]
+    starts = [before for before, _ in window.pads]
     if given["auto_pad"].startswith("SAME") or given.get("output_shape"):
-        sizes = zip(window.spans(_image(x.shape)[2:]), extra, _image(shape)[2:])
-        pads = [_shared_out(span + more - size, given["auto_pad"]) for span, more, size in sizes]
-    if group > 1:
-        grouped = net.reshape(w, (group, w.shape[0] // group, w.shape[1], -1)).transposed(
-            1, 0, 2, 3
-        )
-        w = net.reshape(grouped, (w.shape[0] // group, shape[1], *w.shape[2:]))
-    params = {"stride": window.strides, "pad_amount": pads, "output_padding": extra, "group": group}
+        extra = _at_least_two(given.get("output_padding") or (0,) * (len(shape) - 2), 0)
+        spare = zip(window.spans(x.shape[2:]), extra, sizes)
+        starts = [_shared_out(max(a + b - c, 0), given["auto_pad"])[0] for a, b, c in spare]
+    # The library leaves output_padding unwritten, so zeros are added to the input instead.
+    missing = np.add(starts, sizes) - window.spans(x.shape[2:])
+    added = np.maximum(-(-missing // window.strides), 0).tolist()
+    x = pad_with_constant(net, x, [(0, 0), (0, 0), *((0, count) for count in added)], 0.0)
+    ends = (window.spans(x.shape[2:]) - np.add(starts, sizes)).tolist()
+    pads = list(zip(starts, ends))
+    params = {"stride": window.strides, "pad_amount": pads, "group": given["group"]}
     return _slide(net, "TransposeConv", x, _filter(net, x, w, bias, (0, 1)), shape, **params)
 
 
@@ -123,17 +127,37 @@ def _pool(
     if max(window.dilations) > 1:
         raise Unsupported("QNN does not dilate a pooling window")
     x, counts = net.reshape(x, _image(x.shape)), _image(shape)[2:]
-    pads = window.padding(x.shape[2:], counts, given["auto_pad"])
+    sizes, declared = x.shape[2:], window.padding(x.shape[2:], counts, given["auto_pad"])
     # With ceil_mode, the last window hangs over the padding.
-    reach = zip(window.spans(counts), x.shape[2:], pads)
-    overhang = [max(span - size - sum(pair), 0) for span, size, pair in reach]
-    if count_pads and any(overhang):
-        x = pad_with_constant(net, x, [(0, 0), (0, 0), *pads], 0.0)
-        pads, count_pads = [(0, 0)] * len(pads), False
-    pads = [(before, after + more) for (before, after), more in zip(pads, overhang)]
-    params = {"filter_size": window.kernel, "stride": window.strides, "pad_amount": pads}
-    counting = {"count_pad_for_edges": count_pads} if kind == "PoolAvg" else {}
-    return _slide(net, kind, x, [], shape, **params, **counting)
+    reach = zip(window.spans(counts), sizes, declared)
+    pads = [(before, max(span - size - before, 0)) for span, size, (before, _) in reach]
+    params = {"filter_size": window.kernel, "stride": window.strides}
+    if kind == "PoolMax":
+        return _slide(net, kind, x, [], shape, pad_amount=pads, **params)
+    # Given padding, the library's average is wrong or crashes.
+    x = pad_with_constant(net, x, [(0, 0), (0, 0), *pads], 0.0)
+    y = _slide(net, kind, x, [], shape, pad_amount=[(0, 0)] * len(pads), **params)
+    shares = _counted_shares(window, sizes, counts, declared, count_pads)
+    if not shares.all():
+        raise Unsupported("one of its windows lies wholly in the padding")
+    return (
+        y
+        if (shares == 1).all()
+        else a.multiply(net, y, constant(1 / shares.reshape(shape[2:]), FLOAT))
+    )
+
+
+def _counted_shares(
+    window: Window, sizes: Shape, counts: Shape, pads: Sequence[tuple[int, int]], count_pads: bool
+) -> Array:
+    """For each position of the window, the part of it that an average counts."""
+    shares = np.ones(())
+    for axis, (before, after) in enumerate(pads):
+        starts = np.arange(counts[axis]) * window.strides[axis] - before
+        bounds = (-before, sizes[axis] + after) if count_pads else (0, sizes[axis])
+        covered = np.clip(starts + window.kernel[axis], *bounds) - np.clip(starts, *bounds)
+        shares = np.multiply.outer(shares, covered / window.kernel[axis])
+    return shares
 
 
 @builder("MaxPool")

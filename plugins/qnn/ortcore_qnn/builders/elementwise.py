@@ -28,6 +28,9 @@ _LARGEST_ANGLE = 16
 
 @builder("Add", "Sub", "Mul", since=7)
 def arithmetic(net: Net, x: Operand, y: Operand, *, node: ir.Node) -> Operand:
+    maximum = node.inputs[1] and node.inputs[1].producer()
+    if x.dtype == FLOAT and node.op_type == "Sub" and maximum and maximum.op_type == "ReduceMax":
+        a.require_fine_scores(net, y)  # A softmax, written out.
     step: Any = {"Add": a.add, "Sub": a.subtract, "Mul": a.multiply}[node.op_type]
     return a.wrapped(net, step(net, x, y), type_of(node.outputs[0]))
 

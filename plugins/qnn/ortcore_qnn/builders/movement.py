@@ -40,9 +40,10 @@ def split(
     net: Net, x: Operand, *sizes: Operand, node: ir.Node, axis: int, **how: Any
 ) -> list[Operand]:
     shapes = [result_shape(node, position) for position in range(len(node.outputs))]
-    if len(shapes) == 1:
-        return [x]
     cuts = list(itertools.accumulate(shape[axis] for shape in shapes[:-1]))
+    if x.is_constant or not cuts or not all(shape[axis] for shape in shapes):
+        edges = itertools.pairwise([0, *cuts, x.shape[axis]])
+        return [a.sliced(net, x, {x.axis(axis): range(*pair)}) for pair in edges]
     results = [(shape, None) for shape in shapes]
     return net.op_with_results(
         "Split", [x], results, x.order, axis=x.position(axis), split_index=cuts

@@ -127,5 +127,10 @@ def lp_normalization(net: Net, x: Operand, *, axis: int, p: int) -> Operand:
 def lrn(net: Net, x: Operand, *, alpha: float, beta: float, bias: float, size: int) -> Operand:
     if size % 2 == 0:
         raise Unsupported("QNN's window of channels has an odd size")
-    params = {"alpha": alpha / size, "beta": float(beta), "bias": float(bias), "radius": size // 2}
-    return _channelwise(net, "Lrn", x, [], **params)
+    params = {
+        "alpha": alpha / size,
+        "beta": float(beta),
+        "bias": float(bias),
+    }
+    radius = np.int32(size // 2)
+    return _channelwise(net, "Lrn", x, [], radius=radius, **params)

@@ -19,7 +19,7 @@ def matmul(net: Net, x: Operand, y: Operand) -> Operand:
     y = y if columns else net.reshape(y, (-1, 1))
     batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
     if y.rank == 2 and y.is_constant and y.quant:
-        product = _fully_connected(net, net.reshape(x, (-1, x.shape[-1])), y, None)
+        product = _fully_connected(net, x, y, None)
     else:
         x, y = (net.reshape(z, (1,) * (len(batch) + 2 - z.rank) + z.shape) for z in (x, y))
         if len(batch) > 2:
@@ -40,7 +40,9 @@ def _fully_connected(net: Net, x: Operand, w: Operand, bias: Operand | None) -> 
         net.require_unmasked(w)
     weights = net.tensor(w, (1, 0))
     biases = [] if bias is None else [bias_tensor(net, net.reshape(bias, [-1]), x.tensor, weights)]
-    return net.op("FullyConnected", [x, weights, *biases], (x.shape[0], w.shape[1]))
+    rows = net.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+    y = net.op("FullyConnected", [rows, weights, *biases], (rows.shape[0], w.shape[1]))
+    return net.reshape(y, (*x.shape[:-1], w.shape[1]))
 
 
 @builder("Gemm", since=7)
@@ -55,7 +57,9 @@ def gemm(
     transA: int,
     transB: int,
 ) -> Operand:
-    x, w = x.transposed(1, 0) if transA else x, w.transposed(1, 0) if transB else w
+    if transA and x.rank > 1:
+        x = x.transposed(*range(x.rank - 2), x.rank - 1, x.rank - 2)
+    w = w.transposed(1, 0) if transB else w
     c = c if beta else None
     is_bias = c is not None and c.is_constant and c.shape in ((w.shape[1],), (1, w.shape[1]))
     if w.is_constant and alpha == 1 and (c is None or (is_bias and beta == 1 and not c.masked)):

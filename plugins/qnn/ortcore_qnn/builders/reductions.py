@@ -3,9 +3,12 @@
 import onnx_ir as ir
 
 from ortcore_qnn.builders.table import builder, integers, type_of
+from ortcore_qnn.interface import FLOAT16_MAX, LARGEST_RESULT
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import INT, Operand, Unsupported
+from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, Unsupported
+
+_MAX_RANKED = 16
 
 
 @builder("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin")
@@ -28,8 +31,7 @@ def reduction(
         return a.reduce(net, kind, x, chosen, keep)
     if kind == "LogSumExp":
         top = a.reduce(net, "Max", x, chosen)
-        terms = a.elementwise(net, "Exp", a.subtract(net, x, top))
-        total = a.add(net, a.log(net, a.reduce(net, "Sum", terms, chosen)), top)
+        total = a.add(net, a.log_sum_exp(net, a.subtract(net, x, top), chosen), top)
         return a.reduce(net, "Sum", total, chosen, keep)
     if kind == "L1":
         x = a.elementwise(net, "Abs", x)
@@ -54,11 +56,10 @@ def arg_extreme(
     _require_rankable(net, x)
     if select_last_index:
         x = a.sliced(net, x, {axis: range(last, -1, -1)})
-    kind, shape = node.op_type.capitalize(), a.resized(x.shape, axis, 1)
-    y = net.op(kind, [x], shape, x.order, INT, axis=x.position(axis), keep_dims=True)
+    y = a.arg_extreme(net, node.op_type.capitalize(), x, axis)
     if select_last_index:
         y = a.elementwise(net, "Subtract", last, y)
-    return y if keepdims else net.reshape(y, shape[:axis] + shape[axis + 1 :])
+    return y if keepdims else net.reshape(y, y.shape[:axis] + y.shape[axis + 1 :])
 
 
 @builder("TopK")
@@ -67,18 +68,33 @@ def top_k(
     x: Operand,
     given: Operand | None = None,
     *,
+    node: ir.Node,
     axis: int,
     k: int = 0,
     largest: int = 1,
     sorted: int = 1,
 ) -> list[Operand]:
-    (k,) = integers(given, "k", [k])
+    (k,), axis = integers(given, "k", [k]), x.axis(axis)
     _require_rankable(net, x)
-    shape = a.resized(x.shape, x.axis(axis), k)
-    results = [(shape, None), (shape, INT)]
-    return net.op_with_results(
-        "TopK", [x], results, a.axis_last(x, axis), k=k, largest=bool(largest)
-    )
+    shape = a.resized(x.shape, axis, k)
+    results, order = [(shape, None), (shape, INT)], a.axis_last(x, axis)
+    values, indices = net.op_with_results("TopK", [x], results, order, k=k, largest=bool(largest))
+    if node.outputs[1].uses() or node.outputs[1].is_graph_output():
+        indices = _ranked(net, a.cast(net, x, FLOAT), axis, k, bool(largest))
+    return [values, indices]
+
+
+def _ranked(net: Net, x: Operand, axis: int, count: int, largest: bool) -> Operand:
+    """Indices one at a time, because the library's TopK does not put the first of a tie first."""
+    if count > _MAX_RANKED:
+        raise Unsupported(f"QNN orders ties its own way, so only {_MAX_RANKED} indices are ranked")
+    net.require(x, -LARGEST_RESULT, LARGEST_RESULT, "ranks values that overflow float16")
+    kind, taken = ("Argmax", -FLOAT16_MAX) if largest else ("Argmin", FLOAT16_MAX)
+    found = []
+    for _ in range(count):
+        found.append(a.arg_extreme(net, kind, x, axis))
+        x = a.select(net, a.compare(net, "Equal", found[-1], a.positions(net, x, axis)), taken, x)
+    return a.concat(net, found, axis)
 
 
 def _require_rankable(net: Net, x: Operand) -> None:

@@ -51,10 +51,13 @@ def resize(
         return _nearest(net, x, shape, factors, transformation, given["nearest_mode"])
     if not np.allclose(np.multiply(factors, x.shape), shape, rtol=1e-6):
         raise Unsupported("QNN takes its scales from the shapes, and these scales differ from them")
+    if transformation != "half_pixel" and any(new == 1 < old for new, old in zip(shape, x.shape)):
+        raise Unsupported("QNN shrinks an axis to one pixel only by half_pixel")
+    if mode == "cubic" and given["exclude_outside"]:
+        raise Unsupported("QNN ignores exclude_outside")
     params: dict[str, Any] = {"transformation_mode": _TRANSFORMATIONS[transformation]}
     if mode == "cubic":
         params["cubic_coeff"] = float(given["cubic_coeff_a"])
-        params["exclude_outside"] = bool(given["exclude_outside"])
     return _resize_image(net, x, shape, mode, **params)
 
 

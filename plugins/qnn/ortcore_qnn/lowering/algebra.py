@@ -1,5 +1,6 @@
 """The steps that builders are made of. Each declines the values that the NPU would get wrong."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,6 +20,9 @@ _LARGEST_DIVISOR = 2.0**14
 # Some integer operators go through float32.
 EXACT_IN_FLOAT32 = 2**24
 EXACT_IN_FLOAT16 = 2**11
+_MAX_ELEMENTWISE_RANK = 4
+# Exp of this is 0 in float16. Far below it, the library's results are garbage.
+_LOWEST_EXPONENT = -20.0
 OVERFLOWS = "might overflow the NPU's 32-bit integers"
 
 
@@ -31,8 +35,19 @@ def elementwise(net: Net, kind: str, *terms: Term, dtype: np.dtype[Any] | None =
     except ValueError as error:
         raise Unsupported(str(error), "shape") from None
     operands = [net.reshape(x, (1,) * (len(shape) - x.rank) + x.shape) for x in operands]
+    if len(shape) > _MAX_ELEMENTWISE_RANK:
+        operands = _fewest_axes(net, operands, shape)
     order = max(operands, key=lambda x: (not x.is_constant, x.size)).order
-    return net.op(f"ElementWise{kind}", operands, shape, order, dtype)
+    sizes = np.broadcast_shapes(*(x.shape for x in operands))
+    return net.reshape(net.op(f"ElementWise{kind}", operands, sizes, order, dtype), shape)
+
+
+def _fewest_axes(net: Net, operands: Sequence[Operand], shape: Sequence[int]) -> list[Operand]:
+    """Merge the neighbouring axes that all operands broadcast alike."""
+    long_axes = (axis for axis, size in enumerate(shape) if size != 1)
+    runs = itertools.groupby(long_axes, lambda axis: [x.shape[axis] == 1 for x in operands])
+    groups = [list(axes) for _, axes in runs]
+    return [net.reshape(x, [math.prod(x.shape[i] for i in g) for g in groups]) for x in operands]
 
 
 def unary(net: Net, kind: str, x: Operand, dtype: Any = None, **params: Any) -> Operand:
@@ -105,7 +120,34 @@ def square_root(net: Net, x: Operand) -> Operand:
 
 def exp(net: Net, x: Operand) -> Operand:
     net.require(x, -math.inf, math.log(LARGEST_RESULT), "overflows float16")
+    return exp_of_small(net, x)
+
+
+def exp_of_small(net: Net, x: Operand) -> Operand:
+    """Exp of values that are known not to overflow."""
+    x = x if x.quant else elementwise(net, "Maximum", x, _LOWEST_EXPONENT)
     return elementwise(net, "Exp", x.unmasked())
+
+
+def require_fine_scores(net: Net, tops: Operand) -> None:
+    """`tops` are the largest scores of the rows of a softmax. A wholly masked row fails too."""
+    what = "has scores so far from 0 that float16 cannot tell them apart"
+    net.require(tops, -EXACT_IN_FLOAT16, EXACT_IN_FLOAT16, what)
+
+
+def log_sum_exp(net: Net, shifted: Operand, axes: Sequence[int]) -> Operand:
+    """Of values whose largest along `axes` is 0."""
+    return log(net, reduce(net, "Sum", exp_of_small(net, shifted), axes))
+
+
+def arg_extreme(net: Net, kind: str, x: Operand, axis: int) -> Operand:
+    """The first position of the largest or least value, with the axis kept."""
+    shape = resized(x.shape, axis, 1)
+    return net.op(kind, [x], shape, x.order, INT, axis=x.position(axis), keep_dims=True)
+
+
+def positions(net: Net, x: Operand, axis: int) -> Operand:
+    return along(net, constant(np.arange(x.shape[axis])), axis, x.rank)
 
 
 def log(net: Net, x: Operand) -> Operand:
@@ -172,7 +214,7 @@ def sliced(net: Net, x: Operand, ranges: dict[int, range]) -> Operand:
     if all(indices == range(size) for indices, size in zip(kept, x.shape)):
         return x
     if not all(kept):
-        raise Unsupported("QNN has no empty tensors", "shape")
+        return constant(np.empty(list(map(len, kept)), x.dtype))
     if (data := x.data) is not None and not x.quant:
         return constant(data[np.ix_(*kept)])
     rows = [

@@ -1,5 +1,6 @@
 """Lowering units one after another, and closing the result as a network."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from ortcore_qnn.binding.network import Network, Op, Tensor
 from ortcore_qnn.builders import BUILDERS
 from ortcore_qnn.interface import Interface, Limit, input_limit, output_limit
 from ortcore_qnn.lowering import algebra
+from ortcore_qnn.lowering.layout import MAX_RANK
 from ortcore_qnn.lowering.net import Encoding, Net
 from ortcore_qnn.lowering.operand import BOOL, FLOAT, INT, Operand, Unsupported, carrier, constant
 from ortcore_qnn.lowering.quantization import dequantized, is_quantize, result_encoding
@@ -140,9 +142,14 @@ class Lowering:
         dtype, shape = value_dtype(value), static_shape(value)
         if shape is None or value not in self._inputs:
             raise Unsupported(f"the shape of {value.name!r} depends on data", "shape")
-        tensor = Tensor(carrier(dtype), shape or (1,))
+        tensor = Tensor(
+            carrier(dtype), shape if 0 < len(shape) <= MAX_RANK else (math.prod(shape),)
+        )
         self._net.inputs[tensor] = self._inputs[value]
         return self._operands.setdefault(value, Operand.of(tensor, shape))
+
+    def is_constant_mask(self, value: ir.Value) -> bool:
+        return self._operands[value].masked and self._operands[value].is_constant
 
     def output(self, value: ir.Value) -> Tensor:
         """The value as the host reads it: in ONNX's order, and dequantized if it is a float."""
@@ -152,7 +159,7 @@ class Lowering:
                 x = dequantized(net, x)
             if x.masked:
                 net.require_unmasked(x)
-            return net.tensor(net.reshape(x, [-1]) if x.rank > 4 else x)
+            return net.tensor(net.reshape(x, [-1]) if x.rank > MAX_RANK else x)
 
     def finish(self, outputs: Iterable[tuple[ir.Value, Tensor]]) -> Lowered:
         net, names = self._net, _PortNames()
@@ -187,7 +194,7 @@ class Lowering:
 
 
 class _PortNames:
-    """The ONNX names where they will do, since ONNX Runtime looks a context's tensors up by them."""
+    """The ONNX names where they will do: ONNX Runtime finds a context's tensors by them."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()

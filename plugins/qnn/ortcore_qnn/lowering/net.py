@@ -41,7 +41,7 @@ _SELECTING = frozenset(
 )
 # A mask's stand-in goes through these as the true value would.
 _MASK_PRESERVING = _SELECTING | {
-    *("Concat", "Pad", "ElementWiseAdd", "ElementWiseSelect"),
+    *("Concat", "ElementWiseAdd", "ElementWiseSelect"),
     *("ElementWiseMaximum", "ElementWiseMinimum"),
 }
 # A larger tensor is reduced to its extremes on the device before the host checks it.
@@ -149,7 +149,7 @@ class Net:
         return Tensor(first.dtype, shape, first.quant)
 
     def tensor(self, x: Operand, order: Order | None = None) -> Tensor:
-        """`x` as a QNN tensor with its axes in `order`, by default ONNX's. A scalar has one axis."""
+        """`x` as a QNN tensor with its axes in `order`, by default ONNX's. Scalars have rank 1."""
         order = tuple(range(x.rank)) if order is None else order
         shape, perm = x.stored(x.shape), tuple(map(x.order.index, order))
         tensor = x.tensor

@@ -97,7 +97,7 @@ def _divided_by_root_two(node: ir.Node | None) -> ir.Value | None:
 
 
 def _layer_normalization(mean: ir.Node) -> Unit | None:
-    """(x - mean) / sqrt(variance + epsilon), with any scale and bias. Its squares overflow alone."""
+    """(x - mean) / sqrt(variance + epsilon) and any scale and bias. Alone, squares overflow."""
     centred = _next(mean, "Sub") if _is_mean_of_last_axis(mean) else None
     x = input_at(mean, 0)
     if centred is None or tuple(centred.inputs) != (x, mean.outputs[0]):
