@@ -201,6 +201,8 @@ class Engine:
         self, names: Sequence[str] | None, feed: Mapping[str, Any], run: RunContext
     ) -> tuple[list[Value], Sequence[Value]]:
         """The checked inputs, and the outputs as they were computed: on any device, maybe views."""
+        if type(feed) is not dict and not hasattr(feed, "keys"):
+            raise TypeError(f"input_feed must be a dict by name, not {type(feed).__name__}.")
         call = self._call
         inputs = []
         found = 0

@@ -1,6 +1,7 @@
 """The edge of a run: checking what callers feed, and making what they get back their own."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class InputChecker:
 
     def convert(self, given: Any) -> Value:
         value = self._convert(given, self._port.type)
-        if isinstance(self._port.type, ir.TensorType):
+        if hasattr(value, "shape"):
             self.check_shape(tuple(value.shape))
         return value
 
@@ -75,13 +76,13 @@ class InputChecker:
             array = np.asarray(given)
             if dtype.hasobject and array.dtype.kind in "OUST":
                 return self._strings(array)
-            if array.dtype.kind in "iufc" and not array.dtype.isnative:
-                array = array.astype(array.dtype.newbyteorder("="))
+            if not array.dtype.isnative:
+                array = array.byteswap().view(array.dtype.newbyteorder("="))
             if array.dtype == dtype:  # `long long` and `long` are equal, but not to every library.
                 array = (array if array.flags.aligned else array.copy()).view(dtype)
         else:
             try:
-                array = np.array(given, dtype)
+                array = np.array(given, dtype) if dtype.hasobject else _numbers(given, dtype)
             except (ValueError, TypeError, OverflowError) as error:
                 raise self._wrong_type(f"{type(given).__name__} ({error})") from None
             return self._strings(array) if dtype.hasobject else array
@@ -118,6 +119,25 @@ class InputChecker:
                         f"Got: {size} Expected: {expected}. {both}"
                     )
         self.accepted_shape = shape
+
+
+def _numbers(given: Any, dtype: np.dtype[Any]) -> Array:
+    """Plain Python numbers take the input's type. Only floating-point types may round them."""
+    found = np.array(given)
+    if found.dtype.kind in "UST" or (
+        found.dtype.hasobject and not all(isinstance(item, Number) for item in found.flat)
+    ):
+        raise TypeError("not all of it is numbers")
+    if dtype.kind not in "iu" or not found.size:
+        return found.astype(dtype)
+    if found.dtype.kind == "f" and (found != np.trunc(found)).any():
+        raise ValueError("a number is not whole")
+    if found.dtype.kind in "iu" and not (
+        np.iinfo(dtype).min <= int(found.min()) and int(found.max()) <= np.iinfo(dtype).max
+    ):
+        raise OverflowError("a number is out of bounds")
+    # Not from `found`, in which a mixture of types may have lost digits.
+    return found.astype(dtype) if found.dtype.kind in "biu" else np.array(given, dtype)
 
 
 def _tensor_type_name(dtype: np.dtype[Any]) -> str:

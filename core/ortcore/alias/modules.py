@@ -53,7 +53,7 @@ def _fill(module: ModuleType) -> None:
             return importlib.import_module(f"{own}.{name}")
         if name == "__all__":
             return _exported(importlib.import_module(source)) if source else []
-        if source is None or name.startswith("__") or f"{own}.{name}.".startswith(_TOOLS):
+        if source is None or name.startswith("__") or f"{own}.{name}." in _TOOLS:
             raise AttributeError(f"module {own!r}, which is ortcore's, has no attribute {name!r}")
         value = vars(module)[name] = getattr(importlib.import_module(source), name)
         return value

@@ -1,5 +1,6 @@
 """IOBinding: inputs and outputs that stay on a device, or in the caller's own buffers."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Protocol
 
@@ -181,17 +182,19 @@ def _check_fit(name: str, output: Value, target: OrtValue) -> None:
 
 def _overlap(inputs: Sequence[Value], targets: Sequence[OrtValue]) -> bool:
     """Whether a bound output shares memory with an input."""
-    for target in targets:
-        memory, tensor = target._memory, target._value
-        for value in filter(memory.holds, inputs):
-            if memory.device == HOST:
-                if np.may_share_memory(value, tensor):
-                    return True
-            elif abs(memory.address(value) - memory.address(tensor)) < max(
-                value.nbytes, tensor.nbytes
-            ):
-                return True
-    return False
+    return any(
+        _share_memory(target._memory, value, target._value)
+        for target in targets
+        for value in filter(target._memory.holds, inputs)
+    )
+
+
+def _share_memory(memory: Memory, *pair: Value) -> bool:
+    if memory.device == HOST:
+        return bool(np.may_share_memory(*pair))
+    first, second = sorted(pair, key=memory.address)
+    length = math.prod(first.shape) * first.dtype.itemsize
+    return memory.address(second) < memory.address(first) + length
 
 
 def _own_copy(transfers: Transfers, value: Value, memory: Memory, taken: Sequence[Value]) -> Value:

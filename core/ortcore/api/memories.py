@@ -78,9 +78,6 @@ class HostMemory(Memory):
 
 HOST_MEMORY = HostMemory()
 
-_known: dict[Device, Memory] = {}
-forks.on_fork(child=_known.clear)
-
 
 def device_named(kind: str, number: int) -> Device:
     return HOST if kind.lower() == HOST.kind else Device(kind.lower(), number or 0)
@@ -96,8 +93,6 @@ def dlpack_device(producer: Any) -> Device:
 def memory_of(device: Device) -> Memory:
     if device == HOST:
         return HOST_MEMORY
-    if device in _known:
-        return _known[device]
     reasons = []
     for kind in catalog().providers.values():
         if reason := why_unavailable(kind):
@@ -105,7 +100,7 @@ def memory_of(device: Device) -> Memory:
                 reasons.append(f" {kind.name} is not available: {reason}")
         elif memory := kind.memory_for(device):
             forks.note_started(kind)
-            return _known.setdefault(device, memory)
+            return memory
     raise Misuse(f"No provider here has memory on device {device}.{''.join(reasons)}")
 
 

@@ -118,7 +118,9 @@ def load(
 
 def _port(value: onnx.ValueInfoProto) -> Port:
     denotations = tuple(str(dim.denotation) for dim in value.type.tensor_type.shape.dim)
-    kind, shape = type_from_proto(value.type), dims_from_proto(value.type)
+    is_optional = value.type.HasField("optional_type")
+    shape = dims_from_proto(value.type.optional_type.elem_type if is_optional else value.type)
+    kind = type_from_proto(value.type)
     return Port(value.name, kind, shape, denotations if any(denotations) else ())
 
 

@@ -39,6 +39,8 @@ def parse(source: Source) -> Parsed:
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"Unable to load from type '{type(source)}'")
     path = Path(source)
+    if "\0" in str(path):
+        raise NoSuchFile(f"Model file {str(path)[:200]!r} does not exist: its name has a NUL.")
     try:
         with path.open("rb") as file:
             return _parse_file(f"Model file {str(path)!r}", file)
