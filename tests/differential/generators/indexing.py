@@ -54,6 +54,13 @@ def _reduction(draw, dtype):
     return draw.choice([None, *known]) if is_float(dtype) or is_integer(dtype) else None
 
 
+def _updates(draw, shape, dtype, reduction):
+    updates = draw.tensor(shape, dtype)
+    if reduction in ("max", "min"):  # The specification does not say how NaN is ordered.
+        updates[updates != updates] = 2
+    return updates
+
+
 @generates("Scatter", "ScatterElements")
 def scatter_elements(draw):
     x = draw.tensor(draw.shape(1, empty=False), draw.dtype())
@@ -64,7 +71,7 @@ def scatter_elements(draw):
         distinct = draw.random.random(x.shape).argsort(axis)[tuple(map(slice, shape))]
         indices[...] = distinct - size * (indices < 0)
     named = {"reduction": reduction} if reduction else {}
-    updates, invalid = draw.tensor(shape, x.dtype), _spoil(draw, indices, size)
+    updates, invalid = _updates(draw, shape, x.dtype, reduction), _spoil(draw, indices, size)
     return draw.node(x, indices, updates, axis=axis, **named, slack=4, invalid=invalid)
 
 
@@ -78,7 +85,7 @@ def scatter_nd(draw):
     offsets = draw.random.choice(math.prod(sizes), math.prod(shape), replace=bool(reduction))
     indices = np.stack(np.unravel_index(offsets, sizes), -1).reshape(*shape, len(sizes))
     indices = (indices - sizes * (draw.random.random(indices.shape) < 0.3)).astype(draw.dtype(1))
-    updates = draw.tensor(shape + x.shape[len(sizes) :], x.dtype)
+    updates = _updates(draw, shape + x.shape[len(sizes) :], x.dtype, reduction)
     invalid = _spoil(draw, indices[..., 0], sizes[0])
     return draw.node(x, indices, updates, reduction=reduction, slack=4, invalid=invalid)
 

@@ -145,9 +145,10 @@ def pad(draw):
         for side, amount in zip((befores, afters), pair[:: draw.choice([1, -1])]):
             side.append(amount)
     fill = draw.maybe(draw.tensor((), x.dtype, special=False))
-    return draw.node(
+    case = draw.node(
         x, pads=befores + afters, mode=mode, value=fill, constant_value=fill, axes=axes, slack=0
     )
+    return _filled(case) if is_constant and fill is None else case
 
 
 @generates("CenterCropPad")
