@@ -19,7 +19,7 @@ class Faulty(KernelProvider):
     kernels.register("Floor")(lambda x: np.asarray(np.ceil(x)))
     kernels.register("Neg")(lambda x: np.negative(x, out=x))
     kernels.register("Gather")(
-        lambda x, at, *, axis: np.asarray(x.take(at, axis, mode="wrap"), x.dtype)
+        lambda x, at, *, axis: np.asarray(x.take(at, axis, mode="clip"), x.dtype)
     )
     kernels.register("Abs")(lambda x: os._exit(1))
 
