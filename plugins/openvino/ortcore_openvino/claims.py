@@ -17,17 +17,38 @@ from ortcore.plugin import (
 from ortcore_openvino.lowerings import lowerings
 from ortcore_openvino.ranges import oversized_constant
 from ortcore_openvino.steering import deciders
-from ortcore_openvino.table import FLOATS, NIBBLES, TENSORS, constant_operands
+from ortcore_openvino.table import FLOATS, FUSED, NIBBLES, TENSORS, constant_operands
 
 _MAX_RANK = 8
 # OpenVINO computes at load whatever depends on constants alone, however large or slow.
 _MAX_CONSTANT_ELEMENTS = 2**22
 _CHEAP_ON_CONSTANTS = frozenset({"DequantizeLinear", "CastLike", "Dropout"})
+# These have no lowering: the nodes of their definitions in ONNX are lowered instead.
+_BUILT_FROM_DEFINITIONS = frozenset(
+    [
+        "Attention",
+        "CausalConvWithState",
+        "Celu",
+        "CenterCropPad",
+        "GeGLU",
+        "GroupedMatMul",
+        "MeanVarianceNormalization",
+        "NegativeLogLikelihoodLoss",
+        "RotaryEmbedding",
+        "Shrink",
+        "SoftmaxCrossEntropyLoss",
+        "SwiGLU",
+    ]
+)
 
 
 def needs_expanding(node: ir.Node) -> bool:
-    """Whether the node is built from its definition, if ONNX gives one, for want of a lowering."""
-    return not lowerings.knows(node.domain, node.op_type)
+    return not node.domain and node.op_type in _BUILT_FROM_DEFINITIONS
+
+
+def operators() -> set[tuple[str, str]]:
+    own = {(kernel.domain, kernel.op_type) for kernel in lowerings if kernel.domain != FUSED}
+    return own | {("", op_type) for op_type in ("If", *_BUILT_FROM_DEFINITIONS)}
 
 
 def refusal(node: ir.Node, graph: ir.Graph, context: Context) -> Refusal | None:
@@ -35,6 +56,8 @@ def refusal(node: ir.Node, graph: ir.Graph, context: Context) -> Refusal | None:
         return found
     if node.op_type == "If" and not node.domain:
         return _refuse_branching(node, graph, context)
+    if node.domain == FUSED:
+        return Refusal(node, "operator", f"the domain {FUSED} is not for models")
     kernel = lowerings.find(node)
     if isinstance(kernel, Refusal):
         return _refuse_definition(kernel, context) if needs_expanding(node) else kernel
@@ -76,12 +99,10 @@ def _is_costly_constant(node: ir.Node) -> bool:
 
 def _refuse_definition(missing: Refusal, context: Context) -> Refusal | None:
     node = missing.node
-    if node.domain or bodies(node):
-        return missing
     alone = extract([node], [value for value in node.outputs if value.name])
     definition = context.simplify(alone, expand=needs_expanding)
     for inner in definition:
-        if needs_expanding(inner) and inner.op_type != "If":
+        if needs_expanding(inner):
             return missing
         if found := refusal(inner, definition, context):
             return Refusal(node, found.code, f"in its definition, {found.detail}")

@@ -1,7 +1,7 @@
 """The provider. Its other modules, and OpenVINO, are imported when a session uses it."""
 
 import importlib.util
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -58,6 +58,12 @@ class OpenVINOProvider(Provider):
         }
 
     @classmethod
+    def operators(cls) -> Collection[tuple[str, str]]:
+        from ortcore_openvino.claims import operators
+
+        return operators()
+
+    @classmethod
     def tunings(cls) -> Sequence[Mapping[str, Any]]:
         core = sdk.core()
         found: list[dict[str, Any]] = []
@@ -78,7 +84,9 @@ class OpenVINOProvider(Provider):
         from ortcore_openvino.running.saved import misfit
 
         for node in free:
-            if (saved := Compiled.of(node)) is None:
+            if node.op_type == "DynamicQuantizeLSTM" and not self.options.fuse_dynamic_quantization:
+                yield Refusal(node, "inexact", "OpenVINO would not quantize it as written")
+            elif (saved := Compiled.of(node)) is None:
                 yield refusal(node, graph, context) or Claim(node)
             elif reason := misfit(saved, self._target):
                 yield Refusal(node, "context", reason)

@@ -2,9 +2,14 @@
 
 from ortcore_openvino.lowerings import (  # noqa: F401
     activations,
+    attention,
     binary,
     casts,
+    compressed,
     convolution,
+    decoders,
+    encoders,
+    fused,
     indexing,
     movement,
     normalization,
@@ -12,6 +17,7 @@ from ortcore_openvino.lowerings import (  # noqa: F401
     pooling,
     products,
     quantization,
+    quantized_operators,
     recurrent,
     reductions,
     resampling,

@@ -1,16 +1,16 @@
-"""Quantizing, dequantizing, and integer products."""
+"""Quantizing and dequantizing."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import numpy_dtype
-from ortcore_openvino.lowerings.convolution import CHECK_CONVOLUTION, convolution
-from ortcore_openvino.lowerings.products import product
+from ortcore.plugin import Array, numpy_dtype
+from ortcore_openvino import sdk
 from ortcore_openvino.lowerings.reductions import extreme
 from ortcore_openvino.network import shapes
-from ortcore_openvino.network.numbers import forbid_large, whole
+from ortcore_openvino.network.numbers import whole
 from ortcore_openvino.network.tensor import (
     FLOAT,
     Tensor,
@@ -37,11 +37,33 @@ def aligned(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
         return shapes.take(parameter, shapes.positions(x, axis) / block_size, axis)
     if parameter.rank != 1:
         raise Unsupported("a scale has more than one axis and no block size")
-    return shapes.along(shapes.reshape(parameter, shapes.shape_of(x, [axis])), axis, x.rank)
+    if parameter.dims[0] is None or parameter.dims[0] != x.dims[axis]:
+        parameter = shapes.broadcast(parameter, shapes.shape_of(x, [axis]))
+    return shapes.along(parameter, axis, x.rank)
+
+
+def nibbles(like: Tensor, packed: Array, shape: Sequence[int], *, signed: bool = False) -> Tensor:
+    """A 4-bit constant that shares `packed`, in which each byte's low half comes first."""
+    ov = sdk.openvino()
+    flat = sdk.shareable(packed).reshape(-1)
+    like.checks.keep_alive.append(flat)
+    tensor = ov.Tensor(flat, ov.Shape(shape), ov.Type.i4 if signed else ov.Type.u4)
+    return Tensor(like.checks, ov.op.Constant(tensor, shared_memory=True).output(0))
 
 
 def centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
     """Quantized values as floats, less their zero point."""
+    data = x.data
+    if (
+        data is not None
+        and data.dtype.name in ("int4", "uint4")
+        and data.size
+        and not data.size % 2
+    ):
+        halves = data.view(np.uint8).reshape(-1, 2) & 15
+        x = nibbles(
+            x, halves[:, 0] | halves[:, 1] << 4, data.shape, signed=data.dtype.name == "int4"
+        )
     floats = op("Convert", x, destination_type="f32")
     if zero_point is None or (zero_point.data is not None and not zero_point.data.any()):
         return floats
@@ -59,19 +81,44 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
+    if block_size and x.data is not None and not x.data.shape[axis] % block_size:
+        # With an axis for the blocks, OpenVINO leaves the weights compressed.
+        axis, shape = x.axis(axis), x.data.shape
+        blocks = shapes.reshape(x, [*shape[:axis], -1, block_size, *shape[axis + 1 :]])
+        zero_point = zero_point and shapes.unsqueeze(zero_point, axis + 1)
+        return shapes.reshape(
+            centred(blocks, zero_point) * shapes.unsqueeze(scale, axis + 1), shape
+        )
     zero_point = zero_point and aligned(zero_point, x, axis, block_size)
     return centred(x, zero_point) * aligned(scale, x, axis, block_size)
 
 
 def saturate(x: Tensor, zero_point: Tensor | None, dtype: np.dtype[Any]) -> Tensor:
     """Round, add the zero point and clamp, as every quantizing operator ends."""
-    if not x.checks.is_finite(x):
-        x.checks.forbid(op("IsNaN", x), "NaN has no quantized value")
+    _forbid_nan(x)
     x = op("Round", x, mode="half_to_even")
     x = x + zero_point.to(FLOAT) if zero_point else x
     low, high = type_range(dtype)
     x = op("Clamp", x, min=float(low), max=float(high))
     return x.to(dtype) if dtype.itemsize == 1 else whole(x, (low, high))
+
+
+def _forbid_nan(x: Tensor) -> None:
+    if not x.checks.is_finite(x):
+        x.checks.forbid(op("IsNaN", x), "NaN has no quantized value")
+
+
+def quantized(x: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: np.dtype[Any]) -> Tensor:
+    """The parameters broadcast against `x`."""
+    zero = zero_point.data if zero_point else np.zeros(())
+    is_plain = scale.data is not None and zero is not None and not scale.rank and scale.data > 0
+    if not (x.checks.choices.static_int8 and dtype.itemsize == 1 and is_plain):
+        return saturate(x / scale, zero_point, dtype)
+    # The form in which OpenVINO fuses quantization into integer kernels.
+    _forbid_nan(x)
+    ends = [float(end) for end in type_range(dtype)]
+    reals = [(end - float(np.asarray(zero).item())) * float(scale.known()) for end in ends]
+    return op("FakeQuantize", x, *reals, *ends, levels=256, auto_broadcast="numpy").to(dtype)
 
 
 def output_type(node: ir.Node) -> np.dtype[Any]:
@@ -100,7 +147,7 @@ def quantize(
     **_: Any,
 ) -> Tensor:
     zero_point = zero_point and aligned(zero_point, x, axis, block_size)
-    return saturate(x / aligned(scale, x, axis, block_size), zero_point, output_type(node))
+    return quantized(x, aligned(scale, x, axis, block_size), zero_point, output_type(node))
 
 
 @lowers("DynamicQuantizeLinear")
@@ -110,79 +157,3 @@ def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     scale = where(equal(spread, 0), 1, spread / 255)
     zero_point = saturate(-low / scale, None, np.dtype(np.uint8))
     return saturate(x / scale, zero_point, np.dtype(np.uint8)), scale, zero_point
-
-
-def _per_row(parameter: Tensor | None) -> Tensor | None:
-    """A vector of parameters for a product's first operand runs down its rows."""
-    if parameter is None or parameter.rank != 1:
-        return parameter
-    return shapes.reshape(parameter, [] if parameter.dims == (1,) else [-1, 1])
-
-
-def _summed_exactly(sums: Tensor) -> Tensor:
-    """Integer products are summed in float32, which is exact until the sums grow large."""
-    forbid_large(sums * 2)
-    return sums
-
-
-@lowers("MatMulInteger", types={0: BYTES, 1: BYTES})
-def matmul_integer(
-    a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
-) -> Tensor:
-    return whole(_summed_exactly(product(centred(a, _per_row(a_zero)), centred(b, b_zero))))
-
-
-def _integer_convolution(
-    x: Tensor, w: Tensor, x_zero: Tensor | None, w_zero: Tensor | None, attributes: dict[str, Any]
-) -> Tensor:
-    x, w = (
-        centred(x, x_zero and shapes.reshape(x_zero, [])),
-        centred(w, w_zero and aligned(w_zero, w, 0)),
-    )
-    return convolution(x, w, **attributes)
-
-
-@lowers("ConvInteger", types={0: BYTES, 1: BYTES}, check=CHECK_CONVOLUTION)
-def convolution_integer(
-    x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **given: Any
-) -> Tensor:
-    return whole(_summed_exactly(_integer_convolution(x, w, x_zero, w_zero, given)))
-
-
-@lowers("QLinearMatMul", types={0: BYTES, 1: {_T.FLOAT}, 3: BYTES}, check=_check_quantized_type)
-def qlinear_matmul(
-    a: Tensor,
-    a_scale: Tensor,
-    a_zero: Tensor,
-    b: Tensor,
-    b_scale: Tensor,
-    b_zero: Tensor,
-    y_scale: Tensor,
-    y_zero: Tensor,
-    *,
-    node: ir.Node,
-) -> Tensor:
-    sums = product(centred(a, _per_row(a_zero)), centred(b, b_zero))
-    factor = (_per_row(a_scale) or a_scale) * b_scale / y_scale
-    return saturate(sums * factor, y_zero, output_type(node))
-
-
-@lowers("QLinearConv", types={0: BYTES, 3: BYTES}, check=CHECK_CONVOLUTION)
-def qlinear_convolution(
-    x: Tensor,
-    x_scale: Tensor,
-    x_zero: Tensor,
-    w: Tensor,
-    w_scale: Tensor,
-    w_zero: Tensor,
-    y_scale: Tensor,
-    y_zero: Tensor,
-    bias: Tensor | None = None,
-    *,
-    node: ir.Node,
-    **given: Any,
-) -> Tensor:
-    sums = _integer_convolution(x, w, x_zero, w_zero, given)
-    sums = sums + aligned(bias, sums, 1).to(FLOAT) if bias else sums
-    factor = aligned(w_scale, sums, 1) * shapes.reshape(x_scale, []) / shapes.reshape(y_scale, [])
-    return saturate(sums * factor, shapes.reshape(y_zero, []), output_type(node))

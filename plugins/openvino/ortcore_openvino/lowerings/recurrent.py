@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from ortcore.plugin import attributes
 from ortcore_openvino.network import shapes
-from ortcore_openvino.network.tensor import Tensor, Unsupported, elementwise, equal, op, ops
-from ortcore_openvino.table import FLOATS, all_of, lowers, only, without
+from ortcore_openvino.network.tensor import FLOAT, Tensor, Unsupported, elementwise, equal, op, ops
+from ortcore_openvino.table import FLOATS, MICROSOFT, all_of, lowers, only, weights_at, without
 
 _ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
 # Where OpenVINO's gates lie among ONNX's.
@@ -81,6 +81,22 @@ def recurrent(
     if layout:
         return shapes.transpose(y, 0, 2, 1, 3), *final
     return shapes.transpose(y, 2, 1, 0, 3), *(shapes.transpose(state, 1, 0, 2) for state in final)
+
+
+@lowers(
+    "DynamicQuantizeLSTM",
+    domain=MICROSOFT,
+    check=all_of(CHECK_RECURRENT, weights_at(1, 2, *range(8, 12))),
+)
+def dynamic_quantize_lstm(
+    x: Tensor, *operands: Any, node: ir.Node, **given: Any
+) -> tuple[Tensor, ...]:
+    """In float throughout. The weights come transposed, with a scale for each direction or column."""
+    weights = []
+    for codes, scale, zero in zip(operands[:2], operands[7::2], operands[8::2]):
+        scale, zero = (p.known().reshape(codes.dims[0], 1, -1) for p in (scale, zero))
+        weights.append(x.constant(((codes.known().astype(FLOAT) - zero) * scale).swapaxes(1, 2)))
+    return recurrent(x, weights[0], weights[1], *operands[2:6], node=node, **given)
 
 
 def _bias(bias: Tensor | None, r: Tensor, kind: str, linear_before_reset: bool) -> Tensor:

@@ -17,7 +17,18 @@ Reduction = Callable[[Tensor, list[int], bool], Tensor]
 
 
 def reduce(name: str, x: Tensor, axes: Sequence[int], keep: bool = True) -> Tensor:
-    return op(f"Reduce{name}", x, sorted(map(x.axis, axes)), keep_dims=keep) if axes else x
+    axes = sorted(map(x.axis, axes))
+    if name == "Mean" and axes not in ([], [x.rank - 1]) and _may_be_squares(x):
+        # OpenVINO would fuse this into an RMS normalization of the last axis alone.
+        count = op("ReduceProd", shapes.shape_of(x, axes).to(FLOAT), [0], keep_dims=False)
+        return reduce("Sum", x, axes, keep) / count
+    return op(f"Reduce{name}", x, axes, keep_dims=keep) if axes else x
+
+
+def _may_be_squares(x: Tensor) -> bool:
+    node = x.port.get_node()
+    kind, operands = node.get_type_name(), node.input_values()
+    return kind == "Power" or (kind == "Multiply" and operands[0] == operands[1])
 
 
 def _may_be_empty(x: Tensor, axes: Sequence[int]) -> Tensor | None:
@@ -45,7 +56,7 @@ def _product(x: Tensor, axes: list[int], keep: bool) -> Tensor:
     return whole(result)
 
 
-def _mean(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+def mean(x: Tensor, axes: list[int], keep: bool) -> Tensor:
     if (empty := _may_be_empty(x, axes)) is not None:
         x.checks.forbid(empty, "the mean of nothing is undefined")
     return reduce("Mean", x, axes, keep)
@@ -103,7 +114,7 @@ def _register(op_type: str, types: frozenset[ir.DataType], reduction: Reduction)
 
 _register("ReduceSum", NUMBERS, _sum)
 _register("ReduceProd", NUMBERS, _product)
-_register("ReduceMean", FLOATS, _mean)
+_register("ReduceMean", FLOATS, mean)
 _register("ReduceMax", TENSORS, lambda x, axes, keep: extreme("Max", x, axes, keep))
 _register("ReduceMin", TENSORS, lambda x, axes, keep: extreme("Min", x, axes, keep))
 _register("ReduceL1", FLOATS, _of_sum(lambda x: op("Abs", x), None))
@@ -115,7 +126,7 @@ _register("ReduceLogSumExp", FLOATS, _log_sum_exp)
 
 @lowers("GlobalAveragePool", types=FLOATS, check=ranks(3))
 def global_average_pool(x: Tensor) -> Tensor:
-    return _mean(x, list(range(2, x.rank)), True)
+    return mean(x, list(range(2, x.rank)), True)
 
 
 @lowers("GlobalMaxPool", types=FLOATS, check=ranks(3))

@@ -9,6 +9,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
+from ortcore_openvino.network.choices import Choices
 from ortcore_openvino.network.shapes import concat, reshape
 from ortcore_openvino.network.tensor import Bounds, Tensor, Unsupported, op
 
@@ -35,12 +36,12 @@ class Conditions:
 
 
 class Checks:
-    """A `careful` network assumes nothing about NaN and infinities, and is slower for it."""
+    """The state that all tensors of one network share."""
 
-    def __init__(self, *, careful: bool, exact: bool = True, fixed: bool = False) -> None:
-        self.careful = careful
-        # Float32 throughout, and every input's shape known. Some lowerings choose by these.
-        self.exact, self.fixed = exact, fixed
+    def __init__(self, choices: Choices) -> None:
+        self.choices = choices
+        # Memory that the model shares without holding it.
+        self.keep_alive: list[Any] = []
         # The ONNX node being lowered, as messages name it, and the OpenVINO nodes made for it.
         self.subject = ""
         self.nodes: list[Any] = []
@@ -84,7 +85,7 @@ class Checks:
         """Whether a lowering may take `x` to be finite. If so, runs will check that."""
         if not x.is_float:
             return True
-        if x.special or (self.careful and x.data is None):
+        if x.special or (self.choices.careful and x.data is None):
             return False
         for suspect in sorted(x.suspects - self._watched, key=_creation_order):
             self._watched.add(suspect)

@@ -254,7 +254,9 @@ def divide(a: Operand, b: Operand) -> Tensor:
     """Integers round towards zero."""
     result = elementwise("Divide", a, b, m_pythondiv=False)
     # OpenVINO would multiply by the reciprocal, which a later Floor or Round can tell apart.
-    result.port.get_node().get_rt_info()["nonconvertable_divide_0"] = True
+    # But fused into the node before, the division of a constant has its operands swapped.
+    if isinstance(a, Tensor) and a.data is None:
+        result.port.get_node().get_rt_info()["nonconvertable_divide_0"] = True
     return result
 
 

@@ -1,9 +1,56 @@
-"""Rewrites of a partition's graph that reach OpenVINO's fastest kernels."""
+"""Rewrites of a partition's graph that reach OpenVINO's fastest kernels.
+
+A rule looks at one node, and says whether it changed the graph.
+"""
+
+from collections.abc import Callable, Collection
 
 import onnx_ir as ir
 
+from ortcore.plugin import remove_dead_nodes
 from ortcore_openvino.options import OpenVINOOptions
+from ortcore_openvino.rewrites.attention import fuse_attention
+from ortcore_openvino.rewrites.dynamic_quantization import (
+    fuse_dynamic_contrib,
+    fuse_dynamic_product,
+)
+from ortcore_openvino.rewrites.gelu import fuse_gelu
+from ortcore_openvino.rewrites.normalization import fuse_layer_normalization
+from ortcore_openvino.rewrites.rows import narrow_to_row
+from ortcore_openvino.table import MICROSOFT
+
+_DYNAMIC_CONTRIB = ("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention")
+_DYNAMIC_NOTE = (
+    "dynamic quantization is computed with finer scales than the model's, or in float, and so "
+    "closer to the float original; fuse_dynamic_quantization=False computes it as written"
+)
 
 
 def rewrite(graph: ir.Graph, options: OpenVINOOptions, *, careful: bool) -> list[str]:
-    return []
+    """Apply the rules, and say what `explain()` should of them."""
+    counts = {
+        "layer normalization": _apply(graph, fuse_layer_normalization, ("Div", "Mul")),
+        "GELU": _apply(graph, fuse_gelu, ("Erf", "Tanh")),
+        "attention": 0 if careful else _apply(graph, fuse_attention, ("MatMul",)),
+    }
+    fused = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
+    notes = [f"fused: {fused}"] if fused else []
+    if options.fuse_dynamic_quantization and (
+        _apply(graph, fuse_dynamic_product, ("Mul",))
+        + _apply(graph, fuse_dynamic_contrib, _DYNAMIC_CONTRIB, MICROSOFT)
+        + sum(node.op_type == "DynamicQuantizeLSTM" for node in graph)
+    ):
+        notes.append(_DYNAMIC_NOTE)
+    if _apply(graph, narrow_to_row, ("Gather",)):
+        notes.append("rows that no output depends on are not computed")
+    return notes
+
+
+def _apply(
+    graph: ir.Graph, rule: Callable[[ir.Node], bool], op_types: Collection[str], domain: str = ""
+) -> int:
+    nodes = [node for node in graph if node.op_type in op_types and node.domain == domain]
+    count = sum(rule(node) for node in nodes if not node.doc_string)
+    if count:
+        remove_dead_nodes(graph)
+    return count

@@ -39,7 +39,7 @@ class Manifest:
 class CompiledNetwork:
     model: Any
     manifest: Manifest
-    # An imported model reads its weights from the bytes that it came from.
+    # Memory that the model reads weights from without holding it.
     backing: Any = None
 
     def to_bytes(self) -> memoryview:

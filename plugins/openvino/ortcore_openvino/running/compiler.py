@@ -22,6 +22,7 @@ from ortcore_openvino.claims import needs_expanding
 from ortcore_openvino.device import Target
 from ortcore_openvino.network.build import build_network
 from ortcore_openvino.network.checks import Checks
+from ortcore_openvino.network.choices import choose
 from ortcore_openvino.rewrites import rewrite
 from ortcore_openvino.running.compiled import (
     FORMAT_VERSION,
@@ -76,9 +77,8 @@ class Compiler:
 
     def _build(self, careful: bool, shapes: Mapping[str, Sequence[int]] | None) -> CompiledNetwork:
         target, graph = self._target, self._own_copy(shapes)
-        fixed = all(static_shape(value) is not None for value in graph.inputs)
-        checks = Checks(careful=careful, exact=target.is_exact, fixed=fixed)
         notes = rewrite(graph, target.options, careful=careful)
+        checks = Checks(choose(graph, careful=careful, is_cpu=target.is_cpu))
         try:
             network = build_network(graph, checks, self._keeps_float32, self._assumed)
             properties = target.properties(self._context, checks.properties)
@@ -93,7 +93,7 @@ class Compiler:
         manifest = Manifest(
             network.inputs, checks.conditions(), checks.properties, nodes, notes, own_bytes(graph)
         )
-        return CompiledNetwork(model, manifest)
+        return CompiledNetwork(model, manifest, checks.keep_alive)
 
     def _own_copy(self, shapes: Mapping[str, Sequence[int]] | None) -> ir.Graph:
         graph = self.graph

@@ -90,7 +90,7 @@ class SteeredExecutable(Executable):
     @property
     def notes(self) -> list[str]:  # type: ignore[override]
         return [
-            f"compiled at the first call for each set of branches and axes; kept: {len(self._forms)}",
+            f"compiled at the first call for each set of branches and axes: {len(self._forms)} now",
             *_notes(list(self._forms.values())),
         ]
 

@@ -1,0 +1,75 @@
+"""Scaled dot-product attention, which every attention operator comes down to."""
+
+import math
+import os
+
+import numpy as np
+
+from ortcore_openvino.lowerings.activations import softmax_along
+from ortcore_openvino.lowerings.products import product, scaled
+from ortcore_openvino.lowerings.reductions import reduce
+from ortcore_openvino.network import shapes
+from ortcore_openvino.network.checks import Remedy, risky
+from ortcore_openvino.network.tensor import Tensor, equal, maximum, op, where
+from ortcore_openvino.table import FUSED, lowers
+
+LOWEST = float(np.finfo(np.float32).min)
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """From [batch, length, heads * size] to [batch, heads, length, size]."""
+    size = -1 if x.dims[2] is None else x.dims[2] // heads
+    return shapes.transpose(shapes.reshape(x, [0, 0, heads, size], zero_copies=True), 0, 2, 1, 3)
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    width = (x.dims[1] or 0) * (x.dims[3] or 0) or -1
+    return shapes.reshape(shapes.transpose(x, 0, 2, 1, 3), [0, 0, width], zero_copies=True)
+
+
+@lowers("Attention", domain=FUSED)
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *,
+    scale: float,
+    zero_for_nan: int = 0,
+) -> Tensor:
+    """Operands are [batch, heads, length, size]. `zero_for_nan` zeroes wholly masked rows."""
+    checks = q.checks
+    if mask and mask.data is not None and not mask.data.any() and _fits(mask, q, k):
+        mask = None
+    if zero_for_nan and not all(map(checks.is_finite, (q, k))):
+        weights = softmax_along(_scores(q, k, mask, scale), 3)
+        return product(where(op("IsNaN", weights), 0, weights), v)
+    dead = None
+    if mask and (mask.special or zero_for_nan) and not checks.is_finite(mask):
+        checks.forbid(~(mask < math.inf), "the mask holds NaN or infinity", Remedy.CARE)
+        dead = reduce("LogicalAnd", equal(mask, -math.inf), range(mask.rank)[-1:])
+        mask = maximum(mask, LOWEST)
+        mask.special = False
+    mode = os.environ.get("XATT", "mm")
+    if mode == "sdpa":
+        mask = shapes.unsqueeze(mask, *range(4 - mask.rank)) if mask else q.constant(0)
+        result = op("ScaledDotProductAttention", q, k, v, mask, float(scale), causal=False)
+    else:
+        result = product(op("Softmax", _scores(q, k, mask, scale), axis=3), v)
+    if dead is None:
+        return result
+    result = where(dead, 0 if zero_for_nan else math.nan, result)
+    result.special = v.special
+    return result if zero_for_nan else risky(result)
+
+
+def _scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+    scores = scaled(product(q, k, transpose_b=True), scale)
+    return scores + mask if mask else scores
+
+
+def _fits(mask: Tensor, q: Tensor, k: Tensor) -> bool:
+    """Whether the mask is known to broadcast to the scores without making them larger."""
+    scores = (*q.dims[:3], k.dims[2])
+    pairs = zip(mask.dims[::-1], scores[::-1])
+    return all(own == 1 or (own is not None and own == size) for own, size in pairs)

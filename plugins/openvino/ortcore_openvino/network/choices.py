@@ -1,0 +1,65 @@
+"""What lowerings may do in one network, decided from its whole graph and its device."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore.plugin import constant
+from ortcore_openvino import sdk
+
+# With fewer quantized weights than this, float arithmetic is as fast, and rounds as ONNX does.
+MIN_QUANTIZED_WEIGHTS = 2**15
+
+_STATIC_QUANTIZERS = ("QuantizeLinear", "QLinear", "QGemm")
+
+
+@dataclass(frozen=True)
+class Choices:
+    # Assume nothing about NaN and infinities, at a cost in speed.
+    careful: bool = True
+    # Run statically quantized products and convolutions on integer kernels.
+    static_int8: bool = False
+    # The greatest code of an input that is quantized at each run, or 0 to leave it in float.
+    dynamic_codes: int = 0
+    # No product of compressed weights would mind having its input quantized.
+    quantize_for_compressed: bool = False
+
+
+def choose(graph: ir.Graph, *, careful: bool, is_cpu: bool) -> Choices:
+    kinds = {node.op_type for node in graph}
+    is_static = any(kind.startswith(_STATIC_QUANTIZERS) for kind in kinds)
+    if careful or not is_cpu:
+        return Choices(careful)
+    codes = 0
+    if "DynamicMatMul" in kinds and sums_bytes_exactly():
+        codes = 255
+    elif "DynamicMatMul" in kinds and kinds & {"Attention", "SelfAttention"} and not is_static:
+        # Half the codes cannot saturate. A transformer's rows differ enough to make up for it.
+        codes = 127
+    levels = {n.attributes.get_int("accuracy_level") for n in graph if n.op_type == "MatMulNBits"}
+    return Choices(
+        careful,
+        is_static and _quantized_weights(graph) >= MIN_QUANTIZED_WEIGHTS and sums_bytes_exactly(),
+        codes,
+        levels == {4} and "DequantizeLinear" not in kinds,
+    )
+
+
+def _quantized_weights(graph: ir.Graph) -> int:
+    arrays = map(constant, graph.initializers.values())
+    return sum(a.size for a in arrays if a is not None and a.dtype in (np.int8, np.uint8))
+
+
+@functools.cache
+def sums_bytes_exactly() -> bool:
+    """Without VNNI, the CPU's 8-bit kernels saturate in 16 bits. Trying one is the sure test."""
+    ov, size = sdk.openvino(), 64
+    steps = ov.opset13
+    x = steps.parameter([size, size], np.float32)
+    ends = [np.float32(end) for end in (0, 255, 0, 255)]
+    weights = steps.convert(np.full((size, size), 127, np.int8), np.float32) * np.float32(0.5)
+    y = steps.matmul(steps.fake_quantize(x, *ends, 256), weights, False, True)
+    model = sdk.core().compile_model(ov.Model([y], [x]), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return bool((model(np.full((size, size), 255, np.float32))[0] == 255 * 63.5 * size).all())

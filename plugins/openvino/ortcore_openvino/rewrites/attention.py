@@ -1,0 +1,92 @@
+"""Scaled dot-product attention, as exporters write it out."""
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore.plugin import attributes, constant
+from ortcore_openvino.rewrites.matching import (
+    either_order,
+    feeds_only,
+    insert,
+    made_by,
+    rank,
+    replace,
+    scalar,
+)
+from ortcore_openvino.rewrites.sizes import swapped_through_reshapes
+
+
+def fuse_attention(node: ir.Node) -> bool:
+    """softmax(q @ k.T * scale + mask) @ v, on operands of rank 4, where `node` is the last product."""
+    weights, v = node.inputs
+    guarded = _without_nan(weights)
+    softmax = made_by(guarded, "Softmax") or feeds_only(weights, "Softmax")
+    if softmax is None or rank(v) != 4 or attributes(softmax)["axis"] not in (-1, 3):
+        return False
+    for scores, mask in _unmasked(softmax.inputs[0]):
+        scores, scale = _unscaled(scores)
+        if (product := feeds_only(scores, "MatMul")) is None or (rank(mask) or 0) > 4:
+            continue
+        (q, q_scale), (columns, k_scale) = map(_unscaled, product.inputs)
+        if rank(q) != 4 or rank(columns) != 4 or (mask is not None and rank(mask) is None):
+            continue
+        k, more = _unscaled(_transposed(columns, node))
+        fused = insert(
+            node,
+            "Attention",
+            [q, k, v, None if _is_zero(mask) else mask],
+            named_after=softmax,
+            scale=scale * q_scale * k_scale * more,
+            zero_for_nan=int(guarded is not None),
+        )
+        replace(node.outputs[0], fused)
+        return True
+    return False
+
+
+def _without_nan(value: ir.Value | None) -> ir.Value | None:
+    """The x of where(isnan(x), 0, x), with which PyTorch zeroes rows that are wholly masked."""
+    if (choice := feeds_only(value, "Where")) is None:
+        return None
+    test, zero, x = choice.inputs
+    is_nan = feeds_only(test, "IsNaN")
+    if not is_nan or is_nan.inputs[0] is not x or x is None or scalar(zero, x) != 0:
+        return None
+    return x if len(x.uses()) == 2 and not x.is_graph_output() else None
+
+
+def _unmasked(value: ir.Value | None) -> list[tuple[ir.Value | None, ir.Value | None]]:
+    addition = feeds_only(value, "Add")
+    return list(either_order(addition)) if addition else [(value, None)]
+
+
+def _is_zero(mask: ir.Value | None) -> bool:
+    """Whether the mask does nothing, not even broadcast the scores to a larger shape."""
+    array = constant(mask)
+    return array is not None and array.size == 1 and not np.any(array)
+
+
+def _unscaled(value: ir.Value | None) -> tuple[ir.Value | None, float]:
+    scale = 1.0
+    while node := feeds_only(value, "Mul", "Div"):
+        pairs = list(either_order(node))[: 2 if node.op_type == "Mul" else 1]
+        found = [(x, number) for x, other in pairs if (number := scalar(other, x))]
+        if not found:
+            break
+        value, number = found[0]
+        scale *= number if node.op_type == "Mul" else 1 / number
+    return value, scale
+
+
+def _transposed(columns: ir.Value | None, before: ir.Node) -> ir.Value | None:
+    """`columns` with its last two axes swapped, undoing the swap that made it if there was one."""
+    if (source := swapped_through_reshapes(columns)) is not None:
+        return source
+    order = [0, 1, 2, 3]
+    if transpose := made_by(columns, "Transpose"):
+        columns, order = (
+            transpose.inputs[0],
+            list(transpose.attributes.get_ints("perm") or order[::-1]),
+        )
+    order[2:] = order[3], order[2]
+    return columns if order == sorted(order) else insert(before, "Transpose", [columns], perm=order)
