@@ -1,4 +1,4 @@
-"""Nodes that join and die. The driver's node has no CPUs, and each test adds those that it needs."""
+"""Nodes that join and die. The driver's node has no CPUs; each test adds those it needs."""
 
 import os
 import subprocess

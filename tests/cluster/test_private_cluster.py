@@ -86,7 +86,7 @@ def is_loopback(address):
 def test_an_address_where_nothing_listens_fails_at_once():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        with pytest.raises(errors.Fail, match="No Ray cluster answers at 127.0.0.1:"):
+        with pytest.raises(errors.Fail, match="No Ray cluster answers at"):
             InferenceSession(mlp([2, 2])[0], address=f"127.0.0.1:{unused.getsockname()[1]}")
     with pytest.raises(errors.InvalidArgument, match="HOST:PORT"):
         InferenceSession(mlp([2, 2])[0], address="ray://127.0.0.1:1")

@@ -50,13 +50,14 @@ def assert_right(outputs, x, reference=reference):
     np.testing.assert_allclose(outputs[0], reference(x), atol=1e-5)
 
 
-class TestTwoStages:
-    @pytest.fixture(scope="class")
-    def session(self, cluster):
-        with InferenceSession(LARGE, [NUMPY], cluster.address) as session:
-            yield session
-        assert_all_released()
+@pytest.fixture(scope="class")
+def session(cluster):
+    with InferenceSession(LARGE, [NUMPY], cluster.address) as session:
+        yield session
+    assert_all_released()
 
+
+class TestTwoStages:
     def test_explain_has_hosts_bytes_and_reasons(self, session, cluster):
         assert_right(session.run(None, {"x": rows(5)}), rows(5))
         report = json.loads(json.dumps(session.explain().to_dict()))

@@ -1,4 +1,4 @@
-"""Three real nodes with different plugins and a budget of 150 MB each. The driver has NumPy alone."""
+"""Three real nodes with different plugins and 150 MB of budget each. The driver has only NumPy."""
 
 import json
 
@@ -135,7 +135,7 @@ def test_each_gpu_is_reserved_for_a_replica_of_its_own(cluster):
 
 def test_a_provider_that_no_node_has_is_a_warning_and_a_wrong_option_an_error():
     model, _ = mlp([4, 4])
-    with pytest.raises(errors.InvalidArgument, match="On node intel: .* no option 'speed'"):
+    with pytest.raises(errors.InvalidArgument, match=r"On node intel: .* no option 'speed'"):
         InferenceSession(model, [(OPENVINO, {"speed": 11})])
     options = ortcore.SessionOptions()
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
