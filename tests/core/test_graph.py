@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx.helper import make_function, make_node, make_opsetid
 
@@ -192,3 +193,13 @@ def test_a_prepared_graph_survives_flattening_and_serialising(case):
     copy = unflatten(*pickle.loads(pickle.dumps((flatten(graph), weights_of(graph)))))
     assert digest(copy) == digest(graph)
     assert_close(run_model(to_proto(copy)[0], case.feed, [NUMPY]), case.expected)
+
+
+@pytest.mark.filterwarnings("ignore::ortcore.errors.FallbackWarning")
+@pytest.mark.parametrize("providers", [[NUMPY], None])
+def test_concat_skips_an_empty_placeholder_as_onnx_runtime_does(providers):
+    feed = {"past": np.zeros((0, 0), np.float32), "x": X}
+    inputs = dict.fromkeys(feed, (np.float32, [None, None]))
+    model = make_model([make_node("Concat", list(feed), ["y"], axis=0)], inputs)
+    peer = onnxruntime.InferenceSession(model.SerializeToString())
+    assert_close(run_model(model, feed, providers), peer.run(None, feed))

@@ -21,8 +21,9 @@ from ortcore_numpy.table import register
 
 @register("Concat", since=4)
 def concat(*inputs: Array, axis: int) -> Array:
-    first = inputs[0]
-    return namespace(first).concatenate(inputs, checked_axis(axis, first.ndim))
+    # Exported models pass empty placeholders of any shape, which ONNX Runtime skips.
+    parts = [x for x in inputs if x.size] or inputs
+    return namespace(parts[0]).concatenate(parts, checked_axis(axis, parts[0].ndim))
 
 
 def _clamped_slice(start: int, end: int, step: int, size: int) -> slice:
