@@ -35,8 +35,8 @@ STRICT_ENTRY = "session.disable_cpu_ep_fallback"
 
 # Graphs are cyclic, so only the garbage collector frees their weights. Above this, it is called.
 _COLLECT_ABOVE_BYTES = 8 * 2**20
-# Programs kept for different sets of overridden initializers.
-_MAX_OVERRIDE_SETS = 8
+# Programs kept besides the first.
+_MAX_DEPARTURES = 8
 
 
 @dataclass(frozen=True)
@@ -160,12 +160,18 @@ class Engine:
         except BaseException:
             self.lineup.close()
             raise
-        self._inputs = [InputChecker(port, self.transfers) for port in self.model.inputs]
+        # ONNX Runtime takes any shape for a scalar input, and some tools write "scalar" for "any".
+        self._scalars = {port.name for port in self.model.inputs if port.shape == ()}
+        self._inputs = [
+            InputChecker(port, self.transfers, any_rank=port.name in self._scalars)
+            for port in self.model.inputs
+        ]
         self._overridable = {p.name: InputChecker(p, self.transfers) for p in model.overridable}
         self._positions = {port.name: at for at, port in enumerate(model.outputs)}
-        # Overridable initializers are folded like any other, until a call overrides one.
-        self._unfolded = model.graph if model.overridable else None
-        self._overrides: dict[tuple[str, ...], tuple[Program, Call]] = {}
+        # The first program folds overridable initializers and takes scalars for scalars. A call
+        # that departs from that gets another, from the graph as it was loaded.
+        self._unfolded = model.graph if model.overridable or self._scalars else None
+        self._departures: dict[tuple[str, ...], tuple[Program, Call]] = {}
         self._lock = threading.Lock()
         if to_save:
             try:
@@ -206,6 +212,7 @@ class Engine:
         call = self._call
         inputs = []
         found = 0
+        departures: tuple[str, ...] = ()
         for checker in self._inputs:
             value = feed.get(checker.name)
             if not (
@@ -218,13 +225,17 @@ class Engine:
                     self._check_names(feed)
                     found -= 1
                 value = checker.convert(value)
+                if checker.name in self._scalars and getattr(value, "shape", ()):
+                    departures += (checker.name,)
             found += 1
             inputs.append(value)
         if found != len(feed):
             self._check_names(feed)
             overridden = tuple(name for name in self._overridable if name in feed)
             inputs += [self._overridable[name].convert(feed[name]) for name in overridden]
-            call = self._with_overrides(overridden)
+            departures += overridden
+        if departures:
+            call = self._departing(departures)
         wanted = self._output_positions(names) if names else None
         if run.terminate:
             run.stop_if_terminated()
@@ -252,20 +263,18 @@ class Engine:
         for name in feed.keys() - set(valid):
             raise _unknown("input", name, valid)
 
-    def _with_overrides(self, names: tuple[str, ...]) -> Call:
+    def _departing(self, names: tuple[str, ...]) -> Call:
+        """The program in which these initializers are inputs, and these scalars have any shape."""
         with self._lock:
-            if names not in self._overrides:
+            if names not in self._departures:
                 assert self._unfolded is not None
-                ports = [
-                    *self.model.inputs,
-                    *(p for p in self.model.overridable if p.name in names),
-                ]
-                graph = self.context.simplify(self._unfolded, {p.name: _sizes(p) for p in ports})
-                if len(self._overrides) >= _MAX_OVERRIDE_SETS:
+                shapes = {p.name: None if p.name in names else _sizes(p) for p in self.model.inputs}
+                shapes |= {p.name: _sizes(p) for p in self.model.overridable if p.name in names}
+                if len(self._departures) >= _MAX_DEPARTURES:
                     # It may be running, so it is left to the garbage collector, not closed.
-                    del self._overrides[next(iter(self._overrides))]
-                self._overrides[names] = self._build(graph)
-            return self._overrides[names][1]
+                    del self._departures[next(iter(self._departures))]
+                self._departures[names] = self._build(self.context.simplify(self._unfolded, shapes))
+            return self._departures[names][1]
 
     def reusable_model(self) -> Model:
         """What another engine needs to run this model, without its file."""
@@ -287,11 +296,11 @@ class Engine:
         if self._call is _closed:
             return
         self._call = _closed
-        for program in (self.program, *(built for built, _ in self._overrides.values())):
+        for program in (self.program, *(built for built, _ in self._departures.values())):
             program.close()
         self.lineup.close()
         size = weight_bytes(self.model.graph)
-        del program, self.program, self.model, self._builder, self._unfolded, self._overrides
+        del program, self.program, self.model, self._builder, self._unfolded, self._departures
         if size > _COLLECT_ABOVE_BYTES:
             gc.collect()
 

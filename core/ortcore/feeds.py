@@ -34,8 +34,9 @@ class Located:
 class InputChecker:
     """Turns what a caller feeds for one input into a value that providers accept."""
 
-    def __init__(self, port: Port, transfers: Transfers) -> None:
+    def __init__(self, port: Port, transfers: Transfers, *, any_rank: bool = False) -> None:
         self.name = port.name
+        self._any_rank = any_rank
         self.optional = isinstance(port.type, ir.OptionalType)
         self._port = port
         self._transfers = transfers
@@ -105,6 +106,8 @@ class InputChecker:
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         declared = self._port.shape
+        if self._any_rank and shape != declared:
+            return
         if declared is not None:
             both = f"Its shape is {list(shape)}; the model takes {list(declared)}."
             if len(shape) != len(declared):

@@ -203,3 +203,12 @@ def test_concat_skips_an_empty_placeholder_as_onnx_runtime_does(providers):
     model = make_model([make_node("Concat", list(feed), ["y"], axis=0)], inputs)
     peer = onnxruntime.InferenceSession(model.SerializeToString())
     assert_close(run_model(model, feed, providers), peer.run(None, feed))
+
+
+@pytest.mark.parametrize("providers", [[NUMPY], None])
+def test_an_input_declared_as_a_scalar_takes_any_shape_as_in_onnx_runtime(providers):
+    nodes = [make_node("Neg", ["x"], ["y"]), make_node("Size", ["x"], ["n"])]
+    model = make_model(nodes, {"x": (np.float32, [])}, ["y", "n"])
+    session = open_session(model, providers)
+    for x in (X[0, 0, ...], X[0, :1], X, X, X[0, 0, ...]):
+        assert_close(session.run(None, {"x": x}), [np.asarray(-x), np.array(x.size)])

@@ -21,6 +21,7 @@ from ortcore.context_model import write_context_model
 from ortcore.engine import Engine
 from ortcore.errors import EPFail, FallbackWarning, warn
 from ortcore.graph.source import Source
+from ortcore.graph.tensors import release_weights
 from ortcore.lineup import CPU
 from ortcore.memory import HOST
 from ortcore.report import Explanation
@@ -62,6 +63,8 @@ class InferenceSession:
             model = load_model(path_or_bytes, given)
         requests = requests_for(providers, provider_options, options, model)
         self._bind_session(Handle(model, requests, copy.copy(options), profile))
+        if self._sess.model().graph is not model.graph:
+            release_weights(model.graph)
         stop_if_cancelled(given)
         if options.optimized_model_filepath:
             self._save_model(Path(options.optimized_model_filepath))

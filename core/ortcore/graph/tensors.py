@@ -28,3 +28,9 @@ def add_constant(graph: ir.Graph, array: Array) -> ir.Value:
         number += 1
     value = graph.initializers[name] = constant_value(name, np.asarray(array))
     return value
+
+
+def release_weights(graph: ir.Graph) -> None:
+    """Let go of a spent graph's weights now: graphs are cyclic, so they are collected late."""
+    for value in graph.initializers.values():
+        value.const_value = None
