@@ -175,3 +175,14 @@ def test_image_decoder_scales_16_bit_samples_and_gives_nothing_for_other_data():
     assert decoded(np.uint16([[0, 0x8000, 0xFFFF]]), "PNG").ravel().tolist() == [0, 128, 255]
     assert decoded(np.uint8([[1, 2]]), "PNG", 40).size == 0
     assert decoded(np.uint8([[1, 2]]), "GIF").size == 0
+
+
+@pytest.mark.parametrize(("opset", "expected"), [(23, 4), (24, 2)])
+def test_a_mask_of_one_key_broadcasts_until_masks_are_padded(opset, expected):
+    q, k, v = np.zeros((1, 1, 1, 1)), np.zeros((1, 1, 2, 1)), np.reshape([2.0, 6.0], (1, 1, 2, 1))
+    assert run("Attention", q, k, v, np.array([[True]]), opset=opset).item() == expected
+
+
+def test_same_padding_is_never_negative():
+    x = np.float32([[[1, 2, 3]]])
+    assert run("MaxPool", x, kernel_shape=[1], strides=[3], auto_pad="SAME_UPPER").item() == 1

@@ -65,13 +65,15 @@ def conv(draw):
 @generates("ConvInteger")
 def conv_integer(draw):
     (x, w, window), left, right = _conv_shapes(draw), draw.dtype(0), draw.dtype(1)
-    return draw.node(
+    filters = draw.choice([(), w[:1]])
+    case = draw.node(
         codes(draw, x, left),
         codes(draw, w, right),
         draw.maybe(codes(draw, (), left)),
-        draw.maybe(codes(draw, draw.choice([(), w[:1]]), right)),
+        draw.maybe(codes(draw, filters, right)),
         **window,
     )
+    return case.distrust(REFERENCE, "assumes two spatial axes", filters and len(x) != 4)
 
 
 @generates("QLinearConv")
@@ -111,6 +113,7 @@ def conv_transpose(draw):
         **window,
         slack=4,
     )
+    case.distrust(REFERENCE, "crops an output_shape at the wrong end", "output_shape" in window)
     short = _is_same(window) and (extents < strides).any()
     case.distrust(ORT, "gives less than size * stride for a short kernel", short)
     return case.distrust(REFERENCE, "mixes up the groups", window["group"] > 1)
@@ -172,7 +175,8 @@ def _pool_case(draw, x, window, **options):
     case, same = draw.node(x, **window, **options), _is_same(window)
     case.distrust(ORT, "leaves dilations out of SAME padding", same and _is_dilated(window))
     skips = (np.array(window.get("strides", 1)) > window["kernel_shape"]).any()
-    case.distrust(REFERENCE, "crops where SAME padding would be negative", same and skips)
+    for oracle in (ORT, REFERENCE):
+        case.distrust(oracle, "crops where SAME padding would be negative", same and skips)
     is_valid = window.get("auto_pad") == "VALID"
     return case.distrust(REFERENCE, "ignores ceil_mode", is_valid and window.get("ceil_mode"))
 

@@ -11,6 +11,9 @@ from ortcore_numpy.kernels.softmax import softmax
 from ortcore_numpy.operands import check_broadcasts, check_in_range, check_shape
 from ortcore_numpy.table import register
 
+# Before it, a mask whose last axis has size one broadcasts instead.
+_PADS_MASK_SINCE = 24
+
 
 def split_heads(x: Array, heads: int | None, name: str) -> Array:
     """[batch, length, heads * size] as [batch, heads, length, size]."""
@@ -51,6 +54,7 @@ def attention(
     scale: float | None = None,
     softcap: float = 0.0,
     softmax_precision: int | None = None,
+    version: int = _PADS_MASK_SINCE,
 ) -> tuple[Array, Array, Array, Array]:
     """The result, all keys, all values, and the scores at one stage."""
     xp = namespace(q)
@@ -72,6 +76,8 @@ def attention(
     capped = (softcap * xp.tanh(widened(raw) / softcap)).astype(q.dtype) if softcap else raw
     right = 0 if is_causal else right_window_size
     past = None if past_key is None else k.shape[2] - new_keys
+    if version < _PADS_MASK_SINCE and mask is not None and mask.shape[-1:] == (1,):
+        mask = mask.repeat(k.shape[2], -1)
     bias = _bias(raw, mask, _visible(raw, past, key_counts, left_window_size, right))
     biased = capped if bias is None else capped + bias
     precision = numpy_dtype(softmax_precision) if softmax_precision else q.dtype

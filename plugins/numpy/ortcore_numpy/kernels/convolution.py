@@ -76,13 +76,14 @@ def _correlate(x: Array, filters: Array, window: Window) -> Array:
     height, *others = window.output
     padded = replace(window, output=(height + 1, *others)).padded(x)
     y = _multiply_patches(padded, filters, replace(window, output=(height, *padded.shape[3:])))
-    return namespace(x).ascontiguousarray(y[..., *map(slice, others)])
+    wanted: Any = (..., *map(slice, others))
+    return namespace(x).ascontiguousarray(y[wanted])
 
 
 def _multiply_patches(padded: Array, filters: Array, window: Window) -> Array:
     xp = namespace(padded)
     (batch, channels, *canvas), (group, count, depth) = padded.shape, filters.shape
-    patches = window.patches(padded.reshape(batch, group, channels // group, *canvas))
+    patches: Any = window.patches(padded.reshape(batch, group, channels // group, *canvas))
     height, width = window.output[0], math.prod(window.output[1:])
     y = xp.empty((batch, group, count, height * width), padded.dtype)
     other_axes = [slice(None)] * (len(window.output) - 1)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import Array
-from ortcore_numpy.arrays import namespace, widened
+from ortcore_numpy.arrays import along, namespace, widened
 from ortcore_numpy.kernels.convolution import conv
 from ortcore_numpy.kernels.products import magnitude, matmul
 from ortcore_numpy.operands import check_broadcasts, check_shape
@@ -41,9 +41,9 @@ def integer_matmul(a: Centred, b: Centred) -> Array:
     inner = a.values.shape[-1:]
     if not inner or inner[0] <= run or b.values.shape[-2:][:1] != inner:
         return matmul(a.values, b.values).astype(np.int32)
-    columns = (slice(None),) * min(b.values.ndim - 1, 1)
+    b_inner = max(b.values.ndim - 2, 0)
     first, *rest = (
-        matmul(a.values[..., part], b.values[..., part, *columns]).astype(np.int32)
+        matmul(a.values[..., part], b.values[along(b_inner, part)]).astype(np.int32)
         for part in (slice(start, start + run) for start in range(0, inner[0], run))
     )
     for partial in rest:

@@ -92,7 +92,7 @@ def _cosine_sum(size: Array, terms: Sequence[float], periodic: int, datatype: in
         raise ValueError(f"size must be at least 0, not {count}")
     xp = namespace(size)
     angle = 2 * np.pi * xp.arange(count, dtype=np.float64) / (count if periodic else count - 1)
-    window: Array = sum(term * xp.cos(k * angle) for k, term in enumerate(terms))
+    window = xp.cos(xp.outer(angle, xp.arange(len(terms)))) @ xp.asarray(terms)
     return window.astype(numpy_dtype(datatype))
 
 
