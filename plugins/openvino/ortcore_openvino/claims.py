@@ -6,10 +6,12 @@ import onnx_ir as ir
 
 from ortcore.plugin import (
     Context,
+    InvalidGraph,
     Refusal,
     bodies,
     constant,
     describe,
+    dims,
     extract,
     static_shape,
     tensor_dtype,
@@ -25,21 +27,19 @@ _MAX_CONSTANT_ELEMENTS = 2**22
 _CHEAP_ON_CONSTANTS = frozenset({"DequantizeLinear", "CastLike", "Dropout"})
 # These have no lowering: the nodes of their definitions in ONNX are lowered instead.
 _BUILT_FROM_DEFINITIONS = frozenset(
-    [
-        "Attention",
-        "CausalConvWithState",
-        "Celu",
-        "CenterCropPad",
-        "GeGLU",
-        "GroupedMatMul",
-        "MeanVarianceNormalization",
-        "NegativeLogLikelihoodLoss",
-        "RotaryEmbedding",
-        "Shrink",
-        "SoftmaxCrossEntropyLoss",
-        "SwiGLU",
-    ]
+    {
+        *(
+            "Attention",
+            "CausalConvWithState",
+            "CenterCropPad",
+            "GeGLU",
+            "MeanVarianceNormalization",
+        ),
+        *("NegativeLogLikelihoodLoss", "RotaryEmbedding", "SoftmaxCrossEntropyLoss", "SwiGLU"),
+    }
 )
+# Operators for which an empty constant stands for an operand left out, or for no axes.
+_TAKE_EMPTY_CONSTANTS = ("Concat", "Resize", "Reshape", "Expand", "ConstantOfShape", "Reduce")
 
 
 def needs_expanding(node: ir.Node) -> bool:
@@ -63,6 +63,8 @@ def refusal(node: ir.Node, graph: ir.Graph, context: Context) -> Refusal | None:
         return _refuse_definition(kernel, context) if needs_expanding(node) else kernel
     if reason := oversized_constant(node):
         return Refusal(node, "inexact", reason)
+    if _is_empty(node):
+        return Refusal(node, "shape", "OpenVINO's compiler crashes on tensors known to be empty")
     if _is_costly_constant(node):
         return Refusal(node, "constant", "its inputs are constant, and it is too costly to fold")
     if operands := [value for value in constant_operands(node) if value.const_value is None]:
@@ -86,6 +88,16 @@ def _refuse_values(node: ir.Node) -> Refusal | None:
     return None
 
 
+def _is_empty(node: ir.Node) -> bool:
+    """An empty input is no trouble: it is compiled as if its size were unknown."""
+    if any(0 in (dims(value) or ()) for value in node.outputs):
+        return True
+    empty = [at for at, a in enumerate(map(constant, node.inputs)) if a is not None and not a.size]
+    if node.op_type.startswith(_TAKE_EMPTY_CONSTANTS):
+        return node.op_type not in ("Concat", "ConstantOfShape") and 0 in empty
+    return bool(empty)
+
+
 def _is_costly_constant(node: ir.Node) -> bool:
     """Such a node is still here because the core would not fold it."""
     if any(value is not None and value.const_value is None for value in node.inputs):
@@ -100,7 +112,10 @@ def _is_costly_constant(node: ir.Node) -> bool:
 def _refuse_definition(missing: Refusal, context: Context) -> Refusal | None:
     node = missing.node
     alone = extract([node], [value for value in node.outputs if value.name])
-    definition = context.simplify(alone, expand=needs_expanding)
+    try:
+        definition = context.simplify(alone, expand=needs_expanding)
+    except InvalidGraph:
+        return Refusal(node, "type", f"ONNX's definition of {node.op_type} fails for these types")
     for inner in definition:
         if needs_expanding(inner):
             return missing

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from ortcore_openvino.lowerings.binary import extreme
 from ortcore_openvino.lowerings.movement import flatten
+from ortcore_openvino.lowerings.unary import exp
 from ortcore_openvino.network.checks import tamed
 from ortcore_openvino.network.numbers import keeping_nan, nan_where
 from ortcore_openvino.network.shapes import reshape, shape_of
@@ -74,6 +75,16 @@ def prelu(x: Tensor, slope: Tensor) -> Tensor:
 @lowers("Elu", since=6, types=FLOATS)
 def elu(x: Tensor, *, alpha: float) -> Tensor:
     return keeping_nan(op("Elu", x, alpha=alpha), x)
+
+
+@lowers("Celu", types=FLOATS)
+def celu(x: Tensor, *, alpha: float) -> Tensor:
+    return where(x > 0, x, (exp(x / alpha) - 1) * alpha)
+
+
+@lowers("Shrink", types=FLOATS)
+def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
+    return where(x < -lambd, x + bias, where(x > lambd, x - bias, 0))
 
 
 @lowers("Selu", since=6, types=FLOATS)

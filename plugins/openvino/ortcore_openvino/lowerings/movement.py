@@ -192,7 +192,14 @@ def _from_front(starts: Tensor, x: Tensor, axes: Sequence[int]) -> Tensor:
 
 @lowers("Expand", types=TENSORS, check=_check_target_length)
 def expand(x: Tensor, target: Tensor) -> Tensor:
-    return x if target.dims == (0,) else shapes.broadcast(x, _not_negative(target))
+    if target.dims == (0,):
+        return x
+    result = shapes.broadcast(x, _not_negative(target))
+    if target.data is None and None not in result.dims:
+        # Knowing the result's shape, OpenVINO would not look at the target.
+        wanted = result.dims[-(target.dims[0] or 0) :]
+        x.checks.forbid(~(equal(target, wanted) | equal(target, 1)), "the shapes do not broadcast")
+    return result
 
 
 def _check_fill(node: ir.Node) -> str | None:
@@ -214,7 +221,19 @@ def constant_of_shape(target: Tensor, *, value: Array | None = None) -> Tensor:
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
     if repeats.dims != (x.rank,):
         raise Unsupported("Tile needs one count for each axis")
-    return drawn_from(op("Tile", x, _not_negative(repeats)), x)
+    repeats = _not_negative(repeats)
+    if repeats.data is not None:
+        return drawn_from(op("Tile", x, repeats), x)
+    # With counts that come at run time, OpenVINO's Tile leaves its output unwritten.
+    sizes = [shape_of(x, [axis]) for axis in range(x.rank)]
+    for axis, size in enumerate(sizes):
+        count = shapes.take(repeats, [axis])
+        x = shapes.broadcast(
+            shapes.unsqueeze(x, axis), shapes.vector(count, *[1] * (x.rank - axis))
+        )
+        sizes[axis] = size * count
+        x = shapes.reshape(x, shapes.vector(*sizes))
+    return x
 
 
 @lowers("Range", types=INTEGERS, constants=(2,))

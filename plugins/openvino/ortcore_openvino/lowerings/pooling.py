@@ -26,7 +26,8 @@ def _check_padding(node: ir.Node) -> str | None:
 
 def _check_average(node: ir.Node) -> str | None:
     given = attributes(node)
-    if given.get("ceil_mode") and given.get("count_include_pad") and any(given.get("pads", ())):
+    is_padded = any(given.get("pads", ()))
+    if given.get("ceil_mode") and given.get("count_include_pad") and is_padded:
         return "OpenVINO counts the last window's padding differently"
     return None
 

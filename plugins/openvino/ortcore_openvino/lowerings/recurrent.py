@@ -91,7 +91,7 @@ def recurrent(
 def dynamic_quantize_lstm(
     x: Tensor, *operands: Any, node: ir.Node, **given: Any
 ) -> tuple[Tensor, ...]:
-    """In float throughout. The weights come transposed, with a scale for each direction or column."""
+    """In float throughout. The weights come transposed, scaled by direction or by column."""
     weights = []
     for codes, scale, zero in zip(operands[:2], operands[7::2], operands[8::2]):
         scale, zero = (p.known().reshape(codes.dims[0], 1, -1) for p in (scale, zero))

@@ -7,10 +7,18 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import CompileError, Refusal, constant, describe, dims, numpy_dtype
+from ortcore.plugin import (
+    CompileError,
+    Refusal,
+    constant,
+    describe,
+    dims,
+    numpy_dtype,
+    shape_operands,
+)
 from ortcore_openvino import sdk
 from ortcore_openvino.lowerings import lowerings
-from ortcore_openvino.network.checks import Checks, Remedy
+from ortcore_openvino.network.checks import CLAMP, Checks, Remedy
 from ortcore_openvino.network.numbers import intersection
 from ortcore_openvino.network.tensor import (
     BOOL,
@@ -74,10 +82,15 @@ def _parameter(value: ir.Value, position: int, checks: Checks) -> tuple[Any, Ten
     ov, dtype, sizes = sdk.openvino(), numpy_dtype(value.dtype or 0), dims(value)
     if sizes is None:
         raise CompileError(f"the rank of {value.name!r} is unknown")
-    shape = ov.PartialShape([-1 if size is None else size for size in sizes])
+    # OpenVINO's compiler divides by a size that it knows to be zero. An empty vector of axes or
+    # sizes keeps its length, which decides a rank.
+    is_empty_list = sizes == (0,) and all(at in shape_operands(node) for node, at in value.uses())
+    shape = ov.PartialShape([0] if is_empty_list else [size or -1 for size in sizes])
     parameter = ov.op.Parameter(ov.Type(dtype), shape)
     parameter.set_friendly_name(f"input{position}")
     tensor, stored = Tensor(checks, parameter.output(0)), storage_type(dtype)
+    if is_empty_list:
+        return parameter, Tensor(checks, data=np.zeros(0, dtype))
     if stored != dtype:
         tensor = op("Convert", tensor, destination_type="i32" if stored == INT else "f32")
     tensor.source = position
@@ -85,7 +98,9 @@ def _parameter(value: ir.Value, position: int, checks: Checks) -> tuple[Any, Ten
         tensor.suspects = frozenset({tensor})
     else:
         tensor.bounds = intersection(type_range(dtype), INT_RANGE)
-        if tensor.bounds != type_range(dtype) and not may_saturate(value):
+        if tensor.bounds != type_range(dtype) and may_saturate(value):
+            checks.limit_input(position, tensor.bounds, CLAMP)
+        elif tensor.bounds != type_range(dtype):
             reason = f"{value.name!r} holds an integer past 32 bits, which OpenVINO would narrow"
             checks.limit_input(position, tensor.bounds, reason)
     return parameter, tensor

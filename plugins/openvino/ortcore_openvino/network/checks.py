@@ -13,6 +13,9 @@ from ortcore_openvino.network.choices import Choices
 from ortcore_openvino.network.shapes import concat, reshape
 from ortcore_openvino.network.tensor import Bounds, Tensor, Unsupported, op
 
+# In place of a limit's reason: values beyond the limit mean the same as the limit.
+CLAMP = "clamp"
+
 
 class Remedy(enum.StrEnum):
     # Later providers run the call.

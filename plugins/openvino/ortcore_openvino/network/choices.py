@@ -59,7 +59,8 @@ def sums_bytes_exactly() -> bool:
     steps = ov.opset13
     x = steps.parameter([size, size], np.float32)
     ends = [np.float32(end) for end in (0, 255, 0, 255)]
-    weights = steps.convert(np.full((size, size), 127, np.int8), np.float32) * np.float32(0.5)
+    codes = steps.convert(np.full((size, size), 127, np.int8), np.float32)
+    weights = steps.multiply(codes, np.float32(0.5))
     y = steps.matmul(steps.fake_quantize(x, *ends, 256), weights, False, True)
     model = sdk.core().compile_model(ov.Model([y], [x]), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     return bool((model(np.full((size, size), 255, np.float32))[0] == 255 * 63.5 * size).all())

@@ -50,6 +50,7 @@ def vector(*parts: Tensor | int) -> Tensor:
 
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    parts = [part for part in parts if part.data is None or part.data.shape[axis]] or parts[:1]
     if len(parts) == 1:
         return parts[0]
     if all(part.data is not None for part in parts):

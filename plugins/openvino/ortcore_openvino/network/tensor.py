@@ -231,11 +231,18 @@ def ops(name: str, *operands: Operand, opset: int = _OPSET, **attributes: Any) -
     special = any(tensor.special for tensor in inputs)
     from_shapes = all(tensor.from_shapes for tensor in inputs)
     results = [Tensor(checks, port) for port in ports]
+    if any(map(_is_known_empty, ports)):
+        raise Unsupported("OpenVINO's compiler crashes on tensors known to be empty")
     for result in results:
         result.from_shapes = from_shapes
         if (special or suspects) and port_is_float(result.port):
             result.suspects, result.special = suspects, special
     return results
+
+
+def _is_known_empty(port: Any) -> bool:
+    shape = port.get_partial_shape()
+    return shape.rank.is_static and 0 in shape.get_max_shape()
 
 
 def port_is_float(port: Any) -> bool:

@@ -17,7 +17,7 @@ from ortcore_openvino.rewrites.sizes import swapped_through_reshapes
 
 
 def fuse_attention(node: ir.Node) -> bool:
-    """softmax(q @ k.T * scale + mask) @ v, on operands of rank 4, where `node` is the last product."""
+    """softmax(q @ k.T * scale + mask) @ v, of rank 4, where `node` is the last product."""
     weights, v = node.inputs
     guarded = _without_nan(weights)
     softmax = made_by(guarded, "Softmax") or feeds_only(weights, "Softmax")

@@ -9,7 +9,7 @@ import numpy as np
 
 from ortcore.plugin import Array, Declined, RunContext
 from ortcore_openvino import sdk
-from ortcore_openvino.network.checks import Remedy
+from ortcore_openvino.network.checks import CLAMP, Remedy
 from ortcore_openvino.running.compiled import CompiledNetwork
 from ortcore_openvino.running.profile import report_nodes
 
@@ -73,6 +73,10 @@ def _is_small(port: Any) -> bool:
     )
 
 
+def _extremes(array: Array) -> list[int]:
+    return [int(np.minimum.reduce(array, None)), int(np.maximum.reduce(array, None))]
+
+
 class Caller:
     """Thread-safe: each call in progress has a request of its own."""
 
@@ -87,11 +91,11 @@ class Caller:
     def __call__(self, inputs: Sequence[Array], run: RunContext) -> list[Array]:
         for position, low, high, reason in self._limits:
             array = inputs[position]
-            if array.size > _LIST_UP_TO:
-                if int(array.min()) < low or int(array.max()) > high:
+            items = array.ravel().tolist() if array.size <= _LIST_UP_TO else _extremes(array)
+            if items and (min(items) < low or max(items) > high):
+                if reason != CLAMP:
                     raise Alarm(reason)
-            elif (items := array.ravel().tolist()) and (min(items) < low or max(items) > high):
-                raise Alarm(reason)
+                inputs = [*inputs[:position], np.clip(array, low, high), *inputs[position + 1 :]]
         for position in self._finite:
             array = inputs[position]
             # The sum of squares is one quick pass. Where it overflows, the network might too.
