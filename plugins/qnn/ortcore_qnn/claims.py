@@ -40,7 +40,7 @@ def claim_nodes(
             _check(backend, unit, offered, context)
         except Unsupported as error:
             faults |= dict.fromkeys(unit.nodes, error.with_traceback(None))
-    faults |= _abandoned_conversions(free, faults)
+    faults |= dict(_abandoned_conversions(free, faults))
     yield from (Refusal(node, error.code, str(error)) for node, error in faults.items())
     left = offered - faults.keys()
     for unit in sorted(units, key=lambda unit: _is_conversion(unit.nodes[0])):
@@ -124,20 +124,21 @@ def _own_conversions(unit: Unit) -> Iterator[ir.Node]:
 
 def _abandoned_conversions(
     free: Sequence[ir.Node], faults: Mapping[ir.Node, Unsupported]
-) -> dict[ir.Node, Unsupported]:
-    """The next provider needs these to recognise a quantized operator that QNN refuses."""
-    fault = Unsupported("QNN does not take the operator that it belongs to", "group")
-    offered, found = set(free), {}
+) -> Iterator[tuple[ir.Node, Unsupported]]:
+    """The next provider needs these to recognise a quantized operator that QNN does not take."""
+    offered = set(free)
+    for node in filter(_is_conversion, free):
+        partners = [] if node in faults else _partners(node)
+        if partners and all(other in faults or other not in offered for other in partners):
+            why = faults.get(partners[0], "it was not offered")
+            reason = f"it belongs to a {partners[0].op_type} that QNN does not take: {why}"
+            yield node, Unsupported(reason, "group")
 
-    def is_lost(node: ir.Node | None) -> bool:
-        return node is not None and (node in faults or node not in offered)
 
-    for node in filter(is_dequantize, free):
-        result = node.outputs[0]
-        if not result.is_graph_output() and all(map(is_lost, result.consumers())):
-            found[node] = fault
-    for node in filter(is_quantize, free):
-        source = node.inputs[0] and node.inputs[0].producer()
-        if source and is_lost(source) and any(map(is_dequantize, source.predecessors())):
-            found[node] = fault
-    return {node: fault for node in found if node not in faults}
+def _partners(conversion: ir.Node) -> Sequence[ir.Node]:
+    """The quantized operators that a conversion is there for."""
+    if is_dequantize(conversion):
+        result = conversion.outputs[0]
+        return [] if result.is_graph_output() else result.consumers()
+    source = conversion.inputs[0] and conversion.inputs[0].producer()
+    return [source] if source and any(map(is_dequantize, source.predecessors())) else []

@@ -1,6 +1,6 @@
 """The provider. It imports the rest of the plugin only when a session uses it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -30,6 +30,12 @@ class QnnProvider(Provider):
     @classmethod
     def details(cls) -> Mapping[str, Any]:
         return {"library": str(find_backend() or ""), "devices": [_device_name()]}
+
+    @classmethod
+    def operators(cls) -> Collection[tuple[str, str]]:
+        from ortcore_qnn.builders import BUILDERS
+
+        return {(kernel.domain, kernel.op_type) for kernel in BUILDERS}
 
     def __init__(self, options: QnnOptions) -> None:
         from ortcore_qnn.compiler import Compiler

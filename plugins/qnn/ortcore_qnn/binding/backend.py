@@ -1,6 +1,7 @@
 """The process's one handle to each HTP library, and the SoCs that it compiles for."""
 
 import contextlib
+import ctypes
 import functools
 import os
 import threading
@@ -18,14 +19,15 @@ _BAD_DEVICE_CONFIG = 14001
 _lock = threading.RLock()
 
 
-def _renew_lock() -> None:
-    """The thread that held it is not in the child."""
+def _after_fork() -> None:
+    """The threads that held the lock or served the library are not in the child."""
     global _lock
     _lock = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+    # The library's destructors would crash joining them. This handler runs first, once Python has
+    # shut down, and leaves with the status that it is given.
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        libc.on_exit(libc._exit, None)
 
 
 class UnknownSoc(QnnError):
@@ -38,6 +40,8 @@ class _Shared:
     def __init__(self, path: Path) -> None:
         self.process = os.getpid()
         self.library = Library(path)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=_after_fork)
         self.handle = self.library.create("backendCreate", self.library.logger, None)
         self.devices: dict[int, c_void_p] = {}
         self.soc_model: int | None = None
@@ -70,10 +74,13 @@ class Backend:
         with _lock:
             self._shared = _shared(path)
         self.path = path
-        self.build = self._shared.library.build
         self.handle = self._shared.handle
         with self.turn():
             self.device = self._shared.devices[soc_model]
+
+    @property
+    def build(self) -> str:
+        return self._shared.library.build
 
     @property
     def inherited(self) -> bool:

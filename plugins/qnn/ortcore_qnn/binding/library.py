@@ -13,6 +13,8 @@ from ortcore_qnn.binding import structs
 CORE_API = (2, 40)
 _HTP_BACKEND_ID = 6
 _ERRORS_ONLY = 1
+# The cause comes first, and each caller then adds a line that says it failed.
+_LINES_QUOTED = 2
 
 _P, _U32, _U64 = c_void_p, c_uint32, c_uint64
 # The slot of each function in the table, then its argument types.
@@ -91,7 +93,7 @@ class Library:
             name: c_function(interface.functions[slot], *arguments)
             for name, (slot, *arguments) in _FUNCTIONS.items()
         }
-        self._lines: deque[str] = deque(maxlen=64)
+        self._lines: deque[str] = deque(maxlen=1024)
         self._callback = _LOG_CALLBACK(self._log)
         self.logger = self.create("logCreate", self._callback, _ERRORS_ONLY)
         build = c_char_p()
@@ -101,7 +103,7 @@ class Library:
     def call(self, function: str, *arguments: Any) -> None:
         self._lines.clear()
         if status := self._functions[function](*arguments) & 0xFFFF:
-            reason = "; ".join(dict.fromkeys(self._lines))
+            reason = "; ".join(list(dict.fromkeys(self._lines))[:_LINES_QUOTED])
             message = f"{function} failed with error {status}: {reason or 'no reason given'}"
             raise QnnError(message, status)
 

@@ -11,6 +11,7 @@ from ortcore_qnn.builders import (  # noqa: F401
     indexing,
     movement,
     normalization,
+    pooling,
     products,
     quantized,
     recurrent,

@@ -2,14 +2,13 @@
 
 import math
 
-import numpy as np
 import onnx_ir as ir
 
-from ortcore_qnn.binding.network import Quant, Tensor
 from ortcore_qnn.builders.table import MICROSOFT, builder
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import INT, Operand, Unsupported, constant
+from ortcore_qnn.lowering.quantization import filled
 
 _HARD_SIGMOID = 2
 
@@ -56,12 +55,7 @@ def softplus(net: Net, x: Operand) -> Operand:
 
 @builder("LeakyRelu", since=6)
 def leaky_relu(net: Net, x: Operand, *, alpha: float) -> Operand:
-    if not (x.quant and alpha > 0):
-        return prelu(net, x, constant([alpha], x.dtype))
-    dtype = x.tensor.dtype
-    top = np.array([np.iinfo(dtype).max], dtype)
-    slope = Tensor(dtype, (1,), Quant((alpha / top.item(),), (0,)), top)
-    return prelu(net, x, Operand.of(slope))
+    return prelu(net, x, filled((), alpha, like=x) if alpha > 0 else constant(float(alpha)))
 
 
 @builder("PRelu", since=7)

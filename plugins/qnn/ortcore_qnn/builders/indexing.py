@@ -13,8 +13,6 @@ _REDUCTIONS = {"none": 0, "add": 1, "mul": 2, "max": 3}
 
 def _safe(net: Net, indices: Operand, *sizes: int) -> Operand:
     """Indices within their axes. With several `sizes`, the last axis has an index for each."""
-    if not min(sizes):
-        raise Unsupported("QNN has no empty tensors", "shape")
     target, net.target = net.target, None  # Indices are plain integers whatever the data is.
     if len(set(sizes)) == 1:
         net.require(indices, -sizes[0], sizes[0] - 1, _OUT_OF_RANGE)

@@ -15,7 +15,7 @@ from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, channels_l
 
 Pads = Sequence[tuple[int, int]]
 
-_PAD_SCHEMES = {"constant": 0, "reflect": 2, "edge": 3}
+_CONSTANT_SCHEME = 0
 
 
 @builder("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -120,17 +120,14 @@ def pad_with_constant(net: Net, x: Operand, pads: Pads, value: float) -> Operand
         return x
     if x.quant and value:
         raise Unsupported("QNN pads a quantized tensor only with zeros")
-    params: dict[str, Any] = {"scheme": _PAD_SCHEMES["constant"], "pad_amount": x.stored(pads)}
+    params: dict[str, Any] = {"scheme": _CONSTANT_SCHEME, "pad_amount": x.stored(pads)}
     params["pad_constant_value"] = np.int32(x.quant.zero_points[0]) if x.quant else value
     return net.op("Pad", [x], _padded_shape(x, pads), x.order, **params)
 
 
 def _pad_from_inside(net: Net, x: Operand, pads: Pads, mode: Any) -> Operand:
-    is_short = all(max(pair) < size for pair, size in zip(pads, x.shape))
-    if mode in _PAD_SCHEMES and x.dtype == FLOAT and is_short:
-        params = {"scheme": _PAD_SCHEMES[mode], "pad_amount": x.stored(pads)}
-        return net.op("Pad", [x], _padded_shape(x, pads), x.order, **params)
-    if mode not in (*_PAD_SCHEMES, "wrap") or not x.size:
+    """By index, because the library's edge mode leaves some elements unwritten."""
+    if mode not in ("reflect", "edge", "wrap") or not x.size:
         raise Unsupported(f"QNN does not pad this in {mode} mode")
     for axis, pair in enumerate(pads):
         if any(pair):

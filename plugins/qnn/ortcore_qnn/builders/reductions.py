@@ -1,12 +1,13 @@
 """Reductions, running sums and rankings."""
 
+import numpy as np
 import onnx_ir as ir
 
 from ortcore_qnn.builders.table import builder, integers, type_of
 from ortcore_qnn.interface import FLOAT16_MAX, LARGEST_RESULT
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, Unsupported
+from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, Unsupported, constant
 
 _MAX_RANKED = 16
 
@@ -24,8 +25,6 @@ def reduction(
     noop_with_empty_axes: int = 0,
 ) -> Operand:
     chosen = integers(given, "axes", axes) or (() if noop_with_empty_axes else range(x.rank))
-    if not x.size:
-        raise Unsupported("QNN has no empty tensors", "shape")
     kind, keep = node.op_type.removeprefix("Reduce"), bool(keepdims)
     if kind in ("Mean", "Max", "Min"):
         return a.reduce(net, kind, x, chosen, keep)
@@ -54,6 +53,7 @@ def arg_extreme(
     axis = x.axis(axis)
     last = x.shape[axis] - 1
     _require_rankable(net, x)
+    x = a.cast(net, x, FLOAT)
     if select_last_index:
         x = a.sliced(net, x, {axis: range(last, -1, -1)})
     y = a.arg_extreme(net, node.op_type.capitalize(), x, axis)
@@ -108,9 +108,16 @@ def _require_rankable(net: Net, x: Operand) -> None:
 def cumulative_sum(
     net: Net, x: Operand, given: Operand, *, exclusive: int, reverse: int
 ) -> Operand:
+    """For floats the library compiles only the plain sum, so the other forms are made from it."""
     (axis,) = integers(given, "the axis")
+    axis = x.axis(axis)
+    size = x.shape[axis]
     if x.dtype == INT:
-        largest = a.EXACT_IN_FLOAT32 // x.shape[x.axis(axis)]
-        net.require(x, -largest, largest, a.OVERFLOWS)
-    params = {"axis": x.position(axis), "exclusive": bool(exclusive), "reverse": bool(reverse)}
-    return a.unary(net, "CumulativeSum", x, **params)
+        net.require(x, -(a.EXACT_IN_FLOAT32 // size), a.EXACT_IN_FLOAT32 // size, a.OVERFLOWS)
+    turned = {axis: range(size)[:: -1 if reverse else 1]}
+    x = a.sliced(net, x, turned)
+    if exclusive:
+        zeros = constant(np.zeros(a.resized(x.shape, axis, 1), x.dtype))
+        x = a.concat(net, [zeros, a.sliced(net, x, {axis: range(size - 1)})], axis)
+    params = {"axis": x.position(axis), "exclusive": False, "reverse": False}
+    return a.sliced(net, net.op("CumulativeSum", [x], x.shape, x.order, **params), turned)

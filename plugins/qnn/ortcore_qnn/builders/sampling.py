@@ -42,8 +42,6 @@ def resize(
         raise Unsupported(f"QNN does not resize in {mode} mode by {transformation}")
     if given.get("keep_aspect_ratio_policy", "stretch") != "stretch" or given.get("antialias"):
         raise Unsupported("QNN resizes without antialiasing or an aspect ratio policy")
-    if not (x.size and min(shape)):
-        raise Unsupported("QNN has no empty tensors", "shape")
     factors = [new / old for new, old in zip(shape, x.shape)]
     for axis, scale in zip(given.get("axes") or range(x.rank), integers(scales, "scales", [])):
         factors[axis] = scale
@@ -81,13 +79,13 @@ def _nearest(
     transformation: str,
     rounding: str,
 ) -> Operand:
-    """QNN's own rounding is trusted only to repeat pixels. Anything else is gathered by index."""
+    """The library's own is trusted only to repeat floats. Anything else is gathered by index."""
     picks = []
     for old, new, factor in zip(x.shape, shape, factors):
         points = _source_points(old, new, factor, transformation)
         picks.append(np.clip(_ROUNDINGS[rounding](points), 0, old - 1).astype(int).tolist())  # type: ignore[operator]
     repeats = [np.repeat(range(old), new // old).tolist() for old, new in zip(x.shape, shape)]
-    if picks == repeats and _image_order(x, shape):
+    if picks == repeats and _image_order(x, shape) and not x.quant:
         params = {"transformation_mode": _TRANSFORMATIONS["asymmetric"], "nearest_mode": _FLOOR}
         return _resize_image(net, x, shape, "nearest", **params)
     for axis, indices in enumerate(picks):

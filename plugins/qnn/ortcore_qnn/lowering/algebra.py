@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ortcore_qnn.interface import FLOAT16_MAX, INT32_MAX, LARGEST_RESULT
+from ortcore_qnn.lowering.layout import USUAL_RANK
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import BOOL, FLOAT, INT, Operand, Unsupported, constant
 
@@ -20,9 +21,9 @@ _LARGEST_DIVISOR = 2.0**14
 # Some integer operators go through float32.
 EXACT_IN_FLOAT32 = 2**24
 EXACT_IN_FLOAT16 = 2**11
-_MAX_ELEMENTWISE_RANK = 4
 # Exp of this is 0 in float16. Far below it, the library's results are garbage.
 _LOWEST_EXPONENT = -20.0
+_LARGEST_SCORE = 512
 OVERFLOWS = "might overflow the NPU's 32-bit integers"
 
 
@@ -35,7 +36,7 @@ def elementwise(net: Net, kind: str, *terms: Term, dtype: np.dtype[Any] | None =
     except ValueError as error:
         raise Unsupported(str(error), "shape") from None
     operands = [net.reshape(x, (1,) * (len(shape) - x.rank) + x.shape) for x in operands]
-    if len(shape) > _MAX_ELEMENTWISE_RANK:
+    if len(shape) > USUAL_RANK:
         operands = _fewest_axes(net, operands, shape)
     order = max(operands, key=lambda x: (not x.is_constant, x.size)).order
     sizes = np.broadcast_shapes(*(x.shape for x in operands))
@@ -51,7 +52,10 @@ def _fewest_axes(net: Net, operands: Sequence[Operand], shape: Sequence[int]) ->
 
 
 def unary(net: Net, kind: str, x: Operand, dtype: Any = None, **params: Any) -> Operand:
-    return net.op(kind, [x], x.shape, x.order, dtype, **params)
+    if x.rank <= USUAL_RANK:
+        return net.op(kind, [x], x.shape, x.order, dtype, **params)
+    flat = replace(x, shape=(x.size,), order=(0,))
+    return replace(unary(net, kind, flat, dtype, **params), shape=x.shape, order=x.order)
 
 
 def compare(net: Net, kind: str, a: Term, b: Term) -> Operand:
@@ -132,7 +136,7 @@ def exp_of_small(net: Net, x: Operand) -> Operand:
 def require_fine_scores(net: Net, tops: Operand) -> None:
     """`tops` are the largest scores of the rows of a softmax. A wholly masked row fails too."""
     what = "has scores so far from 0 that float16 cannot tell them apart"
-    net.require(tops, -EXACT_IN_FLOAT16, EXACT_IN_FLOAT16, what)
+    net.require(tops, -_LARGEST_SCORE, _LARGEST_SCORE, what)
 
 
 def log_sum_exp(net: Net, shifted: Operand, axes: Sequence[int]) -> Operand:

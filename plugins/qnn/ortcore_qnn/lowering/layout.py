@@ -6,7 +6,8 @@ from dataclasses import replace
 from ortcore_qnn.binding.network import Shape, Tensor
 from ortcore_qnn.lowering.operand import Operand, Order, Unsupported
 
-MAX_RANK = 5
+# Some operators stop at the first, and none goes past the second.
+USUAL_RANK, MAX_RANK = 4, 5
 
 
 def moves_elements(shape: Shape, perm: Order) -> bool:

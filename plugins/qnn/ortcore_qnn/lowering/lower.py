@@ -81,10 +81,17 @@ class Lowering:
         net, node = self._net, unit.nodes[-1]
         builder = unit.fused or find_builder(node)
         given = [None if value is None else self._operand(value) for value in unit.inputs]
+        if given and given[0] and not given[0].size and node.op_type != "Concat":
+            raise Unsupported("QNN has no empty tensors", "shape")
 
         def attempt(target: Encoding | None, prepare: Callable[[Operand], Operand]) -> Any:
             with net.attempt(subject, target):
-                results = builder(net, *(x and prepare(x) for x in given))
+                try:
+                    results = builder(net, *(x and prepare(x) for x in given))
+                except (ArithmeticError, LookupError, ValueError) as error:
+                    # Shape inference lets some malformed nodes by. The last provider names them.
+                    reason = f"its shapes or attributes do not fit together: {error}"
+                    raise Unsupported(reason, "shape") from None
             results = results if isinstance(results, tuple | list) else [results]
             if any(value.name for value in unit.outputs[len(results) :]):
                 raise Unsupported(f"QNN computes only the first {len(results)} of its outputs")

@@ -23,22 +23,17 @@ from ortcore_qnn.lowering.operand import (
 )
 
 # Their results are elements of their first input, so they keep its quantization.
-_SELECTING = frozenset(
-    [
-        "Gather",
-        "GatherElements",
-        "GatherNd",
-        "StridedSlice",
-        "Split",
-        "Tile",
-        "PoolMax2d",
-        "ReduceMax",
-        "ReduceMin",
-        "DepthToSpace",
-        "SpaceToDepth",
-        "TopK",
-    ]
-)
+_SELECTING = {
+    *("Gather", "GatherElements", "GatherNd", "StridedSlice", "Split", "Tile", "Pad", "TopK"),
+    *("PoolMax2d", "ReduceMax", "ReduceMin", "DepthToSpace", "SpaceToDepth"),
+}
+# The operators whose quantized versions agree with the standard to within rounding.
+_INTEGER = {
+    *("Conv2d", "Conv3d", "DepthWiseConv2d", "TransposeConv2d", "FullyConnected", "MatMul"),
+    *("Relu", "ReluMinMax", "Prelu", "Sigmoid", "Tanh", "Gelu", "HardSwish", "Softmax"),
+    *("PoolAvg2d", "ReduceMean", "ReduceSum", "LayerNorm", "InstanceNorm", "Concat", "Resize"),
+    *(f"ElementWise{kind}" for kind in ("Add", "Subtract", "Multiply", "Maximum", "Minimum")),
+}
 # A mask's stand-in goes through these as the true value would.
 _MASK_PRESERVING = _SELECTING | {
     *("Concat", "ElementWiseAdd", "ElementWiseSelect"),
@@ -124,7 +119,11 @@ class Net:
         ]
         if self.target and kind not in _SELECTING:
             # Only the node's result has a known range, so nothing may come between.
-            if self._computed or any(tensor.dtype == FLOAT for tensor in tensors):
+            if (
+                self._computed
+                or kind not in _INTEGER
+                or any(tensor.dtype == FLOAT for tensor in tensors)
+            ):
                 raise Unsupported("it is not one operator on quantized tensors")
             self._computed = True
         operands = []
@@ -154,7 +153,7 @@ class Net:
         shape, perm = x.stored(x.shape), tuple(map(x.order.index, order))
         tensor = x.tensor
         if layout.moves_elements(shape, perm):
-            if x.rank > layout.MAX_RANK:
+            if x.rank > layout.USUAL_RANK:
                 shape, perm = layout.merged(shape, perm)
             tensor = self._transposed(self._reshaped(tensor, shape), perm)
         tensor = self._reshaped(tensor, tuple(x.shape[axis] for axis in order) or (1,))
@@ -172,7 +171,7 @@ class Net:
             return x
         if (order := layout.order_after_reshape(x, sizes)) is not None:
             return replace(x, shape=sizes, order=order)
-        if x.rank > layout.MAX_RANK:
+        if x.rank > layout.USUAL_RANK:
             stored, perm = layout.merged(
                 x.stored(x.shape), tuple(map(x.order.index, range(x.rank)))
             )
@@ -223,7 +222,7 @@ class Net:
 
     def _flat_enough(self, x: Operand) -> Tensor:
         """The elements of `x` as they are stored, for operators that treat each alike."""
-        if x.is_constant or len(x.tensor.shape) > 4:
+        if x.is_constant or len(x.tensor.shape) > layout.USUAL_RANK:
             return self.tensor(Operand.of(x.tensor, (x.size,)))
         return x.tensor
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ortcore import plugin
 from ortcore.plugin import Array, input_at
-from ortcore_qnn.binding.network import Quant, Tensor
+from ortcore_qnn.binding.network import Quant, Shape, Tensor
 from ortcore_qnn.lowering.net import Encoding, Net
 from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, Unsupported, constant
 
@@ -107,6 +107,19 @@ def quantized(net: Net, x: Operand, encoding: Encoding) -> Operand:
         except Unsupported:
             pass  # Not every pair of types has a conversion.
     return net.recoded("Quantize", dequantized(net, x), *encoding)
+
+
+def stored_as(values: Array, dtype: np.dtype[Any], quant: Quant) -> Operand:
+    """A quantized constant, from real values that its steps hit."""
+    shape = [-1 if axis == quant.axis else 1 for axis in range(values.ndim)]
+    steps = np.rint(values / np.reshape(quant.scales, shape)) + np.reshape(quant.zero_points, shape)
+    return Operand.of(Tensor(dtype, values.shape, quant, np.asarray(steps, dtype)))
+
+
+def filled(shape: Shape, value: float, like: Operand) -> Operand:
+    """A positive constant, quantized if `like` is."""
+    values, quant = np.full(shape, value, FLOAT), Quant((value / 255,), (0,))
+    return stored_as(values, np.dtype(np.uint8), quant) if like.quant else constant(values)
 
 
 def bias_tensor(net: Net, bias: Operand, x: Tensor, weights: Tensor) -> Tensor:

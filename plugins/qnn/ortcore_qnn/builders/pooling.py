@@ -1,0 +1,115 @@
+"""Pooling. The library's own is used only with the padding that it gets right."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore.plugin import Array
+from ortcore_qnn.binding.network import Shape
+from ortcore_qnn.builders.convolution import convolve
+from ortcore_qnn.builders.table import builder, result_shape
+from ortcore_qnn.builders.windows import Window, image, slide
+from ortcore_qnn.lowering import algebra as a
+from ortcore_qnn.lowering.net import Net
+from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, constant
+from ortcore_qnn.lowering.quantization import filled
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Windows over an image of `sizes`, with `counts` of them along each axis."""
+
+    window: Window
+    sizes: Shape
+    counts: Shape
+
+    @classmethod
+    def of(cls, x: Operand, shape: Shape, given: dict[str, Any]) -> Self:
+        window = Window.of(given["kernel_shape"], given)
+        sizes, counts = image(x.shape)[2:], image(shape)[2:]
+        pads = window.padding(sizes, counts, given["auto_pad"])
+        pool = cls(replace(window, pads=pads), sizes, counts)
+        if not pool.counted(with_pads=False).all():
+            raise Unsupported("one of its windows lies wholly in the padding")
+        return pool
+
+    def needed_pads(self) -> list[tuple[int, int]]:
+        """With ceil_mode, the last window may hang over the padding that the node declares."""
+        reach = zip(self.window.spans(self.counts), self.sizes, self.window.pads)
+        return [(before, max(span - size - before, 0)) for span, size, (before, _) in reach]
+
+    def taps(self, axis: int) -> Array:
+        """The index that each element of each window has along an axis."""
+        window = self.window
+        starts = np.arange(self.counts[axis]) * window.strides[axis] - window.pads[axis][0]
+        return starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
+
+    def counted(self, *, with_pads: bool) -> Array:
+        """How many elements of each window lie in the image, or in it and its padding."""
+        total = np.ones(())
+        for axis, pads in enumerate(self.window.pads):
+            taps, (before, after) = self.taps(axis), pads if with_pads else (0, 0)
+            inside = (taps >= -before) & (taps < self.sizes[axis] + after)
+            total = np.multiply.outer(total, inside.sum(1))
+        return total
+
+    def native(self, net: Net, kind: str, x: Operand, shape: Shape) -> Operand:
+        params = {"filter_size": self.window.kernel, "stride": self.window.strides}
+        return slide(net, kind, x, [], shape, pad_amount=self.needed_pads(), **params)
+
+
+@builder("MaxPool")
+def max_pool(net: Net, x: Operand, *, node: ir.Node, **given: Any) -> Operand:
+    shape = result_shape(node)
+    pool = Pool.of(x, shape, given)
+    is_centred = all(max(p) <= k // 2 for p, k in zip(pool.needed_pads(), pool.window.kernel))
+    if is_centred and pool.window.is_dense and x.rank < 5 and x.dtype == FLOAT:
+        return pool.native(net, "PoolMax", x, shape)
+    x = net.reshape(x, image(x.shape))
+    for axis, size in enumerate(pool.sizes):
+        taps = pool.taps(axis)
+        inside = (taps >= 0) & (taps < size)
+        # An element in the padding is replaced by another of the same window.
+        taps = np.where(inside, taps, np.where(inside, taps, 0).max(1, keepdims=True))
+        columns = (a.take(net, x, indices, 2 + axis) for indices in taps.T.tolist())
+        x = functools.reduce(functools.partial(a.elementwise, net, "Maximum"), columns)
+    return net.reshape(x, shape)
+
+
+def _mean_with_zeros(net: Net, x: Operand, pool: Pool, shape: Shape) -> Operand:
+    """Given padding, the library's average is wrong or crashes, but its convolution is not."""
+    window = replace(pool.window, pads=pool.needed_pads())
+    if not np.any(window.pads) and window.is_dense:
+        return pool.native(net, "PoolAvg", x, shape)
+    weights = filled((x.shape[1], 1, *window.kernel), 1 / math.prod(window.kernel), like=x)
+    return convolve(net, x, weights, None, window, shape)
+
+
+@builder("AveragePool")
+def average_pool(net: Net, x: Operand, *, node: ir.Node, **given: Any) -> Operand:
+    shape = result_shape(node)
+    pool = Pool.of(x, shape, given)
+    y = _mean_with_zeros(net, x, pool, shape)
+    counted = pool.counted(with_pads=bool(given.get("count_include_pad")))
+    factors = math.prod(pool.window.kernel) / counted.reshape(shape[2:])
+    return y if (factors == 1).all() else a.multiply(net, y, constant(factors, FLOAT))
+
+
+@builder("LpPool", since=2)
+def lp_pool(net: Net, x: Operand, *, p: int, node: ir.Node, **given: Any) -> Operand:
+    if p not in (1, 2):
+        raise Unsupported("QNN pools with p of 1 or 2")
+    shape = result_shape(node)
+    terms = a.multiply(net, x, x) if p == 2 else a.elementwise(net, "Abs", x)
+    mean = _mean_with_zeros(net, terms, Pool.of(x, shape, given), shape)
+    total = a.multiply(net, mean, float(math.prod(given["kernel_shape"])))
+    return a.square_root(net, total) if p == 2 else total
+
+
+@builder("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(net: Net, x: Operand, *, node: ir.Node) -> Operand:
+    return a.reduce(net, "Max" if node.op_type == "GlobalMaxPool" else "Mean", x, range(2, x.rank))
