@@ -1,6 +1,5 @@
 """A compiled partition: planned segments, with any borrowed kernels between them."""
 
-import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,11 +12,11 @@ from ortcore.plugin import (
     Declined,
     Executable,
     Instruction,
+    OrtcoreError,
     RunContext,
     Tape,
     Value,
     constant,
-    node_error,
 )
 from ortcore_cuda.faults import FaultFlag
 from ortcore_cuda.gpu import Gpu
@@ -75,10 +74,15 @@ class CudaExecutable(Executable):
             return gpu.weight(value) if name in constants else gpu.memory.upload(value)
 
         def kernel(*inputs: Value) -> Any:
-            return step.function(*map(placed, step.inputs, inputs))
+            try:
+                return step.function(*map(placed, step.inputs, inputs))
+            except (OrtcoreError, *gpu.memory.device_errors):
+                raise
+            except Exception as error:
+                # Bad input, or something that CuPy lacks: the same kernel on NumPy will tell.
+                raise Declined(f"{step.label}: {type(error).__name__}: {error}") from error
 
-        explain = functools.partial(node_error, step.label)
-        return Instruction(kernel, step.inputs, step.outputs, explain_error=explain)
+        return Instruction(kernel, step.inputs, step.outputs)
 
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         memory = self._gpu.memory

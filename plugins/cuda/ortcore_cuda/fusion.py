@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from ortcore.plugin import Array, attributes, constant, input_at
 from ortcore_cuda.kernels import is_float
-from ortcore_cuda.operators import attention, convolution, normalization, products
+from ortcore_cuda.operators import attention_kernel, convolution, normalization, products
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
 from ortcore_cuda.steps import Step, names
@@ -136,7 +136,9 @@ class _Finder:
         if last and last.op_type == "Gelu" and attributes(last)["approximate"] != "tanh":
             last = None
         activation = last and {"Relu": "relu", "Gelu": "gelu_tanh"}[last.op_type]
-        operator = products.product if node.op_type == "MatMul" else products.gemm
+        operator: Callable[..., Tensor] = products.product
+        if node.op_type == "Gemm":
+            operator = functools.partial(products.gemm, version=node.version or 0)
         function = functools.partial(operator, activation=activation, **attributes(node))
         bias = _other(add, node) if add else input_at(node, 2)
         return Match([node, add, last], function, [*node.inputs[:2], bias])
@@ -254,7 +256,7 @@ def _layer_norm(
 
 def _attention(trace: Trace, q: Tensor, *others: Any, axis: int, **settings: Any) -> Tensor | None:
     return (
-        attention.fused_attention(trace, q, *others, **settings)
+        attention_kernel.fused_attention(trace, q, *others, **settings)
         if axis in (-1, q.ndim - 1)
         else None
     )

@@ -28,6 +28,7 @@ class CudaMemory(Memory):
         self.device = Device("cuda", device_id)
         self.limit = limit
         cuda = self.cupy.cuda
+        self.device_errors = cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError
         self.stream = self.card.stream
         if user_stream:
             self.stream = cuda.Stream.from_external(_ForeignStream(user_stream))
@@ -54,7 +55,7 @@ class CudaMemory(Memory):
                     yield
                 finally:
                     shared.wait_event(self.stream.record(cuda.Event(disable_timing=True)))
-        except (cuda.runtime.CUDARuntimeError, cuda.driver.CUDADriverError) as error:
+        except self.device_errors as error:
             raise EPFail(f"GPU {self.device.id} ({self.card.name}) failed: {error}") from None
 
     def allocate(self, size: int) -> Any:
@@ -136,6 +137,16 @@ class CudaMemory(Memory):
         # CuPy names the current stream to the producer, which orders its own work before it.
         with self.active():
             return self.cupy.from_dlpack(producer)
+
+
+class SynchronousMemory(CudaMemory):
+    """For values outside a session, which their owner may hand to any stream at once."""
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with super().active():
+            yield
+            self.stream.synchronize()
 
 
 def _numeric(dtype: Any) -> np.dtype[Any]:

@@ -90,6 +90,6 @@ class CudaProvider(Provider):
 
 @functools.cache
 def _memory_outside_sessions(device_id: int) -> Memory:
-    from ortcore_cuda.memory import CudaMemory
+    from ortcore_cuda.memory import SynchronousMemory
 
-    return CudaMemory(device_id)
+    return SynchronousMemory(device_id)

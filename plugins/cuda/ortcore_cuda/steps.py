@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortcore.plugin import describe, node_error
+from ortcore.plugin import Declined, describe, node_error
 from ortcore_cuda.planning.trace import Trace
 
 
@@ -38,6 +38,9 @@ class Step:
     def trace(self, trace: Trace, values: MutableMapping[str | None, Any]) -> None:
         try:
             result = self.function(trace, *[values[name] for name in self.inputs])
+        except (ValueError, IndexError, ArithmeticError) as error:
+            # The last provider decides whether the input is bad or only beyond these kernels.
+            raise Declined(f"{self.label}: {error}") from error
         except Exception as error:
             raise node_error(self.label, error) from error
         if result is None:

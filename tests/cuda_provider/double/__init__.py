@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import sys
 from types import ModuleType, SimpleNamespace
 from unittest import mock

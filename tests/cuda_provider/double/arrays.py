@@ -175,8 +175,10 @@ def _limited(name, function, parameters, *, needs_array=True):
     """`function` with only the listed parameters, in that order."""
 
     def limited(*arguments, **keywords):
-        if len(arguments) > len(parameters) or not keywords.keys() <= set(parameters):
+        if len(arguments) > (*parameters, "*").index("*") or not keywords.keys() <= set(parameters):
             raise TypeError(f"{name}() takes only {parameters}, not {arguments} and {keywords}")
+        if keywords.get("kind") not in (None, "stable"):
+            raise ValueError("kind can only be None or 'stable'")
         if isinstance(function, np.ufunc) and any(isinstance(a, list | tuple) for a in arguments):
             raise TypeError(f"{name}: Unsupported type <class 'list'>")
         return call(name, function, arguments, keywords, needs_array=needs_array)
@@ -191,30 +193,32 @@ def _table(text):
 
 # What is here is checked against the real CuPy in test_real_libraries.py.
 METHODS = _table("""
-    astype(dtype order casting subok copy) copy(order) ravel(order) squeeze(axis)
-    swapaxes(axis1 axis2) take(indices axis) repeat(repeats axis) clip(min max out)
+    astype(dtype order casting subok copy) copy(order) ravel(order) flatten(order) squeeze(axis)
+    swapaxes(axis1 axis2) take(indices axis) repeat(repeats axis) clip(min max out) nonzero()
     sum(axis dtype out keepdims) prod(axis dtype out keepdims) mean(axis dtype out keepdims)
-    var(axis dtype out ddof keepdims) max(axis out keepdims) min(axis out keepdims)
-    any(axis out keepdims) all(axis out keepdims) argmax(axis out) argmin(axis out)
-    cumsum(axis dtype) argsort(axis) fill(value)
+    max(axis out keepdims) min(axis out keepdims) any(axis out keepdims) all(axis out keepdims)
+    argmax(axis out) cumsum(axis dtype) argsort(axis kind) fill(value)
 """)
+# Parameters after a star can only be given by name.
 FUNCTIONS = _table("""
     where(condition x y) concatenate(tup axis) stack(tup axis) flip(a axis) roll(a shift axis)
     expand_dims(a axis) moveaxis(a source destination) broadcast_to(array shape) tile(A reps)
-    pad(array pad_width mode) take_along_axis(a indices axis) put_along_axis(arr indices values axis)
-    argmax(a axis out keepdims) argmin(a axis out keepdims) cumsum(a axis dtype) cumprod(a axis dtype)
-    argsort(a axis kind) sort(a axis kind) zeros_like(a dtype) ones_like(a dtype) empty_like(a dtype)
-    ascontiguousarray(a dtype) copyto(dst src) clip(a a_min a_max out) split(ary indices_or_sections axis)
-    nonzero(a) broadcast_arrays(a b c)
+    pad(array pad_width mode) take_along_axis(a indices axis) copyto(dst src) partition(a kth)
+    put_along_axis(arr indices values axis) argmax(a axis * keepdims) argmin(a axis * keepdims)
+    cumsum(a axis dtype) cumprod(a axis dtype) zeros_like(a dtype) ones_like(a dtype)
+    empty_like(prototype dtype) clip(a a_min a_max out) nonzero(a) flatnonzero(a) count_nonzero(a)
+    split(ary indices_or_sections axis) ascontiguousarray(a dtype)
 """)
+VARIADIC = {"atleast_1d": (), "ix_": (), "meshgrid": ("indexing",), "einsum": ("optimize",)}
 CREATORS = _table("""
     arange(start stop step dtype) zeros(shape dtype) ones(shape dtype) empty(shape dtype)
-    full(shape fill_value dtype)
+    full(shape fill_value dtype) linspace(start stop num)
 """)
-UFUNCS = """
-    abs absolute add subtract multiply divide negative maximum minimum exp expm1 log log1p sqrt square
-    tanh floor ceil rint power sign isnan isfinite fmod remainder matmul cos sin
-""".split()  # noqa: SIM905
+UFUNCS = (
+    *("abs", "add", "subtract", "multiply", "divide", "maximum", "minimum", "fmax", "fmin"),
+    *("exp", "expm1", "log", "log1p", "sqrt", "square", "tanh", "power", "copysign", "matmul"),
+    *("floor", "ceil", "rint", "isnan", "isfinite"),
+)
 
 
 def _method(name):
@@ -263,6 +267,7 @@ def namespace():
         "ndarray": ndarray,
         "asarray": asarray,
         "from_dlpack": from_dlpack,
+        **{n: _limited(n, getattr(np, n), (*"abcdefgh", "*", *p)) for n, p in VARIADIC.items()},
         **{name: _limited(name, getattr(np, name), p) for name, p in FUNCTIONS.items()},
         **{n: _limited(n, getattr(np, n), p, needs_array=False) for n, p in CREATORS.items()},
         **{

@@ -19,7 +19,7 @@ struct Args {
 
 #include "window.cuh"
 
-// With ceil_mode a window may reach beyond the padding, and that part never counts.
+// With ceil_mode a window may reach beyond the padding, and that part does not count.
 DEVICE i64 taps_in_padded_image(const Args& a, Corner corner) {
   i64 count = 1;
 #pragma unroll

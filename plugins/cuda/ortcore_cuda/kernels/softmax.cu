@@ -7,6 +7,15 @@ struct Args {
   i64 inner;
 };
 
+// ONNX defines Softmax by Exp and ReduceSum in the tensor's own type, and its expected float16
+// values show those roundings. Only an overflow is not copied.
+template <class Stored>
+DEVICE Wide<Stored> as_defined(Wide<Stored> x) { return x; }
+#if WITH_HALF && !LOGARITHM
+template <>
+DEVICE float as_defined<__half>(float x) { return x < 65504.0f ? rounded<__half>(x) : x; }
+#endif
+
 KERNEL(softmax, 1024) {
   using W = Wide<T>;
   i64 outer = blockIdx.x;
@@ -23,13 +32,14 @@ KERNEL(softmax, 1024) {
   for (i64 i = threadIdx.x; i < a.width; i += blockDim.x) {
     const W shifted = widen(x[i * a.inner]) - peak;
     if (LOGARITHM && shifted == 0) peaks += 1;
-    else total += exp(shifted);
+    else total += as_defined<T>(exp(shifted));
   }
-  total = across_block(total, Sum());
+  total = as_defined<T>(across_block(total, Sum()));
   const W log_total = LOGARITHM ? log1p(total + (across_block(peaks, Sum()) - 1)) : W(0);
 
   for (i64 i = threadIdx.x; i < a.width; i += blockDim.x) {
     const W shifted = widen(x[i * a.inner]) - peak;
-    a.out[start + i * a.inner] = narrow<T>(LOGARITHM ? shifted - log_total : exp(shifted) / total);
+    a.out[start + i * a.inner] =
+        narrow<T>(LOGARITHM ? shifted - log_total : as_defined<T>(exp(shifted)) / total);
   }
 }

@@ -1,81 +1,179 @@
-"""Scaled dot-product attention as one kernel, for the operators and the patterns that mean it."""
+"""The Attention operators of ONNX and of ONNX Runtime, in their forms without a cache."""
 
 import math
+from collections.abc import Callable, Sequence
 
-from ortcore_cuda.kernels import FLOAT32, HALVES, WARP, source
+import numpy as np
+import onnx_ir as ir
+
+from ortcore.plugin import Declined, attributes
+from ortcore_cuda.kernels import wide
+from ortcore_cuda.operators.attention_kernel import broadcasts, fused_attention
+from ortcore_cuda.operators.elementwise import check_same_type
+from ortcore_cuda.operators.movement import progression
+from ortcore_cuda.operators.products import product
+from ortcore_cuda.operators.reductions import reduce, softmax
+from ortcore_cuda.operators.table import FLOATS, MICROSOFT, register
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
 from ortcore_cuda.planning.views import View
-
-WARPS, ROWS_PER_WARP = 4, 4
-# The tiles of a larger head would not fit in 48 KB of shared memory.
-_MAX_HEAD_SIZE = 128
-# Above this many multiplications, products on tensor cores should repay their extra launches.
-_TENSOR_CORE_WORK = 2**26
+from ortcore_numpy.arrays import along
+from ortcore_numpy.kernels.movement import split_by_sizes
 
 
-def fused_attention(
+def _attend(
+    trace: Trace, q: View, k: View, v: View, mask: Tensor | None, scale: float | None
+) -> View:
+    """Attention over [batch, heads, positions, size], by products where the kernel is not for it."""
+    check_same_type(q, k, v, mask)
+    if len({x.shape[0] for x in (q, k, v)}) > 1 or k.shape[1:3] != v.shape[1:3]:
+        raise ValueError(f"Q, K and V of shapes {q.shape}, {k.shape} and {v.shape} do not match")
+    if not k.shape[1] or q.shape[1] % k.shape[1]:
+        raise ValueError(f"{q.shape[1]} query heads cannot share {k.shape[1]} key heads")
+    if not broadcasts(mask, (*q.shape[:3], k.shape[2])):
+        raise Declined("the mask does not broadcast to the scores")
+    k, v = (_shared(trace, x, q.shape[1]) for x in (k, v))
+    k, scale = k.swap_last_axes(), scale or 1 / math.sqrt(max(q.shape[3], 1))
+    if fused := fused_attention(trace, q, k, v, mask, scale=scale, zero_nans=False):
+        return fused
+    weights = softmax(trace, product(trace, q, k, mask, alpha=scale), 3, 3)
+    return trace.view(product(trace, weights, v))
+
+
+def _shared(trace: Trace, x: View, heads: int) -> View:
+    """Each head repeated for the group of query heads that shares it."""
+    batch, own, *rest = x.shape
+    groups = x.reshape(batch, own, 1, *rest).broadcast_to((batch, own, heads // own, *rest))
+    return trace.reshaped(groups, batch, heads, *rest)
+
+
+def _split_heads(trace: Trace, x: Tensor, heads: int) -> View:
+    if x.ndim != 3 or heads < 1 or x.shape[2] % heads:
+        raise ValueError(f"shape {x.shape} does not split into {heads} heads")
+    return trace.reshaped(x, *x.shape[:2], heads, x.shape[2] // heads).transpose((0, 2, 1, 3))
+
+
+def _merge_heads(trace: Trace, x: View) -> View:
+    batch, heads, length, size = x.shape
+    return trace.reshaped(x.transpose((0, 2, 1, 3)), batch, length, heads * size)
+
+
+def _positions(trace: Trace, count: int) -> View:
+    return progression(trace, np.array(0), np.array(1), count)
+
+
+def _plain_form(inputs: int, *unset: str) -> Callable[[ir.Node], str | None]:
+    """A check that only the first inputs, the first output and not those attributes are used."""
+
+    def check(node: ir.Node) -> str | None:
+        extra = [
+            value for value in (*node.inputs[inputs:], *node.outputs[1:]) if value and value.name
+        ]
+        if extra:
+            return f"the attention kernel has no place for {extra[0].name!r}"
+        used = [name for name in unset if name in node.attributes and node.attributes[name].value]
+        return f"the attention kernel has no {used[0]}" if used else None
+
+    return check
+
+
+def _why_not_standard(node: ir.Node) -> str | None:
+    given = attributes(node)
+    if max(given.get(f"{side}_window_size", -1) for side in ("left", "right")) >= 0:
+        return "the attention kernel has no sliding window"
+    if len({value.dtype for value in node.inputs[:3] if value}) > 1:
+        return "the attention kernel takes one type for Q, K and V"
+    if given.get("scale") == 0:
+        return "the attention kernel takes no scale of 0"
+    return _plain_form(4, "softcap", "softmax_precision")(node)
+
+
+# The halves are left to the NumPy plugin's kernel, which rounds at each step as ONNX does.
+@register("Attention", since=23, types=(ir.DataType.FLOAT,), check=_why_not_standard)
+def attention(
     trace: Trace,
     q: Tensor,
-    k_transposed: Tensor,
+    k: Tensor,
     v: Tensor,
-    mask: Tensor | None,
-    *,
-    scale: float,
-    zero_nans: bool,
-) -> View | None:
-    """`softmax(scale * q @ k_transposed + mask) @ v`, or None if the kernel is not for these.
-
-    With `zero_nans`, a row whose softmax is NaN gives zeros.
-    """
-    operands = [q, k_transposed, v]
-    if q.ndim not in (3, 4) or any(x.shape[:-2] != q.shape[:-2] or not x.size for x in operands):
-        return None
-    (queries, head_size), (keys, value_size) = q.shape[-2:], v.shape[-2:]
-    scores = (*q.shape[:-1], keys)
-    if k_transposed.shape[-2:] != (head_size, keys) or not _broadcasts(mask, scores):
-        return None
-    if {x.dtype for x in (*operands, mask) if x is not None} not in [
-        {t} for t in (FLOAT32, *HALVES)
-    ]:
-        return None
-    has_tensor_cores = q.dtype in HALVES or trace.gpu.options.use_tf32
-    if max(head_size, value_size) > _MAX_HEAD_SIZE or (
-        has_tensor_cores and math.prod(scores) * head_size > _TENSOR_CORE_WORK
-    ):
-        return None
-
-    batch, heads = (1, *q.shape[:-2])[-2:]
-    # Heads are stored side by side, so that the usual Transpose and Reshape after this are free.
-    out = trace.empty((batch, queries, heads, value_size), q.dtype).transpose((0, 2, 1, 3))
-    views = {
-        "out": out,
-        "q": trace.view(q),
-        "k": trace.view(k_transposed).swap_last_axes(),
-        "v": trace.view(v),
-        "mask": None if mask is None else trace.view(mask).broadcast_to(scores),
-    }
-    padded_size = -(-max(head_size, value_size) // WARP) * WARP
-    trace.launch(
-        source("attention", T=q.dtype, HEAD=padded_size, WARPS=WARPS, ROWS=ROWS_PER_WARP),
-        batch * heads * -(-queries // (WARPS * ROWS_PER_WARP)),
-        WARPS * WARP,
-        heads=heads,
-        queries=queries,
-        keys=keys,
-        head_size=head_size,
-        value_size=value_size,
-        zero_nans=zero_nans,
-        scale=scale,
-        **views,
-        **{f"{name}_strides": (0, *x.strides)[-4:] if x else () for name, x in views.items()},
-    )
-    return out.reshape((*q.shape[:-1], value_size))
+    mask: Tensor | None = None,
+    *absent: None,
+    is_causal: int = 0,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+    scale: float | None = None,
+    **unused: float,
+) -> Tensor:
+    is_packed = q.ndim != 4
+    if is_packed:
+        q = _split_heads(trace, q, q_num_heads)
+        k, v = _split_heads(trace, k, kv_num_heads), _split_heads(trace, v, kv_num_heads)
+    if k.ndim != 4 or v.ndim != 4:
+        raise ValueError(f"Q, K and V of shapes {q.shape}, {k.shape} and {v.shape} do not match")
+    queries, keys = q.shape[2], k.shape[2]
+    if mask is not None:
+        formula = "{0} ? 0.0f : -infinity()" if mask.dtype.kind == "b" else "{0}"
+        mask = trace.apply(formula, mask, dtype=q.dtype) if mask.dtype != q.dtype else mask
+        if mask.ndim and mask.shape[-1] < keys:
+            # Keys that a short mask does not reach are hidden.
+            whole = trace.empty((*mask.shape[:-1], keys), q.dtype)
+            trace.write(whole, np.array(-np.inf, q.dtype))
+            trace.write(whole[along(mask.ndim - 1, slice(mask.shape[-1]))], mask)
+            mask = whole
+    if is_causal:
+        rows, columns = _positions(trace, queries).reshape(queries, 1), _positions(trace, keys)
+        bias = np.zeros((), q.dtype) if mask is None else mask
+        mask = trace.apply("{2} <= {1} ? {0} : -infinity()", bias, rows, columns)
+    y = _attend(trace, trace.view(q), trace.view(k), trace.view(v), mask, scale)
+    if mask is not None and keys:
+        # A query that may see no key gives zeros, whereas a NaN in the data must show.
+        mask = trace.reshaped(mask, *(1, *mask.shape)[-max(mask.ndim, 1) :])
+        best = reduce(trace, mask, (mask.ndim - 1,), "Max")
+        guarded = trace.apply("{1} == -infinity() ? W(0) : {0}", y, best)
+        if not is_packed:
+            return guarded
+        batch, heads, _, size = y.shape
+        y = trace.empty((batch, queries, heads, size), y.dtype).transpose((0, 2, 1, 3))
+        trace.write(y, guarded)
+    return _merge_heads(trace, y) if is_packed else y
 
 
-def _broadcasts(mask: Tensor | None, shape: tuple[int, ...]) -> bool:
-    if mask is None:
-        return True
-    return mask.ndim <= len(shape) and all(
-        a in (1, b) for a, b in zip(mask.shape[::-1], shape[::-1])
-    )
+def _padding_bias(trace: Trace, mask: Tensor, keys: View, hidden: float) -> Tensor:
+    """ONNX Runtime's key masks: a length for each example, or a flag for each key."""
+    batch, _, length, _ = keys.shape
+    fill = np.array(hidden, wide(keys.dtype))
+    if mask.shape == (batch,):
+        lengths = trace.reshaped(mask, batch, 1, 1, 1)
+        return trace.apply(
+            "{1} < {2} ? 0 : {0}", fill, _positions(trace, length), lengths, dtype=keys.dtype
+        )
+    if mask.shape != (batch, length):
+        raise Declined(f"the attention kernel takes no key mask of shape {mask.shape}")
+    flags = trace.reshaped(mask, batch, 1, 1, length)
+    return trace.apply("{1} > 0 ? 0 : {0}", fill, flags, dtype=keys.dtype)
+
+
+@register(
+    "Attention",
+    domain=MICROSOFT,
+    types=FLOATS,
+    check=_plain_form(4, "unidirectional", "do_rotary", "past_present_share_buffer"),
+)
+def self_attention(
+    trace: Trace,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *absent: None,
+    num_heads: int,
+    qkv_hidden_sizes: Sequence[int] = (),
+    scale: float | None = None,
+    mask_filter_value: float = -10000.0,
+    **unused: float,
+) -> Tensor:
+    projected = trace.view(product(trace, x, weights, bias))
+    sizes = qkv_hidden_sizes or [projected.shape[-1] // 3] * 3
+    parts = split_by_sizes(projected, sizes, projected.ndim - 1)  # type: ignore[arg-type]
+    q, k, v = (_split_heads(trace, part, num_heads) for part in parts)
+    mask = None if mask is None else _padding_bias(trace, mask, k, mask_filter_value)
+    return _merge_heads(trace, _attend(trace, q, k, v, mask, scale))

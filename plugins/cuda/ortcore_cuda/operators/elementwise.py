@@ -123,6 +123,17 @@ def power(trace: Trace, x: Tensor, exponent: Tensor) -> Tensor:
     )
 
 
+@register("BitShift")
+def bit_shift(trace: Trace, x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
+    check_choice("direction", direction, "LEFT", "RIGHT")
+    # C++ leaves a shift by the whole width undefined.
+    is_short = f"u64({{1}}) < {8 * x.dtype.itemsize}"
+    shifted = (
+        "W(u64({0}) << {1}) : W(0)" if direction == "LEFT" else "W({0} >> {1}) : W(-({0} < 0))"
+    )
+    return _operator(f"{is_short} ? {shifted}")(trace, x, amount)
+
+
 @register("Max", since=6)
 def maximum(trace: Trace, *inputs: Tensor) -> Tensor:
     return functools.reduce(functools.partial(_operator("Max()({0}, {1})"), trace), inputs)

@@ -119,10 +119,14 @@ def range_(
     if step == 0:
         raise ValueError("delta cannot be 0")
     count = math.ceil((end - first) / step) if is_float(start.dtype) else -((first - end) // step)
-    out = trace.empty((max(count, 0),), start.dtype)
-    # The item's number is only its index while the expression is written alone, so that is now.
-    index = "{0} + W(item * WIDTH + lane) * {1}"
-    trace.write(out, dataclasses.replace(trace.apply(index, start, delta), shape=out.shape))
+    return progression(trace, start.reshape(()), delta.reshape(()), max(count, 0))
+
+
+def progression(trace: Trace, start: Array, step: Array, count: int) -> View:
+    out = trace.empty((count,), start.dtype)
+    # The kernel's item is the index only if no other expression is fused in, so it is written now.
+    terms = trace.apply("{0} + W(item * WIDTH + lane) * {1}", start, step)
+    trace.write(out, dataclasses.replace(terms, shape=out.shape))
     return out
 
 

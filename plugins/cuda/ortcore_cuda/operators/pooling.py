@@ -54,6 +54,8 @@ def pool(
     x = trace.view(x)
     if tuned := _tuned(trace, x, window, mode):
         return tuned
+    # As in the NumPy plugin, all that a dilated window reaches beyond the image is padding.
+    after = window.reach if max(window.dilations) > 1 else window.after
     out = trace.empty((*x.shape[:2], *window.output), x.dtype)
     trace.for_each(
         source("pool", T=x.dtype, AVERAGE=mode != C.CUDNN_POOLING_MAX),
@@ -61,7 +63,7 @@ def pool(
         items=out.size,
         channels=x.shape[1],
         counts_padding=count_include_pad,
-        after=at_least(MAX_AXES, window.after, 0),
+        after=at_least(MAX_AXES, after, 0),
         **window_arguments(x, window),
     )
     return out

@@ -18,6 +18,7 @@ from ortcore_cuda.planning.views import View
 
 _ACTIVATIONS = {"relu": relu, "gelu_tanh": functools.partial(gelu, approximate="tanh")}
 _MAX_SIZE = 2**31 - 1
+_GEMM_OF_ANY_RANK_SINCE = 29
 
 
 def product(
@@ -160,15 +161,17 @@ def gemm(
     c: Tensor | None = None,
     activation: str | None = None,
     *,
+    version: int,
     alpha: float = 1.0,
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    if a.ndim != 2 or b.ndim != 2:
+    if not a.ndim or b.ndim != 2 or (a.ndim != 2 and version < _GEMM_OF_ANY_RANK_SINCE):
         raise ValueError(f"the inputs must be matrices, not of shapes {a.shape} and {b.shape}")
-    a, b = trace.view(a).T if transA else a, trace.view(b).T if transB else b
-    shape = a.shape[0], b.shape[1]
+    a = trace.view(a).swap_last_axes() if transA and a.ndim > 1 else a
+    b = trace.view(b).T if transB else b
+    shape = *a.shape[:-1], b.shape[1]
     if c is not None and np.broadcast_shapes(c.shape, shape) != shape:
         raise ValueError(f"C has shape {c.shape}, which does not broadcast to {shape}")
     if c is not None and beta != 1:

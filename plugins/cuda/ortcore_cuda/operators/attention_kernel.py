@@ -1,0 +1,81 @@
+"""Scaled dot-product attention as one kernel."""
+
+import math
+
+from ortcore_cuda.kernels import FLOAT32, HALVES, WARP, source
+from ortcore_cuda.planning.expressions import Tensor
+from ortcore_cuda.planning.trace import Trace
+from ortcore_cuda.planning.views import View
+
+WARPS, ROWS_PER_WARP = 4, 4
+# The tiles of a larger head would not fit in 48 KB of shared memory.
+_MAX_HEAD_SIZE = 128
+# Above this many multiplications, products on tensor cores should repay their extra launches.
+_TENSOR_CORE_WORK = 2**26
+
+
+def fused_attention(
+    trace: Trace,
+    q: Tensor,
+    k_transposed: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    *,
+    scale: float,
+    zero_nans: bool,
+) -> View | None:
+    """`softmax(scale * q @ k_transposed + mask) @ v`, or None if the kernel is not for these.
+
+    With `zero_nans`, a row whose softmax is NaN gives zeros.
+    """
+    operands = [q, k_transposed, v]
+    if q.ndim not in (3, 4) or any(x.shape[:-2] != q.shape[:-2] or not x.size for x in operands):
+        return None
+    (queries, head_size), (keys, value_size) = q.shape[-2:], v.shape[-2:]
+    scores = (*q.shape[:-1], keys)
+    if k_transposed.shape[-2:] != (head_size, keys) or not broadcasts(mask, scores):
+        return None
+    if {x.dtype for x in (*operands, mask) if x is not None} not in [
+        {t} for t in (FLOAT32, *HALVES)
+    ]:
+        return None
+    has_tensor_cores = q.dtype in HALVES or trace.gpu.options.use_tf32
+    if max(head_size, value_size) > _MAX_HEAD_SIZE or (
+        has_tensor_cores and math.prod(scores) * head_size > _TENSOR_CORE_WORK
+    ):
+        return None
+
+    batch, heads = (1, *q.shape[:-2])[-2:]
+    # Heads are stored side by side, so that the usual Transpose and Reshape after this are free.
+    out = trace.empty((batch, queries, heads, value_size), q.dtype).transpose((0, 2, 1, 3))
+    views = {
+        "out": out,
+        "q": trace.view(q),
+        "k": trace.view(k_transposed).swap_last_axes(),
+        "v": trace.view(v),
+        "mask": None if mask is None else trace.view(mask).broadcast_to(scores),
+    }
+    padded_size = -(-max(head_size, value_size) // WARP) * WARP
+    trace.launch(
+        source("attention", T=q.dtype, HEAD=padded_size, WARPS=WARPS, ROWS=ROWS_PER_WARP),
+        batch * heads * -(-queries // (WARPS * ROWS_PER_WARP)),
+        WARPS * WARP,
+        heads=heads,
+        queries=queries,
+        keys=keys,
+        head_size=head_size,
+        value_size=value_size,
+        zero_nans=zero_nans,
+        scale=scale,
+        **views,
+        **{f"{name}_strides": (0, *x.strides)[-4:] if x else () for name, x in views.items()},
+    )
+    return out.reshape((*q.shape[:-1], value_size))
+
+
+def broadcasts(mask: Tensor | None, shape: tuple[int, ...]) -> bool:
+    if mask is None:
+        return True
+    return mask.ndim <= len(shape) and all(
+        a in (1, b) for a, b in zip(mask.shape[::-1], shape[::-1])
+    )
