@@ -67,6 +67,13 @@ class CompileError(OrtcoreError):
         self.nodes = tuple(nodes)
 
 
+class NeedsShapes(CompileError):
+    """Raised by `Provider.compile`: this one partition is treated as with `Needs.SHAPES`.
+
+    Where a call would reveal nothing more, it is an ordinary `CompileError`.
+    """
+
+
 class Declined(OrtcoreError):
     """Raised by an executable: later providers run this one call.
 

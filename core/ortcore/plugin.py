@@ -10,10 +10,12 @@ from ortcore.errors import (
     FallbackWarning,
     InvalidArgument,
     InvalidGraph,
+    NeedsShapes,
     OrtcoreError,
     OrtcoreWarning,
     warn,
 )
+from ortcore.execution.late import shape_deciding_inputs
 from ortcore.graph.cut import extract, remove_dead_nodes
 from ortcore.graph.flat import digest
 from ortcore.graph.nodes import (
@@ -24,6 +26,7 @@ from ortcore.graph.nodes import (
     constant,
     describe,
     dims,
+    inconsistency,
     input_at,
     is_control_flow,
     numpy_dtype,
@@ -37,6 +40,7 @@ from ortcore.graph.nodes import (
 from ortcore.graph.schemas import Operator, TensorInfo
 from ortcore.graph.serialize import to_proto
 from ortcore.graph.tensors import add_constant
+from ortcore.graph.windows import Window
 from ortcore.hooks import hookimpl
 from ortcore.kernel_provider import KernelProvider, node_error, node_instruction
 from ortcore.memory import HOST, Device, Memory, Value
@@ -63,11 +67,11 @@ __all__ = [
     "CONTRACT_VERSION", "HOST", "Array", "BlobCache", "Claim", "CompileError", "Compiled",
     "Context", "Declined", "Device", "EPFail", "Executable", "Fail", "FallbackWarning",
     "Instruction", "InvalidArgument", "InvalidGraph", "Kernel", "KernelProvider", "KernelRegistry",
-    "Memory", "Needs", "Observer", "Operator", "OrtcoreError", "OrtcoreWarning", "Partition",
-    "Provider", "ProviderOptions", "Refusal", "RunContext", "Saved", "Span", "Tape", "TensorInfo",
-    "Value", "add_constant", "attributes", "bodies", "cache_key", "captures", "constant",
-    "custom_op", "describe", "digest", "dims", "extract", "hookimpl", "input_at",
-    "is_control_flow", "node_error", "node_instruction", "numpy_dtype", "reads",
-    "remove_dead_nodes", "shape_operands", "static_shape", "tensor_dtype", "to_proto", "walk",
-    "warn", "weight_bytes",
+    "Memory", "Needs", "NeedsShapes", "Observer", "Operator", "OrtcoreError", "OrtcoreWarning",
+    "Partition", "Provider", "ProviderOptions", "Refusal", "RunContext", "Saved", "Span", "Tape",
+    "TensorInfo", "Value", "Window", "add_constant", "attributes", "bodies", "cache_key",
+    "captures", "constant", "custom_op", "describe", "digest", "dims", "extract", "hookimpl",
+    "inconsistency", "input_at", "is_control_flow", "node_error", "node_instruction", "numpy_dtype",
+    "reads", "remove_dead_nodes", "shape_deciding_inputs", "shape_operands", "static_shape",
+    "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
 ]  # fmt: skip

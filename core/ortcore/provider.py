@@ -87,6 +87,8 @@ class Context:
     config: Mapping[str, str] = field(default_factory=dict)
     model_path: Path | None = None
     log: logging.Logger = field(default_factory=lambda: logging.getLogger("ortcore"))
+    # The graph is, or is cut from, the body of an If, Loop or Scan.
+    in_body: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from ortcore.errors import CompileError, Fail, FallbackWarning, warn
+from ortcore.errors import CompileError, Fail, FallbackWarning, NeedsShapes, warn
 from ortcore.execution.compiled import CompiledStage, PlannedStage
 from ortcore.execution.control_flow import CONTROL_FLOW
 from ortcore.execution.late import LateStage, must_wait
@@ -20,8 +20,8 @@ from ortcore.lineup import Seat
 from ortcore.memory import Transfers
 from ortcore.placement import place
 from ortcore.plan import CORE, IndexedGraph, Refused, Step
-from ortcore.provider import Context, Observer, Partition, Provider, Span
-from ortcore.report import DeclinedEntry
+from ortcore.provider import Context, Needs, Observer, Partition, Provider, Span
+from ortcore.report import DeclinedEntry, PartitionEntry
 
 # After this many failures that blame single nodes, a provider loses the rest of the partition.
 _MAX_RETRIES = 8
@@ -92,8 +92,9 @@ class Builder:
 
     def _control_flow(self, node: ir.Node) -> Call:
         captured = [value for value in captures(node) if value.const_value is None]
+        inner = replace(self, context=replace(self.context, in_body=True))
         programs = {
-            name: self.build(body, captured=captured) for name, body in bodies(node).items()
+            name: inner.build(body, captured=captured) for name, body in bodies(node).items()
         }
         return Call(
             CONTROL_FLOW[node.op_type](node, programs, self.transfers),
@@ -116,15 +117,16 @@ class Builder:
         if self.plan_only:
             return PlannedStage(provider, part, entry)
         if not settled and must_wait(graph, provider.needs):
-            specialise = functools.partial(self._specialised, graph)
-            limit = provider.max_variants
-            return LateStage(graph, provider.needs, limit, entry, self.transfers, specialise)
+            return self._late(graph, provider.needs, entry)
 
         positions = {node: position for position, node in enumerate(graph)}
         start = time.perf_counter_ns()
         try:
             executable = provider.compile(part, self.context)
         except CompileError as error:
+            is_fixed = settled and provider.needs is not Needs.RANKS
+            if isinstance(error, NeedsShapes) and not is_fixed and must_wait(copy(), Needs.SHAPES):
+                return self._late(copy(), Needs.SHAPES, entry)
             blamed = sorted({positions[node] for node in error.nodes if node in positions})
             return self._after_failure(copy(), str(error), blamed, settled)
         finally:
@@ -138,6 +140,11 @@ class Builder:
         return CompiledStage(
             provider, executable, entry, lambda: spare._from(1).build(copy()), allowed=allowed
         )
+
+    def _late(self, graph: ir.Graph, needs: Needs, entry: PartitionEntry) -> Stage:
+        specialise = functools.partial(self._specialised, graph)
+        limit = self.seats[0].provider.max_variants
+        return LateStage(graph, needs, limit, entry, self.transfers, specialise)
 
     def _specialised(self, graph: ir.Graph, shapes: Shapes, values: dict[str, Array]) -> Stage:
         return self.build(self.context.simplify(graph, shapes, values), specialised=True)

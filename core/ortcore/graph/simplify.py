@@ -49,6 +49,10 @@ class Simplifier:
         """
         return _Rebuild(self, graph, expand).run(shapes or {}, values or {})
 
+    def evaluate(self, node: ir.Node, operands: list[Array | None]) -> list[Array] | None:
+        """The node's results for these operands, as folding computes them. None if it fails."""
+        return evaluate(self.kernels, node, operands)
+
 
 class _Rebuild:
     def __init__(
