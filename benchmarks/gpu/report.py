@@ -39,15 +39,18 @@ def is_right(stages, rows):
 
 def render(details, stages, rows, seconds):
     compared = [row for row in rows if "peer" in row]
+    answers = "none wrong" if is_right(stages, rows) else "FAULTS OR UNFINISHED CHECKS, see below"
+    peers = ", ".join(dict.fromkeys(row["peer_name"] for row in rows)) or "not reached"
     lines = [
         f"# ortcore on {details['devices'][0]}",
         "",
         f"{details['version']}. The run took {seconds:.0f} s.",
         "",
-        f"- Answers: {'none wrong' if is_right(stages, rows) else 'FAULTS OR UNFINISHED CHECKS, see below'}.",
-        f"- Speed: {sum(not missed_targets(row) for row in compared)} of {len(compared)} compared rows "
-        f"meet the targets: {EAGER_TARGET} times the peer, and {GRAPH_TARGET} at batch 1 with a graph.",
-        f"- Peer: {', '.join(dict.fromkeys(row['peer_name'] for row in rows)) or 'not reached'}.",
+        f"- Answers: {answers}.",
+        f"- Speed: {sum(not missed_targets(row) for row in compared)} of {len(compared)} compared "
+        f"rows meet the targets: {EAGER_TARGET} times the peer, and {GRAPH_TARGET} times at batch "
+        "1 with a graph.",
+        f"- Peer: {peers}.",
     ]
     if any(row["weights"] == "seeded" for row in rows):
         lines.append(
@@ -57,7 +60,7 @@ def render(details, stages, rows, seconds):
     lines += [f"- Warning: {text}" for text in sorted({w for row in rows for w in row["warnings"]})]
     lines += [
         "",
-        "| Workload | Precision | Weights | Error | Peer ms | ms | Graph ms | Ratio | Graph ratio |",
+        "| Workload | Type | Weights | Error | Peer ms | ms | Graph ms | Ratio | Graph ratio |",
         "|---" * 9 + "|",
         *map(_table_row, rows),
     ]

@@ -16,7 +16,6 @@ from tests.cuda_provider.support import (
     assert_near,
     launches,
     random,
-    run,
     session_for,
     softmax,
     wide,
@@ -105,7 +104,8 @@ def test_values_stay_on_the_device_round_a_borrowed_kernel(machine):
         make_node("Mul", ["c", "e"], ["y"]),
     ]
     x = random(3, 5)
-    (y,) = run(nodes, {"x": x}, None, {"axis": 1})
+    session = session_for(nodes, {"x": x}, None, {"axis": 1})
+    (y,) = session.run(None, {"x": x})
     (e,) = np.exp(wide(x))
     assert_near(y, e[:, ::-1].cumsum(1)[:, ::-1] * e)
     counts = machine.counts()

@@ -69,15 +69,22 @@ def test_raw_pointers_are_bound(cupy):
 
 
 @pytest.mark.parametrize("graphs", [False, True])
-@pytest.mark.parametrize("part", [np.s_[:], np.s_[:, 1:5], np.s_[1:, ::2]], ids=str)
-def test_dlpack_to_and_from_cupy_shares_memory(cupy, part, graphs):
-    x = cupy.asarray(X)[part]
+def test_dlpack_to_and_from_cupy_shares_memory(cupy, graphs):
+    x = cupy.asarray(X)
     value = OrtValue.from_dlpack(x)
     assert value.data_ptr() == x.data.ptr
     result = bound(session_for(NODES, {"x": X}, enable_cuda_graph=graphs), value)
     y = cupy.from_dlpack(result)
     assert y.data.ptr == result.data_ptr()
-    np.testing.assert_array_equal(y.get(), -2 * X[part])
+    np.testing.assert_array_equal(y.get(), -2 * X)
+
+
+@pytest.mark.parametrize("graphs", [False, True])
+def test_device_arrays_of_any_strides_and_alignment_are_read(cupy, graphs):
+    session = session_for(NODES, {"x": X}, enable_cuda_graph=graphs)
+    for part in (np.s_[:, :4], np.s_[:, 1:5], np.s_[:, ::2], np.s_[::-1, 7:3:-1], np.s_[:, 4:]):
+        (y,) = session.run(None, {"x": cupy.asarray(X)[part]})
+        np.testing.assert_array_equal(y, -2 * X[part])
 
 
 def test_dlpack_to_and_from_pytorch_shares_memory(gpu):

@@ -116,8 +116,10 @@ def test_this_machine_without_a_driver_shows_no_traceback(preamble):
     if availability.importlib.util.find_spec("cupy") is None:
         pytest.skip("CuPy is not installed")
     program = f"""{preamble}
+import os; os.environ["ORTCORE_PLUGINS"] = "cuda"
 import sys, ortcore
-session = ortcore.InferenceSession(sys.stdin.buffer.read(), providers=["{CUDA}", "NumPyExecutionProvider"])
+providers = ["{CUDA}", "NumPyExecutionProvider"]
+ortcore.InferenceSession(sys.stdin.buffer.read(), providers=providers)
 print("{CUDA}" in ortcore.get_available_providers(), "cupy" in sys.modules)"""
     done = subprocess.run(
         [sys.executable, "-c", program], input=MODEL.SerializeToString(), capture_output=True

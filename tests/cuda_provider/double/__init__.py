@@ -12,9 +12,6 @@ from tests.cuda_provider.double import arrays, cuda, machine
 from tests.cuda_provider.double.cudnn import Cudnn
 from tests.cuda_provider.double.libraries import CublasLt
 
-# Every kernel that any test has used, for the real NVRTC to compile.
-SOURCES = set()
-
 
 class _Compiler:
     """The binary is the source itself, which the double's modules give to the shim."""
@@ -26,7 +23,6 @@ class _Compiler:
         return []
 
     def compile(self, source):
-        SOURCES.add(source)
         machine.current.sources.add(source)
         return source.text.encode()
 

@@ -24,7 +24,7 @@ from ortcore_numpy.kernels.movement import split_by_sizes
 def _attend(
     trace: Trace, q: View, k: View, v: View, mask: Tensor | None, scale: float | None
 ) -> View:
-    """Attention over [batch, heads, positions, size], by products where the kernel is not for it."""
+    """Over [batch, heads, positions, size]; by products where the kernel is not for it."""
     check_same_type(q, k, v, mask)
     if len({x.shape[0] for x in (q, k, v)}) > 1 or k.shape[1:3] != v.shape[1:3]:
         raise ValueError(f"Q, K and V of shapes {q.shape}, {k.shape} and {v.shape} do not match")
