@@ -69,7 +69,7 @@ def test_options_have_the_same_defaults(kind):
 
 def test_a_model_is_described_alike():
     model = parse("""
-        described (float[batch, 3, ?] x, seq(int64[2]) list, optional(float[1]) maybe, float[1] bias)
+        g (float[batch, 3, ?] x, seq(int64[2]) list, optional(float[1]) maybe, float[1] bias)
             => (float[batch, 3, ?] y, int64 count, bool given) <float[1] bias = {1}> {
             y = Add(x, bias)
             count = SequenceLength(list)

@@ -3,9 +3,9 @@
 python -m tests.faults.forking PROVIDER
 """
 
-import faulthandler
 import os
 import queue
+import signal
 import sys
 import threading
 import warnings
@@ -32,7 +32,7 @@ def check_async(session):
 def in_child(action, label=""):
     """The child ends as a program does, with its destructors and exit handlers."""
     if (pid := os.fork()) == 0:
-        faulthandler.dump_traceback_later(60, exit=True)
+        signal.alarm(60)  # A hang kills the child.
         action()
         sys.exit()
     assert os.waitpid(pid, 0)[1] == 0, label

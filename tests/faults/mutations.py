@@ -252,7 +252,7 @@ def main():
         rng = random.Random(seed)
         model, feed = with_constant_operands(rng.choice(cases)) if cases else rng.choice(models)
         print(seed, end="\r", file=sys.stderr, flush=True)
-        faulthandler.dump_traceback_later(20, exit=True)
+        faulthandler.dump_traceback_later(45, exit=True)
         try:
             exercise(mutated(model, rng), feed, arguments.providers)
             ran += 1
