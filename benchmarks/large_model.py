@@ -1,4 +1,4 @@
-"""A model past protobuf's 2 GB: load time, run time and memory. It is written to a temporary folder.
+"""A model past protobuf's 2 GB, written to a temporary folder: load time, run time and memory.
 
 python -m benchmarks.large_model [RUNTIME ...]
 """
