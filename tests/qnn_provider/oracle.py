@@ -1,4 +1,4 @@
-"""ONNX Runtime as the tests' oracle, and the quantization parameters that its tools would choose."""
+"""ONNX Runtime as the tests' oracle, and its quantizer."""
 
 import tempfile
 from pathlib import Path

@@ -66,9 +66,20 @@ def conv(rng):
     given, fed, made = window(rng, axes), pick(rng, 1, 3, 8), pick(rng, 1, 2, 5)
     if "pads" in given and max(given["kernel_shape"]) < 4:
         given["dilations"] = ints(rng, 1, 2, axes)
+    if "pads" in given and rng.random() < 0.3:
+        given["pads"] = ints(rng, 0, 5, 2 * axes)
     w = floats(rng, [group * made, fed, *given["kernel_shape"]], 0.3)
     inputs = [image(rng, axes, group * fed), w, floats(rng, len(w))][: pick(rng, 2, 3)]
     return Node("Conv", inputs, {**given, "group": group}, pick(rng, (1, 2), (1, 2), (1, 2), ()))
+
+
+@maker
+def depthwise(rng):
+    axes, channels = pick(rng, 1, 2, 2), pick(rng, 3, 8, 33, 64, 96)
+    given = window(rng, axes)
+    w = floats(rng, [channels, 1, *given["kernel_shape"]], 0.3)
+    inputs = [image(rng, axes, channels), w, floats(rng, channels)][: pick(rng, 2, 3)]
+    return Node("Conv", inputs, {**given, "group": channels}, (1, 2))
 
 
 @maker

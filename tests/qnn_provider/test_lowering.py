@@ -128,11 +128,16 @@ def cnn(tmp_path):
 def test_qdq_groups_become_integer_operators(built, cnn, activations, weights, per_channel):
     model = quantized(cnn, [IMAGE], activations, weights, per_channel=per_channel)
     check(model, IMAGE, 2e-2, strict=True)
-    assert [kinds(built).count(kind) for kind in ("Quantize", "Dequantize")] == [1, 1]
+    assert all(tensor.quant for op in built for tensor in (*op.inputs, *op.outputs))
     for op in built:
         if op.type in ("Conv2d", "FullyConnected"):
             assert op.inputs[0].dtype.name == activations[1:].lower()
             assert (op.inputs[1].quant.axis is not None) == per_channel
+
+
+def test_the_npu_quantizes_inputs_when_asked_to(built, cnn):
+    check(quantized(cnn, [IMAGE]), IMAGE, 2e-2, offload_graph_io_quantization=0)
+    assert [kinds(built).count(kind) for kind in ("Quantize", "Dequantize")] == [1, 1]
 
 
 def test_operator_oriented_models_run_too(built, cnn):
@@ -153,8 +158,8 @@ def test_a_group_that_qnn_does_not_take_stays_whole_for_the_next_provider(cnn):
 
 def test_integers_may_cross_the_edge_and_change_width(built):
     nodes = parse(
-        "a = DequantizeLinear x s8 z8; b = QuantizeLinear a s16 z16; c = DequantizeLinear b s16 z16;"
-        "d = Sigmoid c; y = QuantizeLinear d s8 z8"
+        "a = DequantizeLinear x s8 z8; b = QuantizeLinear a s16 z16; "
+        "c = DequantizeLinear b s16 z16; d = Sigmoid c; y = QuantizeLinear d s8 z8"
     )
     scales = {"s8": np.float32(0.02), "s16": np.float32(1e-4)}
     points = {"z8": np.uint8(100), "z16": np.uint16(30000)}

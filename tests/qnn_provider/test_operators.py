@@ -5,6 +5,7 @@ import pytest
 
 from ortcore.testing import node_cases, run_cases
 from tests.qnn_provider.random_cases import random_case
+from tests.qnn_provider.random_networks import random_network
 from tests.qnn_provider.random_nodes import MAKERS
 from tests.qnn_provider.support import QNN
 
@@ -34,3 +35,8 @@ def test_random_float_operators():
 def test_random_quantized_operators(activations):
     cases = [random_case(name, seed, activations) for name in MAKERS for seed in range(20, 25)]
     assert share_passed(cases) > 0.9
+
+
+def test_random_networks():
+    kinds = (None, np.uint8, np.uint16)
+    assert share_passed([random_network(seed, kinds[seed % 3]) for seed in range(45)]) > 0.9

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from ortcore.plugin import CompileError, Context
-from ortcore_qnn.binding.backend import Backend
+from ortcore.plugin import CompileError
 from ortcore_qnn.binding.graph import Graph
 from ortcore_qnn.binding.library import QnnError
 from ortcore_qnn.claims import lower_alone
 from ortcore_qnn.interface import Interface
 from ortcore_qnn.lowering.lower import Lowered, Lowering
 from ortcore_qnn.lowering.operand import Unsupported
+from ortcore_qnn.lowering.setting import Setting
 from ortcore_qnn.lowering.units import find_units
 from ortcore_qnn.options import QnnOptions
 
 
-def lower_graph(backend: Backend, graph: ir.Graph, context: Context) -> Lowered:
-    lowering = Lowering(backend, context, graph.inputs)
+def lower_graph(setting: Setting, graph: ir.Graph) -> Lowered:
+    lowering = Lowering(setting, graph.inputs)
     blamed: list[ir.Node] = []
     try:
         for unit in find_units(list(graph)):
@@ -36,23 +36,23 @@ def lower_graph(backend: Backend, graph: ir.Graph, context: Context) -> Lowered:
 
 
 def build_graph(
-    backend: Backend, graph: ir.Graph, name: str, options: QnnOptions, context: Context
+    setting: Setting, graph: ir.Graph, name: str, options: QnnOptions
 ) -> tuple[Graph, Interface]:
-    lowered = lower_graph(backend, graph, context)
+    lowered = lower_graph(setting, graph)
     tuning = options.vtcm_mb, options.htp_graph_finalization_optimization_mode
     try:
-        built = Graph.build(backend, name, lowered.network, *tuning)
+        built = Graph.build(setting.backend, name, lowered.network, *tuning)
     except QnnError as error:
-        raise CompileError(str(error), list(_culprits(backend, graph, context))) from None
+        raise CompileError(str(error), list(_culprits(setting, graph))) from None
     return built, lowered.interface
 
 
-def _culprits(backend: Backend, graph: ir.Graph, context: Context) -> Iterator[ir.Node]:
+def _culprits(setting: Setting, graph: ir.Graph) -> Iterator[ir.Node]:
     """The nodes that do not compile alone either. The library does not say which it failed on."""
     nodes = set(graph)
     for unit in find_units(list(graph)):
         try:
-            if (network := lower_alone(backend, unit, nodes, context).network).inputs:
-                Graph.build(backend, "trial", network)
+            if (network := lower_alone(setting, unit, nodes).network).inputs:
+                Graph.build(setting.backend, "trial", network)
         except (Unsupported, QnnError):
             yield from unit.nodes

@@ -7,14 +7,12 @@ import onnx_ir as ir
 
 from ortcore.plugin import (
     Claim,
-    Context,
     Refusal,
     constant,
     shape_operands,
     static_shape,
     tensor_dtype,
 )
-from ortcore_qnn.binding.backend import Backend
 from ortcore_qnn.lowering.lower import (
     READS_QUANTIZED,
     WRITES_QUANTIZED,
@@ -26,18 +24,17 @@ from ortcore_qnn.lowering.lower import (
 )
 from ortcore_qnn.lowering.operand import Unsupported
 from ortcore_qnn.lowering.quantization import is_dequantize, is_quantize, sole_reader
+from ortcore_qnn.lowering.setting import Setting
 from ortcore_qnn.lowering.units import Unit, find_units
 
 
-def claim_nodes(
-    backend: Backend, free: Sequence[ir.Node], context: Context
-) -> Iterator[Claim | Refusal]:
+def claim_nodes(setting: Setting, free: Sequence[ir.Node]) -> Iterator[Claim | Refusal]:
     """A quantized operator stays with its DequantizeLinear and QuantizeLinear nodes."""
     units, offered = list(find_units(free)), set(free)
     faults: dict[ir.Node, Unsupported] = {}
     for unit in units:
         try:
-            _check(backend, unit, offered, context)
+            _check(setting, unit, offered)
         except Unsupported as error:
             faults |= dict.fromkeys(unit.nodes, error.with_traceback(None))
     faults |= dict(_abandoned_conversions(free, faults))
@@ -50,13 +47,13 @@ def claim_nodes(
             yield Claim(*group)
 
 
-def lower_alone(backend: Backend, unit: Unit, others: set[ir.Node], context: Context) -> Lowered:
+def lower_alone(setting: Setting, unit: Unit, others: set[ir.Node]) -> Lowered:
     """The unit as a network, with the DequantizeLinear nodes among `others` that it reads."""
     producers = dict.fromkeys(value.producer() for value in unit.inputs if value is not None)
     units = [Unit([n], n.inputs) for n in producers if n and n in others and is_dequantize(n)]
     units.append(unit)
     inputs = dict.fromkeys(value for each in units for value in each.inputs if value is not None)
-    lowering = Lowering(backend, context, list(inputs))
+    lowering = Lowering(setting, list(inputs))
     for each in units[:-1]:
         # One that fails is refused itself, and its result then comes from another provider.
         with contextlib.suppress(Unsupported):
@@ -71,7 +68,7 @@ def _is_read(value: ir.Value) -> bool:
     return value.is_graph_output() or bool(value.uses())
 
 
-def _check(backend: Backend, unit: Unit, offered: set[ir.Node], context: Context) -> None:
+def _check(setting: Setting, unit: Unit, offered: set[ir.Node]) -> None:
     node = unit.nodes[-1]
     producers = (value.producer() for value in unit.inputs if value is not None)
     if node.op_type not in READS_QUANTIZED and any(
@@ -85,7 +82,7 @@ def _check(backend: Backend, unit: Unit, offered: set[ir.Node], context: Context
     ):
         raise Unsupported("all its inputs are constant", "constant")
     if not _waits_for_a_call(unit):
-        lower_alone(backend, unit, offered, context)
+        lower_alone(setting, unit, offered)
         return
     # The core will offer the node again, with the shapes of a call.
     if not _is_shape_arithmetic(node):

@@ -25,6 +25,7 @@ from ortcore_qnn.cache import ContextCache
 from ortcore_qnn.device import open_backend, vote_for_power, warn_no_effect
 from ortcore_qnn.executable import ProfileLog, QnnExecutable
 from ortcore_qnn.interface import Interface
+from ortcore_qnn.lowering.setting import Setting
 from ortcore_qnn.options import QnnOptions
 from ortcore_qnn.saved import Loader, is_ours, save
 
@@ -63,7 +64,7 @@ class Compiler:
         if ordinary:
             from ortcore_qnn.claims import claim_nodes
 
-            yield from claim_nodes(self._backend, ordinary, context)
+            yield from claim_nodes(self._setting(context), ordinary)
 
     def compile(self, graph: ir.Graph, context: Context) -> Executable:
         if not any(map(Compiled.of, graph)):
@@ -78,6 +79,9 @@ class Compiler:
         tape = Tape(_names(graph.inputs), {}, steps, _names(graph.outputs))
         tape.notes = list(dict.fromkeys(notes))
         return tape
+
+    def _setting(self, context: Context) -> Setting:
+        return Setting(self._backend, context, self._options.offload_graph_io_quantization)
 
     def _piece(
         self, nodes: list[ir.Node], context: Context
@@ -114,7 +118,7 @@ class Compiler:
                 cache.complain(str(error))
             else:
                 return self._executable(loaded, graph.outputs, f"loaded from {cache.path}")
-        built = build_graph(self._backend, graph, f"qnn_{key[:16]}", self._options, context)
+        built = build_graph(self._setting(context), graph, f"qnn_{key[:16]}", self._options)
         if cache:
             try:
                 cache.put(key, save(*built))
@@ -142,6 +146,7 @@ class Compiler:
             "model": digest(graph),
             "SoC": str(self._backend.soc_model),
             "library build": self._backend.build,
+            "offload_graph_io_quantization": str(options.offload_graph_io_quantization),
             **{option: str(getattr(options, option)) for option in _TUNING},
         }
         return ContextCache(path, origin)

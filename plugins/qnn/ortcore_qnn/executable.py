@@ -4,6 +4,7 @@ import csv
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -22,6 +23,7 @@ from ortcore.plugin import (
 )
 from ortcore_qnn.binding.graph import Graph
 from ortcore_qnn.binding.library import QnnError
+from ortcore_qnn.binding.network import Quant, Shape, Tensor
 from ortcore_qnn.binding.profile import Event, execute_profiled
 from ortcore_qnn.interface import Interface
 from ortcore_qnn.saved import save
@@ -43,6 +45,25 @@ class ProfileLog:
             warn(f"QNN's profile cannot be written to {self.path}: {error}")
 
 
+class _Result(NamedTuple):
+    """An output of the QNN graph, with the type and shape that the ONNX graph gives it."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: Shape
+    quant: Quant | None
+
+    @classmethod
+    def of(cls, name: str, tensor: Tensor, value: ir.Value) -> "_Result":
+        dtype = numpy_dtype(value.dtype) if value.dtype else tensor.dtype
+        shape, quant = static_shape(value), tensor.quant if dtype.kind == "f" else None
+        return cls(name, dtype, tensor.shape if shape is None else shape, quant)
+
+    def read(self, arrays: Mapping[str, Array]) -> Array:
+        array = self.quant.decode(arrays[self.name]) if self.quant else arrays[self.name]
+        return array.reshape(self.shape).astype(self.dtype, copy=False)
+
+
 class QnnExecutable(Executable):
     def __init__(
         self,
@@ -56,7 +77,7 @@ class QnnExecutable(Executable):
         self._interface = interface
         self._profile = profile
         self._results = [
-            (name, value.dtype and numpy_dtype(value.dtype), static_shape(value))
+            _Result.of(name, graph.signature.outputs[name], value)
             for name, value in zip(interface.outputs, outputs)
         ]
         self.notes = notes
@@ -70,7 +91,7 @@ class QnnExecutable(Executable):
         except QnnError as error:
             raise Declined(str(error)) from None
         self._interface.check(results)
-        return [_as_declared(results[name], dtype, shape) for name, dtype, shape in self._results]
+        return [result.read(results) for result in self._results]
 
     def _execute(self, graph: Graph, feeds: Mapping[str, Array]) -> dict[str, Array]:
         if self._profile is None:
@@ -101,10 +122,7 @@ def _converted(arrays: Mapping[str, Array], graph: Graph) -> dict[str, Array]:
         array = arrays[name]
         if array.size * tensor.dtype.itemsize != tensor.nbytes:
             raise Declined(f"{name!r} has shape {list(array.shape)}, not {list(tensor.shape)}")
+        if tensor.quant and array.dtype.kind == "f":
+            array = tensor.quant.encode(array, tensor.dtype)
         feeds[name] = np.ascontiguousarray(array, tensor.dtype).reshape(tensor.shape)
     return feeds
-
-
-def _as_declared(array: Array, dtype: Value, shape: tuple[int, ...] | None) -> Array:
-    array = array if shape is None else array.reshape(shape)
-    return array.astype(dtype, copy=False) if isinstance(dtype, np.dtype) else array

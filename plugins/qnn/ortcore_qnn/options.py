@@ -12,7 +12,6 @@ _WITHOUT_EFFECT = {
     "device_id": "only the first NPU is used",
     "qnn_context_priority": "contexts have the normal priority",
     "enable_htp_fp16_precision": "the NPU always computes floats in float16",
-    "offload_graph_io_quantization": "inputs and outputs are quantized on the NPU",
     "enable_htp_shared_memory_allocator": "tensors are passed in ordinary memory",
     "enable_htp_spill_fill_buffer": "contexts share no spill buffer",
     "qnn_saver_path": "only the HTP back end is loaded",
@@ -42,6 +41,7 @@ class QnnOptions(ProviderOptions):
     rpc_control_latency: int = 0
     profiling_level: Literal["off", "basic", "detailed"] = "off"
     profiling_file_path: str | None = None
+    offload_graph_io_quantization: bool = True
     qnn_context_cache_enable: bool = False
     qnn_context_cache_path: str | None = None
 
@@ -49,7 +49,6 @@ class QnnOptions(ProviderOptions):
     device_id: int = 0
     qnn_context_priority: Literal["low", "normal", "normal_high", "high"] = "normal"
     enable_htp_fp16_precision: bool = True
-    offload_graph_io_quantization: bool = False
     enable_htp_shared_memory_allocator: bool = False
     enable_htp_spill_fill_buffer: bool = False
     qnn_saver_path: str | None = None

@@ -4,7 +4,6 @@ import math
 import weakref
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 import onnx_ir as ir
 import xxhash
 
@@ -121,7 +120,7 @@ def _require_sizes(
     for tensor, value in pairs:
         shape = static_shape(value)
         dtype = numpy_dtype(value.dtype) if value.dtype else tensor.dtype
-        same_kind = np.issubdtype(dtype, np.floating) == (tensor.dtype.kind == "f")
+        same_kind = tensor.quant or (dtype.kind == "f") == (tensor.dtype.kind == "f")
         if not same_kind or (shape is not None and not _same_layout(shape, tensor.shape)):
             raise QnnError(
                 f"the context was compiled for {tensor.dtype}{list(tensor.shape)}, but "

@@ -23,6 +23,20 @@ class Quant:
     zero_points: tuple[int, ...]
     axis: int | None = None
 
+    def encode(self, real: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """Rounded as ONNX does it: in float32, with ties to even."""
+        scales, zero_points = self._broadcast(real.ndim)
+        steps, limits = np.rint(real / scales) + zero_points, np.iinfo(dtype)
+        return np.asarray(np.clip(steps, limits.min, limits.max), dtype, order="C")
+
+    def decode(self, stored: NDArray[Any]) -> NDArray[Any]:
+        scales, zero_points = self._broadcast(stored.ndim)
+        return np.asarray((stored.astype(np.float32) - zero_points) * scales)
+
+    def _broadcast(self, rank: int) -> list[NDArray[np.float32]]:
+        shape = [-1 if axis == self.axis else 1 for axis in range(rank)]
+        return [np.array(v, np.float32).reshape(shape) for v in (self.scales, self.zero_points)]
+
 
 @dataclass(frozen=True, eq=False)
 class Tensor:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ortcore.plugin import Array
 from ortcore_qnn.binding.network import Quant, Shape, Tensor
+from ortcore_qnn.builders.movement import pad_with_constant
 from ortcore_qnn.builders.table import builder, result_shape
 from ortcore_qnn.builders.windows import Window, at_least_two, image, shared_out, slide
 from ortcore_qnn.lowering import algebra as a
@@ -41,6 +42,12 @@ def conv(
 def convolve(
     net: Net, x: Operand, w: Operand, bias: Operand | None, window: Window, shape: Shape
 ) -> Operand:
+    if w.size == x.shape[1] == shape[1] and max(window.strides) > 1:
+        # The library's strided depthwise convolution is wrong for a window of one element.
+        x = net.reshape(x, image(x.shape))
+        x = pad_with_constant(net, x, [(0, 0), (0, 0), *window.pads], 0.0)
+        steps = {2 + i: range(0, x.shape[2 + i], step) for i, step in enumerate(window.strides)}
+        x, window = a.sliced(net, x, steps), Window.of(window.kernel, {})
     params = {"stride": window.strides, "pad_amount": window.pads, "dilation": window.dilations}
     others, group = _filter(net, x, w, bias, (1, 0)), x.shape[1] // max(w.shape[1], 1)
     if 1 < group == x.shape[1] == shape[1] and x.rank < 5:

@@ -18,10 +18,17 @@ def matmul(net: Net, x: Operand, y: Operand) -> Operand:
     x = x if rows else net.reshape(x, (1, -1))
     y = y if columns else net.reshape(y, (-1, 1))
     batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
-    if y.rank == 2 and y.is_constant and y.quant:
-        product = _fully_connected(net, x, y, None)
+    if y.quant and math.prod(y.shape[:-2]) == 1:
+        y = net.reshape(y, y.shape[-2:])
+        x = net.reshape(x, (-1, x.shape[-1]))
+        if y.is_constant:
+            product = _fully_connected(net, x, y, None)
+        else:
+            product = net.op("MatMul", [x, y], (x.shape[0], y.shape[1]))
     else:
         x, y = (net.reshape(z, (1,) * (len(batch) + 2 - z.rank) + z.shape) for z in (x, y))
+        if y.quant:  # The library crashes broadcasting quantized matrices.
+            x, y = (a.broadcast(net, z, (*batch, *z.shape[-2:])) for z in (x, y))
         if len(batch) > 2:
             x, y = (_one_batch_axis(net, z, batch) for z in (x, y))
         shape = (*np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1])

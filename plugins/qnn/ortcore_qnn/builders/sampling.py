@@ -51,8 +51,8 @@ def resize(
         raise Unsupported("QNN takes its scales from the shapes, and these scales differ from them")
     if transformation != "half_pixel" and any(new == 1 < old for new, old in zip(shape, x.shape)):
         raise Unsupported("QNN shrinks an axis to one pixel only by half_pixel")
-    if mode == "cubic" and given["exclude_outside"]:
-        raise Unsupported("QNN ignores exclude_outside")
+    if mode == "cubic" and (given["exclude_outside"] or x.quant):
+        raise Unsupported("QNN's cubic mode is wrong with exclude_outside or quantized values")
     params: dict[str, Any] = {"transformation_mode": _TRANSFORMATIONS[transformation]}
     if mode == "cubic":
         params["cubic_coeff"] = float(given["cubic_coeff_a"])

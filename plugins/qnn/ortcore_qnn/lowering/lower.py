@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from ortcore import plugin
-from ortcore.plugin import Context, Refusal, describe, extract, static_shape
-from ortcore_qnn.binding.backend import Backend
+from ortcore.plugin import Refusal, describe, extract, static_shape
 from ortcore_qnn.binding.network import Network, Op, Tensor
 from ortcore_qnn.builders import BUILDERS
 from ortcore_qnn.interface import Interface, Limit, input_limit, output_limit
@@ -19,6 +19,7 @@ from ortcore_qnn.lowering.layout import MAX_RANK
 from ortcore_qnn.lowering.net import Encoding, Net
 from ortcore_qnn.lowering.operand import BOOL, FLOAT, INT, Operand, Unsupported, carrier, constant
 from ortcore_qnn.lowering.quantization import dequantized, is_quantize, result_encoding
+from ortcore_qnn.lowering.setting import Setting
 from ortcore_qnn.lowering.units import Unit, find_units
 
 # Operators that read quantized integers, and those that write them.
@@ -52,9 +53,9 @@ def value_dtype(value: ir.Value) -> Any:
 
 
 class Lowering:
-    def __init__(self, backend: Backend, context: Context, inputs: Sequence[ir.Value]) -> None:
-        self._net = Net(backend)
-        self._context = context
+    def __init__(self, setting: Setting, inputs: Sequence[ir.Value]) -> None:
+        self._net = Net(setting.backend, setting.host_quantizes)
+        self._context = setting.context
         self._inputs = {value: position for position, value in enumerate(inputs)}
         self._operands: dict[ir.Value, Operand] = {}
 
@@ -149,6 +150,8 @@ class Lowering:
         dtype, shape = value_dtype(value), static_shape(value)
         if shape is None or value not in self._inputs:
             raise Unsupported(f"the shape of {value.name!r} depends on data", "shape")
+        if 0 in shape:
+            return self._operands.setdefault(value, constant(np.empty(shape, dtype)))
         tensor = Tensor(
             carrier(dtype), shape if 0 < len(shape) <= MAX_RANK else (math.prod(shape),)
         )
@@ -159,10 +162,10 @@ class Lowering:
         return self._operands[value].masked and self._operands[value].is_constant
 
     def output(self, value: ir.Value) -> Tensor:
-        """The value as the host reads it: in ONNX's order, and dequantized if it is a float."""
+        """The value as the host reads it: with its axes in ONNX's order."""
         net, x = self._net, self._operand(value)
         with net.attempt(f"the result {value.name!r}"):
-            if value_dtype(value).kind == "f":
+            if value_dtype(value).kind == "f" and (x.is_constant or not net.host_quantizes):
                 x = dequantized(net, x)
             if x.masked:
                 net.require_unmasked(x)
@@ -194,8 +197,8 @@ class Lowering:
                 name = ports[tensor] = names.fresh(value.name)
                 positions[name] = position
                 fed |= {name: tensor} if tensor in needed else {}
-                if tensor.dtype == FLOAT or value_dtype(value).itemsize >= 4:
-                    first.append((name, input_limit(str(value.name), tensor.dtype)))
+                if (dtype := value_dtype(value)).kind == "f" or dtype.itemsize >= 4:
+                    first.append((name, input_limit(str(value.name), dtype)))
         limits = [*first, *((ports[tensor], limit) for tensor, limit in net.limits), *limits]
         return Lowered(Network(ops, fed, results), Interface(positions, returned, limits))
 

@@ -49,8 +49,9 @@ class Encoding(NamedTuple):
 
 
 class Net:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, host_quantizes: bool) -> None:
         self.backend = backend
+        self.host_quantizes = host_quantizes
         self.ops: list[Op] = []
         # The position of the partition's input that feeds each tensor.
         self.inputs: dict[Tensor, int] = {}
@@ -117,6 +118,7 @@ class Net:
             else self.tensor(x, order if order and x.rank == len(order) else None)
             for x in inputs
         ]
+        _require_channel_scales(kind, tensors)
         if self.target and kind not in _SELECTING:
             # Only the node's result has a known range, so nothing may come between.
             if (
@@ -143,8 +145,6 @@ class Net:
             return Tensor(self.target.dtype, shape, self.target.quant)
         if dtype is not None:
             return Tensor(dtype, shape)
-        if first.quant and first.quant.axis is not None:
-            raise Unsupported("only weights may be quantized per channel")
         return Tensor(first.dtype, shape, first.quant)
 
     def tensor(self, x: Operand, order: Order | None = None) -> Tensor:
@@ -190,6 +190,15 @@ class Net:
             return result
 
         return replace(x, tensor=self._once((source, dtype, quant), convert), masked=False)
+
+    def encoded_input(self, x: Operand, encoding: Encoding) -> Operand:
+        """An input of the partition, which the host passes in this encoding."""
+        port = self._once(
+            (x.tensor, "port", encoding),
+            lambda: Tensor(encoding.dtype, x.tensor.shape, encoding.quant),
+        )
+        self.inputs[port] = self.inputs[x.tensor]
+        return replace(x, tensor=port)
 
     def require(
         self, x: Operand, low: float, high: float, what: str, *, absolute: bool = False
@@ -248,6 +257,16 @@ class Net:
         if key not in self._derived:
             self._derived[key] = make()
         return self._derived[key]
+
+
+def _require_channel_scales(kind: str, inputs: Sequence[Tensor]) -> None:
+    """The library takes any list of scales to be a product's, by output channel."""
+    for position, tensor in enumerate(inputs):
+        if tensor.quant and tensor.quant.axis is not None:
+            channels = len(tensor.shape) - 1 if "Conv" in kind else 0
+            is_product = "Conv" in kind or kind == "FullyConnected"
+            if not (is_product and position and tensor.quant.axis == channels):
+                raise Unsupported("only a product's weights may be quantized by output channel")
 
 
 def _prepared(tensor: Tensor, data: np.ndarray[Any, Any]) -> Tensor:

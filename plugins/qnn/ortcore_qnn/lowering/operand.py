@@ -74,7 +74,7 @@ class Operand:
         if (stored := self.tensor.data) is None:
             return None
         if self.quant:
-            stored = real_values(stored, self.quant)
+            stored = self.quant.decode(stored)
         return stored.reshape(self.stored(self.shape)).transpose(np.argsort(self.order))
 
     def known(self, what: str) -> Array:
@@ -117,12 +117,6 @@ def constant(value: Any, dtype: Any = None) -> Operand:
     array = np.asarray(value, FLOAT if dtype is None and type(value) is float else dtype)
     masked = array.dtype.kind == "f" and array.size > 0 and array.min().item() < -FLOAT16_MAX
     return replace(Operand.of(Tensor(array.dtype, array.shape, data=array)), masked=masked)
-
-
-def real_values(stored: Array, quant: Quant) -> Array:
-    shape = [-1 if axis == quant.axis else 1 for axis in range(stored.ndim)]
-    offsets = stored.astype(np.int64) - np.reshape(quant.zero_points, shape)
-    return np.asarray(offsets.astype(FLOAT) * np.reshape(quant.scales, shape).astype(FLOAT))
 
 
 def narrowed(data: Array) -> Array:

@@ -1,6 +1,5 @@
 """QuantizeLinear and DequantizeLinear as properties of tensors, which is how QNN has them."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -85,9 +84,7 @@ def as_real(net: Net, stored: Operand, dtype: np.dtype[Any], quant: Quant) -> Op
             return None
         return Operand.of(Tensor(dtype, data.shape, quant, data.astype(dtype, copy=False)))
     if tensor in net.inputs and quant.axis is None and dtype in ACTIVATION_TYPES:
-        port = Tensor(dtype, tensor.shape, quant)
-        net.inputs[port] = net.inputs[tensor]
-        return replace(stored, tensor=port)
+        return net.encoded_input(stored, Encoding(dtype, quant))
     return None
 
 
@@ -101,6 +98,8 @@ def dequantized(net: Net, x: Operand) -> Operand:
 def quantized(net: Net, x: Operand, encoding: Encoding) -> Operand:
     if (x.tensor.dtype, x.quant) == encoding:
         return x
+    if net.host_quantizes and x.tensor in net.inputs and not x.quant:
+        return net.encoded_input(x, encoding)
     if x.quant and not x.is_constant:
         try:
             return net.recoded("Convert", x, *encoding)
@@ -111,9 +110,7 @@ def quantized(net: Net, x: Operand, encoding: Encoding) -> Operand:
 
 def stored_as(values: Array, dtype: np.dtype[Any], quant: Quant) -> Operand:
     """A quantized constant, from real values that its steps hit."""
-    shape = [-1 if axis == quant.axis else 1 for axis in range(values.ndim)]
-    steps = np.rint(values / np.reshape(quant.scales, shape)) + np.reshape(quant.zero_points, shape)
-    return Operand.of(Tensor(dtype, values.shape, quant, np.asarray(steps, dtype)))
+    return Operand.of(Tensor(dtype, values.shape, quant, quant.encode(values, dtype)))
 
 
 def filled(shape: Shape, value: float, like: Operand) -> Operand:
