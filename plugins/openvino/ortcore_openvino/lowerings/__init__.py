@@ -22,6 +22,7 @@ from ortcore_openvino.lowerings import (  # noqa: F401
     reductions,
     resampling,
     unary,
+    winograd,
 )
 from ortcore_openvino.table import lowerings
 

@@ -1,7 +1,6 @@
 """Scaled dot-product attention, which every attention operator comes down to."""
 
 import math
-import os
 
 import numpy as np
 
@@ -50,12 +49,8 @@ def attend(
         dead = reduce("LogicalAnd", equal(mask, -math.inf), range(mask.rank)[-1:])
         mask = maximum(mask, LOWEST)
         mask.special = False
-    mode = os.environ.get("XATT", "mm")
-    if mode == "sdpa":
-        mask = shapes.unsqueeze(mask, *range(4 - mask.rank)) if mask else q.constant(0)
-        result = op("ScaledDotProductAttention", q, k, v, mask, float(scale), causal=False)
-    else:
-        result = product(op("Softmax", _scores(q, k, mask, scale), axis=3), v)
+    # In exactly this form, OpenVINO makes one kernel of it that keeps the scores in the cache.
+    result = product(op("Softmax", _scores(q, k, mask, scale), axis=3), v)
     if dead is None:
         return result
     result = where(dead, 0 if zero_for_nan else math.nan, result)

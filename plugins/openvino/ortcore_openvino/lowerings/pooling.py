@@ -26,8 +26,8 @@ def _check_padding(node: ir.Node) -> str | None:
 
 def _check_average(node: ir.Node) -> str | None:
     given = attributes(node)
-    is_padded = any(given.get("pads", ()))
-    if given.get("ceil_mode") and given.get("count_include_pad") and is_padded:
+    is_plain = not any(given.get("pads", ())) and max(given.get("dilations") or [1]) == 1
+    if given.get("ceil_mode") and given.get("count_include_pad") and not is_plain:
         return "OpenVINO counts the last window's padding differently"
     return None
 

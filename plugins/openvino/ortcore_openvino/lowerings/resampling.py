@@ -140,7 +140,16 @@ _SAMPLERS = {"linear": "bilinear", "bilinear": "bilinear", "nearest": "nearest"}
 _CHECK_GRID = only(mode=tuple(_SAMPLERS), padding_mode=("zeros", "border", "reflection"))
 
 
-@lowers("GridSample", types={0: FLOATS, 1: FLOATS}, check=all_of(ranks(4, 4), _CHECK_GRID))
+def _check_ties(node: ir.Node) -> str | None:
+    given = attributes(node)
+    if (given["mode"], given["padding_mode"]) == ("nearest", "reflection"):
+        return "OpenVINO breaks ties differently after a reflection"
+    return None
+
+
+@lowers(
+    "GridSample", types={0: FLOATS, 1: FLOATS}, check=all_of(ranks(4, 4), _CHECK_GRID, _check_ties)
+)
 def grid_sample(
     x: Tensor, grid: Tensor, *, align_corners: int, mode: str, padding_mode: str
 ) -> Tensor:

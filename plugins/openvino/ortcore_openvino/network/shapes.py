@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ortcore_openvino.network.tensor import INT, INT_RANGE, Operand, Tensor, op, ops
+from ortcore_openvino.network.tensor import INT, INT_RANGE, Operand, Tensor, equal, op, ops
 
 END = INT_RANGE[1]
 
@@ -55,7 +55,22 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         return parts[0]
     if all(part.data is not None for part in parts):
         return parts[0].constant(np.concatenate([part.known() for part in parts], axis))
+    first = parts[0]
+    rest = [
+        other for other in range(axis + 1, first.rank) if None in {p.dims[other] for p in parts}
+    ]
+    if rest and all(1 in {part.dims[outer] for part in parts} for outer in range(axis)):
+        parts = [first, *(_sized_like(first, part, axis) for part in parts[1:])]
     return drawn_from(op("Concat", *parts, axis=axis), *parts)
+
+
+def _sized_like(first: Tensor, part: Tensor, axis: int) -> Tensor:
+    """OpenVINO may have the parts written into the result before it compares their shapes."""
+    after = range(axis + 1, first.rank)
+    sizes = shape_of(first, after)
+    part.checks.forbid(~equal(sizes, shape_of(part, after)), "the shapes do not fit together")
+    target = vector(shape_of(part, range(axis + 1)), sizes)
+    return drawn_from(op("Broadcast", part, target, mode="NUMPY"), part)
 
 
 def reshape(x: Tensor, shape: Tensor | Sequence[int], *, zero_copies: bool = False) -> Tensor:

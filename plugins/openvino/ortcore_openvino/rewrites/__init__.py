@@ -17,6 +17,7 @@ from ortcore_openvino.rewrites.dynamic_quantization import (
 from ortcore_openvino.rewrites.gelu import fuse_gelu
 from ortcore_openvino.rewrites.normalization import fuse_layer_normalization
 from ortcore_openvino.rewrites.rows import narrow_to_row
+from ortcore_openvino.rewrites.winograd import use_winograd
 from ortcore_openvino.table import MICROSOFT
 
 _DYNAMIC_CONTRIB = ("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention")
@@ -26,7 +27,9 @@ _DYNAMIC_NOTE = (
 )
 
 
-def rewrite(graph: ir.Graph, options: OpenVINOOptions, *, careful: bool) -> list[str]:
+def rewrite(
+    graph: ir.Graph, options: OpenVINOOptions, *, careful: bool, winograd: bool
+) -> list[str]:
     """Apply the rules, and say what `explain()` should of them."""
     counts = {
         "layer normalization": _apply(graph, fuse_layer_normalization, ("Div", "Mul")),
@@ -43,6 +46,8 @@ def rewrite(graph: ir.Graph, options: OpenVINOOptions, *, careful: bool) -> list
         notes.append(_DYNAMIC_NOTE)
     if _apply(graph, narrow_to_row, ("Gather",)):
         notes.append("rows that no output depends on are not computed")
+    if winograd and not careful and (count := _apply(graph, use_winograd, ("Conv",))):
+        notes.append(f"convolutions by Winograd's algorithm for recurring shapes: {count}")
     return notes
 
 

@@ -77,7 +77,8 @@ class Compiler:
 
     def _build(self, careful: bool, shapes: Mapping[str, Sequence[int]] | None) -> CompiledNetwork:
         target, graph = self._target, self._own_copy(shapes)
-        notes = rewrite(graph, target.options, careful=careful)
+        winograd = shapes is not None and target.is_cpu and target.is_exact
+        notes = rewrite(graph, target.options, careful=careful, winograd=winograd)
         checks = Checks(choose(graph, careful=careful, is_cpu=target.is_cpu))
         try:
             network = build_network(graph, checks, self._keeps_float32, self._assumed)

@@ -1,0 +1,74 @@
+"""3x3 convolutions with a quarter of the multiplications: Winograd's F(4x4, 3x3).
+
+Each 6x6 tile of the input is taken to a basis in which convolving is elementwise, so the work is
+36 matrix products over the channels. OpenVINO's CPU device has no such kernel of its own.
+"""
+
+import numpy as np
+
+from ortcore.plugin import Array
+from ortcore_openvino.lowerings.products import product
+from ortcore_openvino.network import shapes
+from ortcore_openvino.network.tensor import FLOAT, INT, Tensor, op
+from ortcore_openvino.table import FUSED, lowers
+
+STEP, TILE = 4, 6
+# These, with infinity, keep the rounding error near that of a direct sum.
+_POINTS = np.array([0, 5 / 8, -5 / 8, 3 / 2, -3 / 2])
+# More images than fill this at once would not stay in the cache between the steps.
+_BYTES_AT_ONCE = 2**21
+
+
+def _evaluation(terms: int) -> Array:
+    """Evaluates a polynomial of so many terms at each point, along both axes."""
+    line = np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+    return np.kron(line, line)
+
+
+def transformed_filter(w: Array) -> Array:
+    """From [outputs, inputs, 3, 3] to [36, outputs, inputs]."""
+    return (_evaluation(3).astype(FLOAT) @ w.reshape(-1, 9).T.astype(FLOAT)).reshape(
+        -1, *w.shape[:2]
+    )
+
+
+@lowers("WinogradConv", domain=FUSED)
+def winograd_convolution(
+    x: Tensor, filters: Tensor, bias: Tensor | None = None, *, pads: tuple[int, ...]
+) -> Tensor:
+    # The transform would spread NaN over its tile, so this has runs check for it.
+    x.checks.is_finite(x)
+    batch, channels, height, width = (size or 0 for size in x.dims)
+    rows, columns = height + pads[0] + pads[2] - 2, width + pads[1] + pads[3] - 2
+    down, across = -(-rows // STEP), -(-columns // STEP)
+
+    i, j, image, row, column = np.ogrid[:TILE, :TILE, :batch, :down, :across]
+    top, left = row * STEP + i - pads[0], column * STEP + j - pads[1]
+    inside = (top >= 0) & (top < height) & (left >= 0) & (left < width)
+    # OpenVINO's Gather is defined to give zeros past the end, which is the padding.
+    tiles = np.where(inside, (image * height + top) * width + left, batch * height * width)
+
+    at_once = max(_BYTES_AT_ONCE // (tiles[:, :, 0].size * channels * FLOAT.itemsize), 1)
+    at_once = batch if filters.known().nbytes > 2 * _BYTES_AT_ONCE else at_once
+    pixels = shapes.reshape(shapes.transpose(x, 0, 2, 3, 1), [-1, channels])
+    parts = [
+        _convolved(pixels, tiles[:, :, start : start + at_once], filters, rows, columns)
+        for start in range(0, batch, at_once)
+    ]
+    y = shapes.reshape(shapes.concat(parts, 0), [batch, rows, columns, -1])
+    return shapes.transpose(y + bias if bias else y, 0, 3, 1, 2)
+
+
+def _convolved(pixels: Tensor, tiles: Array, filters: Tensor, rows: int, columns: int) -> Tensor:
+    """A row of channels for each pixel of some images, whose `tiles` are indices of `pixels`."""
+    (batch, down, across), (_, outputs, channels) = tiles.shape[2:], filters.known().shape
+    gathered = op("Gather", pixels, pixels.constant(tiles.ravel(), INT), 0)
+    into = pixels.constant(np.linalg.inv(_evaluation(TILE)).T.round(12))
+    spectra = product(into, shapes.reshape(gathered, [TILE**2, -1]))
+    sums = product(shapes.reshape(spectra, [TILE**2, -1, channels]), filters, transpose_b=True)
+    patches = product(pixels.constant(_evaluation(STEP).T), shapes.reshape(sums, [TILE**2, -1]))
+
+    image, row, column = np.ogrid[:batch, :rows, :columns]
+    place = row % STEP * STEP + column % STEP
+    order = ((place * batch + image) * down + row // STEP) * across + column // STEP
+    return shapes.take(shapes.reshape(patches, [-1, outputs]), pixels.constant(order.ravel(), INT))
