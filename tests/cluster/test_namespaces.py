@@ -12,7 +12,7 @@ def test_a_cluster_across_network_namespaces():
     isolated = ["unshare", "--net", "--mount"]
     if not all(map(shutil.which, ("unshare", "nsenter", "ip"))):
         pytest.skip("it needs util-linux and iproute2")
-    trial = [*isolated, "ip", "link", "add", "a", "type", "veth", "peer", "name", "b"]
+    trial = [*isolated, "ip", "link", "add", "type", "veth"]
     if subprocess.run(trial).returncode:
         pytest.skip("making network namespaces needs root")
     command = [*isolated, sys.executable, "-m", "tests.cluster.namespaces"]

@@ -19,6 +19,12 @@ from ortcore.cluster import InferenceSession
 from tests.cluster.helpers import eventually, is_running, mlp, read_table, rows
 
 ROWS = 6000
+# A shell starts its background jobs with Ctrl-C ignored, and these tests may be one.
+PROGRAM = """
+import signal, sys, ortcore.cli
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.exit(ortcore.cli.main())
+"""
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
@@ -33,7 +39,7 @@ def test_a_job_that_is_killed_and_interrupted_ends_with_each_row_once(tmp_path):
     np.savez(tmp_path / "in.npz", x=x, id=np.arange(ROWS))
     home.mkdir()
     arguments = ["job", "model.onnx", "--input", "in.npz", "--output", "out", "--batch-size", "4"]
-    command = [sys.executable, "-c", "import ortcore.cli; exit(ortcore.cli.main())", *arguments]
+    command = [sys.executable, "-c", PROGRAM, *arguments]
     environment = {k: v for k, v in os.environ.items() if not k.startswith("RAY_")}
     environment.update(HOME=str(home), ORTCORE_PLUGINS="numpy")
 

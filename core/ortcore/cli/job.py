@@ -1,7 +1,9 @@
 """`ortcore job`."""
 
 import argparse
+import contextlib
 import os
+import sys
 
 import ortcore.cluster
 from ortcore.api.options import SessionOptions
@@ -55,21 +57,23 @@ def run(arguments: argparse.Namespace) -> int:
     options.intra_op_num_threads = arguments.threads
     for key, value in shared.settings(arguments).config.items():
         options.add_session_config_entry(key, value)
-    summary = ortcore.cluster.run_job(
-        arguments.model,
-        arguments.input,
-        arguments.output,
-        providers=shared.providers(arguments),
-        address=arguments.address,
-        batch_size=arguments.batch_size,
-        sess_options=options,
-        cluster_options=ClusterOptions(
-            cpus_per_node=arguments.cpus_per_node,
-            max_replicas=arguments.max_replicas,
-            run_timeout=arguments.timeout,
-        ),
-        progress=not arguments.no_progress,
-    )
+    # Ray prints its news of dead nodes to the standard output, which is for the summary.
+    with contextlib.redirect_stdout(sys.stderr):
+        summary = ortcore.cluster.run_job(
+            arguments.model,
+            arguments.input,
+            arguments.output,
+            providers=shared.providers(arguments),
+            address=arguments.address,
+            batch_size=arguments.batch_size,
+            sess_options=options,
+            cluster_options=ClusterOptions(
+                cpus_per_node=arguments.cpus_per_node,
+                max_replicas=arguments.max_replicas,
+                run_timeout=arguments.timeout,
+            ),
+            progress=not arguments.no_progress,
+        )
     if arguments.json:
         print_json(summary.to_dict())
     else:

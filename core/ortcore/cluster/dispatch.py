@@ -58,11 +58,20 @@ class Dispatcher:
             self._send(ticket)
         return ticket
 
+    def complete(self, ticket: Ticket) -> Ticket:
+        self.submit(ticket)
+        while not ticket.done:
+            self.advance([ticket])
+        return ticket
+
     def advance(self, tickets: Collection[Ticket]) -> None:
-        """Return when one more of the tickets is done, or at once if all are."""
+        """Return when one more of the tickets is done, or when there is room for more."""
         unfinished = [ticket for ticket in tickets if not ticket.done]
+        capacity = self.capacity()
         with self._fleet.in_use():
-            while unfinished and not any(ticket.done for ticket in unfinished):
+            while (
+                unfinished and self.capacity() <= capacity and not any(t.done for t in unfinished)
+            ):
                 stop_if_closed(self._fleet.closed)
                 self._fleet.look_for_room()
                 self._step(unfinished)

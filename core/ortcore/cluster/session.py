@@ -56,8 +56,7 @@ class InferenceSession:
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """The named outputs, or all of them. They are the caller's to keep and to change."""
         names = self._blueprint.output_names(output_names)
-        ticket = self._dispatcher.submit(Ticket(self._blueprint.checked(input_feed)))
-        self._dispatcher.advance([ticket])
+        ticket = self._dispatcher.complete(Ticket(self._blueprint.checked(input_feed)))
         return _outputs(ticket, names)
 
     def map(
@@ -94,9 +93,10 @@ class InferenceSession:
                     pending.append(self._dispatcher.submit(Ticket(inputs)))
             if not pending:
                 break
-            while not pending[0].done:
+            if pending[0].done:
+                yield _outputs(pending.popleft(), names)
+            else:
                 self._dispatcher.advance(pending)
-            yield _outputs(pending.popleft(), names)
         if ending and not isinstance(ending, StopIteration):
             raise ending
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from ortcore.cluster.calls import Lost
@@ -13,10 +13,11 @@ from ortcore.cluster.jobs.shard import Batch, Shard
 from ortcore.cluster.jobs.signature import Signature
 from ortcore.cluster.jobs.summary import NodeSummary
 from ortcore.errors import Fail
+from ortcore.memory import Value
 
 # A shard's limits. It is held in memory, and it is what an interruption loses.
 SHARD_ROWS, SHARD_BYTES, SHARD_SECONDS = 4096, 32 * 2**20, 30
-# After this many rows in a row have each killed their worker, the rows are not the cause.
+# If this many rows kill their workers before any succeeds, the rows are not the cause.
 _MAX_CRASHES = 3
 
 
@@ -38,6 +39,7 @@ class Runner:
         self._in_flight: dict[Ticket, Batch] = {}
         self._is_isolating = False
         self._crashes = 0
+        self._known_good: Mapping[str, Value] | None = None
         self._writer = ThreadPoolExecutor(1, "ortcore-writer")
         self._writing: Future[None] | None = None
         self._began = time.monotonic()
@@ -105,7 +107,7 @@ class Runner:
         if ticket.error is None:
             self._output_bytes += batch.succeed(ticket.outputs)
             self._rows_done += len(batch.rows)
-            self._crashes = 0
+            self._known_good = ticket.inputs
             self._advance(len(batch.rows))
             self._credit(ticket, len(batch.rows))
         elif not isinstance(ticket.error, Lost):
@@ -117,11 +119,17 @@ class Runner:
         elif halves := batch.fail(Fail(f"The row killed its worker twice. {ticket.error}")):
             self._suspects += halves
         else:
-            self._crashes += 1
-            if self._crashes == _MAX_CRASHES:
+            if not self._workers_are_sound():
                 raise Fail(f"Workers die whichever rows they are given. {ticket.error}")
             self._count_failures(1)
         self._write_if_settled(batch.shard)
+
+    def _workers_are_sound(self) -> bool:
+        """Before a row is blamed, see that a batch which worked once still does."""
+        if self._known_good is None:
+            self._crashes += 1
+            return self._crashes < _MAX_CRASHES
+        return self._dispatcher.complete(Ticket(self._known_good, attempts=2)).error is None
 
     def _count_failures(self, rows: int) -> None:
         self._rows_failed += rows
