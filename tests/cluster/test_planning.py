@@ -136,6 +136,12 @@ def test_what_the_best_host_cannot_hold_goes_to_a_later_provider_and_is_explaine
     assert {refusal.provider for refusal in replica.passed_over} == {"Fast"}
 
 
+def test_a_full_host_is_not_returned_to_for_nodes_without_weights():
+    case = Case(mlp([WIDTH] * 13)[0], [Fast])
+    hosts = (case.host(n, *[Fast] * (n == "f"), budget=5 * LAYER_BYTES) for n in "fpq")
+    assert [host for host, _ in case.products(case.plan(*hosts)[0])] == ["f", "p", "q"]
+
+
 def test_a_shared_weight_counts_once_on_a_host():
     nodes = [make_node("MatMul", [a, "w"], [b], b) for a, b in zip("xab", "aby")]
     case = Case(make_model(nodes, ROWS, None, {"w": np.eye(WIDTH, dtype=np.float32)}))

@@ -39,7 +39,7 @@ def estimate(graph: ir.Graph, simplify: Simplifier) -> Costs:
     nominal = {str(value.name): _nominal(value) for value in graph.inputs}
     fixed = simplify(graph, nominal)
     values = [*fixed.inputs, *(value for node in walk(fixed) for value in node.outputs)]
-    shapes = {value.name: static_shape(value) for value in values}
+    shapes = {value.name: static_shape(value) for value in (*values, *fixed.initializers.values())}
     counts: dict[ir.Value, int] = {}
 
     def shape(value: ir.Value) -> Sequence[int] | None:

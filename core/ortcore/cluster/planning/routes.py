@@ -57,16 +57,20 @@ def _walk(line: Line, hosts: Sequence[Host], prefer: Callable[[Leg], int]) -> Ro
     """Stay on a host until it is full, or another with room has a better provider."""
     loads = _Loads(hosts)
     route: Route = []
+    # Hosts that had to pass a weight on. Their last few bytes are not worth coming back for.
+    full: set[Host] = set()
     start = 0
     while start < len(line.units):
         able = [host for host in hosts if loads.fits(host, line.weights[start])]
-        best = min((line.ranks(host)[start] for host in able), default=NEVER)
-        if best == NEVER:
+        able = [host for host in able if line.ranks(host)[start] < NEVER]
+        able = [host for host in able if host not in full] or able
+        if not able:
             return None
-        to_beat = np.min(
-            [np.where(line.weight_bytes <= loads.room[h], line.ranks(h), NEVER - 1) for h in hosts],
-            axis=0,
-        ).clip(max=NEVER - 1)
+        best = min(line.ranks(host)[start] for host in able)
+        to_beat = np.full(len(line.units), NEVER - 1)
+        for rival in set(hosts) - full:
+            has_room = line.weight_bytes <= loads.room[rival]
+            np.minimum(to_beat, line.ranks(rival), out=to_beat, where=has_room)
         legs = [
             Leg(host, start, _reach(line, host, start, loads, to_beat))
             for host in able
@@ -77,6 +81,9 @@ def _walk(line: Line, hosts: Sequence[Host], prefer: Callable[[Leg], int]) -> Ro
         loads.add(leg.host, line.held([leg]))
         route.append(leg)
         start = leg.stop
+        is_stopped = start < len(line.units) and not loads.fits(leg.host, line.weights[start])
+        if is_stopped and loads.room[leg.host] < leg.host.budget / 2:
+            full.add(leg.host)
     return _merged(route)
 
 
