@@ -212,3 +212,12 @@ def test_an_input_declared_as_a_scalar_takes_any_shape_as_in_onnx_runtime(provid
     session = open_session(model, providers)
     for x in (X[0, 0, ...], X[0, :1], X, X, X[0, 0, ...]):
         assert_close(session.run(None, {"x": x}), [np.asarray(-x), np.array(x.size)])
+
+
+def test_a_long_chain_of_gradients_is_refused():
+    nodes = [make_node("Sin", ["x"], ["d0"])]
+    for n in range(40):
+        given = {"domain": "ai.onnx.preview.training", "xs": ["x"], "y": f"d{n}"}
+        nodes.append(make_node("Gradient", ["x"], [f"d{n + 1}"], **given))
+    with pytest.raises(errors.InvalidGraph, match="limit of 6"):
+        load(make_model(nodes, {"x": X}))

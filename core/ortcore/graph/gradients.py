@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import onnx
 
 from ortcore.errors import InvalidGraph
+from ortcore.graph import limits
 from ortcore.graph.ordering import read_names
 
 GRADIENT = ("ai.onnx.preview.training", "Gradient")
@@ -33,6 +34,11 @@ def with_body(call: onnx.NodeProto, nodes: Sequence[onnx.NodeProto]) -> onnx.Nod
             body.append(_without_outputs(node, xs + zs))
             needed.update(set(read_names(node)).difference(xs, zs))
     body.reverse()
+    if sum(node.op_type == call.op_type for node in body) > limits.MAX_GRADIENT_CHAIN:
+        raise InvalidGraph(
+            f"Gradient node {call.name!r} depends on more Gradient nodes than the limit of "
+            f"{limits.MAX_GRADIENT_CHAIN}."
+        )
     # A Gradient within the body differentiates values of the enclosing graph too.
     earlier = [node for node in nodes if node.output != call.output]
     graph = onnx.helper.make_graph(

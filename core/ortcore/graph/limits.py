@@ -6,6 +6,8 @@ MAX_NESTING = 30
 MAX_CALL_DEPTH = 100
 # Nodes that inlining local functions may add.
 MAX_INLINED_NODES = 1_000_000
+# Gradient nodes that one depends on. Each doubles the size of its body.
+MAX_GRADIENT_CHAIN = 6
 # The dense size of all sparse tensors.
 MAX_SPARSE_BYTES = 2**30
 
