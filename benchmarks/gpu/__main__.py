@@ -15,6 +15,7 @@ from pathlib import Path
 
 from benchmarks.gpu import report
 from benchmarks.gpu.architectures import ARCHITECTURES
+from ortcore_cuda.availability import why_not_starting
 from ortcore_cuda.provider import CudaProvider
 
 ROOT = Path(__file__).parents[2]
@@ -66,7 +67,7 @@ def main(arguments=None):
     parser.add_argument("--seconds", type=float, default=570, help="the time allowed")
     given = parser.parse_args(arguments)
     start = time.monotonic()
-    if reason := CudaProvider.unavailable():
+    if reason := why_not_starting():
         print(f"This command needs an NVIDIA GPU: {reason}", file=sys.stderr)
         return 2
     details = CudaProvider.details()

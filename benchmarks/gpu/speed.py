@@ -38,29 +38,42 @@ def _caller(session):
     return functools.partial(session.run, None)
 
 
-def open_peer(model, network, dtype, tf32):
-    """The peer's name and its function of a feed, or why there is neither."""
-    try:
-        import onnxruntime
+def _onnx_runtime(model, network, dtype, tf32):
+    import onnxruntime
 
-        if CUDA not in onnxruntime.get_available_providers():
-            raise RuntimeError("onnxruntime is not the GPU build")
-        onnxruntime.preload_dlls()
-        session = onnxruntime.InferenceSession(model, providers=[(CUDA, {"use_tf32": int(tf32)})])
-        if session.get_providers()[0] != CUDA:
-            raise RuntimeError("ONNX Runtime's CUDA provider did not start")
-        session.disable_fallback()
-        return f"ONNX Runtime {onnxruntime.__version__}", _caller(session)
-    except Exception as error:
-        reason = str(error)
-    try:
-        from benchmarks.gpu import as_torch
+    if CUDA not in onnxruntime.get_available_providers():
+        raise RuntimeError("onnxruntime is not the GPU build")
+    onnxruntime.preload_dlls()
+    session = onnxruntime.InferenceSession(model, providers=[(CUDA, {"use_tf32": int(tf32)})])
+    if session.get_providers()[0] != CUDA:
+        raise RuntimeError("ONNX Runtime's CUDA provider did not start")
+    session.disable_fallback()
+    return f"ONNX Runtime {onnxruntime.__version__}", _caller(session)
 
-        return f"PyTorch {as_torch.torch.__version__} eager", as_torch.to_torch(
-            network(), dtype, tf32
-        )
-    except Exception as error:
-        return f"none ({reason:.80}; {error!s:.80})", None
+
+def _pytorch(model, network, dtype, tf32):
+    import torch
+
+    from benchmarks.gpu.as_torch import to_torch
+
+    return f"PyTorch {torch.__version__} eager", to_torch(network(), dtype, tf32)
+
+
+def open_peer(feed, *model):
+    """The name of the first peer that runs `feed`, and its function; or why there is none."""
+    reasons = []
+    for peer in (_onnx_runtime, _pytorch):
+        try:
+            name, run = peer(*model)
+            run(feed)
+            return name, run
+        except Exception as error:
+            reasons.append(f"{error!s:.80}")
+    return f"none ({'; '.join(reasons)})", None
+
+
+def _feed(workload, dtype):
+    return {k: v.astype(dtype) if v.dtype.kind == "f" else v for k, v in workload.feed().items()}
 
 
 def median_milliseconds(runs, feed, seconds):
@@ -100,11 +113,9 @@ def measure(name, workloads, precisions=tuple(TOLERANCES), seconds=0.6):
             mode: _caller(open_session(model, [(CUDA, {"use_tf32": tf32, **options})], strict=True))
             for mode, options in (("eager", {}), ("graph", {"enable_cuda_graph": True}))
         }
-        peer, run_peer = open_peer(model, network, dtype, tf32)
+        peer, run_peer = open_peer(_feed(workloads[0], dtype), model, network, dtype, tf32)
         for workload, reference in zip(workloads, expected(is_seeded)):
-            feed = {
-                k: v.astype(dtype) if v.dtype.kind == "f" else v for k, v in workload.feed().items()
-            }
+            feed = _feed(workload, dtype)
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", FallbackWarning)
                 outputs = [run(feed)[0] for run in runs.values() for _ in range(_WARM_UP_CALLS)]

@@ -10,7 +10,7 @@ from benchmarks.models import Workload
 
 
 def test_without_a_gpu_it_says_so(machine, capsys, tmp_path):
-    machine.start_error, machine.driver_version = 35, 0
+    machine.driver_version = 0
     assert command.main(["--output", str(tmp_path / "report.md")]) == 2
     assert "needs an NVIDIA GPU: this machine has no NVIDIA driver" in capsys.readouterr().err
 

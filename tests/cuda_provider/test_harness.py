@@ -15,26 +15,26 @@ pytestmark = pytest.mark.usefixtures("machine")
 
 
 def _softmax_error(text):
-    x = random(2, 300)
+    x = random(2, 300) - 10
     y = np.empty_like(x)
     shim.load(text)(2, 128, struct.pack("4q", y.ctypes.data, x.ctypes.data, 300, 1))
-    return abs(y - softmax(x)).max()
+    return abs(y - np.log(softmax(x))).max()
 
 
 def test_the_shim_notices_each_missing_barrier():
-    text = source("softmax", T=F32, LOGARITHM=False).text
-    assert _softmax_error(text) < 1e-7
+    text = source("softmax", T=F32, LOGARITHM=True).text
+    assert _softmax_error(text) < 1e-5
     barriers = list(re.finditer(r"__syncthreads\(\);", text))
     assert len(barriers) == 2
     for barrier in barriers:
-        assert not _softmax_error(text[: barrier.start()] + text[barrier.end() :]) < 1e-4
+        assert not _softmax_error(text[: barrier.start()] + text[barrier.end() :]) < 1e-2
 
 
 def test_the_shim_notices_a_barrier_that_some_threads_skip():
-    text = source("softmax", T=F32, LOGARITHM=False).text
+    text = source("softmax", T=F32, LOGARITHM=True).text
     with pytest.raises(shim.KernelFault, match="barrier"):
         _softmax_error(text.replace("__syncthreads();", "if (threadIdx.x < 40) __syncthreads();"))
-    assert _softmax_error(text) < 1e-7
+    assert _softmax_error(text) < 1e-5
 
 
 def test_the_shim_notices_a_misaligned_pack():

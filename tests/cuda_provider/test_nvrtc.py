@@ -19,6 +19,7 @@ from tests.cuda_provider import double, shim
 from tests.cuda_provider.support import BF16, F16, F32, F64, run
 
 I64 = np.dtype(np.int64)
+_NO_SPILLS = ["--ptxas-options=--warn-on-spills", "--ptxas-options=--warning-as-error"]
 _REDUCE = {"Combine": "Sum", "IDENTITY": "0"}
 # Each file with each type, and each side of each of its switches.
 WRITTEN = [
@@ -63,7 +64,7 @@ def test_every_file_is_listed():
 
 @pytest.mark.parametrize("kernel", WRITTEN, ids=lambda k: f"{k.name} {dict(k.macros)['T']}")
 def test_a_written_kernel_compiles_and_keeps_to_its_registers(compiler, kernel):
-    binary = compiler.compile(kernel, ["--ptxas-options=--warn-on-spills,--warning-as-error"])
+    binary = compiler.compile(kernel, _NO_SPILLS)
     assert binary.startswith(b"\x7fELF") and kernel.name.encode() in binary
 
 

@@ -69,9 +69,10 @@ def test_signatures_constants_and_structures_match_the_headers(module, header):
     ]
     for structure in vars(module).values():
         if isinstance(structure, type) and issubclass(structure, ctypes.Structure):
-            claims.append(f"sizeof({structure.__doc__}) == {ctypes.sizeof(structure)}")
+            kind = structure.__doc__
+            claims.append(f"sizeof({kind}) == {ctypes.sizeof(structure)}")
             claims += [
-                f"__builtin_offsetof({structure.__doc__}, {name}) == {getattr(structure, name).offset}"
+                f"__builtin_offsetof({kind}, {name}) == {getattr(structure, name).offset}"
                 for name, _ in structure._fields_
             ]
     text = f"#include <{header}>\n{_PRELUDE}" + "".join(f"static_assert({c});\n" for c in claims)
@@ -139,7 +140,7 @@ def test_cudnn_takes_our_descriptors_and_agrees_on_the_output(dtype, channels_la
 
 def test_libraries_that_find_no_device_offer_nothing():
     load(cublaslt), load(cudnn_api)
-    if availability._has_driver():
+    if availability.driver_version():
         pytest.skip("this machine has an NVIDIA driver")
     packed, ones = cublaslt.Operand(False, 4, 0, 256), (1, 1)
     with pytest.warns(FallbackWarning, match="cublasLt.* returned CUBLAS_STATUS_"):

@@ -1,5 +1,6 @@
 """Options, and what users are told when the provider cannot start or go on."""
 
+import importlib.util
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 from onnx.helper import make_node
 
+import ortcore
 from ortcore.errors import EPFail, Fail, FallbackWarning, InvalidArgument
 from ortcore.testing import make_model, open_session
 from ortcore_cuda import availability
@@ -65,8 +67,8 @@ def test_tensorrt_warns_and_the_next_provider_is_used(machine):
 @pytest.mark.parametrize(
     ("state", "message"),
     [
-        ({"start_error": 35, "driver_version": 0}, "no NVIDIA driver"),
-        ({"start_error": 35, "driver_version": 12040}, "supports CUDA 12.4, which is too old"),
+        ({"driver_version": 0}, "no NVIDIA driver"),
+        ({"driver_version": 12040}, "supports CUDA 12.4, which is too old"),
         ({"start_error": 100}, "finds no GPU"),
         ({"start_error": 999}, "CUDA did not start"),
     ],
@@ -109,13 +111,19 @@ def test_a_failed_device_is_an_error_of_the_provider(machine):
         session.run(None, {"x": random(3)})
 
 
-@pytest.mark.parametrize("preamble", ["", "import cupy"], ids=["before CuPy is imported", "after"])
-def test_this_machine_without_a_driver_shows_no_traceback(preamble):
-    if availability._has_driver():
+def test_listing_providers_does_not_start_cuda(machine, monkeypatch):
+    monkeypatch.delattr("cupy.cuda")
+    assert CUDA in ortcore.get_available_providers()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert CUDA not in ortcore.get_available_providers()
+
+
+def test_this_machine_without_a_driver_shows_no_traceback():
+    if availability.driver_version():
         pytest.skip("this machine has an NVIDIA driver")
-    if availability.importlib.util.find_spec("cupy") is None:
+    if importlib.util.find_spec("cupy") is None:
         pytest.skip("CuPy is not installed")
-    program = f"""{preamble}
+    program = f"""
 import os; os.environ["ORTCORE_PLUGINS"] = "cuda"
 import sys, ortcore
 providers = ["{CUDA}", "NumPyExecutionProvider"]
@@ -124,6 +132,6 @@ print("{CUDA}" in ortcore.get_available_providers(), "cupy" in sys.modules)"""
     done = subprocess.run(
         [sys.executable, "-c", program], input=MODEL.SerializeToString(), capture_output=True
     )
-    assert done.stdout.split() == [b"False", b"True" if preamble else b"False"]
+    assert done.stdout.split() == [b"False", b"False"]
     assert b"no NVIDIA driver" in done.stderr
     assert b"Traceback" not in done.stderr

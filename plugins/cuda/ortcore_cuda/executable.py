@@ -45,6 +45,7 @@ class CudaExecutable(Executable):
             else:
                 instructions.append(self._planned(run, wanted, constants, on_host))
             wanted.update(filter(None, instructions[-1].inputs))
+        self.notes = _notes(gpu, steps)
         self._tape = Tape(inputs, constants, instructions[::-1], outputs)
 
     def _planned(
@@ -101,6 +102,13 @@ class CudaExecutable(Executable):
     def close(self) -> None:
         for segment in self._segments:
             segment.close()
+
+
+def _notes(gpu: Gpu, steps: Sequence[Step]) -> list[str]:
+    notes = ["float32 products and convolutions may use TF32"] if gpu.options.use_tf32 else []
+    if borrowed := sum(step.is_borrowed for step in steps):
+        notes.append(f"nodes that run NumPy's kernels on CuPy, unfused and uncaptured: {borrowed}")
+    return notes
 
 
 def _runs(steps: Sequence[Step], on_host: Collection[str]) -> Iterator[list[Step]]:

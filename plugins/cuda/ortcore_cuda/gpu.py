@@ -38,7 +38,7 @@ class Gpu:
         if options.enable_cudnn:
             workspace = _LARGE_WORKSPACE if options.cudnn_conv_use_max_workspace else MAX_WORKSPACE
             search = options.cudnn_conv_algo_search
-            self.cudnn = Cudnn(search, min(workspace, limit // 8), self.memory.allocate)
+            self.cudnn = Cudnn(search, min(workspace, limit // 8), self.memory)
         self.lock = threading.Lock()
         self._cache = kernel_cache(options.kernel_cache_dir)
         self._weights: dict[Hashable, tuple[Value, Sequence[Array]]] = {}

@@ -31,6 +31,8 @@ class CudaProvider(Provider):
         from ortcore_cuda.gpu import Gpu
 
         super().__init__(options)
+        if reason := availability.why_not_starting():
+            raise EPFail(reason)
         self._gpu = Gpu(options)
         self.memory = self._gpu.memory
         self.device = f"GPU {options.device_id} ({self._gpu.card.name})"
@@ -65,7 +67,7 @@ class CudaProvider(Provider):
     def memory_for(cls, device: Device) -> Memory | None:
         if device.kind != "cuda":
             return None
-        if reason := cls.unavailable():
+        if reason := availability.why_not_starting():
             raise EPFail(f"Device {device} is not available: {reason}")
         return _memory_outside_sessions(device.id)
 

@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
+import os
 import sys
 from types import ModuleType, SimpleNamespace
 from unittest import mock
 
-from ortcore_cuda import card, gpu, provider
+from ortcore_cuda import availability, card, gpu, provider
 from ortcore_cuda.native import library, nvrtc
 from tests.cuda_provider.double import arrays, cuda, machine
 from tests.cuda_provider.double.cudnn import Cudnn
@@ -55,6 +56,8 @@ def installed():
             mock.patch.object(library, "open_library", open_library),
             mock.patch.object(nvrtc, "Compiler", _Compiler),
             mock.patch.object(gpu, "kernel_cache", lambda folder: None),
+            mock.patch.object(availability, "driver_version", lambda: fresh.driver_version),
+            mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="0,1"),
             mock.patch.object(card, "_cards", {}),
         ):
             yield fresh

@@ -230,7 +230,6 @@ runtime = SimpleNamespace(
     memcpyDeviceToDevice=3,
     memcpyAsync=_copy_on_device,
     getDeviceCount=_device_count,
-    driverGetVersion=lambda: machine.current.driver_version,
     getDeviceProperties=lambda device: {"name": b"Test double", "major": 9, "minor": 0},
 )
 driver = SimpleNamespace(CUDADriverError=CUDADriverError)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ortcore.plugin import Fail, FallbackWarning, warn
 from ortcore_cuda.kernels import FLOAT16, FLOAT32, FLOAT64, DType
+from ortcore_cuda.memory import CudaMemory
 from ortcore_cuda.native.cudnn_api import (
     INTERFACE,
     C,
@@ -44,12 +45,12 @@ class Routine(NamedTuple):
 class Cudnn:
     """One session's use of the library. Callers hold the session's lock.
 
-    `search` is the option cudnn_conv_algo_search, and `allocate` gives scratch memory for it.
+    `search` is the option cudnn_conv_algo_search, which takes scratch space from `memory`.
     """
 
-    def __init__(self, search: str, max_workspace: int, allocate: Callable[[int], Any]) -> None:
+    def __init__(self, search: str, max_workspace: int, memory: CudaMemory) -> None:
         self._library = Library(INTERFACE)
-        self._search, self._max_workspace, self._allocate = search, max_workspace, allocate
+        self._search, self._max_workspace, self._memory = search, max_workspace, memory
         self._failed: set[Hashable] = set()
         self._stream: int | None = None
         self._ranked = functools.lru_cache(maxsize=1024)(self._rank)
@@ -100,6 +101,7 @@ class Cudnn:
             with contextlib.suppress(LibraryError, Fail):
                 timed = self._timed(problem, d, max(r.workspace for r in routines))
                 routines.sort(key=lambda r: [*timed, r.algorithm].index(r.algorithm))
+            self._memory.release_unused()
         return routines
 
     def _sized(
@@ -121,8 +123,10 @@ class Cudnn:
 
     def _timed(self, problem: Convolution, d: ConvolutionDescription, workspace: int) -> list[int]:
         shapes = problem.x, problem.w, problem.y
-        x, w, y = (self._allocate(math.prod(shape) * problem.dtype.itemsize) for shape in shapes)
-        scratch = self._allocate(workspace)
+        x, w, y = (
+            self._memory.allocate(math.prod(shape) * problem.dtype.itemsize) for shape in shapes
+        )
+        scratch = self._memory.allocate(workspace)
         return self._ask(
             "cudnnFindConvolutionForwardAlgorithmEx",
             (d.x, x.ptr, d.w, w.ptr, d.operation, d.y, y.ptr),
