@@ -26,6 +26,8 @@ class OpenVINOProvider(Provider):
     name = "OpenVINOExecutionProvider"
     Options = OpenVINOOptions
     cpu_chain_rank = 10
+    # Its compiler's time grows with the square of a graph's size, which shows from about here.
+    max_partition_nodes = 4000
 
     def __init__(self, options: OpenVINOOptions) -> None:
         from ortcore_openvino.running.variants import Budget

@@ -64,12 +64,19 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
 
 @lowers("PRelu", since=7, types=FLOATS)
 def prelu(x: Tensor, slope: Tensor) -> Tensor:
-    # OpenVINO reads a vector of slopes along the channels, so only plainer shapes go to it.
+    # OpenVINO reads slopes along what it takes for the channels, which a product has last.
     if slope.data is not None and slope.rank <= x.rank and x.rank > 2 and x.checks.is_finite(x):
         sizes = (1,) * (x.rank - slope.rank) + slope.data.shape
-        if sizes[1] == slope.data.size and sizes[1] in (1, x.dims[1]):
+        if slope.data.size == sizes[1] and (sizes[1] == 1 or _follows_convolution(x)):
             return op("PRelu", x, reshape(slope, sizes))
     return reshape(where(x < 0, x * slope, x), shape_of(x))
+
+
+def _follows_convolution(x: Tensor) -> bool:
+    node = x.port.get_node()
+    while node.get_type_name() in ("Add", "Multiply"):
+        node = node.input_value(0).get_node()
+    return "Convolution" in node.get_type_name()
 
 
 @lowers("Elu", since=6, types=FLOATS)

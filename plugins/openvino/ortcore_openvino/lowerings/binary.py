@@ -1,6 +1,7 @@
 """Elementwise operators of several operands."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 
@@ -14,6 +15,7 @@ from ortcore_openvino.network.tensor import (
     BOOL,
     FLOAT,
     Tensor,
+    divide,
     elementwise,
     equal,
     maximum,
@@ -31,6 +33,10 @@ _COMPARISONS = {
     "GreaterOrEqual": operator.ge,
 }
 _MAX_INTEGER_POWER = 4
+_JUMPING = frozenset(
+    {"Floor", "Ceil", "Round", "Cast", "CastLike", "Range", "Resize", *_COMPARISONS}
+)
+_PASSING = frozenset({*_ARITHMETIC, "Neg", "Clip", "Min", "Max", "Unsqueeze", "Reshape", "Concat"})
 
 
 @lowers(*_ARITHMETIC, since=7, types=NUMBERS)
@@ -39,10 +45,22 @@ def add_subtract_multiply(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
 
 
 @lowers("Div", since=7, types=NUMBERS)
-def division(a: Tensor, b: Tensor) -> Tensor:
+def division(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
     if not a.is_float:
         return _quotient(exact(a), _divisor(b))
-    return a / b if b.data is not None and b.data.all() else risky(a / b)
+    # The reciprocal of a tiny divisor would overflow, so only constants are ever inverted.
+    if b.data is None or not (abs(b.data.astype(FLOAT)) > 1e-30).all():
+        return risky(divide(a, b, precise=True))
+    return divide(a, b, precise=_may_meet_a_jump(node.outputs[0]))
+
+
+def _may_meet_a_jump(value: ir.Value, steps: int = 4) -> bool:
+    """Whether an error in the last place could soon be magnified, by Floor or the like."""
+    return value.is_graph_output() or any(
+        reader.op_type in _JUMPING
+        or (steps and reader.op_type in _PASSING and _may_meet_a_jump(reader.outputs[0], steps - 1))
+        for reader in value.consumers()
+    )
 
 
 def _divisor(b: Tensor) -> Tensor:
@@ -86,7 +104,12 @@ def _check_power(node: ir.Node) -> str | None:
 def power(a: Tensor, b: Tensor) -> Tensor:
     if b.data is not None and not b.rank and b.data in range(1, _MAX_INTEGER_POWER + 1):
         return functools.reduce(functools.partial(arithmetic, operator.mul), [a] * int(b.data))
-    return risky(elementwise("Power", a, exact(b).to(FLOAT)))
+    result = elementwise("Power", a, exact(b).to(FLOAT))
+    if b.data is not None and b.data.size == 1 and abs(float(b.data.item())) == 0.5:  # noqa: SIM102
+        if a.special or a.checks.choices.careful:
+            # OpenVINO takes the square root, which differs at minus infinity.
+            result = where(equal(a, -math.inf), math.inf ** float(b.data.item()), result)
+    return risky(result)
 
 
 @lowers(*_COMPARISONS, since=7, types=TENSORS)

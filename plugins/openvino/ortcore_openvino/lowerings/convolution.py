@@ -5,8 +5,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortcore.plugin import dims
-from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window, with_bias
+from ortcore.plugin import Window, dims
+from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window_attributes, with_bias
 from ortcore_openvino.network import shapes
 from ortcore_openvino.network.tensor import Tensor, Unsupported, op
 from ortcore_openvino.table import FLOATS, all_of, lowers
@@ -40,10 +40,12 @@ def convolution(
     strides: Sequence[int] | None = None,
     dilations: Sequence[int] | None = None,
 ) -> Tensor:
-    found = window(x, w.dims[2:], auto_pad, pads, strides, dilations)
+    found = Window.of(x.dims[2:], w.dims[2:], auto_pad, pads, strides, dilations)
     name = "Convolution" if group == 1 else "GroupConvolution"
     x = with_channels(x, (w.dims[1] or 0) * group)
-    return with_bias(op(name, x, _grouped(w, group, kernel_shape), **found.attributes()), bias)
+    return with_bias(
+        op(name, x, _grouped(w, group, kernel_shape), **window_attributes(found)), bias
+    )
 
 
 def with_channels(x: Tensor, channels: int) -> Tensor:
@@ -75,8 +77,8 @@ def transposed_convolution(
     output_shape: Sequence[int] | None = None,
 ) -> Tensor:
     count = x.rank - 2
-    found = window(
-        x, w.dims[2:], "NOTSET", pads if auto_pad != "VALID" else None, strides, dilations
+    found = Window.of(
+        x.dims[2:], w.dims[2:], "NOTSET", pads if auto_pad != "VALID" else None, strides, dilations
     )
     extra = list(output_padding or [0] * count)
     before, after = found.before, found.after
@@ -88,7 +90,7 @@ def transposed_convolution(
         before = [max(t // 2 if auto_pad == "SAME_UPPER" else t - t // 2, 0) for t in totals]
         after = [total - first for total, first in zip(totals, before)]
     after = [last - more for last, more in zip(after, extra)]
-    attributes: dict[str, Any] = found.attributes()
+    attributes: dict[str, Any] = window_attributes(found)
     attributes |= {"pads_begin": before, "pads_end": [max(last, 0) for last in after]}
     name = "ConvolutionBackpropData" if group == 1 else "GroupConvolutionBackpropData"
     x, w = with_channels(x, w.dims[0] or 0), _grouped(w, group, kernel_shape)

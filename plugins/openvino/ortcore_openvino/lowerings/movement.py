@@ -14,8 +14,10 @@ from ortcore_openvino.network.tensor import (
     INT,
     Tensor,
     Unsupported,
+    divide,
     equal,
     maximum,
+    minimum,
     op,
     where,
 )
@@ -82,7 +84,11 @@ def _check_target_length(node: ir.Node) -> str | None:
 
 @lowers("Reshape", since=5, types=TENSORS, check=_check_target_length)
 def reshape(x: Tensor, target: Tensor, *, allowzero: int = 0) -> Tensor:
-    return shapes.reshape(x, target, zero_copies=not allowzero)
+    result = shapes.reshape(x, target, zero_copies=not allowzero)
+    if target.dims == (1,) and not target.from_shapes:
+        # OpenVINO flattens without a look at the target.
+        x.checks.forbid(~((target < 1) | equal(target, shape_of(result))), "the sizes differ")
+    return result
 
 
 @lowers("Flatten", types=TENSORS)
@@ -241,7 +247,11 @@ def integer_range(start: Tensor, stop: Tensor, step: Tensor, *, stash_type: int 
     if not step.known().all():
         raise Unsupported("the step is zero")
     start, stop, step = (shapes.reshape(exact(x), []) for x in (start, stop, step))
-    return drawn_from(op("Range", start, stop, step, output_type="i32"), start, stop)
+    end = stop
+    if start.bounds[1] > stop.bounds[0] or step.known() < 0:
+        # Given an end on the wrong side, OpenVINO counts as many steps the other way.
+        end = (maximum if step.known() > 0 else minimum)(stop, start)
+    return drawn_from(op("Range", start, end, step, output_type="i32"), start, stop)
 
 
 @lowers("Range", types={ir.DataType.FLOAT}, constants=(2,))
@@ -249,7 +259,7 @@ def float_range(start: Tensor, stop: Tensor, step: Tensor, *, stash_type: int = 
     if not step.known().all():
         raise Unsupported("the step is zero")
     start, stop, step = (shapes.reshape(x, []) for x in (start, stop, step))
-    count = op("Ceiling", (stop - start) / step)
+    count = op("Ceiling", divide(stop - start, step, precise=True))
     fits = op("Abs", count) < 2**24
     count.checks.forbid(~fits, "the range is too long")
     steps = shapes.count_to(maximum(where(fits, count, 0), 0).to(INT))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ortcore.plugin import attributes
-from ortcore_openvino.lowerings.windows import CHECK_WINDOW, Window, window
+from ortcore.plugin import Window, attributes
+from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window_attributes
 from ortcore_openvino.network import shapes
 from ortcore_openvino.network.numbers import nan_where
 from ortcore_openvino.network.tensor import FLOAT, Tensor, op, where
@@ -40,7 +40,7 @@ def _rounding(auto_pad: str, ceil_mode: int) -> str:
 
 
 def _max_pool(x: Tensor, found: Window, rounding: str) -> Tensor:
-    settings = found.attributes() | {"kernel": found.kernel, "rounding_type": rounding}
+    settings = window_attributes(found) | {"kernel": found.kernel, "rounding_type": rounding}
     return op("MaxPool", x, index_element_type="i32", axis=0, **settings)
 
 
@@ -65,7 +65,7 @@ def max_pool(
     ceil_mode: int = 0,
     storage_order: int = 0,
 ) -> Tensor:
-    found = window(x, kernel_shape, auto_pad, pads, strides, dilations)
+    found = Window.of(x.dims[2:], kernel_shape, auto_pad, pads, strides, dilations)
     rounding = _rounding(auto_pad, ceil_mode)
     result = _max_pool(_fitting(x, found), found, rounding)
     if x.checks.is_finite(x):
@@ -89,8 +89,8 @@ def average_pool(
     ceil_mode: int = 0,
     count_include_pad: int = 0,
 ) -> Tensor:
-    found = window(x, kernel_shape, auto_pad, pads, strides, dilations)
+    found = Window.of(x.dims[2:], kernel_shape, auto_pad, pads, strides, dilations)
     rounding = _rounding(auto_pad, ceil_mode)
-    settings = found.attributes() | {"kernel": found.kernel, "rounding_type": rounding}
+    settings = window_attributes(found) | {"kernel": found.kernel, "rounding_type": rounding}
     settings["exclude-pad"] = rounding != "floor" or not count_include_pad
     return op("AvgPool", _fitting(x, found), opset=16, **settings)

@@ -15,6 +15,7 @@ from ortcore_openvino.network.tensor import (
     FLOAT,
     Tensor,
     Unsupported,
+    divide,
     equal,
     maximum,
     minimum,
@@ -113,7 +114,7 @@ def quantized(x: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: np.dty
     zero = zero_point.data if zero_point else np.zeros(())
     is_plain = scale.data is not None and zero is not None and not scale.rank and scale.data > 0
     if not (x.checks.choices.static_int8 and dtype.itemsize == 1 and is_plain):
-        return saturate(x / scale, zero_point, dtype)
+        return saturate(divide(x, scale, precise=True), zero_point, dtype)
     # The form in which OpenVINO fuses quantization into integer kernels.
     _forbid_nan(x)
     ends = [float(end) for end in type_range(dtype)]
@@ -154,6 +155,10 @@ def quantize(
 def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     low = minimum(extreme("Min", x, range(x.rank), False), 0)
     spread = maximum(extreme("Max", x, range(x.rank), False), 0) - low
-    scale = where(equal(spread, 0), 1, spread / 255)
-    zero_point = saturate(-low / scale, None, np.dtype(np.uint8))
-    return saturate(x / scale, zero_point, np.dtype(np.uint8)), scale, zero_point
+    scale = where(equal(spread, 0), 1, divide(spread, 255, precise=True))
+    zero_point = saturate(divide(-low, scale, precise=True), None, np.dtype(np.uint8))
+    return (
+        saturate(divide(x, scale, precise=True), zero_point, np.dtype(np.uint8)),
+        scale,
+        zero_point,
+    )

@@ -79,6 +79,9 @@ def resize(
         if (factors[:2] != 1).any() or not (factors > 0).all():
             raise Unsupported("OpenVINO resizes only along spatial axes, by positive scales")
         amounts, basis = x.constant(factors[2:]), "scales"
+        if slight := [axis for axis in spatial if 1 < factors[axis] < 2]:
+            unchanged = shapes.shape_of(x, slight).to(FLOAT) * (factors[slight] - 1) < 1
+            x.checks.forbid(unchanged, "OpenVINO ignores a scale that leaves the size as it is")
     else:
         raise Unsupported("Resize needs one scale or one size for each axis")
     if mode != "nearest" and not x.checks.is_finite(x):

@@ -1,8 +1,7 @@
 """A value in an OpenVINO model under construction, and what is known of its contents."""
 
-import functools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from ortcore_openvino import sdk
 if TYPE_CHECKING:
     from ortcore_openvino.network.checks import Checks
 
+_Result = TypeVar("_Result")
 Bounds: TypeAlias = tuple[int, int]
 Operand: TypeAlias = "Tensor | Array | Sequence[int] | float"
 
@@ -48,8 +48,23 @@ def type_range(dtype: np.dtype[Any]) -> Bounds:
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
+class _Lazy(Generic[_Result]):
+    """As `functools.cached_property`, without the lock that makes Python 3.11's slow."""
+
+    def __init__(self, compute: Callable[[Any], _Result]) -> None:
+        self._compute = compute
+
+    def __get__(self, owner: Any, kind: Any = None) -> _Result:
+        result = owner.__dict__[self._compute.__name__] = self._compute(owner)
+        return result
+
+    if TYPE_CHECKING:
+
+        def __set__(self, owner: Any, value: _Result) -> None: ...
+
+
 class Tensor:
-    """Arithmetic operators build nodes as they are: `integers` has the checked forms."""
+    """Arithmetic operators build nodes as they are: `numbers` has the checked forms."""
 
     __array_ufunc__ = None  # So that `array * tensor` builds a node too.
 
@@ -65,7 +80,7 @@ class Tensor:
         # Where NaN or an infinity could have come from.
         self.suspects: frozenset[Tensor] = frozenset()
 
-    @functools.cached_property
+    @_Lazy
     def port(self) -> Any:
         """A constant's node, made at first use because many are only read while lowering."""
         assert self.data is not None
@@ -81,20 +96,20 @@ class Tensor:
             return ov.op.Constant(ov.Type(self.dtype), ov.Shape(data.shape), []).output(0)
         return constant_port(data)
 
-    @functools.cached_property
+    @_Lazy
     def dtype(self) -> np.dtype[Any]:
         if self.data is not None:
             return storage_type(self.data.dtype)
         return _TYPE_NAMES[self.port.get_element_type().get_type_name()]
 
-    @functools.cached_property
+    @_Lazy
     def bounds(self) -> Bounds:
         """The least and greatest value that an integer tensor can hold."""
         if self.data is None:
             return type_range(self.dtype)
         return (int(self.data.min()), int(self.data.max())) if self.data.size else (0, 0)
 
-    @functools.cached_property
+    @_Lazy
     def special(self) -> bool:
         """Whether NaN or an infinity is to be expected, as after a mask of minus infinity."""
         data = self.data
@@ -103,7 +118,7 @@ class Tensor:
             return False
         return not np.isfinite(np.asarray(data, FLOAT)).all()
 
-    @functools.cached_property
+    @_Lazy
     def dims(self) -> tuple[int | None, ...]:
         if self.data is not None:
             return self.data.shape
@@ -257,13 +272,22 @@ def elementwise(name: str, *operands: Operand, **attributes: Any) -> Tensor:
     return op(name, *_tensors(operands, alike=True), auto_broadcast="numpy", **attributes)
 
 
-def divide(a: Operand, b: Operand) -> Tensor:
-    """Integers round towards zero."""
+def divide(a: Operand, b: Operand, *, precise: bool = False) -> Tensor:
+    """Integers round towards zero.
+
+    Unless `precise`, OpenVINO multiplies by a float's reciprocal, which Floor can tell apart.
+    """
+    a, b = _tensors([a, b], alike=True)
+    if not precise and (a.is_float or a.from_shapes):
+        return elementwise("Divide", a, b, m_pythondiv=False)
+    # Fused into the node before it, a true division with a constant operand is computed wrongly.
+    # So the constant is disguised.
+    if b.data is not None and a.data is None:
+        b = where(a < a, a, b)
+    elif a.data is not None and b.data is None:
+        a = where(b < b, b, a)
     result = elementwise("Divide", a, b, m_pythondiv=False)
-    # OpenVINO would multiply by the reciprocal, which a later Floor or Round can tell apart.
-    # But fused into the node before, the division of a constant has its operands swapped.
-    if isinstance(a, Tensor) and a.data is None:
-        result.port.get_node().get_rt_info()["nonconvertable_divide_0"] = True
+    result.port.get_node().get_rt_info()["nonconvertable_divide_0"] = True
     return result
 
 
