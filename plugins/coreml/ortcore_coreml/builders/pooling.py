@@ -1,0 +1,84 @@
+"""Pools over one to three axes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import onnx_ir as ir
+
+from ortcore.plugin import Window
+from ortcore_coreml.builders.convolution import Ints, padding
+from ortcore_coreml.builders.normalization import magnitude, root
+from ortcore_coreml.builders.slicing import pad_with
+from ortcore_coreml.builders.table import FLOATS, builder, refuse_if
+from ortcore_coreml.mil import shapes
+from ortcore_coreml.mil.tensor import Dynamic, Tensor, op
+
+
+def _window(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str,
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> tuple[Window, list[int]]:
+    """The window, and the padding that `ceil_mode` adds. MIL's own needs symmetric pads."""
+    window = Window.of(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations)
+    refuse_if(max(window.dilations) > 1, "Core ML's pools have no dilations")
+    extra = []
+    axes = zip(window.kernel, window.strides, window.before, window.after)
+    for axis, (size, step, before, after) in enumerate(axes, 2):
+        refuse_if(max(before, after) >= size, "one of its windows would hold only padding")
+        if not ceil_mode or step == 1 or auto_pad.startswith("SAME"):
+            extra.append(0)
+            continue
+        refuse_if(auto_pad == "VALID", "runtimes differ on ceil_mode with auto_pad VALID")
+        end = before + x.fixed(axis)
+        last_start = -(-(end + after - size) // step) * step
+        extra.append(last_start + size - end - after if last_start < end else 0)
+    return window, extra
+
+
+def _pool(name: str, x: Tensor, window: Window, extra: Sequence[int], **more: bool) -> Tensor:
+    window = replace(window, after=[a + b for a, b in zip(window.after, extra)])
+    return op(
+        name, x=x, kernel_sizes=window.kernel, strides=window.strides, **padding(window), **more
+    )
+
+
+@builder("MaxPool", types=FLOATS)
+def max_pool(x: Tensor, *, storage_order: int = 0, **attributes: Any) -> Tensor:
+    return _pool("max_pool", x, *_window(x, **attributes))
+
+
+@builder("AveragePool", types=FLOATS)
+def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) -> Tensor:
+    window, extra = _window(x, **attributes)
+    if count_include_pad and any(extra):
+        # The pads count, but what ceil_mode adds does not.
+        if window.mode != "explicit":
+            raise Dynamic("its padding depends on the input's size")
+        x = pad_with(x, [(0, 0), (0, 0), *zip(window.before, window.after)], x.like(0))
+        window, count_include_pad = window.padded_by([0] * len(extra), upper=True), 0
+    return _pool("avg_pool", x, window, extra, exclude_padding_from_average=not count_include_pad)
+
+
+@builder("LpPool", since=2, types=FLOATS)
+def lp_pool(x: Tensor, *, p: int, **attributes: Any) -> Tensor:
+    window, extra = _window(x, **attributes)
+    mean = _pool("avg_pool", magnitude(x, p), window, extra, exclude_padding_from_average=False)
+    return root(mean * math.prod(window.kernel), p)
+
+
+@builder("GlobalAveragePool", "GlobalMaxPool", types=FLOATS)
+def global_pool(x: Tensor, *, node: ir.Node) -> Tensor:
+    return shapes.reduce("max" if node.op_type == "GlobalMaxPool" else "mean", x, range(2, x.rank))
+
+
+@builder("GlobalLpPool", since=2, types=FLOATS)
+def global_lp_pool(x: Tensor, *, p: int) -> Tensor:
+    return root(shapes.reduce("sum", magnitude(x, p), range(2, x.rank)), p)

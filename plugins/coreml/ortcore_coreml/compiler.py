@@ -1,0 +1,106 @@
+"""A partition's way to a package: found in the cache or written, then loaded or handed over."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+
+import onnx_ir as ir
+
+from ortcore.plugin import (
+    CompileError,
+    Context,
+    Executable,
+    NeedsShapes,
+    Saved,
+    describe,
+    shape_deciding_inputs,
+    static_shape,
+    warn,
+)
+from ortcore_coreml.conversion import write_package
+from ortcore_coreml.interface import Interface
+from ortcore_coreml.options import CoreMLOptions
+from ortcore_coreml.running import framework
+from ortcore_coreml.running.executable import CoreMLExecutable
+from ortcore_coreml.running.store import Shelf
+
+
+def compile_partition(graph: ir.Graph, options: CoreMLOptions, context: Context) -> Executable:
+    if options.ModelCacheDirectory:
+        shelf = Shelf(Path(options.ModelCacheDirectory).expanduser(), graph, options, context)
+        try:
+            return _compile_in_cache(shelf, graph, options, context)
+        except OSError as error:
+            warn(f"Core ML cannot use ModelCacheDirectory {str(shelf.folder)!r}: {error}")
+    _wait_if_better(graph, options)
+    with contextlib.ExitStack() as cleanup:
+        try:
+            scratch = tempfile.TemporaryDirectory(prefix="ortcore-", ignore_cleanup_errors=True)
+            package = Path(cleanup.enter_context(scratch), "model.mlpackage")
+            interface = write_package(graph, options, context, package)
+            compiled = framework.compile_package(package, package.with_suffix(".mlmodelc"))
+        except OSError as error:
+            raise CompileError(f"its package cannot be written: {error}") from error
+        model = framework.load(compiled, options, context)
+        # Core ML maps the compiled files, so they must outlive the model.
+        return CoreMLExecutable(model, interface, graph, options, context, cleanup.pop_all())
+
+
+def _compile_in_cache(
+    shelf: Shelf, graph: ir.Graph, options: CoreMLOptions, context: Context
+) -> Executable:
+    interface = shelf.find()
+    notes = [f"loaded from {shelf.package}"] if interface else []
+    if interface is None:
+        if not _is_fixed(graph) and shelf.has_fixed_packages():
+            raise NeedsShapes("packages were prepared for fixed shapes")
+        _wait_if_better(graph, options)
+        if reason := shelf.misfit():
+            warn(f"Core ML is converting a partition again: {reason}.")
+        interface = shelf.put(lambda path: write_package(graph, options, context, path))
+    try:
+        model = framework.load(shelf.compiled(framework.compile_package), options, context)
+    except CompileError:
+        # One from an earlier build of the system may no longer load.
+        if not notes:
+            raise
+        compiled = shelf.compiled(framework.compile_package, afresh=True)
+        model = framework.load(compiled, options, context)
+    return CoreMLExecutable(model, interface, graph, options, context, notes=notes)
+
+
+def _is_fixed(graph: ir.Graph) -> bool:
+    return None not in map(static_shape, graph.inputs) and not shape_deciding_inputs(graph)
+
+
+def _wait_if_better(graph: ir.Graph, options: CoreMLOptions) -> None:
+    if shape_deciding_inputs(graph):
+        raise NeedsShapes("its shapes depend on the values of its inputs")
+    if options.dynamic_shapes == "specialize" and not _is_fixed(graph):
+        raise NeedsShapes("dynamic_shapes is 'specialize'")
+
+
+def save_partition(
+    graph: ir.Graph, options: CoreMLOptions, context: Context, folder: Path
+) -> Saved:
+    shelf = Shelf(folder, graph, options, context)
+    subject = f"The partition that starts at {describe(graph[0])}"
+    try:
+        interface = shelf.put(
+            lambda path: write_package(graph, options, context, path), prepared=True
+        )
+    except CompileError as error:
+        is_dynamic = isinstance(error, NeedsShapes) and None in map(static_shape, graph.inputs)
+        cure = " Give --shape to fix the sizes." if is_dynamic else ""
+        return Saved(notes=[f"{subject} has no package: {str(error).rstrip('.')}.{cure}"])
+    usage = f"On a Mac, set the option ModelCacheDirectory to a copy of {folder}."
+    return Saved([shelf.package], [*_describe(shelf.package.name, interface), usage])
+
+
+def _describe(name: str, interface: Interface) -> list[str]:
+    notes = [f"In {name}, {shape}." for shape in interface.flexible_inputs()]
+    if notes:
+        notes.append("--shape fixes sizes; batch_range, size_range and ranges change the ranges.")
+    if interface.faults:
+        notes.append(f"The results of {name} hold only if {interface.faults_name!r} is all zeros.")
+    return notes

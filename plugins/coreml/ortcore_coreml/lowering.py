@@ -1,0 +1,176 @@
+"""From ONNX nodes to MIL operations, within a function that is being built."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore.plugin import (
+    Context,
+    Refusal,
+    bodies,
+    constant,
+    dims,
+    extract,
+    inconsistency,
+    numpy_dtype,
+    tensor_dtype,
+)
+from ortcore_coreml import sdk
+from ortcore_coreml.builders import BUILDERS
+from ortcore_coreml.builders.table import TENSORS
+from ortcore_coreml.mil import guards, shapes
+from ortcore_coreml.mil.tensor import (
+    HALF,
+    INT,
+    MAX_RANK,
+    SINGLE,
+    Draft,
+    Dynamic,
+    Tensor,
+    Unsupported,
+    draft,
+    mil_type,
+    storage_type,
+)
+from ortcore_coreml.options import CoreMLOptions
+
+
+def is_read(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def onnx_type(value: ir.Value) -> np.dtype[Any]:
+    dtype = tensor_dtype(value)
+    if dtype is None:
+        raise Unsupported(f"{value.name!r} is not known to be a tensor", "type")
+    if dtype not in TENSORS:
+        raise Unsupported(f"Core ML has no {dtype.name.lower()}", "type")
+    return numpy_dtype(dtype)
+
+
+def port_type(value: ir.Value) -> np.dtype[Any]:
+    """How a value crosses a package's boundary, which has no bool and no narrow integers."""
+    return SINGLE if onnx_type(value).kind == "f" else INT
+
+
+def check_values(node: ir.Node) -> None:
+    """Core ML's limits on types, ranks and empty tensors."""
+    for value in (*filter(None, node.inputs), *filter(is_read, node.outputs)):
+        onnx_type(value)
+        if len(dims(value) or ()) > MAX_RANK:
+            raise Unsupported(f"{value.name!r} has more than {MAX_RANK} axes", "shape")
+    for value in filter(is_read, node.outputs):
+        if 0 in (dims(value) or ()):
+            raise Unsupported("Core ML has no empty tensors", "shape")
+
+
+def has_builder(node: ir.Node) -> bool:
+    return BUILDERS.knows(node.domain, node.op_type)
+
+
+@contextlib.contextmanager
+def building(
+    inputs: Mapping[str, ir.Value], options: CoreMLOptions, context: Context
+) -> Iterator[tuple[Any, "Lowering"]]:
+    """A MIL function that takes these values under these names, open for adding operations."""
+    with sdk.exclusive(), Draft(HALF if options.precision == "FP16" else SINGLE, context).opened():
+        specs = {name: _placeholder(value) for name, value in inputs.items()}
+        with sdk.mil().Function(specs, opset_version=sdk.target()) as function:
+            given = {
+                value: _entered(Tensor(function.inputs[name]), value, position)
+                for position, (name, value) in enumerate(inputs.items())
+            }
+            yield function, Lowering(given)
+
+
+def _placeholder(value: ir.Value) -> Any:
+    """Each dynamic axis gets a symbol of its own, since two of one name may differ in a call."""
+    if (sizes := dims(value)) is None:
+        raise Dynamic(f"the rank of {value.name!r} must be known")
+    if 0 in sizes:
+        raise Unsupported("Core ML has no empty tensors", "shape")
+    shape = [size or sdk.mil().get_new_symbol() for size in sizes] or [1]
+    return sdk.mil().Builder.placeholder(shape, mil_type(port_type(value)))
+
+
+def _entered(x: Tensor, value: ir.Value, position: int) -> Tensor:
+    dtype = onnx_type(value)
+    if dims(value) == ():
+        x = shapes.squeeze(x, [0])
+    if storage_type(dtype) == INT:
+        x.source = position
+        return x.within(*guards.type_range(dtype))
+    return x.to(storage_type(dtype))
+
+
+class Lowering:
+    def __init__(self, given: Mapping[ir.Value, Tensor]) -> None:
+        self._tensors = dict(given)
+        # The values that are computed from shapes alone.
+        self._from_sizes: set[ir.Value] = set()
+
+    def tensor(self, value: ir.Value) -> Tensor:
+        if value not in self._tensors:
+            self._tensors[value] = Tensor(constant(value))
+        return self._tensors[value]
+
+    def lower(self, node: ir.Node) -> None:
+        kernel = BUILDERS.find(node)
+        if isinstance(kernel, Refusal) and (has_builder(node) or node.domain or bodies(node)):
+            raise Unsupported(kernel.detail.replace("kernel", "builder"), kernel.code)
+        if reason := inconsistency(node):
+            raise Unsupported(reason, "shape")
+        check_values(node)
+        self._track_sizes(node)
+        if isinstance(kernel, Refusal):
+            self._lower_definition(node)
+            return
+        operands = [value and self.tensor(value) for value in node.inputs]
+        try:
+            results = kernel.bind(node)(*operands)
+        except (ValueError, IndexError) as error:
+            raise Unsupported(f"its operands or attributes are wrong: {error}") from error
+        self._keep(node, results if isinstance(results, tuple) else [results])
+
+    def _keep(self, node: ir.Node, results: Sequence[Tensor | None]) -> None:
+        for position, value in enumerate(node.outputs):
+            if not is_read(value):
+                continue
+            if position >= len(results) or (result := results[position]) is None:
+                raise Unsupported(f"Core ML does not give output {position} of {node.op_type}")
+            if result.dtype == INT:
+                result = guards.as_type(result, onnx_type(value))
+            if len(known := dims(value) or ()) == result.rank:
+                result.shape = tuple(own or size for own, size in zip(result.shape, known))
+            self._tensors[value] = result
+
+    def _track_sizes(self, node: ir.Node) -> None:
+        read = (value for value in node.inputs if value and value.const_value is None)
+        if node.op_type in ("Shape", "Size") or self._from_sizes.issuperset(read):
+            is_float = any(onnx_type(v).kind == "f" for v in filter(is_read, node.outputs))
+            if is_float and draft().floats == HALF and node.op_type == "Cast":
+                raise Dynamic("it computes with sizes as floats, which float16 would round")
+            self._from_sizes.update(node.outputs)
+
+    def _lower_definition(self, node: ir.Node) -> None:
+        """An operator that ONNX defines as a function of others."""
+        alone = extract([node], wanted := list(filter(is_read, node.outputs)))
+        definition = draft().context.simplify(alone, expand=lambda inner: not has_builder(inner))
+        for inner in definition:
+            if inner.op_type == node.op_type:
+                raise Unsupported(f"no builder for {node.op_type}", "operator")
+            if not has_builder(inner):
+                raise Unsupported(f"no builder for {inner.op_type}, in its definition", "operator")
+        outer = {value.name: value for value in node.inputs if value}
+        lowering = Lowering({value: self.tensor(outer[value.name]) for value in definition.inputs})
+        for inner in definition:
+            lowering.lower(inner)
+        self._tensors.update(zip(wanted, map(lowering.tensor, definition.outputs)))
+
+    def leaving(self, value: ir.Value) -> Tensor:
+        """The value as a package returns it."""
+        x = self.tensor(value)
+        return shapes.with_rank(x.to(port_type(value)), 1)

@@ -1,0 +1,1 @@
+"""Writing MIL, the language of ML Programs."""

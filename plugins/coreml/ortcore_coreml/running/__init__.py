@@ -1,0 +1,1 @@
+"""Keeping packages, and running them on a Mac."""

@@ -1,0 +1,66 @@
+"""A stand-in for the native part of coremltools that only a Mac has.
+
+It replaces one class, `_MLModelProxy`, so the plugin and coremltools' own Python run unchanged.
+On a Mac nothing is replaced, and the same tests use Core ML.
+"""
+
+import gc
+import shutil
+import sys
+import tempfile
+import threading
+import types
+from pathlib import Path
+
+import pytest
+
+from ortcore_coreml import sdk
+from tests.coreml_provider.evaluator import Package
+from tests.coreml_provider.evaluator.rules import need
+
+NAME = "CoreMLExecutionProvider"
+IS_REAL = sys.platform == "darwin"
+
+
+class Proxy:
+    """Fails with RuntimeError, as the native class does."""
+
+    def __init__(self, path, compute_units, function_name, hints, asset):
+        need(path.endswith(".mlmodelc") and not function_name and asset is None, "not compiled")
+        self._path, self._package = Path(path), Package(path)
+        self._busy = threading.Lock()
+
+    @staticmethod
+    def compileModel(path):
+        Package(path)
+        compiled = Path(tempfile.mkdtemp(".mlmodelc"))
+        shutil.copy(Path(path, "Manifest.json"), compiled)
+        shutil.copytree(Path(path, "Data"), compiled / "Data")
+        return str(compiled)
+
+    def predict(self, feed, state):
+        need(self._path.exists(), "the compiled model was removed while in use")
+        need(self._busy.acquire(blocking=False), "two threads predict at once")
+        try:
+            return self._package.predict(feed)
+        finally:
+            self._busy.release()
+
+
+def pretend(patch, version=15):
+    if IS_REAL:
+        return
+    models = sdk.coremltools().models
+    native = types.ModuleType("coremltools.libcoremlpython")
+    native._MLModelProxy = Proxy
+    patch.setitem(sys.modules, native.__name__, native)
+    patch.setattr(models._compiled_model, "_MLModelProxy", Proxy)
+    for module in (models.utils, models.model, models._compiled_model):
+        patch.setattr(module, "_macos_version", lambda: (version, 0))
+    patch.setattr(sdk, "macos_version", lambda: version)
+
+
+def pretend_in_worker():
+    pretend(pytest.MonkeyPatch())
+    # Each conversion ends with a full collection, which is slow with coremltools' objects in it.
+    gc.freeze()
