@@ -1,6 +1,9 @@
 """Which providers a forked process has lost: threads and device contexts stay in the parent."""
 
+import functools
 import os
+import sys
+import threading
 from collections.abc import Callable
 
 from ortcore.provider import Provider
@@ -26,6 +29,15 @@ def why_lost(kind: type[Provider]) -> str | None:
         "it was in use when this process was forked, and does not survive a fork. Start workers "
         "with multiprocessing's 'spawn' or 'forkserver' method, or fork before the first session."
     )
+
+
+def renew_property_locks() -> None:
+    """Before Python 3.12 each `cached_property` has a lock, which another thread may have held."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("ortcore")]
+    classes = {kind for m in modules for kind in vars(m).values() if isinstance(kind, type)}
+    for member in (member for kind in classes for member in vars(kind).values()):
+        if isinstance(member, functools.cached_property) and hasattr(member, "lock"):
+            member.lock = threading.RLock()
 
 
 on_fork(child=lambda: _lost.update(_started))

@@ -107,3 +107,23 @@ def _delay(
     for unit in reversed(order):
         if readers[unit]:
             wave_of[unit] = latest[min(wave_of[r] for r in readers[unit])][owners[unit]]
+
+
+def narrow_cuts(crossings: Sequence[int | None], limit: int) -> list[int]:
+    """Where the pieces of a sequence end, if each should have at most `limit` items.
+
+    `crossings` has the cost of a cut before each item, or None where none is allowed; a piece is
+    longer than the limit only for that reason.
+    """
+    ends = [0]
+    while (left := len(crossings) - ends[-1]) > limit:
+        # Even shares leave no stub at the end; the cheapest cut near that size is taken.
+        share = -(-left // -(-left // limit))
+        window = range(ends[-1] + min(share * 5 // 4, limit), ends[-1] + share * 3 // 4, -1)
+        allowed = [end for end in window if crossings[end] is not None]
+        later = (end for end in range(window[0], len(crossings)) if crossings[end] is not None)
+        end = min(allowed, key=lambda end: crossings[end] or 0) if allowed else next(later, None)
+        if end is None:
+            break
+        ends.append(end)
+    return [*ends[1:], len(crossings)]

@@ -1,5 +1,6 @@
 """Deciding which of a session's providers runs each node."""
 
+import itertools
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
@@ -9,6 +10,7 @@ from ortcore import errors
 from ortcore.graph.nodes import describe, is_control_flow
 from ortcore.graph.schemas import find_schema
 from ortcore.lineup import Seat
+from ortcore.partition import narrow_cuts
 from ortcore.plan import CORE, Group, IndexedGraph, Plan, Refused, Step
 from ortcore.provider import Compiled, Context
 
@@ -43,6 +45,7 @@ def place(
         handed = _hand_over_small_steps(indexed, steps, seats, context, owners)
         if handed:
             steps, refusals = indexed.cut(owners), refusals + handed
+    steps = _cut_large_steps(indexed, steps, seats, owners)
     by_core = set(free)
     return Plan(steps, tuple(r for r in refusals if r.node not in by_core))
 
@@ -90,6 +93,38 @@ def _hand_over_small_steps(
             owners.update({groups[node]: last for node in step.nodes})
             handed += [Refused(node, seat.provider.name, "small", detail) for node in step.nodes]
     return handed
+
+
+def _cut_large_steps(
+    indexed: IndexedGraph, steps: tuple[Step, ...], seats: Sequence[Seat], groups: Collection[Group]
+) -> tuple[Step, ...]:
+    waves = []
+    for step in steps:
+        limit = None if step.owner == CORE else seats[step.owner].provider.max_partition_nodes
+        ends = [len(step.nodes)]
+        if limit and len(step.nodes) > limit:
+            ends = narrow_cuts(_crossings(indexed, step.nodes, groups), limit)
+        waves += [(step.owner, step.nodes[a:b]) for a, b in itertools.pairwise([0, *ends])]
+    return steps if len(waves) == len(steps) else indexed.steps(waves)
+
+
+def _crossings(
+    indexed: IndexedGraph, nodes: Sequence[int], groups: Collection[Group]
+) -> list[int | None]:
+    """How many values a cut before each node would hand over; None within a claimed group."""
+    rank = {node: position for position, node in enumerate(nodes)}
+    last_read = {value: rank[node] for node in nodes for value in indexed.reads[node]}
+    values, within = [0] * (len(nodes) + 1), [0] * (len(nodes) + 1)
+    for value, last in last_read.items():
+        if (first := rank.get(indexed.producer.get(value, -1))) is not None:
+            values[first + 1] += 1
+            values[last + 1] -= 1
+    for group in groups:
+        if group[0] in rank:
+            within[rank[group[0]] + 1] += 1
+            within[rank[group[-1]] + 1] -= 1
+    totals = zip(itertools.accumulate(values[:-1]), itertools.accumulate(within))
+    return [None if grouped else count for count, grouped in totals]
 
 
 def moves_data(node: ir.Node) -> bool:

@@ -209,6 +209,8 @@ class Provider(ABC):
     needs: Needs = Needs.NOTHING
     # The most variants of one partition to keep, where `needs` calls for them.
     max_variants: int = 8
+    # Larger partitions are cut, for a compiler whose time grows faster than the graph.
+    max_partition_nodes: int | None = None
     # The hardware, as reports name it.
     device: str = "CPU"
     # None for a provider that takes and returns NumPy arrays.

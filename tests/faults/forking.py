@@ -3,18 +3,20 @@
 python -m tests.faults.forking PROVIDER
 """
 
+import functools
 import os
 import queue
 import signal
 import sys
 import threading
+import types
 import warnings
 
 from numpy.testing import assert_array_equal
 
 import ortcore
 from tests.api.support import NUMPY, matmul, whole
-from tests.core.fakes import FixedShapes, fake
+from tests.core.fakes import FixedShapes
 
 WEIGHT, X = whole(256, 256), whole(64, 256, seed=1)
 
@@ -49,17 +51,25 @@ def open_strictly(provider):
 
 
 def fork_during_a_compilation():
-    """The compiling thread holds its partition's lock, and does not exist in the child."""
+    """The compiling thread holds its partition's lock and a property's, and is not in the child."""
     entered, release, parent = threading.Event(), threading.Event(), os.getpid()
 
-    def compile(self, part, context):
-        if os.getpid() == parent:
-            entered.set()
-            release.wait()
-        return FixedShapes.compile(self, part, context)
+    class Slow(FixedShapes):
+        fork_safe = True
 
-    slow = fake(FixedShapes, compile=compile, fork_safe=True)
-    session = ortcore.InferenceSession(matmul(WEIGHT), providers=[slow, NUMPY])
+        @functools.cached_property
+        def compiler(self):
+            if os.getpid() == parent:
+                entered.set()
+                release.wait()
+            return super().compile
+
+        def compile(self, part, context):
+            return self.compiler(part, context)
+
+    plugin = sys.modules["ortcore_slow"] = types.ModuleType("ortcore_slow")
+    plugin.Slow = Slow
+    session = ortcore.InferenceSession(matmul(WEIGHT), providers=[Slow, NUMPY])
     thread = threading.Thread(target=check, args=[session])
     thread.start()
     entered.wait()

@@ -9,8 +9,10 @@ from onnx.helper import make_function, make_node
 
 from ortcore import InferenceSession, InvalidGraph, InvalidProtobuf
 from ortcore.graph import limits
+from ortcore.plugin import Claim
 from ortcore.testing import make_model
 from tests.api.support import NUMPY, ROOT
+from tests.core.fakes import fake
 
 SCALAR = (np.float32, [])
 
@@ -121,6 +123,26 @@ def test_a_sparse_tensor_cannot_grow_without_bound():
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [2**40]))
     with pytest.raises(InvalidGraph, match="limit"):
         InferenceSession(model)
+
+
+@pytest.mark.parametrize("group", [1, 3, 25])
+@pytest.mark.parametrize("limit", [1, 10, 59])
+def test_a_large_partition_is_cut_where_little_crosses_and_never_within_a_claim(limit, group):
+    def claim(self, graph, free, context):
+        return [Claim(*free[first : first + group]) for first in range(0, len(free), group)]
+
+    nodes = []
+    for n in range(30):
+        nodes.append(make_node("Neg", [f"v{n}"], [f"minus{n}"]))
+        nodes.append(make_node("Sub", [f"v{n}", f"minus{n}"], [f"v{n + 1}"]))
+    provider = fake(claim=claim, max_partition_nodes=limit)
+    session = InferenceSession(make_model(nodes, {"v0": SCALAR}), providers=[provider, NUMPY])
+    assert session.run(None, {"v0": 1})[0] == 2**30
+    parts = session.explain().partitions
+    assert all(len(part.nodes) <= max(limit, group) for part in parts)
+    assert all(len(part.nodes) % group == 0 for part in parts[:-1])
+    if group == 1 < limit:
+        assert [len(part.inputs) for part in parts] == [1] * -(-len(nodes) // limit)
 
 
 def test_the_manual_states_each_limit():

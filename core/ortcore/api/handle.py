@@ -176,6 +176,8 @@ class _Fork:
         self.had_other_threads = threading.active_count() > 1
 
     def in_child(self) -> None:
+        if self.had_other_threads:
+            forks.renew_property_locks()
         for handle in list(_handles):
             handle._after_fork(self.had_other_threads)
 
