@@ -18,7 +18,7 @@ def random_layer(rng, shape):
     made, vector = pick(rng, 4, 16, 40), floats(rng, [channels, 1, 1])
     dense = floats(rng, [made, channels, size, size], 1 / size / channels**0.5)
     border = [0, 0, *ints(rng, 0, 2, 2), 0, 0, *ints(rng, 0, 2, 2)]
-    x = PREVIOUS
+    x, axis = PREVIOUS, pick(rng, 1, 2, 3)
     return pick(
         rng,
         *[Node("Conv", [x, dense, floats(rng, made)], window)] * 2,
@@ -30,9 +30,18 @@ def random_layer(rng, shape):
         Node("ConvTranspose", [x, dense.transpose(1, 0, 2, 3)], window),
         Node("MaxPool", [x], window),
         *[Node("AveragePool", [x], window | {"count_include_pad": pick(rng, 0, 1)})] * 2,
-        *[Node("Pad", [x, border])] * 3,
-        Node("Slice", [x, [shape[3] // 3], [99], [3], [pick(rng, 1, 2)]]),
-        Node("Concat", [x, x], {"axis": pick(rng, 1, 2)}),
+        Node("Pad", [x, border], {"mode": pick(rng, "constant", "constant", "edge")}),
+        Node(
+            "Slice",
+            [
+                x,
+                [shape[axis] // 3],
+                [pick(rng, 99, shape[axis] * 2 // 3 + 1)],
+                [axis],
+                [pick(rng, 1, 2)],
+            ],
+        ),
+        Node("Concat", [x, x], {"axis": axis}),
         Node("Transpose", [x], {"perm": pick(rng, [0, 1, 3, 2], [0, 2, 1, 3])}),
         Node(pick(rng, "Relu", "HardSwish", "LeakyRelu", "Tanh", "Gelu"), [x]),
         Node(pick(rng, "Add", "Mul", "Sub", "PRelu"), [x, vector]),
@@ -44,12 +53,12 @@ def random_layer(rng, shape):
     )
 
 
-def random_network(seed, activations=None):
+def random_network(seed, activations=None, layers=4):
     rng = np.random.default_rng(seed)
     model, story = Model(rng, activations), []
     x = floats(rng, [pick(rng, 1, 1, 2), pick(rng, 1, 3, 8, 32), *ints(rng, 7, 18, 2)])
     last = model.input("x", x)
-    for depth in range(4):
+    for depth in range(layers):
         layer, names = random_layer(rng, x.shape), []
         for at, value in enumerate(layer.inputs):
             if value is PREVIOUS or value is None:

@@ -48,7 +48,8 @@ def any_tensor(rng, shape):
 
 def image(rng, axes=2, channels=None):
     channels = channels or pick(rng, 1, 3, 8, 33)
-    return floats(rng, [pick(rng, 1, 1, 2), channels, *ints(rng, 5, 12 if axes < 3 else 6, axes)])
+    largest = pick(rng, 12, 30) if axes < 3 else 6
+    return floats(rng, [pick(rng, 1, 1, 2), channels, *ints(rng, 5, largest, axes)])
 
 
 def window(rng, axes):

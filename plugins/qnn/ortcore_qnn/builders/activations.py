@@ -2,13 +2,14 @@
 
 import math
 
+import numpy as np
 import onnx_ir as ir
 
 from ortcore_qnn.builders.table import MICROSOFT, builder
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import INT, Operand, Unsupported, constant
-from ortcore_qnn.lowering.quantization import filled
+from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, Unsupported, constant
+from ortcore_qnn.lowering.quantization import fractions
 
 _HARD_SIGMOID = 2
 
@@ -55,7 +56,9 @@ def softplus(net: Net, x: Operand) -> Operand:
 
 @builder("LeakyRelu", since=6)
 def leaky_relu(net: Net, x: Operand, *, alpha: float) -> Operand:
-    return prelu(net, x, filled((), alpha, like=x) if alpha > 0 else constant(float(alpha)))
+    return prelu(
+        net, x, fractions(np.array(alpha, FLOAT), x) if alpha > 0 else constant(float(alpha))
+    )
 
 
 @builder("PRelu", since=7)

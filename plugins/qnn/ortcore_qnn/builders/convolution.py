@@ -8,13 +8,15 @@ import onnx_ir as ir
 
 from ortcore.plugin import Array
 from ortcore_qnn.binding.network import Quant, Shape, Tensor
-from ortcore_qnn.builders.movement import pad_with_constant
+from ortcore_qnn.builders.movement import pad_with
 from ortcore_qnn.builders.table import builder, result_shape
 from ortcore_qnn.builders.windows import Window, at_least_two, image, shared_out, slide
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, constant
 from ortcore_qnn.lowering.quantization import bias_tensor, stored_as
+
+_FEW_CHANNELS = 4
 
 
 def _filter(
@@ -42,17 +44,25 @@ def conv(
 def convolve(
     net: Net, x: Operand, w: Operand, bias: Operand | None, window: Window, shape: Shape
 ) -> Operand:
-    if w.size == x.shape[1] == shape[1] and max(window.strides) > 1:
-        # The library's strided depthwise convolution is wrong for a window of one element.
-        x = net.reshape(x, image(x.shape))
-        x = pad_with_constant(net, x, [(0, 0), (0, 0), *window.pads], 0.0)
-        steps = {2 + i: range(0, x.shape[2 + i], step) for i, step in enumerate(window.strides)}
-        x, window = a.sliced(net, x, steps), Window.of(window.kernel, {})
+    if w.size == x.shape[1] == shape[1]:
+        return net.reshape(_scale_channels(net, x, w, bias, window), shape)
     params = {"stride": window.strides, "pad_amount": window.pads, "dilation": window.dilations}
     others, group = _filter(net, x, w, bias, (1, 0)), x.shape[1] // max(w.shape[1], 1)
     if 1 < group == x.shape[1] == shape[1] and x.rank < 5:
+        if x.quant and group <= _FEW_CHANNELS and max(window.strides) > 1:
+            raise Unsupported("QNN's quantized, strided depthwise convolution needs more channels")
         return slide(net, "DepthWiseConv", x, others, shape, **params)
     return slide(net, "Conv", x, others, shape, group=group, **params)
+
+
+def _scale_channels(
+    net: Net, x: Operand, w: Operand, bias: Operand | None, window: Window
+) -> Operand:
+    """A depthwise convolution with a window of one element, which the library gets wrong."""
+    x = pad_with(net, net.reshape(x, image(x.shape)), [(0, 0), (0, 0), *window.pads], 0.0)
+    steps = {2 + i: range(0, x.shape[2 + i], step) for i, step in enumerate(window.strides)}
+    y = a.multiply(net, a.sliced(net, x, steps), a.along(net, w, 1, x.rank))
+    return y if bias is None else a.add(net, y, a.along(net, bias, 1, x.rank))
 
 
 @builder("ConvTranspose")
@@ -69,7 +79,8 @@ def conv_transpose(
         extra = at_least_two(given.get("output_padding") or (0,) * (len(shape) - 2), 0)
         starts = [shared_out(max(int(total), 0), given["auto_pad"])[0] for total in spare + extra]
     # The library's own leaves elements unwritten when it is given anything less regular.
-    if group == 1 and window.is_dense and spare.tolist() == [2 * start for start in starts]:
+    is_centred = spare.tolist() == [2 * start for start in starts]
+    if is_centred and group == 1 and window.is_dense and not x.quant:
         params = {"stride": window.strides, "pad_amount": [(start, start) for start in starts]}
         return slide(net, "TransposeConv", x, _filter(net, x, w, bias, (0, 1)), shape, **params)
     y = _interleaved_phases(

@@ -8,14 +8,12 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore_qnn.builders.table import builder, integers, result_shape
-from ortcore_qnn.interface import FLOAT16_MAX
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, channels_last, constant
+from ortcore_qnn.lowering.quantization import fractions
 
 Pads = Sequence[tuple[int, int]]
-
-_CONSTANT_SCHEME = 0
 
 
 @builder("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -98,35 +96,25 @@ def pad(
     if not np.any(pairs):
         return x
     if mode != "constant":
-        return _pad_from_inside(net, x, pairs, mode)
-    data = np.array(value) if fill is None else fill.data
-    if x.dtype == FLOAT and data is not None and data.size and abs(data.item()) <= FLOAT16_MAX:
-        return pad_with_constant(net, x, pairs, float(data.item()))
-    filler = net.reshape(fill, ()) if fill and fill.size else constant(value, x.dtype)
-    for axis, pair in enumerate(pairs):
-        before, after = (
-            a.broadcast(net, filler, a.resized(x.shape, axis, n)) if n else None for n in pair
-        )
-        x = a.concat(net, list(filter(None, (before, x, after))), axis)
-    return x
+        return pad_from_inside(net, x, pairs, mode)
+    return pad_with(net, x, pairs, net.reshape(fill, ()) if fill and fill.size else value)
 
 
-def _padded_shape(x: Operand, pads: Pads) -> list[int]:
-    return [size + sum(pair) for size, pair in zip(x.shape, pads)]
-
-
-def pad_with_constant(net: Net, x: Operand, pads: Pads, value: float) -> Operand:
+def pad_with(net: Net, x: Operand, pads: Pads, fill: Operand | float) -> Operand:
+    """By index. The library misplaces its own padding, and concatenated zeros, beside others."""
     if not np.any(pads):
         return x
-    if x.quant and value:
-        raise Unsupported("QNN pads a quantized tensor only with zeros")
-    params: dict[str, Any] = {"scheme": _CONSTANT_SCHEME, "pad_amount": x.stored(pads)}
-    params["pad_constant_value"] = np.int32(x.quant.zero_points[0]) if x.quant else value
-    return net.op("Pad", [x], _padded_shape(x, pads), x.order, **params)
+    sizes = [size if any(pair) else 1 for size, pair in zip(x.shape, pads)]
+    inside = np.pad(np.ones(sizes, bool), pads)
+    y = pad_from_inside(net, x, pads, "edge")
+    if not x.quant:
+        return a.select(net, constant(inside), y, fill)
+    if np.any(fill.known("the fill") if isinstance(fill, Operand) else fill):
+        raise Unsupported("quantized values are padded only with zeros")
+    return a.multiply(net, y, fractions(inside.astype(FLOAT), like=x))
 
 
-def _pad_from_inside(net: Net, x: Operand, pads: Pads, mode: Any) -> Operand:
-    """By index, because the library's edge mode leaves some elements unwritten."""
+def pad_from_inside(net: Net, x: Operand, pads: Pads, mode: Any) -> Operand:
     if mode not in ("reflect", "edge", "wrap") or not x.size:
         raise Unsupported(f"QNN does not pad this in {mode} mode")
     for axis, pair in enumerate(pads):

@@ -1,4 +1,4 @@
-"""Pooling. The library's own is used only with the padding that it gets right."""
+"""Pooling."""
 
 import functools
 import math
@@ -11,12 +11,13 @@ import onnx_ir as ir
 from ortcore.plugin import Array
 from ortcore_qnn.binding.network import Shape
 from ortcore_qnn.builders.convolution import convolve
+from ortcore_qnn.builders.movement import pad_from_inside
 from ortcore_qnn.builders.table import builder, result_shape
 from ortcore_qnn.builders.windows import Window, image, slide
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, constant
-from ortcore_qnn.lowering.quantization import filled
+from ortcore_qnn.lowering.quantization import fractions
 
 
 @dataclass(frozen=True)
@@ -57,19 +58,17 @@ class Pool:
             total = np.multiply.outer(total, inside.sum(1))
         return total
 
-    def native(self, net: Net, kind: str, x: Operand, shape: Shape) -> Operand:
-        params = {"filter_size": self.window.kernel, "stride": self.window.strides}
-        return slide(net, kind, x, [], shape, pad_amount=self.needed_pads(), **params)
-
 
 @builder("MaxPool")
 def max_pool(net: Net, x: Operand, *, node: ir.Node, **given: Any) -> Operand:
     shape = result_shape(node)
     pool = Pool.of(x, shape, given)
-    is_centred = all(max(p) <= k // 2 for p, k in zip(pool.needed_pads(), pool.window.kernel))
-    if is_centred and pool.window.is_dense and x.rank < 5 and x.dtype == FLOAT:
-        return pool.native(net, "PoolMax", x, shape)
-    x = net.reshape(x, image(x.shape))
+    x, window = net.reshape(x, image(x.shape)), pool.window
+    if window.is_dense and x.rank == 4 and x.dtype == FLOAT:
+        # The library may take its own padding for zeros. Repeating the edge changes no maximum.
+        x = pad_from_inside(net, x, [(0, 0), (0, 0), *pool.needed_pads()], "edge")
+        params = {"filter_size": window.kernel, "stride": window.strides}
+        return slide(net, "PoolMax", x, [], shape, pad_amount=[(0, 0)] * 2, **params)
     for axis, size in enumerate(pool.sizes):
         taps = pool.taps(axis)
         inside = (taps >= 0) & (taps < size)
@@ -81,11 +80,12 @@ def max_pool(net: Net, x: Operand, *, node: ir.Node, **given: Any) -> Operand:
 
 
 def _mean_with_zeros(net: Net, x: Operand, pool: Pool, shape: Shape) -> Operand:
-    """Given padding, the library's average is wrong or crashes, but its convolution is not."""
+    """As a convolution, because the library's average pool is often wrong, or crashes."""
     window = replace(pool.window, pads=pool.needed_pads())
-    if not np.any(window.pads) and window.is_dense:
-        return pool.native(net, "PoolAvg", x, shape)
-    weights = filled((x.shape[1], 1, *window.kernel), 1 / math.prod(window.kernel), like=x)
+    if window.kernel == pool.sizes and math.prod(pool.counts) == 1 and not np.any(window.pads):
+        return a.reduce(net, "Mean", x, range(2, x.rank))
+    share = 1 / math.prod(window.kernel)
+    weights = fractions(np.full((x.shape[1], 1, *window.kernel), share, FLOAT), like=x)
     return convolve(net, x, weights, None, window, shape)
 
 

@@ -209,6 +209,13 @@ def concat(net: Net, parts: Sequence[Operand], axis: int) -> Operand:
         return parts[0]
     lead = max(parts, key=lambda x: (not x.is_constant, x.size))
     shape = resized(lead.shape, axis, sum(part.shape[axis] for part in parts))
+    if lead.rank == 4 and lead.position(axis) == 1:
+        # The library misreads rows that were joined as an image's, when it next convolves them.
+        flat = [
+            net.reshape(x.transposed(*lead.order), (lead.shape[lead.order[0]], -1)) for x in parts
+        ]
+        joined = net.reshape(concat(net, flat, 1), lead.stored(shape))
+        return joined.transposed(*map(lead.position, range(4)))
     return net.op("Concat", parts, shape, lead.order, axis=lead.position(axis))
 
 

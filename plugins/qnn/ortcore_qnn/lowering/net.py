@@ -24,14 +24,14 @@ from ortcore_qnn.lowering.operand import (
 
 # Their results are elements of their first input, so they keep its quantization.
 _SELECTING = {
-    *("Gather", "GatherElements", "GatherNd", "StridedSlice", "Split", "Tile", "Pad", "TopK"),
+    *("Gather", "GatherElements", "GatherNd", "StridedSlice", "Split", "Tile", "TopK"),
     *("PoolMax2d", "ReduceMax", "ReduceMin", "DepthToSpace", "SpaceToDepth"),
 }
 # The operators whose quantized versions agree with the standard to within rounding.
 _INTEGER = {
     *("Conv2d", "Conv3d", "DepthWiseConv2d", "TransposeConv2d", "FullyConnected", "MatMul"),
     *("Relu", "ReluMinMax", "Prelu", "Sigmoid", "Tanh", "Gelu", "HardSwish", "Softmax"),
-    *("PoolAvg2d", "ReduceMean", "ReduceSum", "LayerNorm", "InstanceNorm", "Concat", "Resize"),
+    *("ReduceMean", "ReduceSum", "LayerNorm", "InstanceNorm", "Concat", "Resize"),
     *(f"ElementWise{kind}" for kind in ("Add", "Subtract", "Multiply", "Maximum", "Minimum")),
 }
 # A mask's stand-in goes through these as the true value would.
@@ -119,7 +119,8 @@ class Net:
             for x in inputs
         ]
         _require_channel_scales(kind, tensors)
-        if self.target and kind not in _SELECTING:
+        selects = kind in _SELECTING or (kind == "Concat" and _share_an_encoding(tensors))
+        if self.target and not selects:
             # Only the node's result has a known range, so nothing may come between.
             if (
                 self._computed
@@ -132,20 +133,18 @@ class Net:
         for shape, dtype in results:
             axes = tuple(range(len(shape))) if order is None else order
             stored = tuple(int(shape[axis]) for axis in axes) or (1,)
-            tensor = self._result(kind, tensors[0], stored, dtype)
+            tensor = self._result(tensors[0], stored, dtype, selects)
             masked = bool(masks) and kind in _MASK_PRESERVING and tensor.dtype == FLOAT
             operands.append(Operand(tensor, tuple(map(int, shape)), axes, masked))
         self.add(kind, tensors, [operand.tensor for operand in operands], **params)
         return operands
 
     def _result(
-        self, kind: str, first: Tensor, shape: Shape, dtype: np.dtype[Any] | None
+        self, like: Tensor, shape: Shape, dtype: np.dtype[Any] | None, selects: bool
     ) -> Tensor:
-        if self.target and kind not in _SELECTING and dtype in (None, FLOAT):
+        if self.target and not selects and dtype in (None, FLOAT):
             return Tensor(self.target.dtype, shape, self.target.quant)
-        if dtype is not None:
-            return Tensor(dtype, shape)
-        return Tensor(first.dtype, shape, first.quant)
+        return Tensor(like.dtype, shape, like.quant) if dtype is None else Tensor(dtype, shape)
 
     def tensor(self, x: Operand, order: Order | None = None) -> Tensor:
         """`x` as a QNN tensor with its axes in `order`, by default ONNX's. Scalars have rank 1."""
@@ -257,6 +256,10 @@ class Net:
         if key not in self._derived:
             self._derived[key] = make()
         return self._derived[key]
+
+
+def _share_an_encoding(tensors: Sequence[Tensor]) -> bool:
+    return len({(tensor.dtype, tensor.quant) for tensor in tensors}) == 1
 
 
 def _require_channel_scales(kind: str, inputs: Sequence[Tensor]) -> None:

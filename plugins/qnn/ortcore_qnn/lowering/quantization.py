@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ortcore import plugin
 from ortcore.plugin import Array, input_at
-from ortcore_qnn.binding.network import Quant, Shape, Tensor
+from ortcore_qnn.binding.network import Quant, Tensor
 from ortcore_qnn.lowering.net import Encoding, Net
 from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, Unsupported, constant
 
@@ -113,9 +113,9 @@ def stored_as(values: Array, dtype: np.dtype[Any], quant: Quant) -> Operand:
     return Operand.of(Tensor(dtype, values.shape, quant, quant.encode(values, dtype)))
 
 
-def filled(shape: Shape, value: float, like: Operand) -> Operand:
-    """A positive constant, quantized if `like` is."""
-    values, quant = np.full(shape, value, FLOAT), Quant((value / 255,), (0,))
+def fractions(values: Array, like: Operand) -> Operand:
+    """A constant of zeros and one positive value, quantized if `like` is."""
+    quant = Quant((values.max().item() / 255,), (0,))
     return stored_as(values, np.dtype(np.uint8), quant) if like.quant else constant(values)
 
 
