@@ -39,7 +39,7 @@ class BlobCache:
         return self.folder / (cache_key(key) + _SUFFIX)
 
     def get(self, key: str) -> memoryview | None:
-        """The blob as a private, copy-on-write mapping, or None if it is absent or damaged."""
+        """The blob as a read-only mapping, or None if it is absent or damaged."""
         path = self._path(key)
         try:
             with path.open("rb") as file:
@@ -50,7 +50,7 @@ class BlobCache:
                     checksum.update(file.read(min(2**18, size - offset)))
                 if file.read() != _TRAILER.pack(checksum.digest(), FORMAT_VERSION, _MAGIC):
                     return None
-                blob = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))[:size]
+                blob = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[:size]
         except (OSError, ValueError):
             return None
         with contextlib.suppress(OSError):

@@ -46,6 +46,16 @@ def _is_hub_blob(folder: Path, path: Path) -> bool:
     )
 
 
+def release_pages(array: Array) -> None:
+    """If the array lies in a read-only mapped file, give that file's pages back until next read."""
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    owner = owner.obj if isinstance(owner, memoryview) else owner
+    if isinstance(owner, mmap.mmap) and hasattr(owner, "madvise") and memoryview(owner).readonly:
+        owner.madvise(mmap.MADV_DONTNEED)
+
+
 class ExternalFiles:
     """The bytes of a model's external data. Each file is opened once."""
 

@@ -7,11 +7,14 @@ import numpy as np
 import onnx_ir as ir
 import xxhash
 
+from ortcore.graph.files import release_pages
 from ortcore.graph.nodes import Array, constant, dims, numpy_dtype
 from ortcore.graph.tensors import as_tensor, constant_value
 from ortcore.graph.types import Dims, new_value, parse_type, type_name
 
 _Kind = ir.AttributeType
+# A session that finds its compiled model by the digest never reads the weights again.
+_RELEASE_FROM_BYTES = 2**20
 
 
 class FlatValue(NamedTuple):
@@ -65,6 +68,8 @@ def digest(graph: ir.Graph) -> str:
     for array in weights_of(graph).values():
         text = array.dtype == object
         state.update(repr(array.tolist()).encode() if text else array.ravel().view(np.uint8).data)
+        if array.nbytes >= _RELEASE_FROM_BYTES:
+            release_pages(array)
     return state.hexdigest()
 
 

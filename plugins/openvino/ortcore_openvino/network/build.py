@@ -62,7 +62,7 @@ def build_network(
         checks.subject, checks.nodes = describe(node), []
         try:
             tensors.update(_lower(node, [value and tensor(value) for value in node.inputs]))
-        except (Unsupported, RuntimeError, ValueError, IndexError) as error:
+        except (Unsupported, RuntimeError, ValueError, IndexError, TypeError) as error:
             raise CompileError(f"{describe(node)}: {sdk.brief(error)}", [node]) from error
         _label(checks.nodes, number, keeps_float32(node))
 

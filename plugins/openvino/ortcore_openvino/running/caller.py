@@ -10,7 +10,7 @@ import numpy as np
 from ortcore.plugin import Array, Declined, RunContext
 from ortcore_openvino import sdk
 from ortcore_openvino.network.checks import CLAMP, Remedy
-from ortcore_openvino.running.compiled import CompiledNetwork
+from ortcore_openvino.running.compiled import CompiledNetwork, releasing
 from ortcore_openvino.running.profile import report_nodes
 
 # Up to this size, a copy costs less than wrapping the array and binding it.
@@ -102,13 +102,16 @@ class Caller:
             wide = array if array.itemsize == 4 else array.astype(np.float32)
             if not np.vdot(wide, wide) < math.inf:
                 raise Alarm("an input is not finite", Remedy.CARE)
-        try:
-            request = self._idle.pop()
-        except IndexError:
-            request = _Request(self.compiled)
         start = time.perf_counter_ns() if self._profiling else 0
         try:
-            outputs = request(inputs)
+            try:
+                request = self._idle.pop()
+            except IndexError:
+                request = _Request(self.compiled)
+                with releasing(self.compiled.sources):
+                    outputs = request(inputs)
+            else:
+                outputs = request(inputs)
         except RuntimeError as error:
             raise Alarm(f"OpenVINO failed: {sdk.brief(error)}") from None
         if start and run.observer:

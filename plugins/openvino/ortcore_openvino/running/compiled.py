@@ -1,15 +1,16 @@
 """A compiled network, and its form as bytes."""
 
+import contextlib
 import dataclasses
 import io
 import json
 import struct
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
+from ortcore.plugin import Array, release_pages
 from ortcore_openvino import sdk
 from ortcore_openvino.network.checks import Conditions
 
@@ -17,6 +18,7 @@ from ortcore_openvino.network.checks import Conditions
 FORMAT_VERSION = 1
 
 _TRAILER = struct.Struct("<QI")
+_RELEASE_FROM_BYTES, _SWEEP_SECONDS = 2**24, 0.01
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class CompiledNetwork:
     manifest: Manifest
     # Memory that the model reads weights from without holding it.
     backing: Any = None
+    # The cached blob, which is a mapped file.
+    sources: Sequence[Array] = ()
 
     def to_bytes(self) -> memoryview:
         """OpenVINO's blob comes first, so that a mapped file keeps its alignment."""
@@ -64,7 +68,37 @@ def read_manifest(data: bytes | memoryview) -> tuple[Manifest, int]:
         raise ValueError(f"its manifest cannot be read: {error}") from None
 
 
-def import_blob(blob: memoryview, device: str, properties: Mapping[str, Any]) -> tuple[Any, Any]:
+def import_blob(blob: Array, device: str, properties: Mapping[str, Any]) -> tuple[Any, Any]:
     """The compiled model, and the memory that must outlive it."""
-    tensor = sdk.openvino().Tensor(sdk.shareable(np.frombuffer(blob, np.uint8)), True)
-    return sdk.core().import_model(tensor, device, dict(properties)), tensor
+    tensor = sdk.openvino().Tensor(sdk.shareable(blob), True)
+    with releasing([blob]):
+        return sdk.core().import_model(tensor, device, dict(properties)), tensor
+
+
+@contextlib.contextmanager
+def releasing(sources: Sequence[Array]) -> Iterator[None]:
+    """While OpenVINO repacks mapped weights, give back the pages that it has been through.
+
+    It packs some as it compiles and the rest at the first call. Otherwise each would be resident
+    twice.
+    """
+    if sum(array.nbytes for array in sources) < _RELEASE_FROM_BYTES:
+        yield
+        return
+    done = threading.Event()
+
+    def sweep() -> None:
+        while True:
+            is_last = done.wait(_SWEEP_SECONDS)
+            for array in sources:
+                release_pages(array)
+            if is_last:
+                return
+
+    sweeper = threading.Thread(target=sweep, name="ortcore-openvino-pages")
+    sweeper.start()
+    try:
+        yield
+    finally:
+        done.set()
+        sweeper.join()

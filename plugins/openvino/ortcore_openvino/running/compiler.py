@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
+import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import (
@@ -111,8 +112,9 @@ class Compiler:
 def load(data: bytes | memoryview, target: Target, context: Context) -> CompiledNetwork:
     manifest, size = read_manifest(data)
     properties = target.properties(context, manifest.properties)
-    model, backing = import_blob(memoryview(data)[:size], target.name, properties)
-    return CompiledNetwork(model, manifest, backing)
+    blob = np.frombuffer(data, np.uint8, size)
+    model, backing = import_blob(blob, target.name, properties)
+    return CompiledNetwork(model, manifest, backing, [blob] if isinstance(data, memoryview) else [])
 
 
 def own_bytes(graph: ir.Graph) -> int:
