@@ -73,6 +73,28 @@ def test_shape_arithmetic_stays_on_the_host_even_across_partitions(machine):
         assert (counts["upload"], counts["download"], counts["wait"]) == (1, 1, 0)
 
 
+def test_shape_arithmetic_stays_on_the_host_within_a_loop(machine):
+    scalars, flat = {"step": (np.int64, []), "go": (np.bool_, [])}, (np.float32, [None])
+    inner = [
+        make_node("Gather", ["shape", "order"], ["swapped"]),
+        make_node("Reshape", ["state", "swapped"], ["grid"]),
+        make_node("Softmax", ["grid"], ["rows"]),
+        make_node("Reshape", ["rows", "all"], ["next"]),
+    ]
+    body = make_model(inner, {**scalars, "state": flat}, {"go": scalars["go"], "next": flat}).graph
+    nodes = [
+        make_node("Shape", ["x"], ["shape"]),
+        make_node("Reshape", ["x", "all"], ["first"]),
+        make_node("Loop", ["thrice", "", "first"], ["y"], body=body),
+    ]
+    x = random(2, 3)
+    session = session_for(nodes, {"x": x}, None, {"order": [1, 0], "all": [-1], "thrice": 3})
+    expected = softmax(softmax(softmax(wide(x)[0].reshape(3, 2)))).ravel()
+    assert_near(session.run(None, {"x": x})[0], expected)
+    counts = machine.counts()
+    assert (counts["upload"], counts["download"], counts["wait"]) == (1, 1, 0)
+
+
 def test_a_shape_that_is_fed_selects_the_plan(machine):
     x = random(12)
     feed = {"x": x, "shape": np.array([3, 4])}

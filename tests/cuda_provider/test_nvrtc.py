@@ -120,13 +120,19 @@ def generated():
                 make_node("Add", ["a", "a"], ["y"]),
             ]
             run(nodes, {"x": np.ones((1, 4, 4), dtype), "c": ones})
+        x = np.ones((1, 1, 2, 2), F32)
+        reductions = [f"Reduce{name}" for name in ("L1", "L2", "LogSum", "LogSumExp")]
+        run([make_node(op, ["x"], [op]) for op in reductions], {"x": x}, reductions)
+        masked = make_node("Attention", [*"xxxm"], ["y"], is_causal=1)
+        run([masked], {"x": x, "m": np.ones((2, 2), bool)})
         bounds = {"start": np.float32(0), "end": np.float32(8), "step": np.float32(1)}
         run([make_node("Range", [*bounds], ["r"]), make_node("Exp", ["r"], ["y"])], bounds)
         return machine.sources
 
 
 def test_generated_kernels_compile(compiler, generated):
-    text = " ".join(dict(kernel.macros)["FORMULA"] for kernel in generated)
+    chains = [dict(kernel.macros) for kernel in generated if kernel.name == "elementwise"]
+    text = " ".join(chain["FORMULA"] for chain in chains)
     helpers = {
         "quotient",
         "leftover",
@@ -138,7 +144,7 @@ def test_generated_kernels_compile(compiler, generated):
         "erf",
     }
     assert helpers <= set(re.findall(r"\w+", text))
-    assert {dict(kernel.macros)["Out"] for kernel in generated} == set(C_TYPES.values())
+    assert {chain["Out"] for chain in chains} == set(C_TYPES.values())
     for kernel in generated:
         assert compiler.compile(kernel).startswith(b"\x7fELF")
 

@@ -239,7 +239,7 @@ class _Finder:
 
 def _only_axis(mean: ir.Node) -> int | None:
     given = attributes(mean)
-    axes = given.get("axes", constant(input_at(mean, 1)))
+    axes: Any = given.get("axes", constant(input_at(mean, 1)))
     return int(axes[0]) if given["keepdims"] and np.shape(axes) == (1,) else None
 
 

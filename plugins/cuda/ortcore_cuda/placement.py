@@ -1,6 +1,7 @@
 """Which values are shape arithmetic, and so stay on the host."""
 
 import math
+from collections.abc import Collection
 
 import onnx_ir as ir
 
@@ -29,12 +30,17 @@ def host_operands(node: ir.Node) -> list[ir.Value]:
     return [value for position in positions if (value := input_at(node, position)) is not None]
 
 
-def host_values(graph: ir.Graph) -> set[str]:
+def host_values(graph: ir.Graph, outer: Collection[str]) -> set[str]:
     """The names of the inputs and results to keep on the host.
 
     They are what decides a shape without depending on data, and the small things computed from it.
+    `outer` names those of the graphs that this one may be a body in.
     """
-    derived = {value for value in graph.inputs if _may_be_a_shape(value)}
+    made = {value for node in graph for value in node.outputs}
+    read = {value for node in graph for value in node.inputs if value is not None}
+    inputs = {value for value in read - made if value.const_value is None}
+    inherited = {value for value in inputs if value.name in outer}
+    derived = inherited | set(filter(_may_be_a_shape, inputs))
     for node in graph:
         if reads_only_a_shape(node) or _reads_only(node, derived, math.inf):
             derived.update(node.outputs)
@@ -47,7 +53,7 @@ def host_values(graph: ir.Graph) -> set[str]:
         elif not host.isdisjoint(node.outputs):
             host.update(value for value in (*node.inputs, *node.outputs) if value in derived)
 
-    small = set(graph.inputs) & host
+    small = inherited | (inputs & host)
     for node in graph:
         is_cheap = not node.domain and node.op_type in _SMALL_FROM_SMALL
         if reads_only_a_shape(node) or (is_cheap and _reads_only(node, small, _MAX_ENTRIES)):

@@ -76,7 +76,7 @@ class CudaProvider(Provider):
     ) -> Iterable[Claim | Refusal]:
         from ortcore_cuda.lowering import find_kernel
 
-        self._on_host |= host_values(graph)
+        self._on_host |= host_values(graph, self._on_host)
         for node in free:
             found = find_kernel(node)
             yield found if isinstance(found, Refusal) else Claim(node)

@@ -82,7 +82,8 @@ class Segment:
     def _traced(self, inputs: Sequence[Value]) -> Plan:
         trace = Trace(self._gpu, self._weights, self._fault.address)
         views = [None if isinstance(x, np.ndarray) else self._described(x) for x in inputs]
-        values: dict[str | None, Any] = {None: None, **self._constants}
+        values: dict[str | None, Any] = {None: None}
+        values.update(self._constants.items())
         values.update((n, view or x.copy()) for n, view, x in zip(self._inputs, views, inputs))
         with np.errstate(all="ignore"):
             for step in self._steps:

@@ -1,6 +1,7 @@
 """Scaled dot-product attention as one kernel."""
 
 import math
+from typing import Any
 
 from ortcore_cuda.kernels import FLOAT32, HALVES, WARP, source
 from ortcore_cuda.planning.expressions import Tensor
@@ -48,12 +49,15 @@ def fused_attention(
     batch, heads = (1, *q.shape[:-2])[-2:]
     # Heads are stored side by side, so that the usual Transpose and Reshape after this are free.
     out = trace.empty((batch, queries, heads, value_size), q.dtype).transpose((0, 2, 1, 3))
-    views = {
+    views: dict[str, Any] = {
         "out": out,
         "q": trace.view(q),
         "k": trace.view(k_transposed).swap_last_axes(),
         "v": trace.view(v),
         "mask": None if mask is None else trace.view(mask).broadcast_to(scores),
+    }
+    strides: dict[str, Any] = {
+        f"{name}_strides": (0, *x.strides)[-4:] if x else () for name, x in views.items()
     }
     padded_size = -(-max(head_size, value_size) // WARP) * WARP
     trace.launch(
@@ -68,7 +72,7 @@ def fused_attention(
         zero_nans=zero_nans,
         scale=scale,
         **views,
-        **{f"{name}_strides": (0, *x.strides)[-4:] if x else () for name, x in views.items()},
+        **strides,
     )
     return out.reshape((*q.shape[:-1], value_size))
 

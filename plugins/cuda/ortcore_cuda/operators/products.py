@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,7 +17,10 @@ from ortcore_cuda.planning.launches import library_launch
 from ortcore_cuda.planning.trace import Trace
 from ortcore_cuda.planning.views import View
 
-_ACTIVATIONS = {"relu": relu, "gelu_tanh": functools.partial(gelu, approximate="tanh")}
+_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+    "relu": relu,
+    "gelu_tanh": functools.partial(gelu, approximate="tanh"),
+}
 _MAX_SIZE = 2**31 - 1
 _GEMM_OF_ANY_RANK_SINCE = 29
 
@@ -93,7 +97,7 @@ def _tuned(
     bias: Tensor | None = None,
     activation: str | None = None,
 ) -> bool:
-    sizes = (*left.shape[:2], right.shape[2], left.shape[2])
+    sizes = (left.shape[0], left.shape[1], right.shape[2], left.shape[2])
     if not is_float(out.dtype) or not all(0 < size <= _MAX_SIZE for size in sizes):
         return False
     (left, left_layout), (right, right_layout) = _operand(trace, left), _operand(trace, right)
@@ -191,9 +195,9 @@ def projections(trace: Trace, x: Tensor, *parameters: Tensor) -> tuple[Tensor, .
     weights, biases = parameters[::2], parameters[1::2]
     if not x.ndim or x.shape[-1] != weights[0].shape[0]:
         return None
-    merged = (trace.weight(*arrays, arrange=_side_by_side) for arrays in (weights, biases))
-    y = trace.view(product(trace, x, *merged))
-    edges = np.cumsum([0, *(weight.shape[1] for weight in weights)]).tolist()
+    weight, bias = (trace.weight(*arrays, arrange=_side_by_side) for arrays in (weights, biases))
+    y = trace.view(product(trace, x, weight, bias))
+    edges = np.cumsum([0, *(part.shape[1] for part in weights)]).tolist()
     return tuple(
         y[(*[slice(None)] * (y.ndim - 1), slice(*pair))] for pair in itertools.pairwise(edges)
     )
