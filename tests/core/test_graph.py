@@ -219,5 +219,5 @@ def test_a_long_chain_of_gradients_is_refused():
     for n in range(40):
         given = {"domain": "ai.onnx.preview.training", "xs": ["x"], "y": f"d{n}"}
         nodes.append(make_node("Gradient", ["x"], [f"d{n + 1}"], **given))
-    with pytest.raises(errors.InvalidGraph, match="limit of 6"):
+    with pytest.raises(errors.InvalidGraph, match="limit of 16"):
         load(make_model(nodes, {"x": X}))

@@ -1,6 +1,7 @@
 """Giving a Gradient node, which only names the values that it differentiates, a body."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
 
@@ -12,7 +13,9 @@ GRADIENT = ("ai.onnx.preview.training", "Gradient")
 BODY = "body"
 
 
-def with_body(call: onnx.NodeProto, nodes: Sequence[onnx.NodeProto]) -> onnx.NodeProto:
+def with_body(
+    call: onnx.NodeProto, nodes: Sequence[onnx.NodeProto], built: Iterator[int] | None = None
+) -> onnx.NodeProto:
     """A copy of `call` whose body computes its `y` from its `xs` and `zs`, by the sorted `nodes`.
 
     Any other node comes back as it is. So does a Gradient that has its body already.
@@ -34,15 +37,16 @@ def with_body(call: onnx.NodeProto, nodes: Sequence[onnx.NodeProto]) -> onnx.Nod
             body.append(_without_outputs(node, xs + zs))
             needed.update(set(read_names(node)).difference(xs, zs))
     body.reverse()
-    if sum(node.op_type == call.op_type for node in body) > limits.MAX_GRADIENT_CHAIN:
+    built = built or itertools.count()
+    if next(built) > limits.MAX_INNER_GRADIENTS:
         raise InvalidGraph(
-            f"Gradient node {call.name!r} depends on more Gradient nodes than the limit of "
-            f"{limits.MAX_GRADIENT_CHAIN}."
+            f"Gradient nodes around {call.name!r} differentiate one another more often than the "
+            f"limit of {limits.MAX_INNER_GRADIENTS}."
         )
     # A Gradient within the body differentiates values of the enclosing graph too.
     earlier = [node for node in nodes if node.output != call.output]
     graph = onnx.helper.make_graph(
-        [with_body(node, earlier) for node in body],
+        [with_body(node, earlier, built) for node in body],
         BODY,
         [onnx.ValueInfoProto(name=name) for name in xs + zs],
         [onnx.ValueInfoProto(name=y)],
