@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 from onnx.helper import make_function, make_node
 
@@ -96,25 +97,27 @@ def test_runaway_functions_are_refused_before_they_are_inlined(model, message):
 
 
 def _doubling():
-    return [make_node("Concat", [f"c{n}"] * 2, [f"c{n + 1}"], axis=0) for n in range(40)]
+    return [make_node("Concat", [f"c{n}"] * 2, [f"c{n + 1}"], axis=0) for n in range(28)]
 
 
 HUGE = {
-    "ConstantOfShape": [make_node("ConstantOfShape", ["shape"], ["c40"])],
-    "Expand": [make_node("Expand", ["c0", "shape"], ["c40"])],
-    "Tile": [make_node("Tile", ["c0", "shape"], ["c40"])],
-    "Range": [make_node("Range", ["zero", "end", "one"], ["c40"])],
+    "ConstantOfShape": [make_node("ConstantOfShape", ["shape"], ["c28"])],
+    "Expand": [make_node("Expand", ["c0", "shape"], ["c28"])],
+    "Tile": [make_node("Tile", ["c0", "shape"], ["c28"])],
+    "Range": [make_node("Range", ["zero", "end", "one"], ["c28"])],
     "Concat": _doubling(),
 }
 
 
 @pytest.mark.parametrize("case", HUGE)
 def test_huge_constants_are_not_computed_at_load(open_on, case):
-    constants = {"shape": [2**38], "c0": np.float32([1])}
-    constants |= {"zero": np.float32(0), "one": np.float32(1), "end": np.float32(2**38)}
-    nodes = [*HUGE[case], make_node("Add", ["x", "c40"], ["y"])]
-    model = make_model(nodes, {"x": SCALAR}, None, constants)
-    assert peak_bytes(lambda: open_on(model)) < 2 * limits.FOLD_TOTAL_BYTES
+    constants = {"shape": [2**28], "c0": np.float32([1])}
+    constants |= {"zero": np.float32(0), "one": np.float32(1), "end": np.float32(2**28)}
+    nodes = [*HUGE[case], make_node("Add", ["x", "c28"], ["y"])]
+    before = psutil.Process().memory_info().rss
+    session = open_on(make_model(nodes, {"x": SCALAR}, None, constants))
+    assert session.get_outputs()[0].shape == [2**28]
+    assert psutil.Process().memory_info().rss - before < 2 * limits.FOLD_TOTAL_BYTES
 
 
 def test_a_sparse_tensor_cannot_grow_without_bound():

@@ -25,7 +25,7 @@ _SOURCES = {
     f"{NAME}.transformers": None,
     f"{NAME}.transformers.io_binding_helper": "ortcore.alias.io_binding_helper",
 }
-_FACTS = {
+_FACTS: dict[str, dict[str, object]] = {
     NAME: {
         "__version__": VERSION,
         "version": VERSION,

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ortcore.errors import CompileError, Fail, FallbackWarning, NeedsShapes, warn
 from ortcore.execution.compiled import CompiledStage, PlannedStage
 from ortcore.execution.control_flow import CONTROL_FLOW
-from ortcore.execution.late import LateStage, must_wait
+from ortcore.execution.late import LateStage, has_huge_tensor, must_wait
 from ortcore.execution.program import Call, Program
 from ortcore.execution.stage import Stage, partition_entry
 from ortcore.graph.cut import extract
@@ -116,7 +116,12 @@ class Builder:
         part, entry = Partition(graph, str(graph.name)), partition_entry(provider, graph)
         if self.plan_only:
             return PlannedStage(provider, part, entry)
-        if not settled and must_wait(graph, provider.needs):
+        compiles = provider.needs is not Needs.NOTHING
+        if (
+            not settled
+            and compiles
+            and (must_wait(graph, provider.needs) or has_huge_tensor(graph))
+        ):
             return self._late(graph, provider.needs, entry)
 
         positions = {node: position for position, node in enumerate(graph)}

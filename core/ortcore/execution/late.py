@@ -1,5 +1,6 @@
 """A partition that is built when a call shows the ranks or shapes that its provider needs."""
 
+import math
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -9,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.execution.stage import Entry, Stage
+from ortcore.graph.limits import COMPILE_AT_LOAD_ELEMENTS
 from ortcore.graph.nodes import Array, dims, reads, shape_operands, static_shape, tensor_dtype, walk
 from ortcore.graph.simplify import Shapes
 from ortcore.graph.types import Dims
@@ -48,6 +50,12 @@ def must_wait(graph: ir.Graph, needs: Needs) -> bool:
     return any(
         needs is Needs.SHAPES or static_shape(v) is None for v in shape_deciding_inputs(graph)
     )
+
+
+def has_huge_tensor(graph: ir.Graph) -> bool:
+    """Whether compiling would take memory out of all proportion to the model's file."""
+    values = (*graph.inputs, *(value for node in walk(graph) for value in node.outputs))
+    return any(math.prod(static_shape(v) or ()) > COMPILE_AT_LOAD_ELEMENTS for v in values)
 
 
 @dataclass
