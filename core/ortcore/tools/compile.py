@@ -64,7 +64,8 @@ def _save_in_vendor_format(
             if not saved.files:
                 notes.append(f"Some nodes stay in the original model, for {stage.provider.name}.")
     if not files:
-        raise Fail("There is nothing to save: no provider that can save took a node.")
+        why = " ".join(dict.fromkeys(notes)) or "No provider that can save took a node."
+        raise Fail(f"There is nothing to save. {why}")
     return CompileResult(None, files, list(dict.fromkeys(notes)))
 
 
