@@ -42,9 +42,8 @@ def main():
         for threads in (1, 4):
             seconds = turns.take_turns(calls, _turn, threads)
             each = ", ".join(f"{name} {1e3 * seconds[name]:.1f} ms" for name in calls)
-            print(
-                f"{threads} calling threads: {each}, ratio {seconds[ONNXRUNTIME] / seconds[ORTCORE]:.2f}"
-            )
+            ratio = seconds[ONNXRUNTIME] / seconds[ORTCORE]
+            print(f"{threads} calling threads: {each}, ratio {ratio:.2f}")
         print(
             "memory:",
             ", ".join(f"{name} {call(_megabytes):.0f} MB" for name, call in calls.items()),

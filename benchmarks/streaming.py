@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import models, turns
+from benchmarks import turns
 from benchmarks.turns import ONNXRUNTIME, ORTCORE
 
 _SECONDS_A_TURN = 0.2
@@ -75,10 +75,8 @@ def one_node():
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.streaming", description=__doc__)
-    parser.add_argument("model", nargs="?", type=Path, help="silero_vad.onnx; by default fetched")
-    path = parser.parse_args().model or models.hub_file(
-        "onnx-community/silero-vad", "onnx/model.onnx"
-    )
+    parser.add_argument("model", type=Path, help="data/silero_vad.onnx of the silero-vad package")
+    path = parser.parse_args().model
     print(turns.machine())
     for threads in (0, 1):
         silero(path, threads)

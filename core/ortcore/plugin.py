@@ -73,6 +73,7 @@ __all__ = [
     "TensorInfo", "Value", "Window", "add_constant", "attributes", "bodies", "cache_key",
     "captures", "constant", "custom_op", "describe", "digest", "dims", "extract", "hookimpl",
     "inconsistency", "input_at", "is_control_flow", "node_error", "node_instruction", "numpy_dtype",
-    "reads", "release_pages", "remove_dead_nodes", "shape_deciding_inputs", "shape_operands", "static_shape",
+    "reads", "release_pages", "remove_dead_nodes",
+    "shape_deciding_inputs", "shape_operands", "static_shape",
     "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
 ]  # fmt: skip

@@ -1,7 +1,10 @@
 """Which device the options name, and the properties that it compiles with."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
+
+import onnx_ir as ir
 
 from ortcore.plugin import Context, InvalidArgument
 from ortcore_openvino import sdk
@@ -12,6 +15,13 @@ _VIRTUAL = ("AUTO", "HETERO", "MULTI")
 _PRECISIONS = {"FP32": "f32", "ACCURACY": "f32", "FP16": "f16", "BF16": "bf16"}
 # Kernels kept for the shapes seen so far. OpenVINO's own limit lets memory grow by gigabytes.
 _KERNEL_CACHE_ENTRIES = 100
+_STREAM_PROPERTIES = {"NUM_STREAMS", "PERFORMANCE_HINT", "INFERENCE_NUM_THREADS"}
+_NARROWED = frozenset(
+    {
+        *("MatMul", "Gemm", "Conv", "ConvTranspose", "FusedMatMul", "FusedGemm", "FusedConv"),
+        *("Attention", "MultiHeadAttention", "GroupQueryAttention"),
+    }
+)
 
 
 class Target:
@@ -24,8 +34,16 @@ class Target:
         if self.members != ["CPU"]:
             self._find_members(kind)
         self.precision = _PRECISIONS[options.precision]
+        self.notes: list[str] = []
+        if self.is_cpu and self.precision != "f32":  # noqa: SIM102
+            # Asked for a type that the CPU lacks, OpenVINO may pick a coarser one.
+            if options.precision not in sdk.core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+                self.precision = "f32"
+                self.notes.append(f"computed in float32, since this CPU lacks {options.precision}")
+        # OpenVINO narrows all nodes or none. To spare some, the network converts for the others.
+        self._is_mixed = self.precision != "f32" and bool(options.fp32_nodes or options.fp32_ops)
         if all(member.startswith("NPU") for member in self.members):
-            self.precision = "f16"
+            self.precision, self._is_mixed = "f16", False
         self._check_load_config()
 
     def _find_members(self, kind: str) -> None:
@@ -61,8 +79,31 @@ class Target:
         return self.name == "CPU"
 
     @property
-    def is_exact(self) -> bool:
-        return self.precision == "f32"
+    def is_exact_cpu(self) -> bool:
+        return self.is_cpu and self.precision == "f32"
+
+    @property
+    def may_choose_streams(self) -> bool:
+        is_free = (
+            self.options.num_streams == 1 and not _STREAM_PROPERTIES & self._given("CPU").keys()
+        )
+        return self.is_cpu and is_free and _cores() > 1
+
+    def for_streams(self, streams: int, context: Context) -> dict[str, Any]:
+        """The properties with which so many calls share the cores."""
+        if not streams:
+            return {}
+        # The session's limit is for each call, and the provider's option for all together.
+        total = self.options.num_of_threads or min(context.threads * streams or _cores(), _cores())
+        return {"NUM_STREAMS": min(streams, total), "INFERENCE_NUM_THREADS": total}
+
+    def narrow_type(self, node: ir.Node) -> str | None:
+        """The type to which the network itself converts the operands of the node's products."""
+        options = self.options
+        if not self._is_mixed or node.op_type not in _NARROWED or node.name in options.fp32_nodes:
+            return None
+        kinds = {node.op_type, *(("MatMul", "Softmax") if node.op_type == "Attention" else ())}
+        return self.precision if kinds.isdisjoint(options.fp32_ops) else None
 
     @property
     def needs_fixed_shapes(self) -> bool:
@@ -87,18 +128,23 @@ class Target:
         found = _properties_we_set(member)
         found["PERF_COUNT"] = context.profiling
         if not member.startswith("NPU"):
-            found["INFERENCE_PRECISION_HINT"] = self.precision
+            as_built = sdk.openvino().Type.dynamic
+            found["INFERENCE_PRECISION_HINT"] = as_built if self._is_mixed else self.precision
             found["NUM_STREAMS"] = self.options.num_streams
         if member == "CPU":
-            found |= wanted
             if threads := self.options.num_of_threads or context.threads:
                 found["INFERENCE_NUM_THREADS"] = threads
+            found |= wanted
         return found | self._given(member)
 
     def _given(self, device: str) -> dict[str, Any]:
         config = self.options.load_config
         assert isinstance(config, dict)
         return {**config.get(_family(device), {}), **config.get(device, {})}
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _family(device: str) -> str:

@@ -25,7 +25,7 @@ class OpenVINOOptions(ProviderOptions):
     load_config: dict[str, Any] | str = field(default_factory=dict)
     fuse_dynamic_quantization: bool = True
     specialize_after: int = 4
-    specialize_bytes: int = 2**30
+    specialize_bytes: int = 2**29
 
     def __post_init__(self) -> None:
         for name in ("num_of_threads", "specialize_after", "specialize_bytes"):

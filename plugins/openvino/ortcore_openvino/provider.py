@@ -20,6 +20,7 @@ from ortcore.plugin import (
 from ortcore_openvino import sdk
 from ortcore_openvino.device import Target
 from ortcore_openvino.options import OpenVINOOptions
+from ortcore_openvino.running.background import Budget
 
 
 class OpenVINOProvider(Provider):
@@ -30,8 +31,6 @@ class OpenVINOProvider(Provider):
     max_partition_nodes = 4000
 
     def __init__(self, options: OpenVINOOptions) -> None:
-        from ortcore_openvino.running.variants import Budget
-
         super().__init__(options)
         try:
             sdk.core()

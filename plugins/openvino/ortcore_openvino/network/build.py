@@ -1,6 +1,6 @@
 """From a graph of claimed nodes to an OpenVINO model."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,15 +43,24 @@ class Network:
 def build_network(
     graph: ir.Graph,
     checks: Checks,
-    keeps_float32: Callable[[ir.Node], bool],
-    assumed: Sequence[bool] = (),
+    narrow_type: Callable[[ir.Node], str | None],
+    assumed: Sequence[bool],
+    tables: Sequence[ir.Value],
 ) -> Network:
-    """The graph's last outputs are conditions that must be as `assumed`, and are not returned."""
+    """Lower each node in turn.
+
+    Args:
+        narrow_type: the type, if not float32, in which a node's products are to be computed.
+        assumed: what the graph's last outputs must be. They are checked, and not returned.
+        tables: weights that become the model's last inputs.
+    """
     tensors: dict[ir.Value, Tensor] = {}
-    parameters = {}
-    for position, value in enumerate(graph.inputs):
+    parameters, positions = [], []
+    for position, value in enumerate((*graph.inputs, *tables)):
         if value.uses() or value.is_graph_output():
-            parameters[position], tensors[value] = _parameter(value, position, checks)
+            parameter, tensors[value] = _parameter(value, position, checks)
+            parameters.append(parameter)
+            positions += [position] if value.const_value is None else []
 
     def tensor(value: ir.Value) -> Tensor:
         if value not in tensors:
@@ -59,12 +68,13 @@ def build_network(
         return tensors[value]
 
     for number, node in enumerate(graph):
-        checks.subject, checks.nodes = describe(node), []
+        checks.subject, checks.nodes, checks.narrow_type = describe(node), [], narrow_type(node)
         try:
             tensors.update(_lower(node, [value and tensor(value) for value in node.inputs]))
         except (Unsupported, RuntimeError, ValueError, IndexError, TypeError) as error:
             raise CompileError(f"{describe(node)}: {sdk.brief(error)}", [node]) from error
-        _label(checks.nodes, number, keeps_float32(node))
+        for count, made in enumerate(checks.nodes):
+            made.set_friendly_name(f"{number}/{count}")
 
     count = len(graph.outputs) - len(assumed)
     results = [_result(tensor(value), value) for value in graph.outputs[:count]]
@@ -74,8 +84,8 @@ def build_network(
     if verdicts := checks.verdicts():
         results.append(verdicts.port)
     ov = sdk.openvino()
-    model = ov.Model([ov.op.Result(port) for port in results], list(parameters.values()))
-    return Network(model, list(parameters))
+    model = ov.Model([ov.op.Result(port) for port in results], parameters)
+    return Network(model, positions)
 
 
 def _parameter(value: ir.Value, position: int, checks: Checks) -> tuple[Any, Tensor]:
@@ -93,6 +103,8 @@ def _parameter(value: ir.Value, position: int, checks: Checks) -> tuple[Any, Ten
         return parameter, Tensor(checks, data=np.zeros(0, dtype))
     if stored != dtype:
         tensor = op("Convert", tensor, destination_type="i32" if stored == INT else "f32")
+    if value.const_value is not None:
+        return parameter, tensor
     tensor.source = position
     if tensor.is_float:
         tensor.suspects = frozenset({tensor})
@@ -135,10 +147,3 @@ def _result(tensor: Tensor, value: ir.Value) -> Any:
         return tensor.port
     name = sdk.openvino().Type(dtype).get_type_name()
     return op("Convert", tensor, destination_type=name).port
-
-
-def _label(nodes: Collection[Any], number: int, keep_float32: bool) -> None:
-    for count, node in enumerate(nodes):
-        node.set_friendly_name(f"{number}/{count}")
-        if keep_float32:
-            node.get_rt_info()["precise_0"] = True

@@ -48,15 +48,13 @@ class Checks:
         # The ONNX node being lowered, as messages name it, and the OpenVINO nodes made for it.
         self.subject = ""
         self.nodes: list[Any] = []
+        self.narrow_type: str | None = None
         # What the network asks of OpenVINO's CPU device.
         self.properties: dict[str, Any] = {}
         self._limits: dict[int, tuple[int, int, str]] = {}
         self._watched: set[Tensor] = set()
         self._finite: list[int] = []
         self._alarms: list[tuple[Tensor, Remedy, str]] = []
-
-    def note_node(self, node: Any) -> None:
-        self.nodes.append(node)
 
     def forbid(self, bad: Tensor, fault: str, remedy: Remedy = Remedy.DECLINE) -> None:
         """Raise an alarm in runs where any element of `bad` is true."""

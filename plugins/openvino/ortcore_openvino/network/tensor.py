@@ -240,8 +240,11 @@ def ops(name: str, *operands: Operand, opset: int = _OPSET, **attributes: Any) -
     """The outputs of a new OpenVINO node. At least one operand is a tensor."""
     inputs = _tensors(operands)
     checks = inputs[0].checks
-    ports = _create(name, [tensor.port for tensor in inputs], attributes, opset)
-    checks.note_node(ports[0].get_node())
+    ports = [tensor.port for tensor in inputs]
+    narrow = checks.narrow_type if name == "MatMul" or "Convolution" in name else None
+    ports = _create(name, _converted(ports, narrow) if narrow else ports, attributes, opset)
+    checks.nodes.append(ports[0].get_node())
+    ports = _converted(ports, "f32") if narrow else ports
     suspects = frozenset().union(*[tensor.suspects for tensor in inputs])
     special = any(tensor.special for tensor in inputs)
     from_shapes = all(tensor.from_shapes for tensor in inputs)
@@ -250,18 +253,18 @@ def ops(name: str, *operands: Operand, opset: int = _OPSET, **attributes: Any) -
         raise Unsupported("OpenVINO's compiler crashes on tensors known to be empty")
     for result in results:
         result.from_shapes = from_shapes
-        if (special or suspects) and port_is_float(result.port):
+        if (special or suspects) and result.port.get_element_type().is_real():
             result.suspects, result.special = suspects, special
     return results
+
+
+def _converted(ports: list[Any], name: str) -> list[Any]:
+    return [_create("Convert", [port], {"destination_type": name})[0] for port in ports]
 
 
 def _is_known_empty(port: Any) -> bool:
     shape = port.get_partial_shape()
     return shape.rank.is_static and 0 in shape.get_max_shape()
-
-
-def port_is_float(port: Any) -> bool:
-    return port.get_element_type().is_real()
 
 
 def op(name: str, *operands: Operand, **attributes: Any) -> Tensor:

@@ -7,16 +7,17 @@ import onnx_ir as ir
 
 from ortcore.plugin import Compiled, Context, Executable, Instruction, Tape, constant, extract
 from ortcore_openvino.device import Target
+from ortcore_openvino.running.background import Budget
 from ortcore_openvino.running.compiler import Compiler
 from ortcore_openvino.running.executables import PlainExecutable, SteeredExecutable, is_steered
 from ortcore_openvino.running.saved import SavedExecutable, saved_attributes
-from ortcore_openvino.running.variants import Budget, Variants
+from ortcore_openvino.running.variants import Variants
 from ortcore_openvino.steering import Steered
 
 
 def assemble(graph: ir.Graph, target: Target, budget: Budget, context: Context) -> Executable:
     def build(steered: Steered) -> Variants:
-        return Variants(Compiler(steered, target, context), target.options, budget, context)
+        return Variants(Compiler(steered, target, context), budget)
 
     if any(map(Compiled.of, graph)):
         return _with_saved_parts(graph, target, budget, context)

@@ -42,12 +42,13 @@ class _Request:
                 self._copied.append((position, request.get_input_tensor(index).data))
             else:
                 self._bound.append((position, index))
+        for index, table in enumerate(compiled.lent, len(compiled.manifest.inputs)):
+            request.set_input_tensor(index, self._tensor(sdk.shareable(table), True))
         self._fresh = [
             (index, tuple(port.get_shape()), port.get_element_type().to_dtype())
             for index, port in enumerate(compiled.model.outputs)
             if port.get_partial_shape().is_static and not _is_small(port)
         ]
-        self._count = len(compiled.model.outputs)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         request, wrap = self.request, self._tensor
@@ -108,7 +109,7 @@ class Caller:
                 request = self._idle.pop()
             except IndexError:
                 request = _Request(self.compiled)
-                with releasing(self.compiled.sources):
+                with releasing(self.compiled.blob):
                     outputs = request(inputs)
             else:
                 outputs = request(inputs)

@@ -8,7 +8,7 @@ import struct
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from ortcore.plugin import Array, release_pages
 from ortcore_openvino import sdk
@@ -16,6 +16,8 @@ from ortcore_openvino.network.checks import Conditions
 
 # Raise this with any change to the format below, or to what a lowering or a rewrite builds.
 FORMAT_VERSION = 1
+
+Label: TypeAlias = tuple[str, str, int]
 
 _TRAILER = struct.Struct("<QI")
 _RELEASE_FROM_BYTES, _SWEEP_SECONDS = 2**24, 0.01
@@ -27,11 +29,13 @@ class Manifest:
 
     # The partition's inputs that the model takes, by position.
     inputs: list[int]
+    # The names of the weights that it takes after those.
+    tables: list[str]
     conditions: Conditions
     # What the network asks of OpenVINO's CPU device.
     properties: dict[str, Any]
-    # The name and type of each ONNX node. OpenVINO's nodes are named "<position here>/...".
-    nodes: list[tuple[str, str]]
+    # OpenVINO's nodes are named "<position here>/...". See `profile.labels`.
+    nodes: list[Label]
     notes: list[str]
     # Roughly what the compiled model holds apart from the weights that it shares.
     own_bytes: int
@@ -43,8 +47,10 @@ class CompiledNetwork:
     manifest: Manifest
     # Memory that the model reads weights from without holding it.
     backing: Any = None
-    # The cached blob, which is a mapped file.
-    sources: Sequence[Array] = ()
+    # The arrays of the manifest's tables.
+    lent: Sequence[Array] = ()
+    # What the model was imported from, if it was.
+    blob: Array | None = None
 
     def to_bytes(self) -> memoryview:
         """OpenVINO's blob comes first, so that a mapped file keeps its alignment."""
@@ -71,18 +77,18 @@ def read_manifest(data: bytes | memoryview) -> tuple[Manifest, int]:
 def import_blob(blob: Array, device: str, properties: Mapping[str, Any]) -> tuple[Any, Any]:
     """The compiled model, and the memory that must outlive it."""
     tensor = sdk.openvino().Tensor(sdk.shareable(blob), True)
-    with releasing([blob]):
+    with releasing(blob):
         return sdk.core().import_model(tensor, device, dict(properties)), tensor
 
 
 @contextlib.contextmanager
-def releasing(sources: Sequence[Array]) -> Iterator[None]:
+def releasing(blob: Array | None) -> Iterator[None]:
     """While OpenVINO repacks mapped weights, give back the pages that it has been through.
 
     It packs some as it compiles and the rest at the first call. Otherwise each would be resident
     twice.
     """
-    if sum(array.nbytes for array in sources) < _RELEASE_FROM_BYTES:
+    if blob is None or blob.nbytes < _RELEASE_FROM_BYTES:
         yield
         return
     done = threading.Event()
@@ -90,8 +96,7 @@ def releasing(sources: Sequence[Array]) -> Iterator[None]:
     def sweep() -> None:
         while True:
             is_last = done.wait(_SWEEP_SECONDS)
-            for array in sources:
-                release_pages(array)
+            release_pages(blob)
             if is_last:
                 return
 

@@ -4,11 +4,13 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import (
+    Array,
     BlobCache,
     CompileError,
     Context,
@@ -32,58 +34,70 @@ from ortcore_openvino.running.compiled import (
     import_blob,
     read_manifest,
 )
+from ortcore_openvino.running.profile import labels
 from ortcore_openvino.steering import Steered
 
 CACHE_ENTRY = "session.cache_dir"
 
 # What any compiled model takes, and what each of its nodes does.
 _BASE_BYTES, _NODE_BYTES = 2**20, 2**14
+_LEND_FROM_BYTES = 2**22
+
+
+class Order(NamedTuple):
+    """Which of a graph's networks to compile."""
+
+    careful: bool
+    shapes: Mapping[str, Sequence[int]] | None = None
+    # How many calls are to run side by side, or 0 for what the options say.
+    streams: int = 0
+    # Hold every weight, for a network that is saved without its graph.
+    complete: bool = False
 
 
 class Compiler:
-    """Compiles one graph, for any shapes or for given ones."""
-
     def __init__(self, steered: Steered, target: Target, context: Context) -> None:
         self.graph, self._assumed = steered.graph, steered.assumed
-        self._target, self._context = target, context
+        self.target, self.context = target, context
         folder = target.options.cache_dir or context.config.get(CACHE_ENTRY)
         self._cache = BlobCache(folder) if folder else None
         self._identity = self._identify() if folder else None
 
     def _identify(self) -> str:
-        options = dataclasses.asdict(self._target.options)
+        options = dataclasses.asdict(self.target.options)
         del options["cache_dir"]
         return cache_key(
             *(FORMAT_VERSION, version("ortcore"), digest(self.graph), self._assumed, options),
-            *(self._target.identity(), self._target.properties(self._context, {})),
+            *(self.target.identity(), self.target.properties(self.context, {})),
         )
 
-    def compile(
-        self, *, careful: bool, shapes: Mapping[str, Sequence[int]] | None = None
-    ) -> CompiledNetwork:
+    def compile(self, order: Order) -> CompiledNetwork:
         if self._cache is None:
-            return self._build(careful, shapes)
-        key = cache_key(self._identity, careful, shapes)
+            return self._build(order)
+        key = cache_key(self._identity, order)
         try:
             if (data := self._cache.get(key)) is not None:
-                return load(data, self._target, self._context)
+                loaded = load(data, self.target, self.context)
+                return dataclasses.replace(loaded, lent=self._arrays(loaded.manifest.tables))
         except (ValueError, RuntimeError) as error:
-            self._context.log.info("OpenVINO could not use a cached model: %s", error)
-        compiled = self._build(careful, shapes)
+            self.context.log.info("OpenVINO could not use a cached model: %s", error)
+        compiled = self._build(order)
         try:
             self._cache.put(key, compiled.to_bytes())
         except RuntimeError as error:
-            self._context.log.warning("OpenVINO could not export a model: %s", sdk.brief(error))
+            self.context.log.warning("OpenVINO could not export a model: %s", sdk.brief(error))
         return compiled
 
-    def _build(self, careful: bool, shapes: Mapping[str, Sequence[int]] | None) -> CompiledNetwork:
-        target, graph = self._target, self._own_copy(shapes)
-        winograd = shapes is not None and target.is_cpu and target.is_exact
-        notes = rewrite(graph, target.options, careful=careful, winograd=winograd)
-        checks = Checks(choose(graph, careful=careful, is_cpu=target.is_cpu))
+    def _build(self, order: Order) -> CompiledNetwork:
+        target, graph = self.target, self._own_copy(order.shapes)
+        winograd = order.shapes is not None and target.is_exact_cpu
+        notes = rewrite(graph, target.options, careful=order.careful, winograd=winograd)
+        checks = Checks(choose(graph, careful=order.careful, is_cpu=target.is_cpu))
+        tables = self._tables(graph) if target.is_exact_cpu and not order.complete else []
         try:
-            network = build_network(graph, checks, self._keeps_float32, self._assumed)
-            properties = target.properties(self._context, checks.properties)
+            network = build_network(graph, checks, target.narrow_type, self._assumed, tables)
+            wanted = checks.properties | target.for_streams(order.streams, self.context)
+            properties = target.properties(self.context, wanted)
             model = sdk.core().compile_model(network.model, target.name, properties)
         except CompileError as error:
             names = {node.name for node in error.nodes}
@@ -91,39 +105,60 @@ class Compiler:
             raise CompileError(str(error), blamed) from error
         except RuntimeError as error:
             raise CompileError(sdk.brief(error)) from error
-        nodes = [(node.name or "", node.op_type) for node in graph]
         manifest = Manifest(
-            network.inputs, checks.conditions(), checks.properties, nodes, notes, own_bytes(graph)
+            network.inputs,
+            [str(table.name) for table in tables],
+            checks.conditions(),
+            wanted,
+            labels(graph),
+            [*notes, *target.notes],
+            _own_bytes(graph),
         )
-        return CompiledNetwork(model, manifest, checks.keep_alive)
+        return CompiledNetwork(model, manifest, checks.keep_alive, self._arrays(manifest.tables))
 
     def _own_copy(self, shapes: Mapping[str, Sequence[int]] | None) -> ir.Graph:
         graph = self.graph
-        is_copy = all(value.producer() for value in graph.outputs)
-        if shapes or not is_copy or any(map(needs_expanding, graph)):
-            return self._context.simplify(graph, shapes, expand=needs_expanding)
+        all_computed = all(value.producer() for value in graph.outputs)
+        if shapes or not all_computed or any(map(needs_expanding, graph)):
+            return self.context.simplify(graph, shapes, expand=needs_expanding)
         return extract(list(graph), graph.outputs, graph.inputs)
 
-    def _keeps_float32(self, node: ir.Node) -> bool:
-        options = self._target.options
-        return node.name in options.fp32_nodes or node.op_type in options.fp32_ops
+    def _tables(self, graph: ir.Graph) -> list[ir.Value]:
+        """Embeddings go to the network as inputs, so that neither it nor the cache has a copy."""
+        return [
+            value
+            for name, value in graph.initializers.items()
+            if name in self.graph.initializers
+            and (array := constant(value)) is not None
+            and (array.dtype, array.ndim) == (np.float32, 2)
+            and array.nbytes >= _LEND_FROM_BYTES
+            and _is_looked_up(value)
+        ]
+
+    def _arrays(self, names: Sequence[str]) -> list[Any]:
+        return [constant(self.graph.initializers[name]) for name in names]
 
 
 def load(data: bytes | memoryview, target: Target, context: Context) -> CompiledNetwork:
     manifest, size = read_manifest(data)
-    properties = target.properties(context, manifest.properties)
-    blob = np.frombuffer(data, np.uint8, size)
-    model, backing = import_blob(blob, target.name, properties)
-    return CompiledNetwork(model, manifest, backing, [blob] if isinstance(data, memoryview) else [])
+    blob: Array = np.frombuffer(data, np.uint8, size)
+    model, backing = import_blob(blob, target.name, target.properties(context, manifest.properties))
+    return CompiledNetwork(model, manifest, backing, blob=blob)
 
 
-def own_bytes(graph: ir.Graph) -> int:
-    """OpenVINO repacks the weights of products, and reads tables for Gather where they lie."""
+def _is_looked_up(value: ir.Value) -> bool:
+    return not value.is_graph_output() and all(
+        node.op_type in ("Gather", "EmbedLayerNormalization") for node in value.consumers()
+    )
+
+
+def _own_bytes(graph: ir.Graph) -> int:
+    """OpenVINO repacks the weights of products, and reads tables where they lie."""
     packed = sum(
-        array.nbytes
+        # The filters that Winograd's algorithm makes are held besides their packed form.
+        array.nbytes * (1 + any(node.op_type == "WinogradConv" for node in value.consumers()))
         for value in graph.initializers.values()
-        if (array := constant(value)) is not None
-        and not all(use.node.op_type == "Gather" for use in value.uses())
+        if (array := constant(value)) is not None and not _is_looked_up(value)
     )
     sizes = sorted(math.prod(static_shape(v) or ()) for node in graph for v in node.outputs)
     return packed + 4 * sum(sizes[-3:]) + _BASE_BYTES + _NODE_BYTES * len(graph)

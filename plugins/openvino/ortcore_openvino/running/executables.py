@@ -27,12 +27,7 @@ _MAX_PINNED_ENTRIES = 64
 
 
 def _notes(all_variants: Iterable[Variants]) -> list[str]:
-    notes: dict[str, None] = {}
-    for variants in all_variants:
-        notes.update(dict.fromkeys(variants.general.compiled.manifest.notes))
-        for shapes in list(variants.fixed):
-            notes[f"specialized for input shapes {', '.join(str(list(s)) for s in shapes)}"] = None
-    return list(notes)
+    return list(dict.fromkeys(note for variants in all_variants for note in variants.notes()))
 
 
 class PlainExecutable(Executable):
@@ -48,7 +43,7 @@ class PlainExecutable(Executable):
         return self._variants(inputs, run)
 
     def export(self) -> Compiled:
-        return Compiled(bytes(self._variants.general.compiled.to_bytes()), self._attributes())
+        return Compiled(bytes(self._variants.complete().to_bytes()), self._attributes())
 
     def settle(self) -> None:
         self._variants.settle()

@@ -1,0 +1,118 @@
+"""Networks for the input shapes that recur."""
+
+import collections
+import functools
+import threading
+from typing import TypeAlias
+
+from ortcore.plugin import CompileError, static_shape
+from ortcore_openvino.rewrites.winograd import has_suitable_filter
+from ortcore_openvino.running.background import Budget, Job
+from ortcore_openvino.running.caller import Caller
+from ortcore_openvino.running.compiler import Compiler, Order
+
+Shapes: TypeAlias = tuple[tuple[int, ...], ...]
+
+# A shape recurs if it had one call in this many lately, so random lengths never do.
+_SHARE = 8
+# A variant gives way to another only after this many calls that had no use for it.
+_STALE_AFTER_CALLS = 256
+# Each holds its own packed weights, which OpenVINO cannot share between compiled models.
+_MAX_VARIANTS = 4
+# Fixed shapes save some microseconds a node, which calls far slower than that would not notice.
+_SLOWEST_SECONDS_A_NODE = 2e-4
+_FOREVER = 2**62
+
+
+class Specializer:
+    def __init__(self, compiler: Compiler, general: Caller, careful: bool, budget: Budget) -> None:
+        self._compiler, self._careful, self._budget = compiler, careful, budget
+        self._estimate = general.compiled.manifest.own_bytes
+        graph = compiler.graph
+        # Convolutions also get other kernels and layouts once their sizes are known.
+        has_convolutions = sum("Conv" in node.op_type for node in graph) > 1
+        self._slowest = (
+            _FOREVER if has_convolutions else _SLOWEST_SECONDS_A_NODE * (len(graph) + 50)
+        )
+        self._after = compiler.target.options.specialize_after
+        self._recent: collections.deque[Shapes] = collections.deque(maxlen=self._after * _SHARE)
+        self.callers: dict[Shapes, Caller] = {}
+        self.job = Job()
+        self._calls = 0
+        self._last_used: dict[Shapes, int] = {}
+        # When each shape was last tried, so that one which did not fit is not tried at once.
+        self._tried: dict[Shapes, int] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    @staticmethod
+    def could_help(compiler: Compiler) -> bool:
+        graph, target = compiler.graph, compiler.target
+        if not (target.options.specialize_after and target.options.specialize_bytes):
+            return False
+        return any(static_shape(value) is None for value in graph.inputs) or (
+            target.is_exact_cpu and any(map(has_suitable_filter, graph))
+        )
+
+    def find(self, shapes: Shapes) -> Caller | None:
+        self._calls += 1
+        if (caller := self.callers.get(shapes)) is not None:
+            self._last_used[shapes] = self._calls
+        return caller
+
+    def note(self, shapes: Shapes, seconds: float) -> None:
+        """The general network has run a call."""
+        with self._lock:
+            self._recent.append(shapes)
+            if seconds > self._slowest or self._recent.count(shapes) < self._after:
+                return
+            if shapes in self.callers or not self._is_stale(self._tried.get(shapes, -_FOREVER)):
+                return
+            self._tried = {known: at for known, at in self._tried.items() if not self._is_stale(at)}
+            if self.job.start(functools.partial(self._specialize, shapes)):
+                self._tried[shapes] = self._calls
+
+    def _is_stale(self, call: int) -> bool:
+        return self._calls - call > _STALE_AFTER_CALLS
+
+    def _specialize(self, shapes: Shapes) -> None:
+        compiler = self._compiler
+        if not self._make_room(self._estimate):
+            return
+        # An empty input keeps its sizes open: see `claims`.
+        named = {
+            str(v.name): shape for v, shape in zip(compiler.graph.inputs, shapes) if all(shape)
+        }
+        try:
+            compiled = compiler.compile(Order(self._careful, named))
+        except CompileError as error:
+            compiler.context.log.info("OpenVINO keeps its general model for %s: %s", shapes, error)
+            compiled = None
+        finally:
+            self._budget.give(self._estimate)
+        with self._lock:
+            if compiled and not self._closed and self._make_room(compiled.manifest.own_bytes):
+                self._last_used[shapes] = self._calls
+                self.callers[shapes] = Caller(compiled, profiling=compiler.context.profiling)
+            else:
+                self._tried[shapes] = _FOREVER
+
+    def _make_room(self, size: int) -> bool:
+        while len(self.callers) >= _MAX_VARIANTS or not self._budget.take(size):
+            oldest = min(list(self.callers), key=self._last_used.__getitem__, default=None)
+            if oldest is None or not self._is_stale(self._last_used[oldest]):
+                return False
+            self._drop(oldest)
+        return True
+
+    def _drop(self, shapes: Shapes) -> None:
+        if caller := self.callers.pop(shapes, None):
+            self._budget.give(caller.compiled.manifest.own_bytes)
+            del self._last_used[shapes]
+
+    def close(self) -> None:
+        self.job.cancel()
+        with self._lock:
+            self._closed = True
+            for shapes in list(self.callers):
+                self._drop(shapes)
