@@ -56,6 +56,8 @@ def job(arguments, folder):
     local = ortcore.InferenceSession(model)
     local.run(None, batches[0])
 
+    busy, driver = {}, {}
+
     def loop():
         for batch in batches:
             local.run(None, batch)
@@ -63,19 +65,27 @@ def job(arguments, folder):
     def on_nodes(count):
         with tempfile.TemporaryDirectory(dir=folder) as output:
             options = {"cluster_options": ClusterOptions(max_replicas=count), "progress": False}
-            return run_job(model, folder / "in.parquet", output, address=address, **options)
+            start = time.process_time()
+            summary = run_job(model, folder / "in.parquet", output, address=address, **options)
+            driver[count] = time.process_time() - start
+        busy[count] = sum(node.busy_seconds for node in summary.nodes) / count / summary.seconds
+        return summary.rows_per_second
 
     with two_nodes() as address:
         rates = best(
             arguments.rounds,
             loop=lambda: rate(loop, rows),
-            two=lambda: on_nodes(2).rows_per_second,
-            one=lambda: on_nodes(1).rows_per_second,
+            two=lambda: on_nodes(2),
+            one=lambda: on_nodes(1),
         )
     print(f"job, {rows} rows of {arguments.length} tokens, rows a second:")
     print("  two nodes {two:.1f}, one node {one:.1f}, a local loop {loop:.1f}".format(**rates))
     print(f"  two nodes / one node {rates['two'] / rates['one']:.2f} (target 1.7)")
     print(f"  two nodes / local loop {rates['two'] / rates['loop']:.2f} (target 0.9)")
+    print(
+        f"  actors are inside the model {busy[2]:.0%} of the time on two nodes, {busy[1]:.0%} on one"
+    )
+    print(f"  the driver uses {driver[2] / rows * 1000:.2f} ms of CPU a row, start-up included")
 
 
 def pipeline(arguments, _):

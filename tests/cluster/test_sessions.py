@@ -178,6 +178,7 @@ def test_map_uses_every_replica_and_close_ends_it(tmp_path):
         with pytest.raises(errors.Fail, match="closed"):
             stream.result()
     session.close()
+    assert len(hosts_of(session)) == 2
     with pytest.raises(errors.Fail, match="closed"):
         session.run(None, {"x": rows(1)})
     assert_all_released()

@@ -12,9 +12,10 @@ import ortcore
 from benchmarks import models
 from ortcore import errors
 from ortcore.cli import main
-from ortcore.cluster import InferenceSession
+from ortcore.cluster import ClusterOptions, InferenceSession
 from ortcore.testing import make_model
 from tests.cluster.helpers import (
+    NUMPY,
     WIDTH,
     assert_all_released,
     hosts_of,
@@ -142,5 +143,9 @@ def test_a_provider_that_no_node_has_is_a_warning_and_a_wrong_option_an_error():
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     with pytest.raises(errors.Fail, match="plain is not used: Missing is not available"):
         InferenceSession(model, ["Missing"], sess_options=options)
+    divided = ClusterOptions(cpus_per_actor=1, max_replicas=2)
     with pytest.warns(errors.FallbackWarning, match="Missing is on no free node"):
-        InferenceSession(model, ["Missing"]).close()
+        session = InferenceSession(model, ["Missing", NUMPY], cluster_options=divided)
+    with session:
+        assert session.get_providers() == [NUMPY, "CPUExecutionProvider"]
+        assert sum(host.cpus for host in session.explain().hosts) == 2

@@ -38,6 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--cpus-per-node", type=shared.natural, metavar="N", help="by default, all that are free"
     )
     parser.add_argument(
+        "--cpus-per-actor", type=shared.natural, metavar="N", help="by default, all of a node's"
+    )
+    parser.add_argument(
         "--max-replicas", type=shared.natural, metavar="N", help="by default, as many as fit"
     )
     parser.add_argument(
@@ -69,6 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
             sess_options=options,
             cluster_options=ClusterOptions(
                 cpus_per_node=arguments.cpus_per_node,
+                cpus_per_actor=arguments.cpus_per_actor,
                 max_replicas=arguments.max_replicas,
                 run_timeout=arguments.timeout,
             ),

@@ -1,19 +1,19 @@
 """This process's one connection to Ray, which its sessions and jobs share."""
 
+import atexit
 import contextlib
 import logging
 import os
 import socket
 import threading
 from collections.abc import Iterator
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader
 
-from ortcore.cluster.launcher import LOOPBACK, LocalCluster
+from ortcore.cluster.launcher import LOOPBACK, LocalCluster, users_token
 from ortcore.errors import Fail, InvalidArgument
 
 _CONNECT_SECONDS = 10
@@ -44,6 +44,8 @@ def connected(address: str | None) -> Iterator[None]:
                     address = cluster.address
                 stack.callback(ray.shutdown)
                 _connect(address)
+                # At exit too, this process must disconnect before its private cluster ends.
+                atexit.register(_disconnect, os.getpid())
                 _shared.teardown.push(stack.pop_all())
         _shared.users += 1
     try:
@@ -53,6 +55,15 @@ def connected(address: str | None) -> Iterator[None]:
             _shared.users -= 1
             if not _shared.users:
                 _shared.teardown.close()
+
+
+def is_connected() -> bool:
+    return bool(ray.is_initialized())
+
+
+def _disconnect(owner: int) -> None:
+    if os.getpid() == owner:
+        _shared.teardown.close()
 
 
 def _endpoint(address: str) -> tuple[str, int]:
@@ -103,7 +114,7 @@ def _connect(address: str) -> None:
 
 def _reload_token() -> None:
     """Ray keeps the first token that it read, and aborts if it looks again and finds none."""
-    if os.environ.get("RAY_AUTH_TOKEN") or (Path.home() / ".ray" / "auth_token").is_file():
+    if users_token():
         AuthenticationTokenLoader.instance().reset_cache()
 
 

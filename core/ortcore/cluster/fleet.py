@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ortcore.cluster.blueprint import Blueprint
 from ortcore.cluster.calls import stop_if_closed
-from ortcore.cluster.connection import connected
+from ortcore.cluster.connection import connected, is_connected
 from ortcore.cluster.deployment import Deployment
 from ortcore.cluster.options import ClusterOptions
 from ortcore.cluster.pipeline import Pipeline
@@ -20,6 +20,8 @@ from ortcore.errors import Fail, FallbackWarning, OrtcoreError, warn
 from ortcore.lineup import CPU
 
 _LOOK_EVERY_SECONDS = 2
+# How long a node that failed to answer, or to start an actor, is left alone.
+_RETRY_AFTER_SECONDS = 60
 _DEPLOYMENT_ATTEMPTS = 3
 
 
@@ -52,7 +54,9 @@ class Fleet:
         # Pipelines whose actors were killed since the last plan.
         self._lost: list[Pipeline] = []
         self._next_look = time.monotonic() + _LOOK_EVERY_SECONDS
+        self._next_retry = time.monotonic() + _RETRY_AFTER_SECONDS
         self._hosts_tried: list[tuple[str, int]] = []
+        self._last_loss: list[str] = []
         self._connection = contextlib.ExitStack()
         try:
             self._connection.enter_context(connected(address))
@@ -66,6 +70,8 @@ class Fleet:
         """Keeps `close` from disconnecting under a thread that is still inside Ray."""
         with self._lock:
             stop_if_closed(self.closed)
+            if not is_connected():  # Ray would start a cluster of its own at the next call.
+                raise Fail("Ray was shut down while the session was open.")
             self._users += 1
         try:
             yield
@@ -91,6 +97,7 @@ class Fleet:
             pipeline.stop()
             self._lost.append(pipeline)
             self._next_look = 0
+            self._last_loss = [f"the replica on {pipeline.host_names()} was lost ({fault})"]
         self.blueprint.settings.log.warning(
             "The replica on %s is lost (%s). Planning again.", pipeline.host_names(), fault
         )
@@ -103,6 +110,9 @@ class Fleet:
     def _grow(self) -> None:
         try:
             self._next_look = time.monotonic() + _LOOK_EVERY_SECONDS
+            if time.monotonic() >= self._next_retry:
+                self._next_retry, self._hosts_tried = time.monotonic() + _RETRY_AFTER_SECONDS, []
+                self.survey.forget_failures()
             with self.in_use():
                 hosts = self._free_hosts()
                 signature = [(host.node, host.cpus) for host in hosts]
@@ -122,7 +132,7 @@ class Fleet:
     def _establish(self) -> None:
         """Get from no pipeline to at least one."""
         self.survey.forget_failures()
-        faults = [f"the replica on {p.host_names()} was lost ({p.fault})" for p in self._lost]
+        faults = list(self._last_loss)
         for _ in range(_DEPLOYMENT_ATTEMPTS):
             faults += self._deploy(self._first_plan(faults))
             if self.pipelines:

@@ -36,16 +36,17 @@ _EVERY_NODE = {
 }
 
 
-def cluster_token() -> str:
-    """The user's Ray token. If there is none, one is made that lasts as long as this process."""
-    if token := os.environ.get("RAY_AUTH_TOKEN"):
-        return token
+def users_token() -> str:
+    """The token that Ray would use, if there is one."""
     path = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
-    if path.is_file() and (token := path.read_text().strip()):
-        return token
-    # Ray's threads may read the token at any time, even after a shutdown, so it stays.
-    token = os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
-    return token
+    return os.environ.get("RAY_AUTH_TOKEN") or (path.read_text().strip() if path.is_file() else "")
+
+
+def _cluster_token() -> str:
+    if not users_token():
+        # Ray's threads may read the token at any time, even after a shutdown, so it stays.
+        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+    return users_token()
 
 
 def quiet_environment(home: Path) -> dict[str, str]:
@@ -57,7 +58,7 @@ def quiet_environment(home: Path) -> dict[str, str]:
         "HOME": str(home),
         "USERPROFILE": str(home),
         "PYTHONUSERBASE": site.getuserbase(),
-        "RAY_AUTH_TOKEN": cluster_token(),
+        "RAY_AUTH_TOKEN": _cluster_token(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "disabled",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

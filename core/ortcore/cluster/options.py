@@ -11,6 +11,8 @@ DEFAULT_BATCH_SIZE = 32
 class ClusterOptions:
     # CPUs to reserve on each node that is used. None takes all that are free.
     cpus_per_node: int | None = None
+    # Divides a node among actors, each with this many CPUs and a share of the weight budget.
+    cpus_per_actor: int | None = None
     # Copies of the model to run. None makes as many as the nodes can hold.
     max_replicas: int | None = None
     # Seconds to wait for CPUs or GPUs that other programs hold.

@@ -1,5 +1,6 @@
 """Ray's nodes, and the CPUs and GPUs that this process's actors hold on them."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Sequence
@@ -77,7 +78,8 @@ class Lease:
         if ray.is_initialized():
             free = Amount.of(available_resources_per_node().get(self.node.id, {}))
             self._free_afterwards = Amount(*map(sum, zip(free, self.reserved)))
-            ray.kill(self.actor)
+            with contextlib.suppress(ValueError):  # It belonged to an earlier connection.
+                ray.kill(self.actor)
 
     def is_released(self, reports: dict[str, dict[str, float]]) -> bool:
         most = (total - held for total, held in zip(self.node.total, _held(self.node)))

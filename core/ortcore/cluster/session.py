@@ -52,6 +52,7 @@ class InferenceSession:
         # Ray ends a program's actors with it, and a private cluster sees to itself.
         self._finalizer.atexit = False
         self._profile = ""
+        self._last_pipelines = self._fleet.pipelines
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """The named outputs, or all of them. They are the caller's to keep and to change."""
@@ -103,6 +104,8 @@ class InferenceSession:
     def explain(self) -> report.ClusterExplanation:
         """Which node runs what and why, and the bytes that cross between them."""
         fleet = self._fleet
+        if fleet.closed.is_set():
+            return report.explain(self._last_pipelines, fleet.survey)
         with fleet.in_use():
             fleet.least_busy()
             pipelines = fleet.pipelines
@@ -142,6 +145,7 @@ class InferenceSession:
     def close(self) -> None:
         """End the actors, and any profile. Calls in other threads raise."""
         if self._finalizer.detach():
+            self._last_pipelines = self._fleet.pipelines
             self._fleet.close()
             self.end_profiling()
 

@@ -131,12 +131,12 @@ class Survey:
         return f"no {kind} is free: other Ray work holds all {count}"
 
     def _share_out(self, node: RayNode, amount: Amount) -> list[Host]:
-        """One host, or one for each GPU if the model is to run on them."""
+        """One host for each GPU if the model is to run on them; otherwise as the user asks."""
         findings = self.findings(node.id)
         assert findings is not None
         cpus = min(amount.cpus, self.options.cpus_per_node or amount.cpus)
         gpus = min(amount.gpus, cpus) if findings.offer.uses_gpu else 0
-        shares = max(gpus, 1)
+        shares = gpus or max(cpus // (self.options.cpus_per_actor or cpus), 1)
         budget = findings.budget // shares
         return [
             Host(node.id, node.name, findings.offer, budget, cpus // shares, min(gpus, 1))

@@ -66,7 +66,7 @@ class Offer:
 
 @dataclass(frozen=True, eq=False)
 class Host:
-    """The place of one actor: a Ray node, or the share of it that goes with one of its GPUs."""
+    """The place of one actor: a Ray node, or a share of one."""
 
     node: str
     name: str
