@@ -65,12 +65,14 @@ def test_a_shuffle_of_six_axes_is_done_in_five(built):
 
 
 NUMBERS = {"root": 2**0.5, "inverse": 0.5**0.5, "one": 1, "half": 0.5, "two": 2, "tiny": 1e-5}
+NUMBERS |= {"three": 3, "cubic": 0.044715, "slope": (2 / np.pi) ** 0.5}
 CONSTANTS = {name: np.float32(value) for name, value in NUMBERS.items()} | {
     "last": [-1],
     "gain": random(16, seed=1),
     "bias": random(16, seed=2),
 }
 ERF = "s = Div x root; e = Erf s; p = Add e one"
+TANH = "c = Pow x three; k = Mul c cubic; t = Add x k; s = Mul t slope; e = Tanh s; p = Add e one"
 NORMAL = (
     "m = ReduceMean x last; d = Sub x m; q = Pow d two; v = ReduceMean q last; t = Add v tiny;"
     "r = Sqrt t; n = Div d r"
@@ -83,6 +85,7 @@ NORMAL = (
         (f"{ERF}; g = Mul x p; y = Mul g half", "Gelu"),
         (f"{ERF}; h = Mul half x; y = Mul h p", "Gelu"),
         ("s = Mul inverse x; e = Erf s; p = Add one e; h = Mul p half; y = Mul x h", "Gelu"),
+        (f"{TANH}; h = Mul x half; y = Mul h p", "Gelu"),
         (NORMAL, "LayerNorm"),
         (f"{NORMAL}; g = Mul gain n; y = Add g bias", "LayerNorm"),
     ],

@@ -31,7 +31,8 @@ class Quant:
 
     def decode(self, stored: NDArray[Any]) -> NDArray[Any]:
         scales, zero_points = self._broadcast(stored.ndim)
-        return np.asarray((stored.astype(np.float32) - zero_points) * scales)
+        with np.errstate(over="ignore"):
+            return np.asarray((stored.astype(np.float32) - zero_points) * scales)
 
     def _broadcast(self, rank: int) -> list[NDArray[np.float32]]:
         shape = [-1 if axis == self.axis else 1 for axis in range(rank)]

@@ -1,6 +1,5 @@
 """Convolution."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from ortcore.plugin import Array
 from ortcore_qnn.binding.network import Quant, Shape, Tensor
 from ortcore_qnn.builders.movement import pad_with
 from ortcore_qnn.builders.table import builder, result_shape
-from ortcore_qnn.builders.windows import Window, at_least_two, image, shared_out, slide
+from ortcore_qnn.builders.windows import Window, at_least_two, image, slide
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, constant
@@ -34,11 +33,10 @@ def _filter(
 def conv(
     net: Net, x: Operand, w: Operand, bias: Operand | None = None, *, node: ir.Node, **given: Any
 ) -> Operand:
-    shape, window = result_shape(node), Window.of(w.shape[2:], given)
+    shape, window = result_shape(node), Window.of(x, w.shape[2:], given)
     if x.shape[1] != w.shape[1] * given["group"]:
         raise Unsupported("the weights do not fit the input's channels", "shape")
-    pads = window.padding(image(x.shape)[2:], image(shape)[2:], given["auto_pad"])
-    return convolve(net, x, w, bias, replace(window, pads=pads), shape)
+    return convolve(net, x, w, bias, window, shape)
 
 
 def convolve(
@@ -69,7 +67,7 @@ def _scale_channels(
 def conv_transpose(
     net: Net, x: Operand, w: Operand, bias: Operand | None = None, *, node: ir.Node, **given: Any
 ) -> Operand:
-    shape, window, group = result_shape(node), Window.of(w.shape[2:], given), given["group"]
+    shape, window, group = result_shape(node), Window.of(x, w.shape[2:], given), given["group"]
     if x.rank > 4 or x.shape[1] != w.shape[0]:
         raise Unsupported("QNN transposes convolutions of one or two axes, whose channels fit")
     x, w, sizes = net.reshape(x, image(x.shape)), net.reshape(w, image(w.shape)), image(shape)[2:]
@@ -77,7 +75,8 @@ def conv_transpose(
     starts = [before for before, _ in window.pads]
     if given["auto_pad"].startswith("SAME") or given.get("output_shape"):
         extra = at_least_two(given.get("output_padding") or (0,) * (len(shape) - 2), 0)
-        starts = [shared_out(max(int(total), 0), given["auto_pad"])[0] for total in spare + extra]
+        totals = np.maximum(spare + extra, 0)
+        starts = ((totals + (given["auto_pad"] != "SAME_UPPER")) // 2).tolist()
     # The library's own leaves elements unwritten when it is given anything less regular.
     is_centred = spare.tolist() == [2 * start for start in starts]
     if is_centred and group == 1 and window.is_dense and not x.quant:

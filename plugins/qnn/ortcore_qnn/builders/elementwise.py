@@ -167,6 +167,9 @@ def cast(
     for dtype in (source, target):
         if carrier(dtype) not in (FLOAT, INT, BOOL):
             raise Unsupported(f"QNN has no {dtype} tensors", "type")
+    producer = node.inputs[0] and node.inputs[0].producer()
+    if producer and producer.op_type in ("MatMulInteger", "ConvInteger"):
+        raise Unsupported("the sums of an integer product seldom fit float16", "range")
     y = a.cast(net, x, carrier(target))
     return y if np.can_cast(source, target) else a.wrapped(net, y, target)
 

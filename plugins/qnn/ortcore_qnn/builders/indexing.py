@@ -34,9 +34,7 @@ def _safe(net: Net, indices: Operand, *sizes: int) -> Operand:
 @builder("Gather")
 def gather(net: Net, x: Operand, indices: Operand, *, axis: int) -> Operand:
     axis = x.axis(axis)
-    flat = net.tensor(net.reshape(_safe(net, indices, x.shape[axis]), [-1]))
-    shape = a.resized(x.shape, axis, indices.size)
-    y = net.op("Gather", [x, flat], shape, x.order, axis=np.int32(x.position(axis)))
+    y = a.gather(net, x, net.reshape(_safe(net, indices, x.shape[axis]), [-1]), axis)
     return net.reshape(y, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
@@ -59,8 +57,15 @@ def _require_within(x: Operand, indices: Operand, axis: int) -> None:
 @builder("GatherND")
 def gather_nd(net: Net, x: Operand, indices: Operand, *, batch_dims: int = 0) -> Operand:
     end = batch_dims + indices.shape[-1]
-    inputs = [x, _safe(net, indices, *x.shape[batch_dims:end])]
-    return net.op("GatherNd", inputs, indices.shape[:-1] + x.shape[end:], batch_dims=batch_dims)
+    indices, shape = (
+        _safe(net, indices, *x.shape[batch_dims:end]),
+        indices.shape[:-1] + x.shape[end:],
+    )
+    if batch_dims or (data := indices.data) is None:
+        return net.op("GatherNd", [x, indices], shape, batch_dims=batch_dims)
+    # With constant indices, the library's own often fails to compile.
+    rows = np.ravel_multi_index(tuple(data.reshape(-1, end).T), x.shape[:end])
+    return net.reshape(a.take(net, net.reshape(x, (-1, *x.shape[end:])), rows.tolist(), 0), shape)
 
 
 def _reduction(x: Operand, name: str) -> int:

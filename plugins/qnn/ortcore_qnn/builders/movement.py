@@ -10,8 +10,7 @@ import onnx_ir as ir
 from ortcore_qnn.builders.table import builder, integers, result_shape
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, channels_last, constant
-from ortcore_qnn.lowering.quantization import fractions
+from ortcore_qnn.lowering.operand import Operand, Unsupported, channels_last, constant
 
 Pads = Sequence[tuple[int, int]]
 
@@ -106,12 +105,7 @@ def pad_with(net: Net, x: Operand, pads: Pads, fill: Operand | float) -> Operand
         return x
     sizes = [size if any(pair) else 1 for size, pair in zip(x.shape, pads)]
     inside = np.pad(np.ones(sizes, bool), pads)
-    y = pad_from_inside(net, x, pads, "edge")
-    if not x.quant:
-        return a.select(net, constant(inside), y, fill)
-    if np.any(fill.known("the fill") if isinstance(fill, Operand) else fill):
-        raise Unsupported("quantized values are padded only with zeros")
-    return a.multiply(net, y, fractions(inside.astype(FLOAT), like=x))
+    return a.select(net, constant(inside), pad_from_inside(net, x, pads, "edge"), fill)
 
 
 def pad_from_inside(net: Net, x: Operand, pads: Pads, mode: Any) -> Operand:

@@ -30,10 +30,9 @@ class Pool:
 
     @classmethod
     def of(cls, x: Operand, shape: Shape, given: dict[str, Any]) -> Self:
-        window = Window.of(given["kernel_shape"], given)
+        window = Window.of(x, given["kernel_shape"], given)
         sizes, counts = image(x.shape)[2:], image(shape)[2:]
-        pads = window.padding(sizes, counts, given["auto_pad"])
-        pool = cls(replace(window, pads=pads), sizes, counts)
+        pool = cls(window, sizes, counts)
         if not pool.counted(with_pads=False).all():
             raise Unsupported("one of its windows lies wholly in the padding")
         return pool
@@ -65,10 +64,12 @@ def max_pool(net: Net, x: Operand, *, node: ir.Node, **given: Any) -> Operand:
     pool = Pool.of(x, shape, given)
     x, window = net.reshape(x, image(x.shape)), pool.window
     if window.is_dense and x.rank == 4 and x.dtype == FLOAT:
-        # The library may take its own padding for zeros. Repeating the edge changes no maximum.
-        x = pad_from_inside(net, x, [(0, 0), (0, 0), *pool.needed_pads()], "edge")
-        params = {"filter_size": window.kernel, "stride": window.strides}
-        return slide(net, "PoolMax", x, [], shape, pad_amount=[(0, 0)] * 2, **params)
+        pads = pool.needed_pads()
+        if not _takes_zero_padding(x, pads, window.kernel):
+            # Repeating the edge changes no maximum.
+            x, pads = pad_from_inside(net, x, [(0, 0), (0, 0), *pads], "edge"), [(0, 0)] * 2
+        params = {"filter_size": window.kernel, "stride": window.strides, "pad_amount": pads}
+        return slide(net, "PoolMax", x, [], shape, **params)
     for axis, size in enumerate(pool.sizes):
         taps = pool.taps(axis)
         inside = (taps >= 0) & (taps < size)
@@ -77,6 +78,12 @@ def max_pool(net: Net, x: Operand, *, node: ir.Node, **given: Any) -> Operand:
         columns = (a.take(net, x, indices, 2 + axis) for indices in taps.T.tolist())
         x = functools.reduce(functools.partial(a.elementwise, net, "Maximum"), columns)
     return net.reshape(x, shape)
+
+
+def _takes_zero_padding(x: Operand, pads: list[tuple[int, int]], kernel: Shape) -> bool:
+    """The library may read its padding as zeros, which is harmless if no value is lower."""
+    is_centred = all(max(pair) <= size // 2 for pair, size in zip(pads, kernel))
+    return bool(is_centred and x.quant and x.quant.zero_points[0] == np.iinfo(x.tensor.dtype).min)
 
 
 def _mean_with_zeros(net: Net, x: Operand, pool: Pool, shape: Shape) -> Operand:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore import plugin
-from ortcore.plugin import Array
+from ortcore.plugin import Array, describe
 from ortcore_qnn.builders.convolution import conv
 from ortcore_qnn.builders.products import matmul
 from ortcore_qnn.builders.table import MICROSOFT, builder, type_of
@@ -111,7 +110,7 @@ def _quantized_product(
     if operands[1].size > 1:
         raise Unsupported("QNN quantizes activations per tensor")
     x, w = (_real(net, *operands[at : at + 3], type_of(node.inputs[at]), axis) for at in (0, 3))  # type: ignore[call-arg]
-    subject = plugin.describe(node)
+    subject = describe(node)
     try:
         with net.attempt(subject, encoding):
             return product(x, w)

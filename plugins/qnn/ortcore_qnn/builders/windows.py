@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from ortcore.plugin import Window as Declared
 from ortcore_qnn.binding.network import Shape, Tensor
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import Operand, Unsupported, channels_last
+from ortcore_qnn.lowering.operand import Operand, channels_last
 
 
 @dataclass(frozen=True)
@@ -21,14 +22,12 @@ class Window:
     pads: Sequence[tuple[int, int]]
 
     @classmethod
-    def of(cls, kernel: Sequence[int], given: dict[str, Any]) -> Self:
-        count = len(kernel)
-        pads = given.get("pads") or (0,) * 2 * count
-        if not 1 <= count <= 3 or len(pads) != 2 * count:
-            raise Unsupported("QNN slides windows over one to three axes", "shape")
-        strides, dilations = (given.get(name) or (1,) * count for name in ("strides", "dilations"))
-        pairs = [(0, 0)] * (count == 1) + list(zip(pads[:count], pads[count:]))
-        return cls(at_least_two(kernel), at_least_two(strides), at_least_two(dilations), pairs)
+    def of(cls, x: Operand, kernel: Sequence[int], given: dict[str, Any]) -> Self:
+        options = {name: given.get(name) for name in ("pads", "strides", "dilations")}
+        found = Declared.of(x.shape[2:], kernel, given["auto_pad"], **options)
+        pads = zip(at_least_two(found.before, 0), at_least_two(found.after, 0))
+        steps = at_least_two(found.strides), at_least_two(found.dilations)
+        return cls(at_least_two(found.kernel), *steps, list(pads))
 
     @property
     def is_dense(self) -> bool:
@@ -40,20 +39,9 @@ class Window:
         steps = zip(counts, self.kernel, self.strides, self.dilations)
         return [(n - 1) * stride + (size - 1) * gap + 1 for n, size, stride, gap in steps]
 
-    def padding(self, sizes: Shape, counts: Shape, auto_pad: str) -> Sequence[tuple[int, int]]:
-        if not auto_pad.startswith("SAME"):
-            return self.pads
-        totals = [max(span - size, 0) for span, size in zip(self.spans(counts), sizes)]
-        return [shared_out(total, auto_pad) for total in totals]
-
 
 def at_least_two(sizes: Sequence[int], filler: int = 1) -> Shape:
     return (filler, *sizes) if len(sizes) == 1 else tuple(sizes)
-
-
-def shared_out(total: int, auto_pad: str) -> tuple[int, int]:
-    less, more = total // 2, total - total // 2
-    return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
 
 
 def image(shape: Shape) -> Shape:

@@ -236,9 +236,14 @@ def sliced(net: Net, x: Operand, ranges: dict[int, range]) -> Operand:
 
 
 def take(net: Net, x: Operand, indices: Sequence[int], axis: int) -> Operand:
-    """Gather along one axis by constant indices, in the order in which `x` is stored."""
-    inputs = [x, net.tensor(constant(indices, INT))]
-    shape = resized(x.shape, axis, len(indices))
+    return gather(net, x, constant(indices, INT), axis)
+
+
+def gather(net: Net, x: Operand, indices: Operand, axis: int) -> Operand:
+    """Gather along one axis by a vector of valid indices, keeping the storage order of `x`."""
+    if x.quant and x.position(axis):
+        raise Unsupported("QNN gathers quantized values rightly only along their first axis")
+    inputs, shape = [x, net.tensor(indices)], resized(x.shape, axis, indices.size)
     return net.op("Gather", inputs, shape, x.order, axis=np.int32(x.position(axis)))
 
 

@@ -9,8 +9,16 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ortcore import plugin
-from ortcore.plugin import Refusal, describe, extract, static_shape
+from ortcore.plugin import (
+    Refusal,
+    describe,
+    extract,
+    numpy_dtype,
+    reads,
+    static_shape,
+    tensor_dtype,
+)
+from ortcore.plugin import constant as constant_data
 from ortcore_qnn.binding.network import Network, Op, Tensor
 from ortcore_qnn.builders import BUILDERS
 from ortcore_qnn.interface import Interface, Limit, input_limit, output_limit
@@ -44,9 +52,9 @@ def is_function(node: ir.Node) -> bool:
 
 def value_dtype(value: ir.Value) -> Any:
     """The value's NumPy type, if the NPU can carry it."""
-    if (element := plugin.tensor_dtype(value)) is None:
+    if (element := tensor_dtype(value)) is None:
         raise Unsupported(f"{value.name!r} is not a tensor of a known type", "type")
-    dtype = plugin.numpy_dtype(element)
+    dtype = numpy_dtype(element)
     if dtype.isbuiltin != 1 or dtype.kind not in "fiub":
         raise Unsupported(f"QNN has no {element.name.lower()} tensors", "type")
     return dtype
@@ -132,7 +140,7 @@ class Lowering:
         graph = self._context.simplify(closed, expand=lacks_builder)
         if any(inner.op_type == node.op_type for inner in graph):
             raise Unsupported(f"ONNX gives no definition for this form of {node.op_type}")
-        outer = {value.name: value for value in plugin.reads(node)}
+        outer = {value.name: value for value in reads(node)}
         self._operands |= {value: self._operand(outer[value.name]) for value in graph.inputs}
         with self._net.attempt(subject):
             for unit in find_units(list(graph)):
@@ -143,7 +151,7 @@ class Lowering:
     def _operand(self, value: ir.Value) -> Operand:
         if value in self._operands:
             return self._operands[value]
-        if (data := plugin.constant(value)) is not None:
+        if (data := constant_data(value)) is not None:
             if data.dtype == object:
                 raise Unsupported("QNN has no string tensors", "type")
             return self._operands.setdefault(value, constant(data))

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore import plugin
-from ortcore.plugin import Array, input_at
+from ortcore.plugin import Array, input_at, numpy_dtype, tensor_dtype
+from ortcore.plugin import constant as constant_data
 from ortcore_qnn.binding.network import Quant, Tensor
 from ortcore_qnn.lowering.net import Encoding, Net
 from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, Unsupported, constant
@@ -62,12 +62,12 @@ def result_encoding(value: ir.Value) -> Encoding | None:
     if not is_quantize(reader):
         return None
     point = input_at(reader, 2)
-    scale, zero_point = plugin.constant(reader.inputs[1]), plugin.constant(point)
-    dtype = plugin.tensor_dtype(reader.outputs[0])
+    scale, zero_point = constant_data(reader.inputs[1]), constant_data(point)
+    dtype = tensor_dtype(reader.outputs[0])
     if scale is None or dtype is None or (point is not None and zero_point is None):
         return None
     try:
-        return encoding_of(scale, zero_point, plugin.numpy_dtype(dtype))
+        return encoding_of(scale, zero_point, numpy_dtype(dtype))
     except Unsupported:
         return None
 

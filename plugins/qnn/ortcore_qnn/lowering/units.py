@@ -66,20 +66,19 @@ def _equals(value: ir.Value | None, expected: float) -> bool:
     return math.isclose(_scalar(value) or math.nan, expected, rel_tol=1e-3)
 
 
-def _gelu(erf: ir.Node) -> Unit | None:
-    """0.5 * x * (1 + erf(x / sqrt(2))), with the factors in any order."""
-    if not _is(erf, "Erf") or erf.inputs[0] is None:
-        return None
-    scaling, plus_one = erf.inputs[0].producer(), _next(erf, "Add")
-    x = _divided_by_root_two(scaling) if _next(scaling, "Erf") else None
+def _gelu(curve: ir.Node) -> Unit | None:
+    """0.5 * x * (1 + curve), with the factors in any order. The curve is an Erf or a Tanh."""
+    found = _erf_argument(curve) or _tanh_argument(curve)
+    plus_one = _next(curve, "Add") if found else None
     product = _next(plus_one, "Mul")
-    if x is None or scaling is None or plus_one is None or product is None:
+    if found is None or plus_one is None or product is None:
         return None
-    if not _equals(_other(plus_one, erf.outputs[0]), 1):
+    if not _equals(_other(plus_one, curve.outputs[0]), 1):
         return None
-    nodes, factor = [scaling, erf, plus_one], _other(product, plus_one.outputs[0])
-    half = _is(factor and factor.producer(), "Mul")
-    if half is not None and _next(half, "Mul") is product and _equals(_other(half, x), 0.5):
+    x, nodes = found[0], [*found[1], curve, plus_one]
+    factor = _other(product, plus_one.outputs[0])
+    half = _source(factor, "Mul")
+    if half is not None and _equals(_other(half, x), 0.5):
         return Unit([*nodes, half, product], [x], gelu)
     if (last := _next(product, "Mul")) is not None:
         rest = _other(last, product.outputs[0])
@@ -88,11 +87,38 @@ def _gelu(erf: ir.Node) -> Unit | None:
     return None
 
 
-def _divided_by_root_two(node: ir.Node | None) -> ir.Value | None:
-    if node is not None and _is(node, "Div") and _equals(node.inputs[1], math.sqrt(2)):
-        return node.inputs[0]
-    if node is not None and _is(node, "Mul"):
-        return next((x for x in node.inputs if _equals(_other(node, x), math.sqrt(0.5))), None)
+def _source(value: ir.Value | None, op_type: str) -> ir.Node | None:
+    """The node of this type that computes `value` for one reader alone."""
+    return _is(value.producer(), op_type) if value is not None and sole_reader(value) else None
+
+
+def _scaled(value: ir.Value | None, factor: float) -> tuple[ir.Value, ir.Node] | None:
+    """What `value` is `factor` times, and the node that makes it so."""
+    if (node := _source(value, "Div")) and node.inputs[0] and _equals(node.inputs[1], 1 / factor):
+        return node.inputs[0], node
+    if node := _source(value, "Mul"):
+        return next(
+            ((x, node) for x in node.inputs if x and _equals(_other(node, x), factor)), None
+        )
+    return None
+
+
+def _erf_argument(erf: ir.Node) -> tuple[ir.Value, list[ir.Node]] | None:
+    """The x of erf(x / sqrt(2)), and the nodes between."""
+    found = _scaled(erf.inputs[0], math.sqrt(0.5)) if _is(erf, "Erf") else None
+    return None if found is None else (found[0], [found[1]])
+
+
+def _tanh_argument(tanh: ir.Node) -> tuple[ir.Value, list[ir.Node]] | None:
+    """The x of tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3)), whose cube overflows alone."""
+    outer = _scaled(tanh.inputs[0], math.sqrt(2 / math.pi)) if _is(tanh, "Tanh") else None
+    if outer is None or (total := _source(outer[0], "Add")) is None:
+        return None
+    for x in filter(None, total.inputs):
+        inner = _scaled(_other(total, x), 0.044715)
+        cube = _source(inner[0], "Pow") if inner else None
+        if inner and cube and cube.inputs[0] is x and _scalar(cube.inputs[1]) == 3:
+            return x, [cube, inner[1], total, outer[1]]
     return None
 
 
