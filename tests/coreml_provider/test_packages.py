@@ -162,8 +162,19 @@ def test_a_compiled_model_that_no_longer_loads_is_compiled_again(stand_in, monke
 
 
 def test_a_cache_that_cannot_be_written_only_warns(mac):
-    with pytest.warns(OrtcoreWarning, match="cannot use ModelCacheDirectory"):
+    with pytest.warns(OrtcoreWarning, match="cannot write to ModelCacheDirectory"):
         check("model.onnx/cache")
+
+
+def test_a_prepared_package_is_used_from_a_full_disk(prepare, mac, conversions, monkeypatch):
+    def fail(*_, **__):
+        raise OSError("No space left on device")
+
+    prepare()
+    monkeypatch.setattr("ortcore_coreml.running.store._replacing", fail)
+    with pytest.warns(OrtcoreWarning, match="No space left"):
+        check()
+    assert len(conversions) == 1
 
 
 def test_sessions_may_fill_one_cache_at_once(mac):

@@ -3,6 +3,7 @@
 import contextlib
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 
@@ -10,6 +11,7 @@ from ortcore.plugin import (
     CompileError,
     Context,
     Executable,
+    Fail,
     NeedsShapes,
     Saved,
     describe,
@@ -26,47 +28,54 @@ from ortcore_coreml.running.store import Shelf
 
 
 def compile_partition(graph: ir.Graph, options: CoreMLOptions, context: Context) -> Executable:
+    package = interface = None
+    notes: list[str] = []
     if options.ModelCacheDirectory:
         shelf = Shelf(Path(options.ModelCacheDirectory).expanduser(), graph, options, context)
         try:
-            return _compile_in_cache(shelf, graph, options, context)
+            if interface := shelf.find():
+                notes.append(f"loaded from {shelf.package}")
+            interface, package = interface or _add(shelf, graph, options, context), shelf.package
+            model = _load_cached(shelf, options, context, may_be_stale=bool(notes))
+            return CoreMLExecutable(model, interface, graph, options, context, notes=notes)
         except OSError as error:
-            warn(f"Core ML cannot use ModelCacheDirectory {str(shelf.folder)!r}: {error}")
-    _wait_if_better(graph, options)
+            warn(f"Core ML cannot write to ModelCacheDirectory {str(shelf.folder)!r}: {error}")
     with contextlib.ExitStack() as cleanup:
         try:
             scratch = tempfile.TemporaryDirectory(prefix="ortcore-", ignore_cleanup_errors=True)
-            package = Path(cleanup.enter_context(scratch), "model.mlpackage")
-            interface = write_package(graph, options, context, package)
-            compiled = framework.compile_package(package, package.with_suffix(".mlmodelc"))
+            folder = Path(cleanup.enter_context(scratch))
+            if package is None or interface is None:
+                _wait_if_better(graph, options)
+                package = folder / "model.mlpackage"
+                interface = write_package(graph, options, context, package)
+            compiled = framework.compile_package(package, folder / "model.mlmodelc")
         except OSError as error:
-            raise CompileError(f"its package cannot be written: {error}") from error
+            raise CompileError(f"its files cannot be written: {error}") from error
         model = framework.load(compiled, options, context)
         # Core ML maps the compiled files, so they must outlive the model.
-        return CoreMLExecutable(model, interface, graph, options, context, cleanup.pop_all())
+        files = cleanup.pop_all()
+        return CoreMLExecutable(model, interface, graph, options, context, files, notes)
 
 
-def _compile_in_cache(
-    shelf: Shelf, graph: ir.Graph, options: CoreMLOptions, context: Context
-) -> Executable:
-    interface = shelf.find()
-    notes = [f"loaded from {shelf.package}"] if interface else []
-    if interface is None:
-        if not _is_fixed(graph) and shelf.has_fixed_packages():
-            raise NeedsShapes("packages were prepared for fixed shapes")
-        _wait_if_better(graph, options)
-        if reason := shelf.misfit():
-            warn(f"Core ML is converting a partition again: {reason}.")
-        interface = shelf.put(lambda path: write_package(graph, options, context, path))
+def _add(shelf: Shelf, graph: ir.Graph, options: CoreMLOptions, context: Context) -> Interface:
+    if not _is_fixed(graph) and shelf.has_fixed_packages():
+        raise NeedsShapes("packages were prepared for fixed shapes")
+    _wait_if_better(graph, options)
+    if reason := shelf.misfit():
+        warn(f"Core ML is converting a partition again: {reason}.")
+    return shelf.put(lambda path: write_package(graph, options, context, path))
+
+
+def _load_cached(
+    shelf: Shelf, options: CoreMLOptions, context: Context, *, may_be_stale: bool
+) -> Any:
     try:
-        model = framework.load(shelf.compiled(framework.compile_package), options, context)
+        return framework.load(shelf.compiled(framework.compile_package), options, context)
     except CompileError:
-        # One from an earlier build of the system may no longer load.
-        if not notes:
+        if not may_be_stale:
             raise
-        compiled = shelf.compiled(framework.compile_package, afresh=True)
-        model = framework.load(compiled, options, context)
-    return CoreMLExecutable(model, interface, graph, options, context, notes=notes)
+    # What an earlier build of the system compiled may no longer load.
+    return framework.load(shelf.compiled(framework.compile_package, afresh=True), options, context)
 
 
 def _is_fixed(graph: ir.Graph) -> bool:
@@ -93,6 +102,8 @@ def save_partition(
         is_dynamic = isinstance(error, NeedsShapes) and None in map(static_shape, graph.inputs)
         cure = " Give --shape to fix the sizes." if is_dynamic else ""
         return Saved(notes=[f"{subject} has no package: {str(error).rstrip('.')}.{cure}"])
+    except OSError as error:
+        raise Fail(f"The package {str(shelf.package)!r} cannot be written: {error}") from error
     usage = f"On a Mac, set the option ModelCacheDirectory to a copy of {folder}."
     return Saved([shelf.package], [*_describe(shelf.package.name, interface), usage])
 

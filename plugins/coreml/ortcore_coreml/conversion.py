@@ -41,6 +41,12 @@ def write_package(
     graph: ir.Graph, options: CoreMLOptions, context: Context, path: Path
 ) -> Interface:
     """Raises `NeedsShapes` if the graph can be built only for the shapes of a call."""
+    # Held throughout, since the end of another conversion would reset the names of symbols.
+    with sdk.exclusive():
+        return _write(graph, options, context, path)
+
+
+def _write(graph: ir.Graph, options: CoreMLOptions, context: Context, path: Path) -> Interface:
     fed = list(filter(is_read, graph.inputs))
     ranges = {str(value.name): ranges_of(value, options) for value in fed}
     *names, faults_name = port_names([str(v.name) for v in (*fed, *graph.outputs)] + ["faults"])
@@ -108,22 +114,21 @@ def _input(name: str, value: ir.Value, position: int, ranges: list[Range]) -> In
 
 def _convert(function: Any, ports: Sequence[Input], defaults: fitting.Shapes, path: Path) -> None:
     ct = sdk.coremltools()
-    with sdk.exclusive():
-        try:
-            program = sdk.mil().Program()
-            program.add_function("main", function)
-            model = ct.convert(
-                program,
-                inputs=[_tensor_type(port, defaults[port.onnx_name]) for port in ports],
-                convert_to="mlprogram",
-                minimum_deployment_target=sdk.target(),
-                # The builders chose the types already, and the default would halve them.
-                compute_precision=ct.precision.FLOAT32,
-                pass_pipeline=ct.PassPipeline(list(_PASSES), "ortcore"),
-                skip_model_load=True,
-            )
-        except Exception as error:  # coremltools raises every kind, plain Exception included.
-            raise CompileError(f"coremltools cannot convert it: {sdk.brief(error)}") from error
+    try:
+        program = sdk.mil().Program()
+        program.add_function("main", function)
+        model = ct.convert(
+            program,
+            inputs=[_tensor_type(port, defaults[port.onnx_name]) for port in ports],
+            convert_to="mlprogram",
+            minimum_deployment_target=sdk.target(),
+            # The builders chose the types already, and the default would halve them.
+            compute_precision=ct.precision.FLOAT32,
+            pass_pipeline=ct.PassPipeline(list(_PASSES), "ortcore"),
+            skip_model_load=True,
+        )
+    except Exception as error:  # coremltools raises every kind, plain Exception included.
+        raise CompileError(f"coremltools cannot convert it: {sdk.brief(error)}") from error
     # Moved, not saved: the temporary package would otherwise stay until the process ends.
     shutil.move(model.package_path, path)
 

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from ortcore.plugin import (
     Array,
     Context,
+    InvalidGraph,
     NeedsShapes,
     constant,
     describe,
@@ -32,7 +33,10 @@ _TRIAL_SIZES = (1, 16, 64, 224, 256, 512)
 def misfit(
     graph: ir.Graph, shapes: Shapes, values: Mapping[str, Array], context: Context
 ) -> str | None:
-    fixed = context.simplify(graph, shapes, values)
+    try:
+        fixed = context.simplify(graph, shapes, values)
+    except InvalidGraph as error:
+        return str(error)
     made = {value.name for node in graph for value in node.outputs}
     for value in (*fixed.initializers.values(), *(v for node in fixed for v in node.outputs)):
         sizes = [size for size in dims(value) or () if size is not None]

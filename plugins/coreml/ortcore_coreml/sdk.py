@@ -29,13 +29,13 @@ def macos_version() -> int | None:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def _quiet(modules: str) -> Iterator[None]:
     logger = logging.getLogger("coremltools")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+            warnings.filterwarnings("ignore", module=modules)
             yield
     finally:
         logger.setLevel(level)
@@ -43,7 +43,8 @@ def _quiet() -> Iterator[None]:
 
 @functools.cache
 def coremltools() -> Any:
-    with _lock, _quiet():
+    # It imports every framework that it finds, and complains of their versions.
+    with _lock, _quiet(".*"):
         return importlib.import_module("coremltools")
 
 
@@ -64,7 +65,7 @@ def can_write_weights() -> bool:
 def exclusive() -> Iterator[None]:
     """Hold this to build or convert a program."""
     pipelines = coremltools().converters.mil.mil.passes.pass_pipeline
-    with _lock, _quiet():
+    with _lock, _quiet("coremltools|numpy|sympy"):
         # TQDM_DISABLE is read once, at import, and would hide the user's own bars too.
         progress_bar, pipelines.tqdm = pipelines.tqdm, lambda passes, **_: passes
         try:

@@ -23,6 +23,7 @@ def leaky_relu(x: Tensor, *, alpha: float) -> Tensor:
 @builder("PRelu", since=7, types=FLOATS)
 def prelu(x: Tensor, slope: Tensor) -> Tensor:
     """MIL's `prelu` has one constant slope for each channel, and no other broadcasting."""
+    shapes.check_fits(x, slope)
     per_channel = (1, *x.shape[1:2], 1, 1)
     if x.rank == 4 and slope.data is not None and shapes.with_rank(slope, 4).shape == per_channel:
         return op("prelu", x=x, alpha=shapes.reshape(slope, [-1]))

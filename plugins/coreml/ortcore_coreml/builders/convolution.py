@@ -28,7 +28,7 @@ def _kernel(weight: Tensor, declared: Ints) -> list[int]:
 
 
 def _with_bias(x: Tensor, bias: Tensor | None) -> Tensor:
-    return x + shapes.along(bias, 1, x.rank) if bias else x
+    return x + shapes.per_channel(bias, x) if bias else x
 
 
 @builder("Conv", types=FLOATS)
@@ -49,6 +49,7 @@ def conv(
     if max(window.dilations) > 1 or x.rank == 5:
         weight.weights("the weights of a dilated or 3-D convolution")
     refuse_if(x.fixed(1) != weight.fixed(1) * group, "its weights do not fit its channels")
+    refuse_if(weight.fixed(0) % group, "its groups do not divide its filters")
     has_own_bias = bias is not None and bias.data is not None and weight.data is not None
     result = op(
         "conv",

@@ -90,6 +90,7 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     if blocksize == 1:
         return x
     refuse_if(not x.is_float, "Core ML moves only floats between depth and space")
+    refuse_if(x.fixed(1) % blocksize**2, "its blocks do not divide its channels")
     if mode == "DCR":
         return op("depth_to_space", x=x, block_size=blocksize)
     return op("pixel_shuffle", x=x, upscale_factor=blocksize)
@@ -101,6 +102,7 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     if blocksize == 1:
         return x
     refuse_if(not x.is_float, "Core ML moves only floats between depth and space")
+    refuse_if(x.fixed(2) % blocksize or x.fixed(3) % blocksize, "its blocks do not fit its image")
     if mode == "DCR":
         return op("space_to_depth", x=x, block_size=blocksize)
     return op("pixel_unshuffle", x=x, downscale_factor=uint32(blocksize))

@@ -7,8 +7,8 @@ from ortcore_coreml.mil import shapes
 from ortcore_coreml.mil.tensor import Tensor, op
 
 
-def _are_constant(*operands: Tensor | None) -> bool:
-    return all(operand is None or operand.data is not None for operand in operands)
+def _are_constant(shape: tuple[int | None, ...], *operands: Tensor | None) -> bool:
+    return all(x is None or (x.data is not None and x.shape == shape) for x in operands)
 
 
 def _inverse_root(x: Tensor, epsilon: float) -> Tensor:
@@ -19,8 +19,8 @@ def _standardised(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     return op("layer_norm", x=x, axes=list(axes), epsilon=epsilon)
 
 
-def _per_channel(x: Tensor, scale: Tensor, bias: Tensor, axis: int = 1) -> Tensor:
-    return x * shapes.along(scale, axis, x.rank) + shapes.along(bias, axis, x.rank)
+def _per_channel(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+    return x * shapes.per_channel(scale, x) + shapes.per_channel(bias, x)
 
 
 @builder("BatchNormalization", since=7, types=FLOATS)
@@ -39,18 +39,18 @@ def batch_norm(
 ) -> Tensor:
     refuse_if(training_mode or n_outputs > 1, "it is in training mode")
     refuse_if(not spatial, "Core ML's statistics are for each channel")
-    if x.rank >= 3 and _are_constant(scale, bias, mean, variance):
+    if x.rank >= 3 and _are_constant((x.fixed(1),), scale, bias, mean, variance):
         return op(
             "batch_norm", x=x, mean=mean, variance=variance, gamma=scale, beta=bias, epsilon=epsilon
         )
-    centred = x - shapes.along(mean, 1, x.rank)
+    centred = x - shapes.per_channel(mean, x)
     return _per_channel(centred, scale * _inverse_root(variance, epsilon), bias)
 
 
 @builder("InstanceNormalization", since=6, types=FLOATS)
 def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
     refuse_if(x.rank < 3, "it has no spatial axis")
-    if x.rank <= 4 and _are_constant(scale, bias):
+    if x.rank <= 4 and _are_constant((x.fixed(1),), scale, bias):
         return op("instance_norm", x=x, gamma=scale, beta=bias, epsilon=epsilon)
     return _per_channel(_standardised(x, range(2, x.rank), epsilon), scale, bias)
 
@@ -88,8 +88,8 @@ def layer_norm(
     stash_type: int = 1,
 ) -> tuple[Tensor, ...]:
     axes = list(range(x.axis(axis), x.rank))
-    fits = {scale.shape, (bias or scale).shape} == {x.shape[axes[0] :]}
-    if fits and _are_constant(scale, bias):
+    shapes.check_fits(x, scale, bias)
+    if _are_constant(x.shape[axes[0] :], scale, bias):
         result = op("layer_norm", x=x, axes=axes, gamma=scale, beta=bias, epsilon=epsilon)
     else:
         result = _standardised(x, axes, epsilon) * scale

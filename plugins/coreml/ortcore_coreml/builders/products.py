@@ -9,11 +9,20 @@ from ortcore_coreml.mil.tensor import Tensor, op
 _MAX_LINEAR_RANK = 3
 
 
-def _product(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> Tensor:
-    if b.data is not None and b.rank == 2 and 2 <= a.rank <= _MAX_LINEAR_RANK and not flip_a:
-        weight = b if flip_b else shapes.transpose(b, [1, 0])
-        return op("linear", x=a, weight=weight, bias=a.like(np.zeros(weight.fixed(0))))
-    return op("matmul", x=a, y=b, transpose_x=flip_a, transpose_y=flip_b)
+def _product(
+    a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False, bias: Tensor | None = None
+) -> Tensor:
+    if b.data is None or b.rank != 2 or a.rank > _MAX_LINEAR_RANK or flip_a:
+        return _plus(op("matmul", x=a, y=b, transpose_x=flip_a, transpose_y=flip_b), bias)
+    weight = b if flip_b else shapes.transpose(b, [1, 0])
+    if bias and bias.data is not None and bias.shape == weight.shape[:1]:
+        return op("linear", x=a, weight=weight, bias=bias)
+    return _plus(op("linear", x=a, weight=weight, bias=a.like(np.zeros(weight.fixed(0)))), bias)
+
+
+def _plus(x: Tensor, bias: Tensor | None) -> Tensor:
+    shapes.check_fits(x, bias)
+    return x + bias if bias else x
 
 
 @builder("MatMul", types=FLOATS)
@@ -37,12 +46,10 @@ def gemm(
     transB: int,
 ) -> Tensor:
     refuse_if((a.rank, b.rank) != (2, 2), "its operands are not matrices")
-    result = _product(a, b, bool(transA), bool(transB))
-    if alpha != 1:
-        result = result * alpha
-    if c is None or beta == 0:
-        return result
-    return result + (c if beta == 1 else c * beta)
+    bias = None if c is None or beta == 0 else c if beta == 1 else c * beta
+    if alpha == 1:
+        return _product(a, b, bool(transA), bool(transB), bias)
+    return _plus(_product(a, b, bool(transA), bool(transB)) * alpha, bias)
 
 
 @builder("FusedMatMul", domain=MICROSOFT, types=FLOATS)

@@ -128,6 +128,21 @@ def along(x: Tensor, axis: int, rank: int) -> Tensor:
     return unsqueeze(x, range(1, rank - axis)) if x.rank else x
 
 
+def per_channel(vector: Tensor, x: Tensor) -> Tensor:
+    """A vector with an entry for each channel of `x`, shaped to broadcast."""
+    if x.rank < 2 or vector.rank != 1 or vector.fixed(0) != x.fixed(1):
+        raise Unsupported("a parameter does not have one entry for each channel", "shape")
+    return along(vector, 1, x.rank)
+
+
+def check_fits(x: Tensor, *operands: Tensor | None) -> None:
+    """Where ONNX broadcasts only one way, the operands must not make `x` any larger."""
+    for operand in filter(None, operands):
+        axes = [axis for axis in range(-operand.rank, 0) if operand.shape[axis] != 1]
+        if operand.rank > x.rank or any(operand.fixed(i) not in (1, x.fixed(i)) for i in axes):
+            raise Unsupported("one of its operands does not broadcast to its data", "shape")
+
+
 def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
     if list(order) == list(range(x.rank)):
         return x

@@ -48,7 +48,7 @@ class Shelf:
             "graph or set of weights": _fingerprint(graph, inputs),
         }
         # What stays the same when shapes, options or weights change.
-        self._family = cache_key(sorted(map(_name, graph.outputs)))[:8]
+        self._family = cache_key([*map(_name, inputs)], sorted(map(_name, graph.outputs)))[:8]
         self._label = plain_name(context.model_path.stem if context.model_path else "", "model")
         # The model's file may have been renamed since.
         ending = f"-{self._family}-{cache_key(self._origin)[:16]}.mlpackage"
