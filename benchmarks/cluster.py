@@ -82,9 +82,7 @@ def job(arguments, folder):
     print("  two nodes {two:.1f}, one node {one:.1f}, a local loop {loop:.1f}".format(**rates))
     print(f"  two nodes / one node {rates['two'] / rates['one']:.2f} (target 1.7)")
     print(f"  two nodes / local loop {rates['two'] / rates['loop']:.2f} (target 0.9)")
-    print(
-        f"  actors are inside the model {busy[2]:.0%} of the time on two nodes, {busy[1]:.0%} on one"
-    )
+    print(f"  actors compute {busy[2]:.0%} of the time on two nodes, {busy[1]:.0%} on one")
     print(f"  the driver uses {driver[2] / rows * 1000:.2f} ms of CPU a row, start-up included")
 
 
