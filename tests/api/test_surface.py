@@ -1,6 +1,7 @@
 """The API against the installed ONNX Runtime, by introspection and by doing the same things."""
 
 import inspect
+import re
 
 import numpy as np
 import onnx
@@ -48,7 +49,7 @@ def test_each_name_has_the_same_members_and_parameters(name):
 @pytest.mark.parametrize("name", sorted(LEFT_OUT))
 def test_what_is_left_out_says_why_and_is_documented(name):
     assert name in NAMES
-    with pytest.raises(AttributeError, match=LEFT_OUT[name][:20]):
+    with pytest.raises(AttributeError, match=re.escape(LEFT_OUT[name])):
         getattr(ortcore, name)
     assert f"`{name}`" in (ROOT / "docs/api.md").read_text(encoding="utf-8")
 

@@ -115,6 +115,12 @@ def test_tempting_rewrites_are_not_made(open_on, case):
     assert_array_equal(open_on(model).run(None, {"x": [1.5, -2.75]})[0], np.float32(expected))
 
 
+def test_one_nan_does_not_spoil_a_dynamically_quantized_tensor(open_on):
+    model = parse("g (float[n] x) => (uint8[n] y, float s) { y, s, z = DynamicQuantizeLinear(x) }")
+    y, scale = open_on(model).run(None, {"x": [510, np.nan, 20]})
+    assert (y.tolist(), scale) == ([255, 0, 10], 2)
+
+
 def test_adding_zeros_still_broadcasts(open_on):
     model = parse("g (float[1] x) => (float[3] y) <float[3] z = {0, 0, 0}> { y = Add(x, z) }")
     assert open_on(model).run(None, {"x": [2]})[0].tolist() == [2, 2, 2]

@@ -107,7 +107,12 @@ def dequantize_linear(
 def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
     xp = namespace(x)
     values = x if x.size else xp.zeros(1, x.dtype)
-    low, high = xp.minimum(values.min(), 0), xp.maximum(values.max(), 0)
+    low, high = values.min(), values.max()
+    if xp is not np or np.isnan(low):
+        # As in ONNX Runtime, NaN is no part of the range. Speech models count on that for 0 / 0.
+        numbers = xp.where(xp.isnan(values), np.float32(0), values)
+        low, high = numbers.min(), numbers.max()
+    low, high = xp.minimum(low, 0), xp.maximum(high, 0)
     scale = xp.where(high == low, np.float32(1), (high - low) / np.float32(255))
     zero_point = quantize_linear(xp.asarray(-low), scale)
     return quantize_linear(x, scale, zero_point), scale, zero_point
