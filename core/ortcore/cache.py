@@ -13,6 +13,8 @@ import xxhash
 
 from ortcore.errors import warn
 
+# The session config entry that names a cache folder, as the provider option `cache_dir` does.
+CACHE_ENTRY = "session.cache_dir"
 FORMAT_VERSION = 1
 DEFAULT_MAX_BYTES = 4 * 2**30
 

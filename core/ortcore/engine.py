@@ -17,6 +17,7 @@ from ortcore.errors import Fail, InvalidArgument, InvalidGraph
 from ortcore.execution.build import Builder
 from ortcore.execution.program import Program
 from ortcore.feeds import InputChecker, MissingInput, owned
+from ortcore.graph.collector import collector_paused
 from ortcore.graph.flat import weights_of
 from ortcore.graph.model import Model, Port
 from ortcore.graph.nodes import dims, tensor_dtype, weight_bytes
@@ -82,6 +83,7 @@ def make_context(settings: Settings, model: Model | None = None) -> Context:
     )
 
 
+@collector_paused()
 def prepare(model: Model, settings: Settings, context: Context) -> Model:
     """The model with its free dimensions fixed as asked, and its graph simplified."""
     inputs = tuple(_fixed(port, settings) for port in model.inputs)

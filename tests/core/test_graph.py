@@ -10,6 +10,7 @@ import pytest
 from onnx.helper import make_function, make_node, make_opsetid
 
 from ortcore import errors
+from ortcore.cache import BlobCache
 from ortcore.engine import Settings, make_context, prepare
 from ortcore.graph.flat import digest, flatten, unflatten, weights_of
 from ortcore.graph.model import load
@@ -221,3 +222,17 @@ def test_a_long_chain_of_gradients_is_refused():
         nodes.append(make_node("Gradient", ["x"], [f"d{n + 1}"], **given))
     with pytest.raises(errors.InvalidGraph, match="limit of 16"):
         load(make_model(nodes, {"x": X}))
+
+
+def test_cached_inline_weights_follow_the_files_contents_and_outlive_it(tmp_path):
+    path, cache = tmp_path / "model.onnx", BlobCache(tmp_path / "cache")
+    tables = [np.arange(2**21 + 3, dtype=np.float32) + shift for shift in (0, 0, 1)]
+    loaded = []
+    for table in tables:
+        constants = {"a": table, "b": -table[:1025]}
+        onnx.save(make_model([], {}, list(constants), constants), path)
+        loaded.append(load(path, cache=cache).graph.initializers)
+    path.write_bytes(b"")
+    assert len(list(cache.folder.iterdir())) == 2
+    for table, weights in zip(tables, loaded):
+        assert_close([constant(weights[name]) for name in "ab"], [table, -table[:1025]], 0, 0)

@@ -1,5 +1,6 @@
 """From the arguments of InferenceSession to what an engine takes."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from ortcore.api.environment import PROCESS
 from ortcore.api.errors import BadProviders, ModelLoadCanceled
 from ortcore.api.logs import logger_for
 from ortcore.api.options import SessionOptions
+from ortcore.cache import CACHE_ENTRY, BlobCache
 from ortcore.context_model import FILE_PATH
 from ortcore.engine import Settings
 from ortcore.graph.model import Model, load
@@ -29,18 +31,24 @@ _SEEDS = 2**24
 _MAX_SELECTIONS = 8
 
 
-def load_model(source: Source, options: SessionOptions) -> Model:
+def load_model(source: Source, options: SessionOptions, requests: Sequence[Request] = ()) -> Model:
     stop_if_cancelled(options)
     model = load(
         source,
         folder=_folder(options._config),
         initializers=options._initializers,
         files_in_memory=options._files,
+        cache=_cache(options._config, requests),
     )
     if PROCESS.seed is not None:
         _seed(model.graph, PROCESS.seed)
     stop_if_cancelled(options)
     return model
+
+
+def _cache(config: Mapping[str, str], requests: Sequence[Request]) -> BlobCache | None:
+    folders = [*(request.options.get("cache_dir") for request in requests), config.get(CACHE_ENTRY)]
+    return next((BlobCache(f) for f in folders if f and isinstance(f, str | os.PathLike)), None)
 
 
 def _folder(config: Mapping[str, str]) -> Path | None:
@@ -83,8 +91,9 @@ def requests_for(
     providers: Sequence[Any] | None,
     provider_options: Sequence[Mapping[str, Any]] | None,
     options: SessionOptions,
-    model: Model,
+    model: Model | None,
 ) -> list[Request]:
+    """Without the `model`, a selection callback is not asked."""
     if not providers:
         return requests_from([*options._providers.items(), *_selected(options, model)])
     if provider_options is None:
@@ -96,11 +105,13 @@ def requests_for(
     return requests_from(list(zip(providers, provider_options)))
 
 
-def _selected(options: SessionOptions, model: Model) -> Sequence[str]:
+def _selected(options: SessionOptions, model: Model | None) -> Sequence[str]:
     selection = options._selection
     if selection is None:
         return ()
     if not callable(selection):
         return providers_for_policy(selection)
+    if model is None:
+        return ()
     metadata = dict(model.metadata.custom_metadata_map)
     return [d.ep_name for d in selection(get_ep_devices(), metadata, {}, _MAX_SELECTIONS)]

@@ -59,9 +59,11 @@ class InferenceSession:
         given = sess_options or SessionOptions()
         self._sess_options = options = copy.copy(given)
         profile = profile_for(options)
+        requests = requests_for(providers, provider_options, options, None)
         with timing(profile, "model_loading_uri" if is_path else "model_loading_array"):
-            model = load_model(path_or_bytes, given)
-        requests = requests_for(providers, provider_options, options, model)
+            model = load_model(path_or_bytes, given, requests)
+        if callable(options._selection):
+            requests = requests_for(providers, provider_options, options, model)
         self._bind_session(Handle(model, requests, copy.copy(options), profile))
         if self._sess.model().graph is not model.graph:
             release_weights(model.graph)

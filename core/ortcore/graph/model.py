@@ -9,7 +9,9 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
+from ortcore.cache import BlobCache
 from ortcore.errors import InvalidArgument, InvalidGraph, warn
+from ortcore.graph.collector import collector_paused
 from ortcore.graph.contexts import open_contexts
 from ortcore.graph.files import ExternalFiles
 from ortcore.graph.functions import LocalFunctions, opset_imports
@@ -60,12 +62,14 @@ class Model:
     path: Path | None
 
 
+@collector_paused()
 def load(
     source: Source,
     *,
     folder: Path | None = None,
     initializers: Mapping[str, Array] | None = None,
     files_in_memory: Mapping[str, bytes] | None = None,
+    cache: BlobCache | None = None,
 ) -> Model:
     """Read and check a model.
 
@@ -73,8 +77,9 @@ def load(
         folder: where external data lies, for a model that is not given by its path.
         initializers: arrays to use in place of the model's own.
         files_in_memory: the contents of external data files, by location.
+        cache: where to keep a copy of large inline weights, which later loads map.
     """
-    proto, raw_data = parse(source)
+    proto, raw_data = parse(source, cache)
     graph = proto.graph
     path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
     files = ExternalFiles(path.parent if path else folder, files_in_memory)

@@ -3,16 +3,16 @@
 import contextlib
 import mmap
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from ortcore.cache import BlobCache
 from ortcore.errors import InvalidProtobuf, NoSuchFile
 from ortcore.graph.files import LFS_POINTER
+from ortcore.graph.inline import Read, read_weights
 from ortcore.graph.limits import MAX_NESTING
 from ortcore.graph.nodes import Array
 from ortcore.graph.wire import Extent, split_weights
@@ -21,10 +21,9 @@ Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | o
 # The model, and the raw data that was left out of it, by initializer position.
 Parsed: TypeAlias = tuple[onnx.ModelProto, dict[int, Array]]
 
-_ALIGNMENT = 64
 
-
-def parse(source: Source) -> Parsed:
+def parse(source: Source, cache: BlobCache | None = None) -> Parsed:
+    """With a `cache`, large inline weights are mapped from a copy that is kept there."""
     if isinstance(source, onnx.ModelProto):
         if not source.HasField("graph"):
             raise InvalidProtobuf("The model has no graph.")
@@ -35,7 +34,7 @@ def parse(source: Source) -> Parsed:
         def copy(extent: Extent, target: Array) -> None:
             target.data[:] = view[extent.offset : extent.offset + extent.length]
 
-        return _parse("The model given as bytes", view, copy)
+        return _parse("The model given as bytes", view, copy, cache)
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"Unable to load from type '{type(source)}'")
     path = Path(source)
@@ -43,7 +42,7 @@ def parse(source: Source) -> Parsed:
         raise NoSuchFile(f"Model file {str(path)[:200]!r} does not exist: its name has a NUL.")
     try:
         with path.open("rb") as file:
-            return _parse_file(f"Model file {str(path)!r}", file)
+            return _parse_file(f"Model file {str(path)!r}", file, cache)
     except FileNotFoundError:
         raise NoSuchFile(f"Model file {str(path)!r} does not exist.") from None
     except OSError as error:
@@ -51,7 +50,7 @@ def parse(source: Source) -> Parsed:
         raise NoSuchFile(f"Model file {str(path)!r} cannot be read: {reason}.") from None
 
 
-def _parse_file(subject: str, file: BinaryIO) -> Parsed:
+def _parse_file(subject: str, file: BinaryIO, cache: BlobCache | None) -> Parsed:
     # Inline weights are read, not left mapped: programs replace and delete their model files.
     def read(extent: Extent, target: Array) -> None:
         file.seek(extent.offset)
@@ -63,11 +62,11 @@ def _parse_file(subject: str, file: BinaryIO) -> Parsed:
             data = stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
         except (ValueError, OSError):  # An empty file, or a pipe.
             whole = file.read()
-            return parse(whole) if whole else _parse(subject, whole, read)
-        return _parse(subject, data, read)
+            return parse(whole) if whole else _parse(subject, whole, read, None)
+        return _parse(subject, data, read, cache)
 
 
-def _parse(subject: str, data: Any, read: Callable[[Extent, Array], None]) -> Parsed:
+def _parse(subject: str, data: Any, read: Read, cache: BlobCache | None) -> Parsed:
     try:
         skeleton, extents = split_weights(data)
         model = onnx.ModelProto.FromString(skeleton)
@@ -78,16 +77,7 @@ def _parse(subject: str, data: Any, read: Callable[[Extent, Array], None]) -> Pa
         if isinstance(error, DecodeError):
             reason += f" (damaged, or graphs nest deeper than the limit of {MAX_NESTING})"
         raise InvalidProtobuf(f"{subject} is not a valid ONNX model: {reason}.") from None
-    weights = {position: _aligned_bytes(extent.length) for position, extent in extents.items()}
-    for position, extent in extents.items():
-        read(extent, weights[position])
-    return model, weights
-
-
-def _aligned_bytes(length: int) -> Array:
-    block = np.empty(length + _ALIGNMENT, np.uint8)
-    start = -block.ctypes.data % _ALIGNMENT
-    return block[start : start + length]
+    return model, read_weights(extents, read, cache)
 
 
 def _what_it_is(head: bytes) -> str | None:
