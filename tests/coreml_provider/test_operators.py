@@ -172,6 +172,14 @@ def test_a_mask_survives_float16():
     assert run(model, feed, precision="FP16").tolist() == [0.5, 0.5, 0]
 
 
+def test_each_node_of_a_float16_model_rounds():
+    nodes = [make_node("Add", ["x", "big"], ["s"]), make_node("Sub", ["s", "big"], ["y"])]
+    feed = {"x": np.float16([0.25])}
+    assert_close(
+        run(make_model(nodes, feed, None, {"big": np.float16(2048)}), feed), np.float16([0])
+    )
+
+
 def test_float16_is_chosen_not_assumed():
     feed = {"x": np.float32([1 + 2**-12])}
     assert run(one_node("Relu", feed), feed) == feed["x"]

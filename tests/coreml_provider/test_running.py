@@ -60,13 +60,23 @@ def test_a_node_that_needs_sizes_has_its_partition_specialised(conversions):
     assert opened.run(None, {"x": np.float32([1, 2, 3])})[0].tolist() == [3, 1, 2, 3, 1]
 
 
-def test_an_empty_value_within_the_partition_never_reaches_core_ml():
-    nodes = [make_node("Slice", ["x", "two", "end"], ["s"]), make_node("Exp", ["s"], ["y"])]
-    model = make_model(nodes, {"x": (np.float32, ["n"])}, None, {"two": [2], "end": [2**62]})
+@pytest.mark.filterwarnings("ignore::ortcore.errors.FallbackWarning")
+@pytest.mark.parametrize(
+    ("opset", "cut"),
+    [
+        (21, make_node("Slice", ["x", "two", "end"], ["s"])),
+        # ONNX infers no size for this form when a bound is past the axis.
+        (9, make_node("Slice", ["x"], ["s"], starts=[2], ends=[2**62])),
+    ],
+)
+def test_an_empty_value_within_the_partition_never_reaches_core_ml(opset, cut):
+    nodes, bounds = [cut, make_node("Exp", ["s"], ["y"])], {"two": [2], "end": [2**62]}
+    model = make_model(nodes, {"x": (np.float32, ["n"])}, None, bounds, opset=opset)
     opened = session(model, strict=False)
     assert opened.run(None, {"x": np.zeros(3, np.float32)})[0].tolist() == [1]
-    with pytest.warns(FallbackWarning, match="empty"):
-        assert opened.run(None, {"x": np.zeros(2, np.float32)})[0].shape == (0,)
+    assert not reasons(opened)
+    assert opened.run(None, {"x": np.zeros(2, np.float32)})[0].shape == (0,)
+    assert "empty" in reasons(opened)
 
 
 def test_an_input_of_unknown_rank():

@@ -21,6 +21,7 @@ from ortcore.plugin import (
     shape_operands,
     static_shape,
 )
+from ortcore_coreml.lowering import is_read
 from ortcore_coreml.mil.shapes import LONGEST_AXIS
 from ortcore_coreml.options import Range
 
@@ -45,8 +46,8 @@ def misfit(
     for node in fixed:
         if reason := inconsistency(node) or _lost_elements(node):
             return f"{describe(node)} does not fit these shapes: {reason}"
-    if unknown := data_dependent(fixed):
-        return f"the shape that {describe(unknown[0])} gives depends on the data"
+        if None in map(static_shape, filter(is_read, node.outputs)):
+            return f"the shape that {describe(node)} gives cannot be worked out before a run"
     return None
 
 

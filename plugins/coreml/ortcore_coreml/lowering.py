@@ -143,6 +143,9 @@ class Lowering:
                 raise Unsupported(f"Core ML does not give output {position} of {node.op_type}")
             if result.dtype == INT:
                 result = guards.as_type(result, onnx_type(value))
+            elif onnx_type(value) == HALF:
+                # A node of a float16 model rounds its result, whatever it computes in.
+                result = result.halved()
             if len(known := dims(value) or ()) == result.rank:
                 result.shape = tuple(own or size for own, size in zip(result.shape, known))
             self._tensors[value] = result

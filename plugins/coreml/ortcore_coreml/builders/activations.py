@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+import onnx_ir as ir
 
 from ortcore_coreml.builders import reductions, unary
 from ortcore_coreml.builders.table import FLOATS, MICROSOFT, builder, refuse_if
 from ortcore_coreml.mil import shapes
-from ortcore_coreml.mil.tensor import INT, Tensor, Unsupported, op
+from ortcore_coreml.mil.tensor import HALF, INT, Tensor, Unsupported, op
 
 
 @builder("Relu")
@@ -118,8 +119,13 @@ def _softmax_axes(x: Tensor, axis: int, version: int) -> range:
 
 
 @builder("Softmax")
-def softmax(x: Tensor, *, axis: int, version: int) -> Tensor:
+def softmax(x: Tensor, *, node: ir.Node, axis: int, version: int) -> Tensor:
     axes = _softmax_axes(x, axis, version)
+    if node.outputs[0].dtype == ir.DataType.FLOAT16 and x.dtype != HALF:
+        # ONNX's definition rounds each step, and its float16 results depend on that.
+        powers = op("exp", x=(x - shapes.reduce("max", x, axes)).halved()).halved()
+        total = shapes.reduce("sum", powers, axes)
+        return powers / shapes.where(total.halved() < np.inf, total.halved(), total)
     if len(axes) == 1:
         return op("softmax", x=x, axis=axes[0])
     powers = op("exp", x=x - shapes.reduce("max", x, axes))
@@ -130,10 +136,10 @@ def softmax(x: Tensor, *, axis: int, version: int) -> Tensor:
 def log_softmax(x: Tensor, *, axis: int, version: int) -> Tensor:
     axes = _softmax_axes(x, axis, version)
     shifted = x - shapes.reduce("max", x, axes)
-    total = shapes.reduce("sum", op("exp", x=shifted), axes)
-    # The total is 1 and a little, which rounding loses. Without its ones it keeps that little.
-    is_top = shifted.equals(0)
-    rest = shapes.reduce("sum", op("exp", x=shifted) * (~is_top).to(x.dtype), axes)
+    powers = op("exp", x=shifted)
+    total = shapes.reduce("sum", powers, axes)
+    # Where the total is 1 and a little, rounding loses the little, and MIL has no log1p.
+    rest = shapes.reduce("sum", powers * (shifted < 0).to(x.dtype), axes)
     return shifted - shapes.where(total < 1.001, rest - rest * rest * 0.5, unary.log(total))
 
 

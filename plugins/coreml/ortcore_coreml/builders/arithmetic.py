@@ -79,7 +79,7 @@ def power(x: Tensor, y: Tensor) -> Tensor:
     return x.apply("pow", y.to(x.dtype))
 
 
-@builder("Max", "Min", since=8)
+@builder("Max", "Min", since=6)
 def extreme(*operands: Tensor, node: ir.Node) -> Tensor:
     name, pick = ("maximum", max) if node.op_type == "Max" else ("minimum", min)
     result = functools.reduce(lambda a, b: a.apply(name, b), operands)

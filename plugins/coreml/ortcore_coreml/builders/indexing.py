@@ -15,7 +15,7 @@ def _as_number(x: Tensor) -> Tensor:
 
 @builder("Gather")
 def gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
-    if x.entries is not None and indices.data is not None and indices.rank <= 1:
+    if x.entries and x.rank and indices.data is not None and indices.rank <= 1:
         picked = [x.entries[index] for index in indices.data.ravel()]
         return shapes.vector(picked) if indices.rank else shapes.scalar(picked[0])
     axis = x.axis(axis)

@@ -33,7 +33,7 @@ def slice_(
         x.axis(axis): _cut(x, x.axis(axis), start, end, max(-LONGEST_AXIS, min(step, LONGEST_AXIS)))
         for axis, start, end, step in zip(chosen, first, last, strides, strict=True)
     }
-    if x.entries is not None and not any(isinstance(b, Tensor) for b in cuts.get(0, ())):
+    if x.entries and x.rank and not any(isinstance(b, Tensor) for b in cuts.get(0, ())):
         return shapes.vector(x.entries[slice(*cuts.get(0, (None,)))])
     return shapes.sliced(x, cuts)
 

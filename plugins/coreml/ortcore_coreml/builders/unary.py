@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ortcore.plugin import numpy_dtype
 from ortcore_coreml.builders.table import FLOATS, builder, refuse_if
 from ortcore_coreml.mil import guards, shapes
-from ortcore_coreml.mil.tensor import BOOL, HALF, INT, Tensor, draft, op, storage_type
+from ortcore_coreml.mil.tensor import BOOL, INT, Tensor, op, storage_type
 
 
 @builder("Sqrt", "Exp", "Erf", "Ceil", "Floor", "Sin", "Cos", "Tan", types=FLOATS)
@@ -78,8 +78,6 @@ def is_inf(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
 def cast(x: Tensor, like: Tensor | None = None, *, node: ir.Node, **_: Any) -> Tensor:
     """The attributes are the result's type, and rounding rules for types that Core ML lacks."""
     dtype = numpy_dtype(node.outputs[0].dtype or 0)
-    if dtype == HALF and draft().floats != HALF:
-        return x.to(draft().floats).to(HALF).to(draft().floats)
     if x.is_float and storage_type(dtype) == INT:
         guards.forbid_large(x)
         return guards.require(x.to(INT), guards.type_range(dtype), f"a value is not a {dtype}")

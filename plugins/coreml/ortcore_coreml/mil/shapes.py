@@ -55,7 +55,7 @@ def entries_of(x: Tensor) -> list[Size]:
     """The entries of a short vector of integers, as numbers wherever they are known."""
     if x.data is not None:
         return x.data.ravel().tolist()
-    if x.entries is not None:
+    if x.entries and x.rank:
         return list(x.entries)
     if x.rank != 1:
         raise Unsupported("one of its operands is not a vector", "shape")
@@ -67,7 +67,11 @@ def is_short(x: Tensor) -> bool:
 
 
 def scalar(size: Size) -> Tensor:
-    return ints(size) if isinstance(size, int) else reshape(size, [])
+    if isinstance(size, int):
+        return ints(size)
+    result = reshape(size, [])
+    result.entries = [size]
+    return result
 
 
 def _rearranged(x: Tensor, result: Tensor) -> Tensor:

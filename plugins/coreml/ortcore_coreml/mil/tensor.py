@@ -99,7 +99,7 @@ class Tensor:
             self.bounds = int(self.data.min()), int(self.data.max())
         # The position of the program's input whose elements these are.
         self.source: int | None = None
-        # A vector of sizes, entry by entry: numbers, or tensors of one element.
+        # A vector or a scalar of sizes, entry by entry: numbers, or tensors of shape [1].
         self.entries: list[int | Tensor] | None = None
 
     @property
@@ -154,6 +154,10 @@ class Tensor:
             return self.differs(0)
         result = op("cast", x=self, dtype=_MIL_NAMES[dtype])
         return result.within(0, 1) if self.dtype == BOOL else result
+
+    def halved(self) -> "Tensor":
+        """Rounded as float16 would hold it."""
+        return self.to(HALF).to(self.dtype)
 
     def like(self, other: Operand) -> "Tensor":
         """`other` as a tensor, of this one's type if it is a number or an array."""
