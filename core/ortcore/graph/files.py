@@ -2,7 +2,7 @@
 
 import mmap
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import numpy as np
@@ -46,14 +46,18 @@ def _is_hub_blob(folder: Path, path: Path) -> bool:
     )
 
 
-def release_pages(array: Array) -> None:
-    """If the array lies in a read-only mapped file, give that file's pages back until next read."""
-    owner: object = array
+def release_pages(arrays: Iterable[Array]) -> None:
+    """Give back the pages of the read-only mapped files that these lie in, until next read."""
+    for mapping in set(filter(None, map(_mapping, arrays))):
+        if hasattr(mapping, "madvise") and memoryview(mapping).readonly:
+            mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def _mapping(owner: object) -> mmap.mmap | None:
     while isinstance(owner, np.ndarray):
         owner = owner.base
     owner = owner.obj if isinstance(owner, memoryview) else owner
-    if isinstance(owner, mmap.mmap) and hasattr(owner, "madvise") and memoryview(owner).readonly:
-        owner.madvise(mmap.MADV_DONTNEED)
+    return owner if isinstance(owner, mmap.mmap) else None
 
 
 class ExternalFiles:

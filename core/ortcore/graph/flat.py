@@ -69,7 +69,7 @@ def digest(graph: ir.Graph) -> str:
         text = array.dtype == object
         state.update(repr(array.tolist()).encode() if text else array.ravel().view(np.uint8).data)
         if array.nbytes >= _RELEASE_FROM_BYTES:
-            release_pages(array)
+            release_pages([array])
     return state.hexdigest()
 
 

@@ -1,7 +1,5 @@
 """Which nodes OpenVINO computes correctly, and the reason for each that it does not."""
 
-import math
-
 import onnx_ir as ir
 
 from ortcore.plugin import (
@@ -13,7 +11,6 @@ from ortcore.plugin import (
     describe,
     dims,
     extract,
-    static_shape,
     tensor_dtype,
 )
 from ortcore_openvino.lowerings import lowerings
@@ -22,9 +19,6 @@ from ortcore_openvino.steering import deciders
 from ortcore_openvino.table import FLOATS, FUSED, NIBBLES, TENSORS, constant_operands
 
 _MAX_RANK = 8
-# OpenVINO computes at load whatever depends on constants alone, however large or slow.
-_MAX_CONSTANT_ELEMENTS = 2**22
-_CHEAP_ON_CONSTANTS = frozenset({"DequantizeLinear", "CastLike", "Dropout"})
 # These have no lowering: the nodes of their definitions in ONNX are lowered instead.
 _BUILT_FROM_DEFINITIONS = frozenset(
     {
@@ -65,8 +59,6 @@ def refusal(node: ir.Node, graph: ir.Graph, context: Context) -> Refusal | None:
         return Refusal(node, "inexact", reason)
     if _is_empty(node):
         return Refusal(node, "shape", "OpenVINO's compiler crashes on tensors known to be empty")
-    if _is_costly_constant(node):
-        return Refusal(node, "constant", "its inputs are constant, and it is too costly to fold")
     if operands := [value for value in constant_operands(node) if value.const_value is None]:
         steering = deciders(operands, graph)
         if steering is None or steering.shapes:
@@ -96,17 +88,6 @@ def _is_empty(node: ir.Node) -> bool:
     if node.op_type.startswith(_TAKE_EMPTY_CONSTANTS):
         return node.op_type not in ("Concat", "ConstantOfShape") and 0 in empty
     return bool(empty)
-
-
-def _is_costly_constant(node: ir.Node) -> bool:
-    """Such a node is still here because the core would not fold it."""
-    if any(value is not None and value.const_value is None for value in node.inputs):
-        return False
-    if node.op_type in _CHEAP_ON_CONSTANTS:
-        return False
-    given = sum(array.size for value in node.inputs if (array := constant(value)) is not None)
-    shape = static_shape(node.outputs[0])
-    return shape is None or math.prod(shape) + given > _MAX_CONSTANT_ELEMENTS
 
 
 def _refuse_definition(missing: Refusal, context: Context) -> Refusal | None:

@@ -82,13 +82,15 @@ class OpenVINOProvider(Provider):
         self, graph: ir.Graph, free: Sequence[ir.Node], context: Context
     ) -> Iterable[Claim | Refusal]:
         from ortcore_openvino.claims import refusal
+        from ortcore_openvino.folding import Folding
         from ortcore_openvino.running.saved import misfit
 
+        folding = Folding()
         for node in free:
             if node.op_type == "DynamicQuantizeLSTM" and not self.options.fuse_dynamic_quantization:
                 yield Refusal(node, "inexact", "OpenVINO would not quantize it as written")
             elif (saved := Compiled.of(node)) is None:
-                yield refusal(node, graph, context) or Claim(node)
+                yield refusal(node, graph, context) or folding.refusal(node) or Claim(node)
             elif reason := misfit(saved, self._target):
                 yield Refusal(node, "context", reason)
             else:

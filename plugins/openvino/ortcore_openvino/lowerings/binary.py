@@ -7,22 +7,25 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from ortcore.plugin import constant, tensor_dtype
+from ortcore.plugin import constant, numpy_dtype, tensor_dtype
 from ortcore_openvino.network.checks import risky
 from ortcore_openvino.network.numbers import arithmetic, comparable, exact, keeping_nan
-from ortcore_openvino.network.shapes import drawn_from
+from ortcore_openvino.network.shapes import drawn_from, take
 from ortcore_openvino.network.tensor import (
     BOOL,
+    EXACT_RANGE,
     FLOAT,
+    INT,
     Tensor,
     divide,
     elementwise,
     equal,
     maximum,
     minimum,
+    type_range,
     where,
 )
-from ortcore_openvino.table import FLOATS, INTEGERS, NUMBERS, TENSORS, lowers, only
+from ortcore_openvino.table import FLOATS, INTEGERS, NUMBERS, SIGNED, TENSORS, lowers, only
 
 _ARITHMETIC = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
 _COMPARISONS = {
@@ -33,6 +36,7 @@ _COMPARISONS = {
     "GreaterOrEqual": operator.ge,
 }
 _MAX_INTEGER_POWER = 4
+_MAX_SHIFT = 23
 _JUMPING = frozenset(
     {"Floor", "Ceil", "Round", "Cast", "CastLike", "Range", "Resize", *_COMPARISONS}
 )
@@ -106,7 +110,7 @@ def power(a: Tensor, b: Tensor) -> Tensor:
         return functools.reduce(functools.partial(arithmetic, operator.mul), [a] * int(b.data))
     result = elementwise("Power", a, exact(b).to(FLOAT))
     if b.data is not None and b.data.size == 1 and abs(float(b.data.item())) == 0.5:  # noqa: SIM102
-        if a.special or a.checks.choices.careful:
+        if not a.checks.is_finite(a):
             # OpenVINO takes the square root, which differs at minus infinity.
             result = where(equal(a, -math.inf), math.inf ** float(b.data.item()), result)
     return risky(result)
@@ -124,11 +128,31 @@ def logical(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
 
 @lowers("BitwiseAnd", "BitwiseOr", "BitwiseXor", types=INTEGERS)
 def bitwise(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
-    a, b = exact(a), exact(b)
+    a, b = a.to(INT), b.to(INT)
     result = elementwise(node.op_type, a, b)
-    bits = max(bound.bit_length() for bound in (*a.bounds, *b.bounds))
+    bits = min(max(bound.bit_length() for bound in (*a.bounds, *b.bounds)), 31)
     result.bounds = 0 if min(a.bounds[0], b.bounds[0]) >= 0 else -(2**bits), 2**bits - 1
     return result
+
+
+@lowers("BitwiseNot", types=SIGNED | {ir.DataType.UINT8, ir.DataType.UINT16})
+def bitwise_not(x: Tensor, *, node: ir.Node) -> Tensor:
+    dtype = numpy_dtype(node.outputs[0].dtype or 0)
+    ones = type_range(dtype)[1] if dtype.kind == "u" else -1
+    result = elementwise("BitwiseXor", x.to(INT), ones)
+    result.bounds = ones - x.bounds[1], ones - x.bounds[0]
+    return result
+
+
+@lowers("BitShift", types=INTEGERS, check=only(direction=("LEFT", "RIGHT")))
+def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
+    x, amount = exact(x), amount.to(INT)
+    x.checks.require(x, (0, EXACT_RANGE[1]), "OpenVINO is not used to shift negative numbers")
+    x.checks.require(amount, (0, _MAX_SHIFT), f"a shift is not between 0 and {_MAX_SHIFT}")
+    factor = take(x.constant([2**n for n in range(_MAX_SHIFT + 1)]), amount)
+    if direction == "LEFT":
+        return arithmetic(operator.mul, x, factor)
+    return _quotient(x, drawn_from(maximum(factor, 1), factor))
 
 
 def extreme(

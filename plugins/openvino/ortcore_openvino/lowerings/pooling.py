@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import onnx_ir as ir
 
 from ortcore.plugin import Window, attributes
 from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window_attributes
 from ortcore_openvino.network import shapes
+from ortcore_openvino.network.checks import risky
 from ortcore_openvino.network.numbers import nan_where
-from ortcore_openvino.network.tensor import FLOAT, Tensor, op, where
-from ortcore_openvino.table import BYTES, FLOATS, all_of, lowers, without
+from ortcore_openvino.network.tensor import FLOAT, Tensor, elementwise, op, where
+from ortcore_openvino.table import BYTES, FLOATS, all_of, lowers, only, without
 
 
 def _check_padding(node: ir.Node) -> str | None:
@@ -94,3 +96,10 @@ def average_pool(
     settings = window_attributes(found) | {"kernel": found.kernel, "rounding_type": rounding}
     settings["exclude-pad"] = rounding != "floor" or not count_include_pad
     return op("AvgPool", _fitting(x, found), opset=16, **settings)
+
+
+@lowers("LpPool", since=2, types=FLOATS, check=all_of(_CHECK, only(ceil_mode=(0,), p=(1, 2, 3, 4))))
+def lp_pool(x: Tensor, *, kernel_shape: Sequence[int], p: int, **given: Any) -> Tensor:
+    powers = elementwise("Power", op("Abs", x), p)
+    means = average_pool(powers, kernel_shape=kernel_shape, count_include_pad=1, **given)
+    return risky(elementwise("Power", means * math.prod(kernel_shape), 1 / p))

@@ -1,6 +1,7 @@
 """Functions of one element."""
 
 import math
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
@@ -11,6 +12,7 @@ from ortcore_openvino.table import FLOATS, NUMBERS, lowers
 
 # OpenVINO's Exp overflows a little before float32 does.
 _EXP_SAFE_UP_TO = 80.0
+_SERIES_UP_TO = 0.125
 
 
 @lowers("Sin", "Cos", "Atan", "Asinh", "Floor", "Erf", since=6, types=FLOATS)
@@ -40,6 +42,24 @@ def exp(x: Tensor) -> Tensor:
     large = x > _EXP_SAFE_UP_TO
     result = op("Exp", x - where(large, 1, 0)) * where(large, math.e, 1)
     return risky(tamed(keeping_nan(result, x)))
+
+
+def _near_zero(x: Tensor, coefficients: Sequence[float], elsewhere: Tensor) -> Tensor:
+    """A power series with no constant term, where adding one would lose the digits of `x`."""
+    series = x * coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        series = (series + coefficient) * x
+    return where(op("Abs", x) < _SERIES_UP_TO, series, elsewhere)
+
+
+@lowers("Expm1", types=FLOATS)
+def expm1(x: Tensor) -> Tensor:
+    return _near_zero(x, [1 / math.factorial(n) for n in range(1, 7)], exp(x) - 1)
+
+
+@lowers("Log1p", types=FLOATS)
+def log1p(x: Tensor) -> Tensor:
+    return risky(_near_zero(x, [(-1) ** n / (n + 1) for n in range(8)], op("Log", x + 1)))
 
 
 @lowers("Reciprocal", since=6, types=FLOATS)

@@ -96,6 +96,9 @@ def _parameter(value: ir.Value, position: int, checks: Checks) -> tuple[Any, Ten
     # sizes keeps its length, which decides a rank.
     is_empty_list = sizes == (0,) and all(at in shape_operands(node) for node, at in value.uses())
     shape = ov.PartialShape([0] if is_empty_list else [size or -1 for size in sizes])
+    if value.const_value is not None:
+        # OpenVINO would allocate a buffer for an input whose size it knew.
+        shape[0] = -1
     parameter = ov.op.Parameter(ov.Type(dtype), shape)
     parameter.set_friendly_name(f"input{position}")
     tensor, stored = Tensor(checks, parameter.output(0)), storage_type(dtype)
@@ -104,6 +107,7 @@ def _parameter(value: ir.Value, position: int, checks: Checks) -> tuple[Any, Ten
     if stored != dtype:
         tensor = op("Convert", tensor, destination_type="i32" if stored == INT else "f32")
     if value.const_value is not None:
+        tensor.dims = sizes
         return parameter, tensor
     tensor.source = position
     if tensor.is_float:

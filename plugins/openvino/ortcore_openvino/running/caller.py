@@ -109,7 +109,7 @@ class Caller:
                 request = self._idle.pop()
             except IndexError:
                 request = _Request(self.compiled)
-                with releasing(self.compiled.blob):
+                with releasing(self.compiled.sources):
                     outputs = request(inputs)
             else:
                 outputs = request(inputs)

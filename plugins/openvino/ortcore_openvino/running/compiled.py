@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 Label: TypeAlias = tuple[str, str, int]
 
 _TRAILER = struct.Struct("<QI")
-_RELEASE_FROM_BYTES, _SWEEP_SECONDS = 2**24, 0.01
+_RELEASE_FROM_BYTES, _SWEEP_SECONDS = 2**24, 0.004
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class CompiledNetwork:
     backing: Any = None
     # The arrays of the manifest's tables.
     lent: Sequence[Array] = ()
-    # What the model was imported from, if it was.
-    blob: Array | None = None
+    # What OpenVINO repacks its weights from: the graph's, or the blob that was imported.
+    sources: Sequence[Array] = ()
 
     def to_bytes(self) -> memoryview:
         """OpenVINO's blob comes first, so that a mapped file keeps its alignment."""
@@ -77,18 +77,19 @@ def read_manifest(data: bytes | memoryview) -> tuple[Manifest, int]:
 def import_blob(blob: Array, device: str, properties: Mapping[str, Any]) -> tuple[Any, Any]:
     """The compiled model, and the memory that must outlive it."""
     tensor = sdk.openvino().Tensor(sdk.shareable(blob), True)
-    with releasing(blob):
+    with releasing([blob]):
         return sdk.core().import_model(tensor, device, dict(properties)), tensor
 
 
 @contextlib.contextmanager
-def releasing(blob: Array | None) -> Iterator[None]:
+def releasing(sources: Sequence[Array]) -> Iterator[None]:
     """While OpenVINO repacks mapped weights, give back the pages that it has been through.
 
     It packs some as it compiles and the rest at the first call. Otherwise each would be resident
     twice.
     """
-    if blob is None or blob.nbytes < _RELEASE_FROM_BYTES:
+    sources = [array for array in sources if array.nbytes >= _RELEASE_FROM_BYTES // 16]
+    if sum(array.nbytes for array in sources) < _RELEASE_FROM_BYTES:
         yield
         return
     done = threading.Event()
@@ -96,7 +97,7 @@ def releasing(blob: Array | None) -> Iterator[None]:
     def sweep() -> None:
         while True:
             is_last = done.wait(_SWEEP_SECONDS)
-            release_pages(blob)
+            release_pages(sources)
             if is_last:
                 return
 

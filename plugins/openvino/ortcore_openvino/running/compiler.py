@@ -33,6 +33,7 @@ from ortcore_openvino.running.compiled import (
     Manifest,
     import_blob,
     read_manifest,
+    releasing,
 )
 from ortcore_openvino.running.profile import labels
 from ortcore_openvino.steering import Steered
@@ -93,12 +94,14 @@ class Compiler:
         winograd = order.shapes is not None and target.is_exact_cpu
         notes = rewrite(graph, target.options, careful=order.careful, winograd=winograd)
         checks = Checks(choose(graph, careful=order.careful, is_cpu=target.is_cpu))
-        tables = self._tables(graph) if target.is_exact_cpu and not order.complete else []
+        tables = [] if order.complete else self._tables(graph)
+        weights = self._arrays(list(self.graph.initializers))
         try:
             network = build_network(graph, checks, target.narrow_type, self._assumed, tables)
             wanted = checks.properties | target.for_streams(order.streams, self.context)
             properties = target.properties(self.context, wanted)
-            model = sdk.core().compile_model(network.model, target.name, properties)
+            with releasing(weights):
+                model = sdk.core().compile_model(network.model, target.name, properties)
         except CompileError as error:
             names = {node.name for node in error.nodes}
             blamed = [node for node in self.graph if node.name in names]
@@ -114,7 +117,8 @@ class Compiler:
             [*notes, *target.notes],
             _own_bytes(graph),
         )
-        return CompiledNetwork(model, manifest, checks.keep_alive, self._arrays(manifest.tables))
+        lent = self._arrays(manifest.tables)
+        return CompiledNetwork(model, manifest, checks.keep_alive, lent, weights)
 
     def _own_copy(self, shapes: Mapping[str, Sequence[int]] | None) -> ir.Graph:
         graph = self.graph
@@ -125,6 +129,8 @@ class Compiler:
 
     def _tables(self, graph: ir.Graph) -> list[ir.Value]:
         """Embeddings go to the network as inputs, so that neither it nor the cache has a copy."""
+        if not self.target.is_exact_cpu or None not in map(static_shape, graph.inputs):
+            return []
         return [
             value
             for name, value in graph.initializers.items()
@@ -143,12 +149,14 @@ def load(data: bytes | memoryview, target: Target, context: Context) -> Compiled
     manifest, size = read_manifest(data)
     blob: Array = np.frombuffer(data, np.uint8, size)
     model, backing = import_blob(blob, target.name, target.properties(context, manifest.properties))
-    return CompiledNetwork(model, manifest, backing, blob=blob)
+    return CompiledNetwork(model, manifest, backing, sources=[blob])
 
 
 def _is_looked_up(value: ir.Value) -> bool:
     return not value.is_graph_output() and all(
-        node.op_type in ("Gather", "EmbedLayerNormalization") for node in value.consumers()
+        node.op_type == "EmbedLayerNormalization"
+        or (node.op_type == "Gather" and not node.attributes.get_int("axis"))
+        for node in value.consumers()
     )
 
 
