@@ -75,7 +75,7 @@ class Blueprint:
 
 def _pickled(requests: Sequence[Request], settings: Settings) -> bytes:
     """The user's own operators and providers go by value, so that nodes need not have the file."""
-    code = [request.kind for request in requests]
+    code: list[Any] = [request.kind for request in requests]
     code += [
         part for operator in settings.operators for part in (operator.function, operator.infer)
     ]

@@ -4,10 +4,10 @@ import glob
 import hashlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import xxhash
 
@@ -17,13 +17,15 @@ from ortcore.cluster.jobs.parquet import ParquetSource
 from ortcore.cluster.jobs.source import Block, Source
 from ortcore.errors import Fail, InvalidArgument, NoSuchFile, warn
 
-_FORMATS: Mapping[str, type[Source]] = {
+Reader: TypeAlias = Callable[[Path, Sequence[str]], Source]
+
+_FORMATS: Mapping[str, Reader] = {
     **dict.fromkeys((".parquet", ".pq"), ParquetSource),
     **dict.fromkeys((".jsonl", ".ndjson"), JsonLinesSource),
     **dict.fromkeys((".npy", ".npz"), ArraySource),
 }
 # In a folder, a .json file is more likely to be about the data than to be data.
-_NAMED_FORMATS = {**_FORMATS, ".json": JsonLinesSource}
+_NAMED_FORMATS: Mapping[str, Reader] = {**_FORMATS, ".json": JsonLinesSource}
 _KNOWN = ", ".join(_FORMATS)
 
 
@@ -101,7 +103,7 @@ class Dataset:
         entries = []
         for source in self._sources:
             with source.path.open("rb") as file:
-                digest = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+                digest = hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
             entries.append({"path": str(source.path), "rows": source.rows, "digest": digest})
         return entries
 
