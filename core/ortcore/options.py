@@ -68,7 +68,11 @@ def _as_string(value: object) -> str:
 def _convert(value: Any, hint: Any) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
-        return None if value is None or value == "" else _convert(value, arguments[0])
+        if value is None or value == "":
+            return None
+        # Beside another type, str takes the text and paths that are to be read later.
+        is_text = str in arguments and isinstance(value, str | os.PathLike)
+        return _convert(value, str if is_text else arguments[0])
     if origin is Literal:
         return {str(choice).lower(): choice for choice in arguments}[str(value).lower()]
     if origin is tuple:

@@ -55,7 +55,7 @@ def test_layer_normalization(form, fused):
     assert ("layer normalization" in rewritten(layer_norm(**form), feed)) == fused
 
 
-def erf_gelu(g, root=math.sqrt(2), half=0.5, one=1.0, gated="x"):
+def erf_gelu(g, root=2**0.5, half=0.5, one=1.0, gated="x"):
     g.Mul(g.Mul(gated, g.Add(g.Erf(g.Div("x", root)), one)), half)
 
 

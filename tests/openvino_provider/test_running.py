@@ -1,5 +1,6 @@
 """Variants for recurring shapes and overlapping calls, the cache, saved models and profiles."""
 
+import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -170,5 +171,5 @@ def test_a_profile_names_nodes_in_spans_that_do_not_overlap(tmp_path):
     spans = sorted((e for e in events if e.get("cat") == "Node"), key=lambda event: event["ts"])
     (run,) = [event for event in events if event["name"] == "model_run"]
     assert {span["args"]["op_name"] for span in spans} == {"Gather", "MatMul"}
-    assert all(a["ts"] + a["dur"] <= b["ts"] + 1 for a, b in zip(spans, spans[1:]))
+    assert all(a["ts"] + a["dur"] <= b["ts"] + 1 for a, b in itertools.pairwise(spans))
     assert 0 < sum(span["dur"] for span in spans) <= run["dur"]

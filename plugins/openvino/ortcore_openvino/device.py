@@ -33,6 +33,8 @@ class Target:
         # Listing the devices loads every plugin of OpenVINO's, which the CPU alone does not need.
         if self.members != ["CPU"]:
             self._find_members(kind)
+        if len(self.members) == 1:
+            self.name = self.members[0]
         self.precision = _PRECISIONS[options.precision]
         self.notes: list[str] = []
         if self.is_cpu and self.precision != "f32":  # noqa: SIM102
@@ -60,8 +62,6 @@ class Target:
                     f"OpenVINO has no device {member or self.name!r} on this machine. "
                     f"Devices present: {', '.join(present)}."
                 )
-        if len(self.members) == 1:
-            self.name = self.members[0]
 
     def _check_load_config(self) -> None:
         for member in self.members:
@@ -73,6 +73,12 @@ class Target:
                         f"load_config: OpenVINO's {member} has no property {key!r}. "
                         f"Valid properties: {names}."
                     )
+                ov = sdk.openvino()
+                x = ov.opset13.parameter([1], ov.Type.f32)
+                try:
+                    sdk.core().compile_model(ov.Model([ov.opset13.relu(x)], [x]), member, given)
+                except RuntimeError as error:
+                    raise InvalidArgument(f"load_config: {sdk.brief(error)}") from None
 
     @property
     def is_cpu(self) -> bool:

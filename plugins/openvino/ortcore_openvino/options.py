@@ -42,7 +42,7 @@ class OpenVINOOptions(ProviderOptions):
         object.__setattr__(self, "load_config", _properties_by_device(self.load_config))
 
 
-def _properties_by_device(given: dict[str, Any] | str) -> dict[str, Any]:
+def _properties_by_device(given: dict[str, Any] | str | None) -> dict[str, Any]:
     """ONNX Runtime takes JSON text, and in older releases the path of a JSON file."""
     found: Any = given or {}
     if isinstance(found, str):

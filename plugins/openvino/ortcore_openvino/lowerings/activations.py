@@ -50,11 +50,6 @@ def sigmoid(x: Tensor) -> Tensor:
     return tamed(keeping_nan(op("Sigmoid", x), x))
 
 
-@lowers("Tanh", since=6, types=FLOATS)
-def tanh(x: Tensor) -> Tensor:
-    return tamed(op("Tanh", x))
-
-
 @lowers("LeakyRelu", since=6, types=FLOATS)
 def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
     if x.rank and x.checks.is_finite(x):

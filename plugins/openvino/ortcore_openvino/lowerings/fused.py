@@ -6,14 +6,14 @@ from typing import Any
 from ortcore_openvino.lowerings import activations
 from ortcore_openvino.lowerings.convolution import CHECK_CONVOLUTION, convolution
 from ortcore_openvino.lowerings.products import gemm
-from ortcore_openvino.network.tensor import Tensor
+from ortcore_openvino.network.tensor import Tensor, op
 from ortcore_openvino.table import FLOATS, MICROSOFT, all_of, lowers, only, ranks
 
 _ACTIVATIONS: Mapping[str, Callable[..., Tensor]] = {
     "": lambda x: x,
     "Relu": activations.relu,
     "Sigmoid": activations.sigmoid,
-    "Tanh": activations.tanh,
+    "Tanh": lambda x: op("Tanh", x),
     "HardSwish": activations.hard_swish,
     "LeakyRelu": activations.leaky_relu,
     "HardSigmoid": activations.hard_sigmoid,

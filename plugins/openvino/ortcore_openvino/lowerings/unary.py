@@ -15,7 +15,7 @@ _EXP_SAFE_UP_TO = 80.0
 _SERIES_UP_TO = 0.125
 
 
-@lowers("Sin", "Cos", "Atan", "Asinh", "Floor", "Erf", since=6, types=FLOATS)
+@lowers("Sin", "Cos", "Atan", "Asinh", "Floor", since=6, types=FLOATS)
 def total_function(x: Tensor, *, node: ir.Node) -> Tensor:
     return op(node.op_type, x)
 
@@ -25,6 +25,14 @@ def total_function(x: Tensor, *, node: ir.Node) -> Tensor:
 )
 def partial_function(x: Tensor, *, node: ir.Node) -> Tensor:
     return risky(op(node.op_type, x))
+
+
+@lowers("Erf", "Tanh", since=6, types=FLOATS)
+def odd_curve(x: Tensor, *, node: ir.Node) -> Tensor:
+    if any(reader.op_type in ("Add", "Sum") for reader in node.outputs[0].consumers()):
+        # True GELUs are fused already. The signs stop OpenVINO fusing what is only nearly one.
+        return tamed(-op(node.op_type, -x))
+    return tamed(op(node.op_type, x))
 
 
 @lowers("Ceil", since=6, types=FLOATS)

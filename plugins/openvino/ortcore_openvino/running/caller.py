@@ -1,6 +1,8 @@
 """Calling one compiled network: its checks, its requests and their buffers."""
 
+import dataclasses
 import math
+import threading
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -31,6 +33,7 @@ class _Request:
     """An OpenVINO request with its small fixed-size inputs and outputs bound once."""
 
     def __init__(self, compiled: CompiledNetwork) -> None:
+        self.compiled = compiled
         self._tensor = sdk.openvino().Tensor
         self.request = request = compiled.model.create_infer_request()
         # The base class's method, without the Python layer that inspects its arguments.
@@ -88,6 +91,9 @@ class Caller:
         self._alarms = conditions.alarms
         self._profiling = profiling
         self._idle: list[_Request] = []
+        # A run that fails halfway leaves stale shapes in the model, which later runs would trust.
+        self._spoilt: CompiledNetwork | None = None
+        self._lock = threading.Lock()
 
     def __call__(self, inputs: Sequence[Array], run: RunContext) -> list[Array]:
         for position, low, high, reason in self._limits:
@@ -105,16 +111,20 @@ class Caller:
                 raise Alarm("an input is not finite", Remedy.CARE)
         start = time.perf_counter_ns() if self._profiling else 0
         try:
-            try:
-                request = self._idle.pop()
-            except IndexError:
-                request = _Request(self.compiled)
+            request, is_new = self._idle.pop(), False
+        except IndexError:
+            request, is_new = self._new_request(), True
+        try:
+            if is_new:
                 with releasing(self.compiled.sources):
                     outputs = request(inputs)
             else:
                 outputs = request(inputs)
         except RuntimeError as error:
+            self._spoil(request.compiled)
             raise Alarm(f"OpenVINO failed: {sdk.brief(error)}") from None
+        if request.compiled is not self.compiled or self._spoilt:  # By another thread's call.
+            return self(inputs, run)
         if start and run.observer:
             report_nodes(request.request, self.compiled.manifest.nodes, start, run.observer)
         self._idle.append(request)
@@ -124,3 +134,18 @@ class Caller:
             remedy, reason = min(raised, key=lambda alarm: alarm[0] == Remedy.DECLINE)
             raise Alarm(reason, remedy)
         return outputs
+
+    def _spoil(self, compiled: CompiledNetwork) -> None:
+        with self._lock:
+            if compiled is self.compiled:
+                self._spoilt, self._idle = compiled, []
+
+    def _new_request(self) -> _Request:
+        with self._lock:
+            try:
+                if self._spoilt:
+                    self.compiled = dataclasses.replace(self._spoilt, model=self._spoilt.again())
+                    self._spoilt = None
+                return _Request(self.compiled)
+            except RuntimeError as error:
+                raise Alarm(f"OpenVINO failed: {sdk.brief(error)}") from None

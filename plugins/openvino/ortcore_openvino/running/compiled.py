@@ -6,12 +6,11 @@ import io
 import json
 import struct
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ortcore.plugin import Array, release_pages
-from ortcore_openvino import sdk
 from ortcore_openvino.network.checks import Conditions
 
 # Raise this with any change to the format below, or to what a lowering or a rewrite builds.
@@ -44,6 +43,8 @@ class Manifest:
 @dataclass(frozen=True)
 class CompiledNetwork:
     model: Any
+    # Makes another such model.
+    again: Callable[[], Any]
     manifest: Manifest
     # Memory that the model reads weights from without holding it.
     backing: Any = None
@@ -72,13 +73,6 @@ def read_manifest(data: bytes | memoryview) -> tuple[Manifest, int]:
         return Manifest(**{**fields, "conditions": Conditions(**fields["conditions"])}), size
     except (struct.error, KeyError, TypeError) as error:
         raise ValueError(f"its manifest cannot be read: {error}") from None
-
-
-def import_blob(blob: Array, device: str, properties: Mapping[str, Any]) -> tuple[Any, Any]:
-    """The compiled model, and the memory that must outlive it."""
-    tensor = sdk.openvino().Tensor(sdk.shareable(blob), True)
-    with releasing([blob]):
-        return sdk.core().import_model(tensor, device, dict(properties)), tensor
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """From a graph to a compiled network, through the cache if there is one."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
@@ -31,7 +32,6 @@ from ortcore_openvino.running.compiled import (
     FORMAT_VERSION,
     CompiledNetwork,
     Manifest,
-    import_blob,
     read_manifest,
     releasing,
 )
@@ -100,8 +100,11 @@ class Compiler:
             network = build_network(graph, checks, target.narrow_type, self._assumed, tables)
             wanted = checks.properties | target.for_streams(order.streams, self.context)
             properties = target.properties(self.context, wanted)
+            make = functools.partial(
+                sdk.core().compile_model, network.model, target.name, properties
+            )
             with releasing(weights):
-                model = sdk.core().compile_model(network.model, target.name, properties)
+                model = make()
         except CompileError as error:
             names = {node.name for node in error.nodes}
             blamed = [node for node in self.graph if node.name in names]
@@ -118,7 +121,7 @@ class Compiler:
             _own_bytes(graph),
         )
         lent = self._arrays(manifest.tables)
-        return CompiledNetwork(model, manifest, checks.keep_alive, lent, weights)
+        return CompiledNetwork(model, make, manifest, checks.keep_alive, lent, weights)
 
     def _own_copy(self, shapes: Mapping[str, Sequence[int]] | None) -> ir.Graph:
         graph = self.graph
@@ -148,8 +151,11 @@ class Compiler:
 def load(data: bytes | memoryview, target: Target, context: Context) -> CompiledNetwork:
     manifest, size = read_manifest(data)
     blob: Array = np.frombuffer(data, np.uint8, size)
-    model, backing = import_blob(blob, target.name, target.properties(context, manifest.properties))
-    return CompiledNetwork(model, manifest, backing, sources=[blob])
+    tensor = sdk.openvino().Tensor(sdk.shareable(blob), True)
+    properties = target.properties(context, manifest.properties)
+    make = functools.partial(sdk.core().import_model, tensor, target.name, properties)
+    with releasing([blob]):
+        return CompiledNetwork(make(), make, manifest, tensor, sources=[blob])
 
 
 def _is_looked_up(value: ir.Value) -> bool:

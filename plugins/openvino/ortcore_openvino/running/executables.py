@@ -78,7 +78,7 @@ class SteeredExecutable(Executable):
         self._deciding = [at for at, value in enumerate(graph.inputs) if value in deciding]
         self._by_shapes = forks.shapes
         self._forms: dict[Hashable, Variants] = {}
-        # The form that served the last call with these deciding inputs.
+        # By deciding inputs and shapes. With None for the shapes, the form that was found last.
         self._routes: dict[Hashable, Variants] = {}
         self._lock = threading.Lock()
 
@@ -91,22 +91,25 @@ class SteeredExecutable(Executable):
 
     def __call__(self, inputs: Sequence[Array], run: RunContext) -> Sequence[Array]:
         key = tuple([inputs[position].tobytes() for position in self._deciding])
-        if (likely := self._routes.get(key)) is None:
-            return self._route(key, inputs)(inputs, run)
+        shapes = tuple([array.shape for array in inputs]) if self._by_shapes else ()
+        if (known := self._routes.get((key, shapes))) is not None:
+            return known(inputs, run)
+        if (likely := self._routes.get((key, None))) is None:
+            return self._route(key, shapes, inputs)(inputs, run)
+        # Trying the branches of the last call is quicker than working them out for new shapes.
         try:
             return likely(inputs, run)
         except Alarm:
-            if not self._by_shapes or (right := self._route(key, inputs)) is likely:
+            if (right := self._route(key, shapes, inputs)) is likely:
                 raise
         return right(inputs, run)
 
-    def _route(self, key: Hashable, inputs: Sequence[Array]) -> Variants:
-        shapes = tuple(array.shape for array in inputs) if self._by_shapes else ()
+    def _route(self, key: Hashable, shapes: Hashable, inputs: Sequence[Array]) -> Variants:
         with self._lock:
             found = self._routes.get((key, shapes)) or self._form(inputs)
             if len(self._routes) > _MAX_ROUTES:
                 self._routes.clear()
-            self._routes[key] = self._routes[key, shapes] = found
+            self._routes[key, None] = self._routes[key, shapes] = found
             return found
 
     def _form(self, inputs: Sequence[Array]) -> Variants:

@@ -30,7 +30,9 @@ class Specializer:
         self._estimate = general.compiled.manifest.own_bytes
         graph = compiler.graph
         # Convolutions also get other kernels and layouts once their sizes are known.
-        has_convolutions = sum("Conv" in node.op_type for node in graph) > 1
+        has_convolutions = sum("Conv" in node.op_type for node in graph) > 1 or any(
+            map(has_suitable_filter, graph)
+        )
         self._slowest = (
             _FOREVER if has_convolutions else _SLOWEST_SECONDS_A_NODE * (len(graph) + 50)
         )
