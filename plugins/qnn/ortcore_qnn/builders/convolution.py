@@ -1,5 +1,7 @@
 """Convolution."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,6 @@ from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, constant
 from ortcore_qnn.lowering.quantization import bias_tensor, stored_as
-
-_FEW_CHANNELS = 4
 
 
 def _filter(
@@ -44,11 +44,15 @@ def convolve(
 ) -> Operand:
     if w.size == x.shape[1] == shape[1]:
         return net.reshape(_scale_channels(net, x, w, bias, window), shape)
+    if any(max(pair) >= size for pair, size in zip(window.pads, window.spans([1] * x.rank))):
+        # The library is wrong for a window that lies wholly in its padding.
+        x = pad_with(net, net.reshape(x, image(x.shape)), [(0, 0), (0, 0), *window.pads], 0.0)
+        window = replace(window, pads=[(0, 0)] * len(window.pads))
     params = {"stride": window.strides, "pad_amount": window.pads, "dilation": window.dilations}
     others, group = _filter(net, x, w, bias, (1, 0)), x.shape[1] // max(w.shape[1], 1)
     if 1 < group == x.shape[1] == shape[1] and x.rank < 5:
-        if x.quant and group <= _FEW_CHANNELS and max(window.strides) > 1:
-            raise Unsupported("QNN's quantized, strided depthwise convolution needs more channels")
+        if x.quant and not math.prod(window.kernel) % 2:
+            raise Unsupported("QNN's quantized depthwise convolution fails with even windows")
         return slide(net, "DepthWiseConv", x, others, shape, **params)
     return slide(net, "Conv", x, others, shape, group=group, **params)
 
