@@ -123,6 +123,15 @@ def test_the_cut_falls_where_few_bytes_cross(narrow):
     assert [replica.value_bytes[name] for name in replica.stages[0].outputs] == [16 * 8 * 4]
 
 
+def test_vit_is_cut_between_its_layers_into_equal_thirds(exported):
+    case = Case(exported("vit"))
+    (replica,) = case.plan(*(case.host(name, budget=150e6) for name in "abc"))
+    sizes = [case.planner.weight_bytes_of(stage.nodes) for stage in replica.stages]
+    assert sizes == pytest.approx([346e6 / 3] * 3, rel=0.03)
+    widest = [max(map(replica.value_bytes.get, stage.outputs)) for stage in replica.stages[:2]]
+    assert widest == [16 * 197 * 768 * 4] * 2
+
+
 def test_spare_hosts_form_further_pipelines():
     case = Case(mlp([WIDTH] * 5)[0])
     replicas = case.plan(*(case.host(str(n), budget=2 * LAYER_BYTES) for n in range(101)))
