@@ -70,7 +70,8 @@ class Compiler:
         if not any(map(Compiled.of, graph)):
             return self._built(graph, context)
         # ONNX Runtime leaves nodes outside its contexts, such as the quantization of inputs.
-        steps, notes = [], []
+        steps = []
+        notes: list[str] = []
         for is_context, run in itertools.groupby(graph, lambda node: bool(Compiled.of(node))):
             for nodes in ([node] for node in run) if is_context else [list(run)]:
                 piece, inputs, outputs = self._piece(nodes, context)

@@ -51,7 +51,7 @@ def attach(struct: structs.Tensor, tensor: Tensor, array: np.ndarray[Any, Any]) 
             f"tensor {struct.name.decode()!r} is {tensor.dtype}{list(tensor.shape)}, "
             f"but its buffer is {array.dtype}{list(array.shape)}"
         )
-    struct.buffer = np.require(array, requirements="CA")
+    struct.buffer = np.require(array, requirements=["C", "A"])
     struct.data, struct.data_size = struct.buffer.ctypes.data, array.nbytes
 
 

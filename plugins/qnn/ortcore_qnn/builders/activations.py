@@ -85,7 +85,9 @@ def softmax(net: Net, x: Operand, *, axis: int, node: ir.Node, version: int) -> 
     tops = a.reduce(net, "Max", x, [axis])
     a.require_fine_scores(net, tops)
     if node.op_type == "Softmax":
-        y = net.op("Softmax", [x.unmasked()], x.shape, a.axis_last(x, axis), axis=x.rank - 1)
+        # The library scales the scores first, which costs large ones their last bits.
+        x = x if x.quant else a.subtract(net, x.unmasked(), tops.unmasked())
+        y = net.op("Softmax", [x], x.shape, a.axis_last(x, axis), axis=x.rank - 1)
     else:
         # The library's own is wrong for one class, and for scores that lie far apart.
         shifted = a.subtract(net, x, tops.unmasked())

@@ -64,7 +64,7 @@ def gather_nd(net: Net, x: Operand, indices: Operand, *, batch_dims: int = 0) ->
     if batch_dims or (data := indices.data) is None:
         return net.op("GatherNd", [x, indices], shape, batch_dims=batch_dims)
     # With constant indices, the library's own often fails to compile.
-    rows = np.ravel_multi_index(tuple(data.reshape(-1, end).T), x.shape[:end])
+    rows = np.ravel(np.ravel_multi_index(tuple(data.reshape(-1, end).T), x.shape[:end]))
     return net.reshape(a.take(net, net.reshape(x, (-1, *x.shape[end:])), rows.tolist(), 0), shape)
 
 

@@ -119,7 +119,7 @@ def pad_from_inside(net: Net, x: Operand, pads: Pads, mode: Any) -> Operand:
 
 @builder("DepthToSpace", "SpaceToDepth")
 def blocks(net: Net, x: Operand, *, node: ir.Node, blocksize: int, mode: str = "DCR") -> Operand:
-    params = {"block_size": [blocksize] * 2, "mode": int(mode == "CRD")}
+    params: dict[str, Any] = {"block_size": [blocksize] * 2, "mode": int(mode == "CRD")}
     return net.op(node.op_type, [x], result_shape(node), channels_last(4), **params)
 
 

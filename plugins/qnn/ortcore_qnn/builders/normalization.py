@@ -41,7 +41,7 @@ def _rows(
         if math.prod(vector.shape[axis - x.rank :]) != count:
             raise Unsupported("QNN does not broadcast a normalization's scale or bias", "shape")
     rows = net.reshape(x, (*outer, count) if 0 < len(outer) < 4 else (-1, count))
-    inputs = [rows, *_affine(net, x, count, scale, bias)]
+    inputs: list[Operand | Tensor] = [rows, *_affine(net, x, count, scale, bias)]
     y = net.op(kind, inputs, rows.shape, epsilon=float(epsilon), axes=[rows.rank - 1])
     return net.reshape(y, x.shape)
 

@@ -109,7 +109,10 @@ def _quantized_product(
     encoding = _encoding(operands[6], operands[7], node)
     if operands[1].size > 1:
         raise Unsupported("QNN quantizes activations per tensor")
-    x, w = (_real(net, *operands[at : at + 3], type_of(node.inputs[at]), axis) for at in (0, 3))  # type: ignore[call-arg]
+    x, w = (
+        _real(net, operands[at], operands[at + 1], operands[at + 2], type_of(node.inputs[at]), axis)
+        for at in (0, 3)
+    )
     subject = describe(node)
     try:
         with net.attempt(subject, encoding):

@@ -91,7 +91,7 @@ def recurrent(
     node: ir.Node,
     **given: Any,
 ) -> list[Operand]:
-    bias, lengths, *initial, peepholes = (*optional, *[None] * (5 - len(optional)))
+    bias, lengths, *initial, peepholes = [*optional, *[None] * (5 - len(optional))][:5]
     batch_first = bool(given.get("layout"))
     if batch_first:
         x, initial = x.transposed(1, 0, 2), [s and s.transposed(1, 0, 2) for s in initial]

@@ -119,5 +119,5 @@ def cumulative_sum(
     if exclusive:
         zeros = constant(np.zeros(a.resized(x.shape, axis, 1), x.dtype))
         x = a.concat(net, [zeros, a.sliced(net, x, {axis: range(size - 1)})], axis)
-    params = {"axis": x.position(axis), "exclusive": False, "reverse": False}
+    params: dict[str, Any] = {"axis": x.position(axis), "exclusive": False, "reverse": False}
     return a.sliced(net, net.op("CumulativeSum", [x], x.shape, x.order, **params), turned)

@@ -139,8 +139,11 @@ def grid_sample(
 ) -> Operand:
     if mode not in ("linear", "bilinear") or padding_mode not in _GRID_PADDINGS:
         raise Unsupported("float16 coordinates suit only linear sampling, which is continuous")
-    params = {"align_corners": bool(align_corners), "padding_mode": _GRID_PADDINGS[padding_mode]}
-    inputs = [x, net.tensor(grid)]
+    params: dict[str, Any] = {
+        "align_corners": bool(align_corners),
+        "padding_mode": _GRID_PADDINGS[padding_mode],
+    }
+    inputs = (x, net.tensor(grid))
     return net.op("GridSample", inputs, result_shape(node), channels_last(x.rank), mode=0, **params)
 
 

@@ -243,8 +243,8 @@ def gather(net: Net, x: Operand, indices: Operand, axis: int) -> Operand:
     """Gather along one axis by a vector of valid indices, keeping the storage order of `x`."""
     if x.quant and x.position(axis):
         raise Unsupported("QNN gathers quantized values rightly only along their first axis")
-    inputs, shape = [x, net.tensor(indices)], resized(x.shape, axis, indices.size)
-    return net.op("Gather", inputs, shape, x.order, axis=np.int32(x.position(axis)))
+    shape, stored = resized(x.shape, axis, indices.size), np.int32(x.position(axis))
+    return net.op("Gather", [x, net.tensor(indices)], shape, x.order, axis=stored)
 
 
 def broadcast(net: Net, x: Operand, shape: Sequence[int]) -> Operand:

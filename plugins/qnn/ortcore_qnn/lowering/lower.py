@@ -198,7 +198,8 @@ class Lowering:
                 results[ports[tensor]] = tensor
         ops, needed = _live(net.ops, results.values())
         values, guarded = list(self._inputs), {tensor for tensor, _ in net.limits}
-        positions, fed, first = {}, {}, []
+        fed: dict[str, Tensor] = {}
+        positions, first = {}, []
         for tensor, position in net.inputs.items():
             if tensor in needed or tensor in guarded:
                 value = values[position]
