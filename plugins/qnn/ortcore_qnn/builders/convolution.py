@@ -8,14 +8,14 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import Array
-from ortcore_qnn.binding.network import Quant, Shape, Tensor
+from ortcore_qnn.binding.network import Shape, Tensor
 from ortcore_qnn.builders.movement import pad_with
 from ortcore_qnn.builders.table import builder, result_shape
 from ortcore_qnn.builders.windows import Window, at_least_two, image, slide
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, constant
-from ortcore_qnn.lowering.quantization import bias_tensor, stored_as
+from ortcore_qnn.lowering.quantization import bias_tensor
 
 
 def _filter(
@@ -83,7 +83,9 @@ def conv_transpose(
         starts = ((totals + (given["auto_pad"] != "SAME_UPPER")) // 2).tolist()
     # The library's own leaves elements unwritten when it is given anything less regular.
     is_centred = spare.tolist() == [2 * start for start in starts]
-    if is_centred and group == 1 and window.is_dense and not x.quant:
+    if x.quant and not (group == 1 and window.kernel == window.strides and not spare.any()):
+        raise Unsupported("QNN's quantized transposed convolution is sound only without overlap")
+    if is_centred and group == 1 and window.is_dense:
         params = {"stride": window.strides, "pad_amount": [(start, start) for start in starts]}
         return slide(net, "TransposeConv", x, _filter(net, x, w, bias, (0, 1)), shape, **params)
     y = _interleaved_phases(
@@ -95,7 +97,7 @@ def conv_transpose(
 
 def _phase_weights(w: Operand, window: Window, group: int) -> Operand:
     """Ordinary weights with one output channel for each position within a stride."""
-    weights, quant = w.known("the weights of an irregular transposed convolution"), w.quant
+    weights = w.known("the weights of an irregular transposed convolution")
     (fed, made), (down, across) = w.shape[:2], window.strides
     taps = -(-np.array(window.spans((1, 1))) // window.strides)
     spread = np.zeros((fed, made, *(taps * window.strides)), FLOAT)
@@ -103,15 +105,7 @@ def _phase_weights(w: Operand, window: Window, group: int) -> Operand:
     spread[:, :, rows, columns] = weights
     split = spread.reshape(group, fed // group, made, taps[0], down, taps[1], across)
     phases = split.transpose(0, 2, 4, 6, 1, 3, 5)[..., ::-1, ::-1].reshape(-1, fed // group, *taps)
-    if quant is None or quant.axis not in (None, 1):
-        return constant(phases)
-    if quant.axis is not None:
-        scales, points = (
-            tuple(np.tile(np.repeat(values, down * across), group).tolist())
-            for values in (quant.scales, quant.zero_points)
-        )
-        quant = Quant(scales, points, 0)
-    return stored_as(phases, w.tensor.dtype, quant)
+    return constant(phases)
 
 
 def _interleaved_phases(

@@ -1,5 +1,7 @@
 """Reductions, running sums and rankings."""
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
