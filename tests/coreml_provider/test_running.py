@@ -2,6 +2,7 @@
 
 import itertools
 import tempfile
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -138,6 +139,33 @@ def test_hints_reach_core_ml_where_it_has_them(loads, monkeypatch):
 def test_a_bad_option_is_an_error(options):
     with pytest.raises(InvalidArgument, match=NAME):
         session(layer(), **options)
+
+
+def test_a_flag_may_ask_for_a_neural_engine(stand_in, monkeypatch):
+    from coremltools.models.compute_device import MLComputeDevice, MLNeuralEngineComputeDevice
+
+    flags, devices = "COREML_FLAG_ONLY_ENABLE_DEVICE_WITH_ANE", []
+    monkeypatch.setattr(MLComputeDevice, "get_all_compute_devices", lambda: devices)
+    with pytest.raises(EPFail, match="Neural Engine"):
+        session(layer(1), flags=flags)
+    devices.append(MLNeuralEngineComputeDevice.__new__(MLNeuralEngineComputeDevice))
+    check(session(layer(1), flags=flags), 1)
+
+
+def test_the_compute_plan_is_logged(stand_in, monkeypatch, caplog):
+    from coremltools.models import compute_device, compute_plan
+
+    gpu = compute_device.MLGPUComputeDevice.__new__(compute_device.MLGPUComputeDevice)
+    plan = mock.create_autospec(compute_plan.MLComputePlan, instance=True)
+    tanh = compute_plan.MLModelStructureProgramOperation({}, "tanh", [], [], None)
+    block = compute_plan.MLModelStructureProgramBlock([], [tanh], [])
+    functions = {"main": compute_plan.MLModelStructureProgramFunction([], block)}
+    plan.model_structure.program = compute_plan.MLModelStructureProgram(functions)
+    usage = compute_plan.MLComputePlanDeviceUsage(gpu, [gpu])
+    plan.get_compute_device_usage_for_mlprogram_operation.return_value = usage
+    monkeypatch.setattr(compute_plan.MLComputePlan, "load_from_path", lambda path, units: plan)
+    session(layer(1), ProfileComputePlan="1")
+    assert "1 tanh on MLGPUComputeDevice" in caplog.text
 
 
 def test_neural_network_format_is_answered_with_a_program():

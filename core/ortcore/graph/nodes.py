@@ -82,6 +82,11 @@ def numpy_dtype(dtype: int) -> np.dtype[Any]:
     return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(int(dtype)))
 
 
+def is_read(value: ir.Value) -> bool:
+    """Whether anything needs the value, which an optional output may lack."""
+    return bool(value.uses()) or value.is_graph_output()
+
+
 def attributes(node: ir.Node, *, defaults: bool = True) -> dict[str, Any]:
     """Attributes as ints, floats, strings, tuples and arrays, with the standard's defaults."""
     found = dict(_default_attributes(node)) if defaults else {}

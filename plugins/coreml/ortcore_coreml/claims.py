@@ -10,10 +10,11 @@ from ortcore.plugin import (
     attributes,
     constant,
     dims,
+    is_read,
     shape_operands,
     static_shape,
 )
-from ortcore_coreml.lowering import building, check_values, has_builder, is_read
+from ortcore_coreml.lowering import building, check_values, has_builder
 from ortcore_coreml.mil.tensor import Dynamic, Unsupported
 from ortcore_coreml.options import CoreMLOptions
 

@@ -13,12 +13,13 @@ from ortcore.plugin import (
     Context,
     NeedsShapes,
     describe,
+    is_read,
     shape_deciding_inputs,
     static_shape,
 )
 from ortcore_coreml import fitting, sdk
 from ortcore_coreml.interface import Input, Interface, Output, port_names
-from ortcore_coreml.lowering import Lowering, building, is_read, onnx_type, port_type
+from ortcore_coreml.lowering import Lowering, building, onnx_type, port_type
 from ortcore_coreml.mil import guards
 from ortcore_coreml.mil.tensor import INT, INT_RANGE, Dynamic, Tensor, Unsupported, draft
 from ortcore_coreml.options import CoreMLOptions, Range

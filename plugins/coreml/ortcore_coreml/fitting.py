@@ -18,10 +18,10 @@ from ortcore.plugin import (
     describe,
     dims,
     inconsistency,
+    is_read,
     shape_operands,
     static_shape,
 )
-from ortcore_coreml.lowering import is_read
 from ortcore_coreml.mil.shapes import LONGEST_AXIS
 from ortcore_coreml.options import Range
 

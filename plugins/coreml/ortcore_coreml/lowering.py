@@ -15,6 +15,7 @@ from ortcore.plugin import (
     dims,
     extract,
     inconsistency,
+    is_read,
     numpy_dtype,
     tensor_dtype,
 )
@@ -36,10 +37,6 @@ from ortcore_coreml.mil.tensor import (
     storage_type,
 )
 from ortcore_coreml.options import CoreMLOptions
-
-
-def is_read(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
 
 
 def onnx_type(value: ir.Value) -> np.dtype[Any]:

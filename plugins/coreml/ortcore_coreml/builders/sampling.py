@@ -15,7 +15,7 @@ _RESIZE_VERSION = 19
 # The weights of an axis are found as a dense matrix.
 _LONGEST_RESIZED_AXIS = 8192
 # What Resize meant before it had attributes for this.
-_LEGACY = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+_LEGACY: dict[str, Any] = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
 
 @builder("Upsample", since=7)

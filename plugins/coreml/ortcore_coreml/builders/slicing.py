@@ -92,9 +92,9 @@ def pad_with(x: Tensor, amounts: Sequence[tuple[int, int]], value: Tensor) -> Te
         for axis, (before, after) in enumerate(amounts)
         if min(before, after) < 0
     }
-    for axis, (start, stop, _) in cuts.items():
-        length = x.shape[axis]
-        refuse_if(length and not range(length)[start:stop], "it crops a whole axis away")
+    for length, (before, after) in zip(x.shape, amounts):
+        is_gone = length and length + min(before, 0) + min(after, 0) < 1
+        refuse_if(is_gone, "it crops a whole axis away")
     x = shapes.sliced(x, cuts) if cuts else x
     flat = [max(amount, 0) for pair in amounts for amount in pair]
     if any(flat) and x.is_float and value.data is not None:

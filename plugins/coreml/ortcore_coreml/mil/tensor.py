@@ -22,7 +22,7 @@ SINGLE, HALF = np.dtype(np.float32), np.dtype(np.float16)
 INT_RANGE = (-(2**31), 2**31 - 1)
 MAX_RANK = 5
 
-_MIL_NAMES = {SINGLE: "fp32", HALF: "fp16", INT: "int32", BOOL: "bool"}
+_MIL_NAMES: dict[np.dtype[Any], str] = {SINGLE: "fp32", HALF: "fp16", INT: "int32", BOOL: "bool"}
 _DTYPES = {name: dtype for dtype, name in _MIL_NAMES.items()}
 # A constant this large stands for "as large as can be", as in attention masks.
 _SENTINEL = 1e9
@@ -88,11 +88,7 @@ class Tensor:
         self.shape: tuple[int | None, ...] = tuple(
             int(size) if isinstance(size, int | np.integer) else None for size in source.shape
         )
-        self.dtype: np.dtype[Any] = (
-            storage_type(source.dtype)
-            if is_constant
-            else _DTYPES[sdk.mil().types.builtin_to_string(source.dtype)]
-        )
+        self.dtype = storage_type(source.dtype) if is_constant else _numpy_type(source.dtype)
         # Integers are known to be within these.
         self.bounds = INT_RANGE if self.dtype == INT else (0, 1)
         if self.data is not None and self.data.size and self.dtype == INT:
@@ -188,10 +184,10 @@ class Tensor:
     def __neg__(self) -> "Tensor":
         return self * -1
 
-    def __lt__(self, other: Operand) -> "Tensor":
+    def __lt__(self, other: "Tensor | float") -> "Tensor":
         return self.apply("less", other)
 
-    def __gt__(self, other: Operand) -> "Tensor":
+    def __gt__(self, other: "Tensor | float") -> "Tensor":
         return self.apply("greater", other)
 
     def __ge__(self, other: Operand) -> "Tensor":
@@ -214,11 +210,15 @@ class Tensor:
 
 
 def storage_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return {"b": BOOL, "i": INT, "u": INT}.get(dtype.kind) or draft().floats
+    return BOOL if dtype == BOOL else INT if dtype.kind in "iu" else draft().floats
 
 
 def mil_type(dtype: np.dtype[Any]) -> Any:
     return sdk.mil().types.string_to_builtin(_MIL_NAMES[dtype])
+
+
+def _numpy_type(builtin: Any) -> np.dtype[Any]:
+    return _DTYPES[sdk.mil().types.builtin_to_string(builtin)]
 
 
 def ints(values: Sequence[int] | Array | int) -> Tensor:

@@ -4,6 +4,7 @@
 `compile_model` and `CompiledMLModel` reach the same native calls and let their errors through.
 """
 
+import importlib
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ def check_device(options: CoreMLOptions) -> None:
             f"macOS {_OLDEST_WITH_HINTS}."
         )
     if options.needs_neural_engine:
-        devices = sdk.coremltools().models.compute_device
+        devices = importlib.import_module("coremltools.models.compute_device")
         found = devices.MLComputeDevice.get_all_compute_devices()
         if not any(isinstance(device, devices.MLNeuralEngineComputeDevice) for device in found):
             raise EPFail("flags asks for a Neural Engine, and this Mac has none")
@@ -72,7 +73,7 @@ def load(compiled: Path, options: CoreMLOptions, context: Context) -> Any:
 
 def _log_plan(compiled: Path, units: Any, context: Context) -> None:
     try:
-        plans = sdk.coremltools().models.compute_plan.MLComputePlan
+        plans = importlib.import_module("coremltools.models.compute_plan").MLComputePlan
         plan = plans.load_from_path(str(compiled), units)
         counts = Counter(
             (operation.operator_name, type(usage.preferred_compute_device).__name__)
