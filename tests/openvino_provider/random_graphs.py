@@ -77,8 +77,16 @@ def _arithmetic(g):
     g.add(g.pick(["Add", "Sub", "Mul", "Mul", "Max", "Min"]), *g.pair(g.pick([FLOAT] * 3 + [INT])))
 
 
+def _unsigned_zeros(g):
+    """A pole would tell the sign of zero, which nothing promises to keep."""
+    x = g.tensor(exact=True)
+    return g.add(
+        "Where", g.add("Equal", x, g.constant(0), dtype=BOOL), g.constant(0), x, dtype=FLOAT
+    )
+
+
 def _division(g):
-    g.add("Div", g.operand(), g.tensor(exact=True), exact=False)
+    g.add("Div", g.operand(), _unsigned_zeros(g), exact=False)
 
 
 def _scaling(g):
@@ -103,11 +111,12 @@ def _kinked(g):
 
 def _jumping(g):
     name = g.pick(["Floor", "Ceil", "Round", "Sign", "Sqrt", "Log", "Reciprocal", "Exp"])
-    g.add(name, g.tensor(exact=True), exact=name in ("Floor", "Ceil", "Round", "Sign"))
+    x = _unsigned_zeros(g) if name == "Reciprocal" else g.tensor(exact=True)
+    g.add(name, x, exact=name in ("Floor", "Ceil", "Round", "Sign"))
 
 
 def _power(g):
-    g.add("Pow", g.tensor(exact=True), g.constant(g.pick([2, 2, 3, 0.5, -1, -0.5])), exact=False)
+    g.add("Pow", _unsigned_zeros(g), g.constant(g.pick([2, 2, 3, 0.5, -1, -0.5])), exact=False)
 
 
 def _choice(g):

@@ -128,6 +128,14 @@ def test_shapes_that_do_not_fit_fail_every_time_and_spoil_nothing(op_type, attri
                 session.run(None, {"a": floats(2, 3), "b": floats(2, 4000)})
 
 
+def test_attention_that_meets_another_operand_compiles():
+    g, feed = Nodes(), {name: floats(1, 8, 3, 8, seed=n) for n, name in enumerate("qkvr")}
+    q, k, v, residual = map(g.Abs, feed)
+    weights = g.Softmax(g.Mul(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), 0.1))
+    g.Add(g.MatMul(weights, v), residual)
+    check(session_for(model := g.model(feed)), model, feed)
+
+
 def test_negative_padding_crops():
     (g := Nodes()).Pad("x", "pads", 7.0)
     feed = {"x": floats(3, 4), "pads": np.array([-1, 2, 1, -3])}

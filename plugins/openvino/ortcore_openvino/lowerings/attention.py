@@ -8,8 +8,8 @@ from ortcore_openvino.lowerings.activations import softmax_along
 from ortcore_openvino.lowerings.products import product, scaled
 from ortcore_openvino.lowerings.reductions import reduce
 from ortcore_openvino.network import shapes
-from ortcore_openvino.network.checks import Remedy, risky
-from ortcore_openvino.network.tensor import Tensor, equal, maximum, op, where
+from ortcore_openvino.network.checks import Remedy
+from ortcore_openvino.network.tensor import Tensor, equal, op, where
 from ortcore_openvino.table import FUSED, lowers
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -40,22 +40,17 @@ def attend(
     checks = q.checks
     if mask and mask.data is not None and not mask.data.any() and _fits(mask, q, k):
         mask = None
-    if zero_for_nan and not all(map(checks.is_finite, (q, k))):
+    if checks.choices.careful or (zero_for_nan and not all(map(checks.is_finite, (q, k)))):
         weights = softmax_along(_scores(q, k, mask, scale), 3)
-        return product(where(op("IsNaN", weights), 0, weights), v)
-    dead = None
+        return product(where(op("IsNaN", weights), 0, weights) if zero_for_nan else weights, v)
     if mask and (mask.special or zero_for_nan) and not checks.is_finite(mask):
-        checks.forbid(~(mask < math.inf), "the mask holds NaN or infinity", Remedy.CARE)
+        # Minus infinity is harmless as long as it leaves something of each row.
         dead = reduce("LogicalAnd", equal(mask, -math.inf), range(mask.rank)[-1:])
-        mask = maximum(mask, LOWEST)
-        mask.special = False
+        checks.forbid(dead | ~(mask < math.inf), "the mask makes a row NaN", Remedy.CARE)
     # In exactly this form, OpenVINO makes one kernel of it that keeps the scores in the cache.
-    result = product(op("Softmax", _scores(q, k, mask, scale), axis=3), v)
-    if dead is None:
-        return result
-    result = where(dead, 0 if zero_for_nan else math.nan, result)
-    result.special = v.special
-    return result if zero_for_nan else risky(result)
+    weights = op("Softmax", _scores(q, k, mask, scale), axis=3)
+    weights.special = False
+    return product(weights, v)
 
 
 def _scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float) -> Tensor:
