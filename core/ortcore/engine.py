@@ -18,6 +18,7 @@ from ortcore.execution.build import Builder
 from ortcore.execution.program import Program
 from ortcore.feeds import InputChecker, MissingInput, owned
 from ortcore.graph.collector import collector_paused
+from ortcore.graph.contexts import sole_sources
 from ortcore.graph.flat import weights_of
 from ortcore.graph.model import Model, Port
 from ortcore.graph.nodes import dims, tensor_dtype, weight_bytes
@@ -140,6 +141,7 @@ class Engine:
         to_save = None if settings.plan_only else ContextRequest.of(model, settings.config)
         self.lineup = start(
             requests,
+            compiled_by=sole_sources(model.graph),
             strict=settings.strict,
             compile_only=settings.plan_only,
             operators=settings.operators,

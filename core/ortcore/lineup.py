@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -88,10 +88,12 @@ def start(
     strict: bool,
     compile_only: bool = False,
     operators: Iterable[Operator] = (),
+    compiled_by: Collection[str] | None = None,
 ) -> Lineup:
     """Start the listed providers, warning of any that cannot, and add the CPU chain.
 
     The last provider gets the custom operators: the plugins', and the session's `operators`.
+    For a model of EPContext nodes alone, the chain starts only those that it was `compiled_by`.
     """
     if not requests or not (strict or any(request.name == CPU for request in requests)):
         requests = [*requests, Request(CPU, {})]
@@ -100,7 +102,7 @@ def start(
     try:
         for request in requests:
             if request.name == CPU:
-                _start_chain(request.options, lineup)
+                _start_chain(request.options, lineup, compiled_by)
             elif problem := _start_listed(request, lineup, compile_only):
                 problems.append(f"{request.name} is not available: {problem.rstrip('.')}.")
         for seat in lineup.seats:
@@ -140,7 +142,9 @@ def _volunteers() -> list[type[Provider]]:
     return sorted(found, key=lambda kind: kind.cpu_chain_rank or 0)
 
 
-def _start_chain(given: Mapping[str, Any], lineup: Lineup) -> None:
+def _start_chain(
+    given: Mapping[str, Any], lineup: Lineup, compiled_by: Collection[str] | None
+) -> None:
     """Options go to each volunteer that has them. The last resort takes whatever is left."""
     volunteers = _volunteers()
     valid = {
@@ -157,6 +161,8 @@ def _start_chain(given: Mapping[str, Any], lineup: Lineup) -> None:
     if any(p.last_resort and p.options == p.Options() for p in listed):
         return  # Nothing would reach the chain, so its libraries need not load.
     for kind in volunteers:
+        if compiled_by is not None and kind.name not in compiled_by:
+            continue
         if any(type(provider) is kind and provider.device == kind.device for provider in listed):
             continue
         own = {f.name for f in dataclasses.fields(kind.Options)}

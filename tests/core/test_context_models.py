@@ -226,3 +226,12 @@ def test_onnx_runtimes_nodes_have_no_checksum_and_share_a_main_context():
     assert_close(run(make_model(nodes, {"x": X}, {"y": X})), [X * A * A])
     with pytest.raises(errors.InvalidGraph, match="no main context"):
         run(make_model(nodes[1:], {"t": X}, {"y": X}))
+
+
+def test_a_wholly_compiled_model_starts_no_idle_member_of_the_chain(tmp_path):
+    model = make_model([make_node("Mul", ["x", "a"], ["y"])], {"x": X}, constants={"a": A})
+    compile_model(model, file_path=tmp_path / "whole.onnx")
+    session = ortcore.InferenceSession(tmp_path / "whole.onnx", providers=[Scaler])
+    started = [seat.provider.name for seat in session._engine.lineup.seats]
+    assert started == [Scaler.name, "NumPyExecutionProvider"]
+    assert_close(session.run(None, {"x": X}), [X * A])

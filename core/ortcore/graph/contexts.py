@@ -27,6 +27,13 @@ def is_context(node: ir.Node) -> bool:
     return node.op_type == OP_TYPE and node.domain == DOMAIN
 
 
+def sole_sources(graph: ir.Graph) -> set[str] | None:
+    """The providers that compiled the graph, if it has no other kind of node."""
+    if not (len(graph) and all(map(is_context, graph))):
+        return None
+    return {str(attributes(node).get("source")) for node in graph}
+
+
 def context_checksum(data: bytes, given: Mapping[str, object]) -> str:
     meaning = {name: value for name, value in given.items() if name not in STORAGE_ATTRIBUTES}
     state = xxhash.xxh3_128(json.dumps(meaning, sort_keys=True, default=repr).encode())
