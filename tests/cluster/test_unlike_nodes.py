@@ -29,11 +29,29 @@ from tests.core.fakes import SecondDevice
 OPENVINO, QNN = "OpenVINOExecutionProvider", "QNNExecutionProvider"
 pytest.importorskip("openvino", reason="the `openvino` extra is not installed")
 
+OUTSIDE_PLUGIN = """
+from ortcore.plugin import custom_op, hookimpl
+
+@custom_op("outside")
+def Double(x):
+    return x + x
+
+@hookimpl
+def ortcore_operators():
+    return [Double]
+"""
+
 
 @pytest.fixture(scope="module")
-def cluster():
+def cluster(tmp_path_factory):
+    site = tmp_path_factory.mktemp("site")
+    (site / "outside.py").write_text(OUTSIDE_PLUGIN)
+    (record := site / "outside-1.dist-info").mkdir()
+    (record / "METADATA").write_text("Metadata-Version: 2.1\nName: outside\nVersion: 1\n")
+    (record / "entry_points.txt").write_text("[ortcore]\noutside = outside\n")
+    plain = node_settings("outside", "150MB") | {"PYTHONPATH": str(site)}
     with running(
-        plain={"cpus": 2, "gpus": 2, "env": node_settings("numpy", "150MB")},
+        plain={"cpus": 2, "gpus": 2, "env": plain},
         intel={"cpus": 1, "gpus": 0, "env": node_settings("openvino", "150MB")},
         qualcomm={"cpus": 1, "gpus": 0, "env": node_settings("qnn", "150MB")},
     ) as cluster:
@@ -114,6 +132,18 @@ def test_a_model_passes_between_a_qnn_node_and_an_openvino_node(cluster):
         (QNN, cluster.named["qualcomm"].id, "MatMul"),
         (OPENVINO, cluster.named["intel"].id, "Tanh"),
     ] * 2
+
+
+def test_an_operator_may_be_known_to_one_node_alone(cluster):
+    nodes = [make_node("Double", ["x"], ["a"], domain="outside"), make_node("Tanh", ["a"], ["y"])]
+    with InferenceSession(make_model(nodes, {"x": rows(2)}), [OPENVINO]) as session:
+        (y,) = session.run(None, {"x": rows(2)})
+        parts = session.explain().partitions
+    np.testing.assert_allclose(y, np.tanh(2 * rows(2).astype(np.float64)), atol=1e-6)
+    assert [(part.provider, part.host) for part in parts] == [
+        (NUMPY, cluster.named["plain"].id),
+        (OPENVINO, cluster.named["intel"].id),
+    ]
 
 
 def test_each_gpu_is_reserved_for_a_replica_of_its_own(cluster):

@@ -6,15 +6,16 @@ import pickle
 import platform
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import psutil
 
-from ortcore.cluster.planning.offers import Offer, Outline, make_offer
+from ortcore.cluster.planning.offers import Offer, Outline, infer_missing_types, make_offer
 from ortcore.engine import make_context
 from ortcore.errors import EPFail, Fail, FallbackWarning, InvalidArgument
+from ortcore.graph.flat import FlatValue
 from ortcore.lineup import Lineup, start
 from ortcore.tools.inventory import local_inventory
 
@@ -36,6 +37,8 @@ class Findings:
     devices: Mapping[str, str]
     # Why the other listed providers did not start.
     problems: tuple[str, ...]
+    # Types that the outline lacked.
+    types: Sequence[FlatValue]
 
 
 def version() -> str:
@@ -82,14 +85,15 @@ def examine(memory_limit: float, driver_version: str, choices: bytes, outline: O
         requests, settings = pickle.loads(choices)
     except ImportError as error:
         raise Fail(f"it cannot load the session's operators or providers: {error}") from None
-    lineup = Lineup()
+    graph, context, lineup = outline.graph(), make_context(settings), Lineup()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FallbackWarning)
         try:
             lineup = start(requests, strict=settings.strict, operators=settings.operators)
-            offer = make_offer(outline.graph(), lineup, requests, make_context(settings))
+            offer = make_offer(graph, lineup, requests, context)
             devices = {seat.provider.name: seat.provider.device for seat in lineup.seats}
         finally:
             lineup.close()
     problems = tuple(str(entry.message) for entry in caught if entry.category is FallbackWarning)
-    return Findings(offer, budget, lineup.options, devices, problems)
+    types = infer_missing_types(graph, context)
+    return Findings(offer, budget, lineup.options, devices, problems, types)

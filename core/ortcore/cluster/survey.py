@@ -12,7 +12,7 @@ from ortcore.cluster.calls import gather, on_node
 from ortcore.cluster.connection import connected
 from ortcore.cluster.machine import Findings
 from ortcore.cluster.options import ClusterOptions
-from ortcore.cluster.planning.offers import Host, Outline
+from ortcore.cluster.planning.offers import Host, Outline, add_types
 from ortcore.cluster.resources import Amount, RayNode, live_nodes, usable
 from ortcore.errors import InvalidArgument, OrtcoreError
 
@@ -68,7 +68,6 @@ class Survey:
         self._blueprint = blueprint
         self.options = options
         self._closed = closed
-        self._outline = Outline.of(blueprint.model.graph)
         self._answers: dict[str, Findings | BaseException] = {}
         self._hosts: dict[str, list[Host]] = {}
         self.nodes: dict[str, RayNode] = {}
@@ -106,11 +105,16 @@ class Survey:
         return hosts
 
     def _examine(self, nodes: Sequence[RayNode]) -> None:
-        if nodes:
-            arguments = machine.version(), self._blueprint.choices, ray.put(self._outline)
+        graph = self._blueprint.model.graph
+        while nodes:
+            arguments = machine.version(), self._blueprint.choices, ray.put(Outline.of(graph))
             timeout = self.options.start_timeout
             answers = _ask(nodes, machine.examine, arguments, timeout, self._closed)
             self._answers.update((node.id, answer) for node, answer in answers.items())
+            found = {node: a for node, a in answers.items() if isinstance(a, Findings)}
+            # Claims depend on types, so where a node has supplied some, all are asked again.
+            has_news = add_types(graph, (value for a in found.values() for value in a.types))
+            nodes = list(found) if has_news else []
 
     def raise_for_bad_settings(self) -> None:
         """A wrong option or budget is the user's mistake, which another node should not hide."""

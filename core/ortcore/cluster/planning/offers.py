@@ -1,16 +1,16 @@
 """What one machine's providers say of a model, and the hosts that planning chooses among."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.graph.flat import FlatGraph, flatten, unflatten, weights_of
-from ortcore.graph.nodes import Array, bodies, is_control_flow, numpy_dtype
-from ortcore.graph.types import parse_type
+from ortcore.graph.flat import FlatGraph, FlatValue, flatten, unflatten, weights_of
+from ortcore.graph.nodes import Array, bodies, dims, is_control_flow, numpy_dtype, walk
+from ortcore.graph.types import parse_type, shape_of, type_name
 from ortcore.lineup import CPU, Lineup, Request, Seat
 from ortcore.placement import gather_claims
 from ortcore.plan import Group, IndexedGraph, Refused
@@ -43,14 +43,40 @@ class Outline(NamedTuple):
     def graph(self) -> ir.Graph:
         """The other weights are views of one block of zeros, whose pages are never written."""
         missing = {
-            name: (tuple(size or 0 for size in dims or ()), numpy_dtype(parse_type(kind).dtype))
-            for name, kind, dims in self.flat.weights
+            name: (tuple(size or 0 for size in sizes or ()), numpy_dtype(parse_type(kind).dtype))
+            for name, kind, sizes in self.flat.weights
             if name not in self.weights
         }
-        sizes = (math.prod(shape) * dtype.itemsize for shape, dtype in missing.values())
-        zeros = np.zeros(max(sizes, default=0), np.uint8)
+        lengths = (math.prod(shape) * dtype.itemsize for shape, dtype in missing.values())
+        zeros = np.zeros(max(lengths, default=0), np.uint8)
         stand_ins = {name: np.ndarray(*layout, zeros) for name, layout in missing.items()}
         return unflatten(self.flat, {**stand_ins, **self.weights})
+
+
+def _untyped(graph: ir.Graph) -> dict[str, ir.Value]:
+    values = (value for node in walk(graph) for value in node.outputs)
+    return {value.name: value for value in values if value.name and value.type is None}
+
+
+def infer_missing_types(graph: ir.Graph, context: Context) -> list[FlatValue]:
+    """The types that this machine's plugins know, of operators that the driver's do not."""
+    if not (untyped := _untyped(graph)):
+        return []
+    values = (value for node in walk(context.simplify(graph)) for value in node.outputs)
+    return [
+        FlatValue(value.name, type_name(value.type), dims(value))
+        for value in values
+        if value.name and value.name in untyped and value.type is not None
+    ]
+
+
+def add_types(graph: ir.Graph, found: Iterable[FlatValue]) -> bool:
+    """Whether any of them was news."""
+    untyped = _untyped(graph)
+    news = [value for value in found if value.name in untyped]
+    for name, kind, sizes in news:
+        untyped[name].type, untyped[name].shape = parse_type(kind), shape_of(sizes)
+    return bool(news)
 
 
 @dataclass(frozen=True)
