@@ -2,10 +2,9 @@
 
 import functools
 import gc
-import logging
 import threading
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,124 +12,26 @@ import onnx_ir as ir
 
 from ortcore.context_model import ContextRequest
 from ortcore.discovery import catalog
-from ortcore.errors import Fail, InvalidArgument, InvalidGraph
+from ortcore.errors import Fail
 from ortcore.execution.build import Builder
 from ortcore.execution.program import Program
 from ortcore.feeds import InputChecker, MissingInput, owned
-from ortcore.graph.collector import collector_paused
 from ortcore.graph.contexts import sole_sources
 from ortcore.graph.flat import weights_of
-from ortcore.graph.model import Model, Port
-from ortcore.graph.nodes import dims, tensor_dtype, weight_bytes
-from ortcore.graph.schemas import Operator
-from ortcore.graph.simplify import Simplifier
-from ortcore.graph.types import type_name
+from ortcore.graph.model import Model
+from ortcore.graph.nodes import weight_bytes
 from ortcore.lineup import Request, start
 from ortcore.memory import HOST, Transfers, Value
 from ortcore.observers.dump import FOLDER_ENTRY, Dump
-from ortcore.observers.trace import Profiler
 from ortcore.observers.watch import Call, watched
-from ortcore.provider import Context, Observer, RunContext
+from ortcore.preparation import Settings, make_context, prepare, unknown_name
+from ortcore.provider import RunContext
 from ortcore.report import DeclinedEntry, Explanation, OperatorEntry, PartitionEntry
-
-STRICT_ENTRY = "session.disable_cpu_ep_fallback"
 
 # Graphs are cyclic, so only the garbage collector frees their weights. Above this, it is called.
 _COLLECT_ABOVE_BYTES = 8 * 2**20
 # Programs kept besides the first.
 _MAX_DEPARTURES = 8
-
-
-@dataclass(frozen=True)
-class Settings:
-    """A session's choices, apart from its providers. `Context` explains those it shares."""
-
-    config: Mapping[str, str] = field(default_factory=dict)
-    threads: int = 0
-    shared_threads: bool = False
-    profiling: bool = False
-    log: logging.Logger = field(default_factory=lambda: logging.getLogger("ortcore"))
-    # Sizes for the inputs' named dimensions, and whole shapes by input name.
-    dimensions: Mapping[str, int] = field(default_factory=dict)
-    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    # Sizes for the inputs' free dimensions, by denotation in lower case.
-    denotations: Mapping[str, int] = field(default_factory=dict, kw_only=True)
-    # Definitions of this session's own operators.
-    operators: Sequence[Operator] = ()
-    # Told of each compilation.
-    observer: Observer | None = None
-    # Records every compilation and run; implies `profiling`.
-    profiler: Profiler | None = None
-    # Place the nodes but compile nothing, even on providers whose device is elsewhere.
-    plan_only: bool = False
-
-    @property
-    def strict(self) -> bool:
-        return self.config.get(STRICT_ENTRY) == "1"
-
-
-def make_context(settings: Settings, model: Model | None = None) -> Context:
-    last = catalog().last_resort
-    operators = catalog().operators | {(o.domain, o.op_type): o for o in settings.operators}
-    return Context(
-        Simplifier(last(last.Options()), operators),
-        threads=settings.threads,
-        shared_threads=settings.shared_threads,
-        strict=settings.strict,
-        profiling=settings.profiling or settings.profiler is not None,
-        config=dict(settings.config),
-        model_path=model.path if model else None,
-        log=settings.log,
-    )
-
-
-@collector_paused()
-def prepare(model: Model, settings: Settings, context: Context) -> Model:
-    """The model with its free dimensions fixed as asked, and its graph simplified."""
-    inputs = tuple(_fixed(port, settings) for port in model.inputs)
-    for name in settings.shapes.keys() - {port.name for port in inputs}:
-        raise _unknown("input", name, [port.name for port in inputs])
-    changed = {new.name: _sizes(new) for new, old in zip(inputs, model.inputs) if new != old}
-    graph = context.simplify(model.graph, changed)
-    outputs = tuple(_described(port, value) for port, value in zip(model.outputs, graph.outputs))
-    return replace(model, graph=graph, inputs=inputs, outputs=outputs)
-
-
-def _sizes(port: Port) -> list[int | None] | None:
-    return None if port.shape is None else [d if isinstance(d, int) else None for d in port.shape]
-
-
-def _fixed(port: Port, settings: Settings) -> Port:
-    if port.name in settings.shapes:
-        shape = tuple(settings.shapes[port.name])
-        InputChecker(port, Transfers(())).check_shape(shape)
-        return replace(port, shape=shape)
-    if port.shape is None:
-        return port
-    sizes = [settings.dimensions.get(d, d) if isinstance(d, str) else d for d in port.shape]
-    for axis, denotation in enumerate(port.denotations):
-        if not isinstance(sizes[axis], int):
-            sizes[axis] = settings.denotations.get(denotation.lower(), sizes[axis])
-    return replace(port, shape=tuple(sizes))
-
-
-def _described(port: Port, value: ir.Value) -> Port:
-    """The declared output, with what inference adds."""
-    declared = port.type.dtype if isinstance(port.type, ir.TensorType) else None
-    if declared and tensor_dtype(value) not in (None, declared):
-        raise InvalidGraph(
-            f"Output {port.name!r} is declared as {type_name(port.type)}, but the graph computes "
-            f"{type_name(value.type)}."
-        )
-    shape, inferred = port.shape, dims(value)
-    if inferred is not None:
-        names = shape if shape is not None and len(shape) == len(inferred) else inferred
-        shape = tuple(name if size is None else size for size, name in zip(inferred, names))
-    return Port(port.name, port.type or value.type, shape)
-
-
-def _unknown(side: str, name: object, valid: Collection[str]) -> Exception:
-    return InvalidArgument(f"Invalid {side} name: {name}. The model's {side}s are {list(valid)}.")
 
 
 class Engine:
@@ -252,7 +153,7 @@ class Engine:
         try:
             return [self._positions[name] for name in names]
         except KeyError as error:
-            raise _unknown("output", error.args[0], self._positions) from None
+            raise unknown_name("output", error.args[0], self._positions) from None
 
     def check_required(self, feed: Mapping[str, Any]) -> None:
         missing = [c.name for c in self._inputs if c.name not in feed and not c.optional]
@@ -265,15 +166,15 @@ class Engine:
         self.check_required(feed)
         valid = [*(checker.name for checker in self._inputs), *self._overridable]
         for name in feed.keys() - set(valid):
-            raise _unknown("input", name, valid)
+            raise unknown_name("input", name, valid)
 
     def _departing(self, names: tuple[str, ...]) -> Call:
         """The program in which these initializers are inputs, and these scalars have any shape."""
         with self._lock:
             if names not in self._departures:
                 assert self._unfolded is not None
-                shapes = {p.name: None if p.name in names else _sizes(p) for p in self.model.inputs}
-                shapes |= {p.name: _sizes(p) for p in self.model.overridable if p.name in names}
+                shapes = {p.name: None if p.name in names else p.sizes for p in self.model.inputs}
+                shapes |= {p.name: p.sizes for p in self.model.overridable if p.name in names}
                 if len(self._departures) >= _MAX_DEPARTURES:
                     # It may be running, so it is left to the garbage collector, not closed.
                     del self._departures[next(iter(self._departures))]

@@ -11,11 +11,11 @@ from ortcore.cluster.deployment import PARCEL_BYTES, parcels
 from ortcore.cluster.machine import parse_size
 from ortcore.cluster.planning.offers import Host, Outline, make_offer
 from ortcore.cluster.planning.planner import Planner
-from ortcore.engine import STRICT_ENTRY, Settings, make_context, prepare
 from ortcore.graph.flat import weights_of
 from ortcore.graph.model import load
 from ortcore.lineup import requests_from, start
 from ortcore.plugin import Claim
+from ortcore.preparation import STRICT_ENTRY, Settings, make_context, prepare
 from ortcore.testing import make_model
 from tests.cluster.helpers import LAYER_BYTES, NUMPY, WIDTH, layers, mlp
 from tests.core.fakes import Fake, fake

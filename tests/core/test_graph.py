@@ -11,11 +11,11 @@ from onnx.helper import make_function, make_node, make_opsetid
 
 from ortcore import errors
 from ortcore.cache import BlobCache
-from ortcore.engine import Settings, make_context, prepare
 from ortcore.graph.flat import digest, flatten, unflatten, weights_of
 from ortcore.graph.model import load
 from ortcore.graph.nodes import constant, dims, inconsistency, walk
 from ortcore.graph.serialize import to_proto
+from ortcore.preparation import Settings, make_context, prepare
 from ortcore.testing import assert_close, make_model, node_cases, open_session, run_model
 from tests.core.fakes import NUMPY
 

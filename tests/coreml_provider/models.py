@@ -13,8 +13,8 @@ import numpy as np
 import onnxruntime
 
 from benchmarks import models
-from ortcore.engine import Settings
 from ortcore.graph.model import load
+from ortcore.preparation import Settings
 from ortcore.testing import open_session
 from ortcore.tools.compile import compile_model
 from tests.coreml_provider.mac import NAME, pretend_in_worker

@@ -7,8 +7,8 @@ import ml_dtypes
 import numpy as np
 import onnx
 
-from ortcore.engine import STRICT_ENTRY
 from ortcore.errors import OrtcoreError, RuntimeException
+from ortcore.preparation import STRICT_ENTRY
 from ortcore.testing import mismatch, run_model
 from tests.differential.case import NODE_NAME, ORT, REFERENCE
 from tests.differential.registry import generate

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from onnx.helper import make_node
 
-from ortcore.engine import Settings
 from ortcore.graph.model import load
+from ortcore.preparation import Settings
 from ortcore.testing import make_model
 from ortcore.tools.engines import opened
 from ortcore.tools.page import render_page

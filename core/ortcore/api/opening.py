@@ -14,12 +14,12 @@ from ortcore.api.logs import logger_for
 from ortcore.api.options import SessionOptions
 from ortcore.cache import CACHE_ENTRY, BlobCache
 from ortcore.context_model import FILE_PATH
-from ortcore.engine import Settings
 from ortcore.graph.model import Model, load
 from ortcore.graph.nodes import walk
 from ortcore.graph.source import Source
 from ortcore.lineup import Request, requests_from
 from ortcore.observers.trace import Profiler
+from ortcore.preparation import Settings
 
 FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 

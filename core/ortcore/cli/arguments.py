@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ortcore.engine import STRICT_ENTRY, Settings
 from ortcore.graph.model import Port
 from ortcore.graph.nodes import Array
 from ortcore.lineup import PROVIDERS_VARIABLE, Request, parse_providers, requests_from
+from ortcore.preparation import STRICT_ENTRY, Settings
 from ortcore.tools.inputs import random_inputs, read_inputs
 
 

@@ -15,7 +15,6 @@ from ortcore.api.opening import load_model, requests_for, settings_from
 from ortcore.api.options import SessionOptions
 from ortcore.cluster.planning.planner import Planner
 from ortcore.context_model import ENABLE
-from ortcore.engine import Settings, make_context, prepare
 from ortcore.errors import InvalidArgument
 from ortcore.feeds import InputChecker, MissingInput
 from ortcore.graph.flat import weights_of
@@ -23,6 +22,7 @@ from ortcore.graph.source import Source
 from ortcore.lineup import Request
 from ortcore.memory import Transfers, Value
 from ortcore.observers.trace import Profiler
+from ortcore.preparation import Settings, make_context, prepare
 
 _registry_lock = threading.Lock()
 

@@ -13,10 +13,10 @@ from typing import Any
 import psutil
 
 from ortcore.cluster.planning.offers import Offer, Outline, infer_missing_types, make_offer
-from ortcore.engine import make_context
 from ortcore.errors import EPFail, Fail, FallbackWarning, InvalidArgument
 from ortcore.graph.flat import FlatValue
 from ortcore.lineup import Lineup, start
+from ortcore.preparation import make_context
 from ortcore.tools.inventory import local_inventory
 
 BUDGET_VARIABLE = "ORTCORE_WEIGHT_BUDGET"

@@ -37,6 +37,13 @@ class Port:
     # What each dimension stands for, such as "DATA_BATCH"; empty if the model says of none.
     denotations: tuple[str, ...] = ()
 
+    @property
+    def sizes(self) -> list[int | None] | None:
+        """The shape without its names."""
+        return (
+            None if self.shape is None else [d if isinstance(d, int) else None for d in self.shape]
+        )
+
 
 @dataclass(frozen=True)
 class Metadata:

@@ -10,13 +10,13 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
-from ortcore.engine import Settings, make_context, prepare
 from ortcore.errors import InvalidArgument, InvalidGraph, OrtcoreError
 from ortcore.graph.flat import digest
 from ortcore.graph.model import load
 from ortcore.graph.nodes import Array
 from ortcore.lineup import Request, requests_from, start
 from ortcore.options import options_as_strings, parse_options
+from ortcore.preparation import Settings, make_context, prepare
 from ortcore.provider import Claim, Provider, Refusal
 from ortcore.testing.compare import assert_close
 from ortcore.testing.models import make_model, open_session

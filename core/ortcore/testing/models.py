@@ -8,7 +8,7 @@ import onnx
 
 from ortcore.api.options import SessionOptions
 from ortcore.api.session import InferenceSession
-from ortcore.engine import STRICT_ENTRY
+from ortcore.preparation import STRICT_ENTRY
 
 
 def make_model(

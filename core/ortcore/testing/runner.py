@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, Literal, NamedTuple
 
-from ortcore.engine import STRICT_ENTRY
 from ortcore.errors import Fail
+from ortcore.preparation import STRICT_ENTRY
 from ortcore.testing.cases import NodeCase, node_cases
 from ortcore.testing.compare import mismatch
 from ortcore.testing.models import run_model

@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.engine import Engine, Settings
+from ortcore.engine import Engine
 from ortcore.graph.model import load
 from ortcore.memory import Value
 from ortcore.observers.dump import save_arrays
+from ortcore.preparation import Settings
 from ortcore.provider import RunContext
 from ortcore.tools import timing
 from ortcore.tools.engines import Feed, opened

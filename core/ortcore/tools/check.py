@@ -12,7 +12,6 @@ import onnx
 import onnx_ir as ir
 
 from ortcore.discovery import catalog
-from ortcore.engine import Settings, make_context, prepare
 from ortcore.errors import FallbackWarning, OrtcoreError
 from ortcore.graph.cut import extract, remove_dead_nodes
 from ortcore.graph.model import Model
@@ -21,6 +20,7 @@ from ortcore.graph.source import Source
 from ortcore.lineup import CPU, Request, requests_from
 from ortcore.memory import Value
 from ortcore.observers.dump import save_arrays
+from ortcore.preparation import Settings, make_context, prepare
 from ortcore.tools.divergence import NodeError, distance, exact_outputs, is_random, trace_errors
 from ortcore.tools.engines import Feed, as_model, outputs_of, with_custom_ops, with_graph
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from ortcore.context_model import export_partitions, write_context_model
 from ortcore.discovery import catalog
-from ortcore.engine import Settings
 from ortcore.errors import Fail, InvalidArgument
 from ortcore.execution.compiled import PlannedStage
 from ortcore.execution.stage import Stage
 from ortcore.graph.model import Model
 from ortcore.lineup import requests_from
+from ortcore.preparation import Settings
 from ortcore.provider import Provider
 from ortcore.tools.engines import opened
 

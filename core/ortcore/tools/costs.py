@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ortcore.engine import Settings
 from ortcore.graph.model import Model
 from ortcore.observers.trace import Event, Profiler
+from ortcore.preparation import Settings
 from ortcore.provider import RunContext
 from ortcore.report import Explanation
 from ortcore.tools.bench import warm_up

@@ -8,12 +8,12 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.discovery import catalog
-from ortcore.engine import Settings
 from ortcore.graph.cut import extract
 from ortcore.graph.folding import RANDOM
 from ortcore.graph.model import Model
 from ortcore.graph.nodes import constant, walk
 from ortcore.memory import Value
+from ortcore.preparation import Settings
 from ortcore.provider import RunContext
 from ortcore.tools.engines import Feed, opened, outputs_of, with_graph
 from ortcore.tools.error import relative_error

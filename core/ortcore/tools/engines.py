@@ -8,12 +8,13 @@ from typing import Any, TypeAlias
 import onnx_ir as ir
 
 from ortcore.custom import as_operator
-from ortcore.engine import Engine, Settings
+from ortcore.engine import Engine
 from ortcore.graph.model import Model, Port, load
 from ortcore.graph.nodes import dims
 from ortcore.graph.source import Source
 from ortcore.lineup import requests_from
 from ortcore.memory import Value
+from ortcore.preparation import Settings
 from ortcore.provider import RunContext
 
 Feed: TypeAlias = Mapping[str, Any]

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ortcore.discovery import catalog, why_unavailable
-from ortcore.engine import Settings
 from ortcore.errors import FallbackWarning, InvalidArgument, OrtcoreError, warn
 from ortcore.graph.model import Model
 from ortcore.graph.source import Source
 from ortcore.lineup import CPU
+from ortcore.preparation import Settings
 from ortcore.provider import Provider, RunContext
 from ortcore.tools.bench import warm_up
 from ortcore.tools.engines import Feed, as_model, opened, outputs_of, with_custom_ops
