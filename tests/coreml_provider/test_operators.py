@@ -135,7 +135,7 @@ def test_indices_may_be_negative_but_not_out_of_range(length):
         (one_node("Relu", {"x": np.zeros(2)}), "no double"),
         (one_node("Relu", {"x": random(0, 2)}), "no empty tensors"),
         (one_node("Add", {"x": np.array([1])}, {"c": [2**40]}), "32-bit"),
-        (one_node("Det", {"x": random(2, 2)}), "no builder for Det"),
+        (one_node("Det", {"x": (np.float32, None)}), "no builder for Det"),
         (one_node("MaxPool", {"x": random(1, 1, 5)}, kernel_shape=[2], dilations=[2]), "dilations"),
         (one_node("ConvTranspose", {"x": random(1, 1, 3), "w": random(1, 1, 2)}), "constant"),
     ],

@@ -14,7 +14,7 @@ from ortcore.plugin import (
     shape_operands,
     static_shape,
 )
-from ortcore_coreml.lowering import building, check_values, has_builder
+from ortcore_coreml.lowering import building, check_values, find_builder
 from ortcore_coreml.mil.tensor import Dynamic, Unsupported
 from ortcore_coreml.options import CoreMLOptions
 
@@ -31,6 +31,7 @@ class Judge:
 
     def refusal(self, node: ir.Node, context: Context) -> Refusal | None:
         try:
+            find_builder(node)
             self._check_place(node, context)
             check_values(node)
         except Unsupported as error:
@@ -42,9 +43,6 @@ class Judge:
         return Refusal(node, *verdict) if verdict else None
 
     def _check_place(self, node: ir.Node, context: Context) -> None:
-        if not has_builder(node) and (node.domain or node.op_type in ("If", "Loop", "Scan")):
-            operator = f"{node.domain}.{node.op_type}".lstrip(".")
-            raise Unsupported(f"no builder for {operator}", "operator")
         if context.in_body and not self._options.in_bodies:
             raise Unsupported("it is in a body, and EnableOnSubgraphs is not set", "option")
         if not (fed := _fed(node)):

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from ortcore.plugin import (
     Context,
+    Kernel,
     Refusal,
     bodies,
     constant,
@@ -68,6 +70,23 @@ def has_builder(node: ir.Node) -> bool:
     return BUILDERS.knows(node.domain, node.op_type)
 
 
+def find_builder(node: ir.Node) -> Kernel | None:
+    """None for an operator that is built from ONNX's definition of it."""
+    found = BUILDERS.find(node)
+    if not isinstance(found, Refusal):
+        return found
+    if not (has_builder(node) or node.domain or bodies(node)) and _has_definition(node):
+        return None
+    raise Unsupported(found.detail.replace("kernel", "builder"), found.code)
+
+
+def _has_definition(node: ir.Node) -> bool:
+    if not onnx.defs.has(node.op_type, node.version or 0):
+        return False
+    schema: Any = onnx.defs.get_schema(node.op_type, node.version or 0)
+    return schema.has_function or schema.has_context_dependent_function
+
+
 @contextlib.contextmanager
 def building(
     inputs: Mapping[str, ir.Value], options: CoreMLOptions, context: Context
@@ -115,14 +134,12 @@ class Lowering:
         return self._tensors[value]
 
     def lower(self, node: ir.Node) -> None:
-        kernel = BUILDERS.find(node)
-        if isinstance(kernel, Refusal) and (has_builder(node) or node.domain or bodies(node)):
-            raise Unsupported(kernel.detail.replace("kernel", "builder"), kernel.code)
+        kernel = find_builder(node)
         if reason := inconsistency(node):
             raise Unsupported(reason, "shape")
         check_values(node)
         self._track_sizes(node)
-        if isinstance(kernel, Refusal):
+        if kernel is None:
             self._lower_definition(node)
             return
         operands = [value and self.tensor(value) for value in node.inputs]

@@ -84,15 +84,17 @@ class Shelf:
         """The origins of the other packages that `ortcore compile` wrote for this partition."""
         for path in sorted(self.folder.glob(f"{self._label}-{self._family}-*.mlpackage")):
             record = _read(path) or {}
-            if path != self.package and record.get("prepared") and "origin" in record:
+            if (
+                path != self.package
+                and record.get("prepared")
+                and isinstance(record.get("origin"), dict)
+            ):
                 yield path, record["origin"]
 
     def has_fixed_packages(self) -> bool:
-        for _, origin in self._prepared():
-            shapes = origin.get("set of input shapes", {}).values()
-            if all(low == high for ranges in shapes for low, high in ranges):
-                return True
-        return False
+        sound = (origin for path, origin in self._prepared() if _verified(path))
+        shapes = (origin["set of input shapes"].values() for origin in sound)
+        return any(all(a == b for ranges in each for a, b in ranges) for each in shapes)
 
     def misfit(self) -> str | None:
         """Why a package that was prepared for this partition is not the one that it needs."""
