@@ -63,12 +63,14 @@ def round_to_half(x: Tensor) -> Tensor:
     """The nearest float16, held in float32. OpenVINO drops a conversion there and back."""
     size = op("Abs", x)
     # Just beside a power of two the logarithm may err, where either spacing gives that power.
-    exponent = op("Floor", op("Log", maximum(size, _HALF.smallest_normal)) * (1 / math.log(2)))
+    exponent = op(
+        "Floor", op("Log", maximum(size, float(_HALF.smallest_normal))) * (1 / math.log(2))
+    )
     spacings = 2.0 ** np.arange(_HALF.minexp - 1, _HALF.maxexp + 1) * float(_HALF.eps)
     spacings[0] = spacings[1]
     place = op("Clamp", exponent + (1 - _HALF.minexp), min=0.0, max=len(spacings) - 1.0)
     spacing = op("Gather", x.constant(spacings), place.to(INT), 0)
     rounded = op("Round", x / spacing, mode="half_to_even") * spacing
-    result = where(op("Abs", rounded) > _HALF.max, x * math.inf, rounded)
+    result = where(op("Abs", rounded) > float(_HALF.max), x * math.inf, rounded)
     result.special = x.special
     return result

@@ -161,8 +161,8 @@ def gather_block_quantized(
     if is_packed and bits == 4:
         high = op("Floor", rows * (1 / 16))
         pairs = [shapes.unsqueeze(half, rows.rank) for half in (rows - high * 16, high)]
-        width = [*[0] * indices.rank, 2 * data.shape[1]]
-        rows = shapes.reshape(shapes.concat(pairs, rows.rank), width, zero_copies=True)
+        shape = [*[0] * indices.rank, 2 * data.shape[1]]
+        rows = shapes.reshape(shapes.concat(pairs, rows.rank), shape, zero_copies=True)
     width = rows.dims[-1] or 0
     block_of = rows.constant(np.arange(width) // (block_size or width), INT)
 

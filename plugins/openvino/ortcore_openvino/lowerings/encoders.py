@@ -176,7 +176,8 @@ def attention(
 
 @lowers("QAttention", domain=MICROSOFT, check=all_of(_PLAIN, ranks(1, 3, position=5)))
 def quantized_attention(*operands: Any, node: ir.Node, **given: Any) -> tuple[Tensor, ...]:
-    x, w, b, x_scale, w_scale, mask, x_zero, w_zero, past = [*operands, *[None] * 4][:9]
+    x, w, b, x_scale, w_scale = operands[:5]
+    mask, x_zero, w_zero, past = [*operands[5:], *[None] * 4][:4]
     projected = matmul_integer_to_float(x, w, x_scale, w_scale, x_zero, w_zero, b)
     return self_attention(projected, mask, past, node=node, **given)
 

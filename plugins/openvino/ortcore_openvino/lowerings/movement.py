@@ -203,7 +203,7 @@ def expand(x: Tensor, target: Tensor) -> Tensor:
     result = shapes.broadcast(x, _not_negative(target))
     if target.data is None and None not in result.dims:
         # Knowing the result's shape, OpenVINO would not look at the target.
-        wanted = result.dims[-(target.dims[0] or 0) :]
+        wanted = shape_of(result, range(result.rank)[-(target.dims[0] or 0) :])
         x.checks.forbid(~(equal(target, wanted) | equal(target, 1)), "the shapes do not broadcast")
     return result
 

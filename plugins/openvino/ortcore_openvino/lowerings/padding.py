@@ -45,7 +45,7 @@ def pad(
         before, after = _at_least_zero(before), _at_least_zero(after)
     if mode != "constant":
         for axis in padded:
-            x = _pad_from_within(x, axis, *(_entry(side, axis) for side in (before, after)), mode)
+            x = _pad_from_within(x, axis, _entry(before, axis), _entry(after, axis), mode)
         return x
     x = exact(x)
     fill = shapes.reshape(exact(value), []) if value and value.dims != (0,) else x.constant(0)

@@ -68,7 +68,8 @@ def recurrent(
     weights = [w, r, _bias(bias, r, kind, bool(linear_before_reset))]
     settings: dict[str, Any] = {"linear_before_reset": bool(linear_before_reset)}
     y, *final = ops(
-        *(f"{kind}Sequence", x, *initial, shapes.broadcast(steps, batch)),
+        f"{kind}Sequence",
+        *(x, *initial, shapes.broadcast(steps, batch)),
         *(_reordered(weight, _GATES[kind], hidden) for weight in weights),
         hidden_size=hidden,
         direction=direction,

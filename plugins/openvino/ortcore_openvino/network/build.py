@@ -72,7 +72,7 @@ def build_network(
     for number, node in enumerate(graph):
         checks.subject, checks.nodes, checks.narrow_type = describe(node), [], narrow_type(node)
         try:
-            tensors.update(_lower(node, [value and tensor(value) for value in node.inputs]))
+            tensors.update(_lower(node, [tensor(v) if v else None for v in node.inputs]))
         except (Unsupported, RuntimeError, ValueError, IndexError, TypeError) as error:
             raise CompileError(f"{describe(node)}: {sdk.brief(error)}", [node]) from error
         for count, made in enumerate(checks.nodes):

@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from ortcore.plugin import attributes
 from ortcore_openvino.rewrites.matching import (
     either_order,
     insert,
@@ -41,7 +42,7 @@ def _quotients(node: ir.Node) -> list[tuple[ir.Value | None, ir.Value | None]]:
 def _averaged(value: ir.Value | None) -> tuple[ir.Value | None, int | None]:
     """The operand of a mean over all axes from one on, and that axis."""
     mean = made_by(value, "ReduceMean")
-    if mean and mean.attributes.get_int("keepdims", 1) and (count := rank(mean.inputs[0])):
+    if mean and attributes(mean)["keepdims"] and (count := rank(mean.inputs[0])):
         axes = sorted(axis % count for axis in operand_or_attribute(mean, 1, "axes") or ())
         if axes and axes == list(range(axes[0], count)):
             return mean.inputs[0], axes[0]

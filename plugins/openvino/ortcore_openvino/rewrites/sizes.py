@@ -18,7 +18,7 @@ def sizes_of(value: ir.Value) -> list[Size]:
 def entries(vector: ir.Value | None) -> list[Size] | None:
     """The elements of a shape tensor, if it is only cut and joined from shapes and constants."""
     if (array := constant(vector)) is not None:
-        return array.ravel().tolist()  # type: ignore[no-any-return]
+        return array.ravel().tolist()
     node = made_by(vector, "Shape", "Concat", "Slice", "Gather", "Unsqueeze", "Squeeze")
     if node is None or rank(vector) not in (0, 1) or (first := node.inputs[0]) is None:
         return None

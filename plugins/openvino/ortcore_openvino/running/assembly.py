@@ -37,7 +37,9 @@ def _with_saved_parts(graph: ir.Graph, target: Target, budget: Budget, context: 
         else:
             piece = extract(nodes)
             executable = assemble(piece, target, budget, context)
-        read, written = ([v and v.name for v in side] for side in (piece.inputs, piece.outputs))
+        read, written = (
+            [v.name if v else None for v in side] for side in (piece.inputs, piece.outputs)
+        )
         instructions.append(Instruction(executable.__call__, read, written, takes_run=True))
     return Tape(
         [str(value.name) for value in graph.inputs],

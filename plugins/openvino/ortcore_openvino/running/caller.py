@@ -1,6 +1,7 @@
 """Calling one compiled network: its checks, its requests and their buffers."""
 
 import dataclasses
+import functools
 import math
 import threading
 import time
@@ -19,6 +20,9 @@ from ortcore_openvino.running.profile import report_nodes
 _COPY_UP_TO_BYTES = 2**16
 # Up to this size, Python finds the extremes sooner than NumPy starts to.
 _LIST_UP_TO = 24
+# A longer dot product might wake the threads of BLAS, which would then spin beside OpenVINO's.
+_DOT_UP_TO = 2**13
+_HUGE = 1e19
 
 
 class Alarm(Declined):
@@ -37,7 +41,7 @@ class _Request:
         self._tensor = sdk.openvino().Tensor
         self.request = request = compiled.model.create_infer_request()
         # The base class's method, without the Python layer that inspects its arguments.
-        self._infer = super(type(request), request).infer
+        self._infer = functools.partial(sdk.openvino()._pyopenvino.InferRequest.infer, request)
         self._copied: list[tuple[int, Array]] = []
         self._bound: list[tuple[int, int]] = []
         for index, position in enumerate(compiled.manifest.inputs):
@@ -81,6 +85,13 @@ def _extremes(array: Array) -> list[int]:
     return [int(np.minimum.reduce(array, None)), int(np.maximum.reduce(array, None))]
 
 
+def _is_moderate(array: Array) -> bool:
+    """Finite, and not so large that the network's first product would overflow."""
+    if array.size <= _DOT_UP_TO and array.itemsize == 4:
+        return bool(np.vdot(array, array) < math.inf)
+    return bool(float(array.min(initial=0)) > -_HUGE and float(array.max(initial=0)) < _HUGE)
+
+
 class Caller:
     """Thread-safe: each call in progress has a request of its own."""
 
@@ -104,10 +115,7 @@ class Caller:
                     raise Alarm(reason)
                 inputs = [*inputs[:position], np.clip(array, low, high), *inputs[position + 1 :]]
         for position in self._finite:
-            array = inputs[position]
-            # The sum of squares is one quick pass. Where it overflows, the network might too.
-            wide = array if array.itemsize == 4 else array.astype(np.float32)
-            if not np.vdot(wide, wide) < math.inf:
+            if not _is_moderate(inputs[position]):
                 raise Alarm("an input is not finite", Remedy.CARE)
         start = time.perf_counter_ns() if self._profiling else 0
         try:

@@ -139,7 +139,8 @@ class Compiler:
             for name, value in graph.initializers.items()
             if name in self.graph.initializers
             and (array := constant(value)) is not None
-            and (array.dtype, array.ndim) == (np.float32, 2)
+            and array.dtype == np.float32
+            and array.ndim == 2
             and array.nbytes >= _LEND_FROM_BYTES
             and _is_looked_up(value)
         ]

@@ -15,6 +15,8 @@ from ortcore_openvino.running.specializer import Specializer
 
 # Without these, taking care over NaN costs too little to be worth a second network.
 _HEAVY = ("Conv", "MatMul", "Gemm", "Attention", "LSTM", "GRU", "RNN", "Einsum")
+# After a call that needed care, some go straight to the careful network: more the more there were.
+_MISHAPS_A_CALL, _MAX_CAREFUL_CALLS = 2, 32
 
 
 class Variants:
@@ -29,12 +31,16 @@ class Variants:
         self._crowd = Crowd(compiler, general, careful, budget)
         # An entry for each call in progress. A list is safe to change without a lock.
         self._running: list[None] = []
+        self._mishaps = self._careful_calls = 0
         self._lock = threading.Lock()
 
     def _caller(self, order: Order) -> Caller:
         return Caller(self._compiler.compile(order), profiling=self._compiler.context.profiling)
 
     def __call__(self, inputs: Sequence[Array], run: RunContext) -> list[Array]:
+        if self._careful_calls > 0:
+            self._careful_calls -= 1
+            return self._careful_caller()(inputs, run)
         running, specializer = self._running, self._specializer
         running.append(None)
         try:
@@ -54,6 +60,9 @@ class Variants:
         except Alarm as alarm:
             if alarm.remedy != Remedy.CARE:
                 raise
+            # In a model that always makes an infinity, the quick network would run in vain.
+            self._mishaps += 1
+            self._careful_calls = min(self._mishaps // _MISHAPS_A_CALL, _MAX_CAREFUL_CALLS)
             return self._careful_caller()(inputs, run)
         finally:
             running.pop()
