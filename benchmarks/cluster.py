@@ -1,4 +1,4 @@
-"""MiniLM on two one-CPU Ray nodes: `python -m benchmarks.cluster [job] [map] [memory]`.
+"""MiniLM on two one-CPU Ray nodes: `python -m benchmarks.cluster [job] [map] [memory] [driver]`.
 
 The things compared take turns, and each counts with its best round.
 """
@@ -15,10 +15,13 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+from onnx.helper import make_node
 
 import ortcore
 from benchmarks import models
 from ortcore.cluster import ClusterOptions, InferenceSession, LocalCluster, run_job
+from ortcore.cluster.connection import connected
+from ortcore.testing import make_model
 
 BATCH = 32
 
@@ -56,7 +59,7 @@ def job(arguments, folder):
     local = ortcore.InferenceSession(model)
     local.run(None, batches[0])
 
-    busy, driver = {}, {}
+    busy = {}
 
     def loop():
         for batch in batches:
@@ -65,9 +68,7 @@ def job(arguments, folder):
     def on_nodes(count):
         with tempfile.TemporaryDirectory(dir=folder) as output:
             options = {"cluster_options": ClusterOptions(max_replicas=count), "progress": False}
-            start = time.process_time()
             summary = run_job(model, folder / "in.parquet", output, address=address, **options)
-            driver[count] = time.process_time() - start
         busy[count] = sum(node.busy_seconds for node in summary.nodes) / count / summary.seconds
         return summary.rows_per_second
 
@@ -83,7 +84,6 @@ def job(arguments, folder):
     print(f"  two nodes / one node {rates['two'] / rates['one']:.2f} (target 1.7)")
     print(f"  two nodes / local loop {rates['two'] / rates['loop']:.2f} (target 0.9)")
     print(f"  actors compute {busy[2]:.0%} of the time on two nodes, {busy[1]:.0%} on one")
-    print(f"  the driver uses {driver[2] / rows * 1000:.2f} ms of CPU a row, start-up included")
 
 
 def pipeline(arguments, _):
@@ -119,6 +119,28 @@ def memory(_, folder):
             print(f"  {rows:7} rows: the driver {peaks[0]:.0f}, with all of Ray {peaks[1]:.0f}")
 
 
+def driver_cost(_, folder):
+    """What limits a large cluster. A look-up stands for the model, as only the sizes matter."""
+    print("the driver's CPU time for a row of 128 tokens, ms:")
+    table = np.random.default_rng(0).standard_normal((30000, 384), np.float32)
+    inputs = dict.fromkeys(models.feed("minilm"), (np.int64, ["n", 128]))
+    tokens = [make_node("Gather", ["table", "input_ids"], ["tokens"])]
+    pooled = [*tokens, make_node("ReduceMean", ["tokens", "axes"], ["mean"], keepdims=0)]
+
+    def seconds(model, rows):
+        write_rows(folder / "in.parquet", rows, 128)
+        with tempfile.TemporaryDirectory(dir=folder) as output:
+            start = time.process_time()
+            run_job(model, folder / "in.parquet", output, progress=False)
+            return time.process_time() - start
+
+    with two_nodes() as address, connected(address):
+        for label, nodes, rows in (("128 x 384", tokens, 2048), ("384", pooled, 32768)):
+            model = make_model(nodes, inputs, None, {"table": table, "axes": [1]})
+            extra = seconds(model, BATCH + rows) - seconds(model, BATCH)
+            print(f"  with a result of {label} floats: {extra / rows * 1000:.3f}")
+
+
 def megabytes(processes):
     total = 0
     for process in processes:
@@ -129,7 +151,7 @@ def megabytes(processes):
 
 
 if __name__ == "__main__":
-    parts = {"job": job, "map": pipeline, "memory": memory}
+    parts = {"job": job, "map": pipeline, "memory": memory, "driver": driver_cost}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="|".join(parts))
     parser.add_argument("--rows", type=int, default=1536)
