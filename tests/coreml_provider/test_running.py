@@ -80,6 +80,14 @@ def test_an_empty_value_within_the_partition_never_reaches_core_ml(opset, cut):
     assert "empty" in reasons(opened)
 
 
+def test_sizes_that_disagree_within_a_definition_name_the_node():
+    model = one_node("RMSNormalization", {"x": (np.float32, [2, "n"])}, {"g": random(4)}, opset=23)
+    opened = session(model)
+    assert opened.run(None, {"x": random(2, 4)})[0].shape == (2, 4)
+    with pytest.raises(InvalidArgument, match="subject"):
+        opened.run(None, {"x": random(2, 3)})
+
+
 def test_an_input_of_unknown_rank():
     x = random(2, 3)
     assert_close(run(one_node("Neg", {"x": (np.float32, None)}), {"x": x}), -x)

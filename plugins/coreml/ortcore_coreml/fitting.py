@@ -22,6 +22,7 @@ from ortcore.plugin import (
     shape_operands,
     static_shape,
 )
+from ortcore_coreml.lowering import has_builder
 from ortcore_coreml.mil.shapes import LONGEST_AXIS
 from ortcore_coreml.options import Range
 
@@ -35,7 +36,7 @@ def misfit(
     graph: ir.Graph, shapes: Shapes, values: Mapping[str, Array], context: Context
 ) -> str | None:
     try:
-        fixed = context.simplify(graph, shapes, values)
+        fixed = context.simplify(graph, shapes, values, expand=lambda node: not has_builder(node))
     except InvalidGraph as error:
         return str(error)
     made = {value.name for node in graph for value in node.outputs}

@@ -79,18 +79,18 @@ def power(x: Tensor, y: Tensor) -> Tensor:
     return x.apply("pow", y.to(x.dtype))
 
 
-@builder("Max", "Min", since=6)
+@builder("Max", "Min", since=8)
 def extreme(*operands: Tensor, node: ir.Node) -> Tensor:
     name, pick = ("maximum", max) if node.op_type == "Max" else ("minimum", min)
     result = functools.reduce(lambda a, b: a.apply(name, b), operands)
     return result.within(*map(pick, zip(*(operand.bounds for operand in operands))))
 
 
-@builder("Sum", since=6, types=FLOATS)
+@builder("Sum", since=8, types=FLOATS)
 def total(*operands: Tensor) -> Tensor:
     return functools.reduce(operator.add, operands)
 
 
-@builder("Mean", since=6, types=FLOATS)
+@builder("Mean", since=8, types=FLOATS)
 def mean(*operands: Tensor) -> Tensor:
     return total(*operands) / len(operands)
