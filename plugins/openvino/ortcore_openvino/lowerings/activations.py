@@ -36,6 +36,8 @@ def clip_by_attributes(x: Tensor, *, min: float = -_FLOAT_MAX, max: float = _FLO
 
 @lowers("Clip", since=11, types=NUMBERS)
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    if x.is_float:  # A bound that is left out is the largest finite number.
+        low, high = low or x.constant(-_FLOAT_MAX), high or x.constant(_FLOAT_MAX)
     if x.is_float and low and high and low.data is not None and high.data is not None:
         limits = float(low.data.item()), float(high.data.item())
         if -math.inf < limits[0] <= limits[1] < math.inf:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ortcore.plugin import Array
 from ortcore_openvino import sdk
+from ortcore_openvino.network.ports import OPSET, constant_port, converted, create, is_known_empty
 
 if TYPE_CHECKING:
     from ortcore_openvino.network.checks import Checks
@@ -20,7 +21,6 @@ INT_RANGE: Bounds = (-(2**31), 2**31 - 1)
 # OpenVINO passes integers through float32 in some kernels and fusions, which holds these.
 EXACT_RANGE: Bounds = (1 - 2**24, 2**24 - 1)
 
-_OPSET = 15
 _TYPE_NAMES = {
     "f32": FLOAT,
     "i32": INT,
@@ -86,7 +86,7 @@ class Tensor:
         assert self.data is not None
         data, ov = self.data, sdk.openvino()
         if data.dtype == np.float16:
-            return _create("Convert", [constant_port(data)], {"destination_type": "f32"})[0]
+            return create("Convert", [constant_port(data)], {"destination_type": "f32"})[0]
         if self.dtype == INT and data.dtype != INT:
             wide = data if data.dtype.kind in "iu" else data.astype(INT)
             low, high = type_range(wide.dtype)
@@ -212,16 +212,6 @@ class Tensor:
     __rmul__ = __mul__
 
 
-def constant_port(data: Array) -> Any:
-    """A Constant node that shares the array's memory and keeps it alive."""
-    shared = data.nbytes > 256
-    return sdk.openvino().op.Constant(sdk.shareable(data), shared_memory=shared).output(0)
-
-
-def _create(name: str, ports: list[Any], attributes: dict[str, Any], opset: int = _OPSET) -> Any:
-    return sdk.node_factory(opset).create(name, ports, attributes).outputs()
-
-
 def _tensors(operands: Sequence[Operand], *, alike: bool = False) -> list[Tensor]:
     """Plain numbers become int32 or float32, or if `alike` the type of the last tensor."""
     last = next(operand for operand in reversed(operands) if isinstance(operand, Tensor))
@@ -236,35 +226,26 @@ def _tensors(operands: Sequence[Operand], *, alike: bool = False) -> list[Tensor
     return [operand if isinstance(operand, Tensor) else tensor(operand) for operand in operands]
 
 
-def ops(name: str, *operands: Operand, opset: int = _OPSET, **attributes: Any) -> list[Tensor]:
+def ops(name: str, *operands: Operand, opset: int = OPSET, **attributes: Any) -> list[Tensor]:
     """The outputs of a new OpenVINO node. At least one operand is a tensor."""
     inputs = _tensors(operands)
     checks = inputs[0].checks
     ports = [tensor.port for tensor in inputs]
     narrow = checks.narrow_type if name == "MatMul" or "Convolution" in name else None
-    ports = _create(name, _converted(ports, narrow) if narrow else ports, attributes, opset)
+    ports = create(name, converted(ports, narrow) if narrow else ports, attributes, opset)
     checks.nodes.append(ports[0].get_node())
-    ports = _converted(ports, "f32") if narrow else ports
+    ports = converted(ports, "f32") if narrow else ports
     suspects = frozenset().union(*[tensor.suspects for tensor in inputs])
     special = any(tensor.special for tensor in inputs)
     from_shapes = all(tensor.from_shapes for tensor in inputs)
     results = [Tensor(checks, port) for port in ports]
-    if any(map(_is_known_empty, ports)):
+    if any(map(is_known_empty, ports)):
         raise Unsupported("OpenVINO's compiler crashes on tensors known to be empty")
     for result in results:
         result.from_shapes = from_shapes
         if (special or suspects) and result.port.get_element_type().is_real():
             result.suspects, result.special = suspects, special
     return results
-
-
-def _converted(ports: list[Any], name: str) -> list[Any]:
-    return [_create("Convert", [port], {"destination_type": name})[0] for port in ports]
-
-
-def _is_known_empty(port: Any) -> bool:
-    shape = port.get_partial_shape()
-    return shape.rank.is_static and 0 in shape.get_max_shape()
 
 
 def op(name: str, *operands: Operand, **attributes: Any) -> Tensor:
