@@ -1,6 +1,6 @@
 """All that a plugin imports. See docs/plugins.md."""
 
-from ortcore.cache import BlobCache, cache_key
+from ortcore.cache import CACHE_ENTRY, BlobCache, cache_key
 from ortcore.custom import custom_op
 from ortcore.errors import (
     CompileError,
@@ -32,6 +32,7 @@ from ortcore.graph.nodes import (
     is_control_flow,
     is_read,
     numpy_dtype,
+    rank,
     reads,
     shape_operands,
     static_shape,
@@ -39,6 +40,19 @@ from ortcore.graph.nodes import (
     walk,
     weight_bytes,
 )
+from ortcore.graph.patterns.gelu import GeluPattern, match_gelu
+from ortcore.graph.patterns.matching import (
+    Pattern,
+    either_order,
+    is_closed,
+    made_by,
+    only_reader,
+    other_operand,
+    read_only_by,
+    scalar,
+)
+from ortcore.graph.patterns.normalization import NormalizationPattern, match_normalization
+from ortcore.graph.patterns.softmax import match_nan_guard
 from ortcore.graph.schemas import Operator, TensorInfo
 from ortcore.graph.serialize import to_proto
 from ortcore.graph.tensors import add_constant
@@ -66,14 +80,17 @@ from ortcore.registry import Kernel, KernelRegistry
 from ortcore.tape import Instruction, Tape
 
 __all__ = [
-    "CONTRACT_VERSION", "HOST", "Array", "BlobCache", "Claim", "CompileError", "Compiled",
-    "Context", "Declined", "Device", "EPFail", "Executable", "Fail", "FallbackWarning",
-    "Instruction", "InvalidArgument", "InvalidGraph", "Kernel", "KernelProvider", "KernelRegistry",
-    "Memory", "Needs", "NeedsShapes", "Observer", "Operator", "OrtcoreError", "OrtcoreWarning",
-    "Partition", "Provider", "ProviderOptions", "Refusal", "RunContext", "Saved", "Span", "Tape",
-    "TensorInfo", "Value", "Window", "add_constant", "attributes", "bodies", "cache_key",
-    "captures", "constant", "custom_op", "describe", "digest", "dims", "extract", "hookimpl",
-    "inconsistency", "input_at", "is_control_flow", "is_read", "node_error", "node_instruction",
-    "numpy_dtype", "reads", "release_pages", "remove_dead_nodes", "shape_deciding_inputs",
-    "shape_operands", "static_shape", "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
+    "CACHE_ENTRY", "CONTRACT_VERSION", "HOST", "Array", "BlobCache", "Claim", "CompileError",
+    "Compiled", "Context", "Declined", "Device", "EPFail", "Executable", "Fail", "FallbackWarning",
+    "GeluPattern", "Instruction", "InvalidArgument", "InvalidGraph", "Kernel", "KernelProvider",
+    "KernelRegistry", "Memory", "Needs", "NeedsShapes", "NormalizationPattern", "Observer",
+    "Operator", "OrtcoreError", "OrtcoreWarning", "Partition", "Pattern", "Provider",
+    "ProviderOptions", "Refusal", "RunContext", "Saved", "Span", "Tape", "TensorInfo", "Value",
+    "Window", "add_constant", "attributes", "bodies", "cache_key", "captures", "constant",
+    "custom_op", "describe", "digest", "dims", "either_order", "extract", "hookimpl",
+    "inconsistency", "input_at", "is_closed", "is_control_flow", "is_read", "made_by", "match_gelu",
+    "match_nan_guard", "match_normalization", "node_error", "node_instruction", "numpy_dtype",
+    "only_reader", "other_operand", "rank", "read_only_by", "reads", "release_pages",
+    "remove_dead_nodes", "scalar", "shape_deciding_inputs", "shape_operands", "static_shape",
+    "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
 ]  # fmt: skip

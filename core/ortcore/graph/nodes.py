@@ -65,6 +65,10 @@ def dims(value: ir.Value | None) -> tuple[int | None, ...] | None:
     return tuple([dim if type(dim) is int else None for dim in value.shape.dims])
 
 
+def rank(value: ir.Value | None) -> int | None:
+    return None if value is None or value.shape is None else len(value.shape)
+
+
 def static_shape(value: ir.Value | None) -> tuple[int, ...] | None:
     """The shape, if every dimension is known."""
     if value is None or value.shape is None or not value.shape.is_static():

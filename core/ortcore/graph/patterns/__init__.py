@@ -1,0 +1,1 @@
+"""Finding what exporters spell out in several nodes. Nothing here changes a graph."""
