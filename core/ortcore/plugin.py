@@ -44,6 +44,7 @@ from ortcore.graph.patterns.gelu import GeluPattern, match_gelu
 from ortcore.graph.patterns.matching import (
     Pattern,
     either_order,
+    feeds_only,
     is_closed,
     made_by,
     only_reader,
@@ -87,7 +88,7 @@ __all__ = [
     "Operator", "OrtcoreError", "OrtcoreWarning", "Partition", "Pattern", "Provider",
     "ProviderOptions", "Refusal", "RunContext", "Saved", "Span", "Tape", "TensorInfo", "Value",
     "Window", "add_constant", "attributes", "bodies", "cache_key", "captures", "constant",
-    "custom_op", "describe", "digest", "dims", "either_order", "extract", "hookimpl",
+    "custom_op", "describe", "digest", "dims", "either_order", "extract", "feeds_only", "hookimpl",
     "inconsistency", "input_at", "is_closed", "is_control_flow", "is_read", "made_by", "match_gelu",
     "match_nan_guard", "match_normalization", "node_error", "node_instruction", "numpy_dtype",
     "only_reader", "other_operand", "rank", "read_only_by", "reads", "release_pages",

@@ -41,6 +41,11 @@ def only_reader(value: ir.Value) -> ir.Node | None:
     return readers[0] if len(readers) == 1 and not value.is_graph_output() else None
 
 
+def feeds_only(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """As `made_by`, for a value that one node reads, and so disappears with a fusion."""
+    return made_by(value, *op_types) if value is not None and only_reader(value) else None
+
+
 def read_only_by(value: ir.Value, *op_types: str) -> ir.Node | None:
     """The only reader, if it is one of these standard operators."""
     node = only_reader(value)

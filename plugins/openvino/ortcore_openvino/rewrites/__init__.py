@@ -14,8 +14,7 @@ from ortcore_openvino.rewrites.dynamic_quantization import (
     fuse_dynamic_contrib,
     fuse_dynamic_product,
 )
-from ortcore_openvino.rewrites.gelu import fuse_gelu
-from ortcore_openvino.rewrites.normalization import fuse_layer_normalization
+from ortcore_openvino.rewrites.fusions import fuse_gelu, fuse_layer_normalization
 from ortcore_openvino.rewrites.rows import narrow_to_row
 from ortcore_openvino.rewrites.winograd import use_winograd
 from ortcore_openvino.table import MICROSOFT

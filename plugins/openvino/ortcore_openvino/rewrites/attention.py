@@ -3,16 +3,18 @@
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import attributes, constant
-from ortcore_openvino.rewrites.matching import (
+from ortcore.plugin import (
+    attributes,
+    constant,
     either_order,
     feeds_only,
-    insert,
+    is_closed,
     made_by,
+    match_nan_guard,
     rank,
-    replace,
     scalar,
 )
+from ortcore_openvino.rewrites.editing import insert, replace
 from ortcore_openvino.rewrites.sizes import swapped_through_reshapes
 
 
@@ -45,14 +47,12 @@ def fuse_attention(node: ir.Node) -> bool:
 
 
 def _without_nan(value: ir.Value | None) -> ir.Value | None:
-    """The x of where(isnan(x), 0, x), with which PyTorch zeroes rows that are wholly masked."""
-    if (choice := feeds_only(value, "Where")) is None:
+    """The softmax's result, if `value` is that behind a guard, and nothing else reads it."""
+    choice = feeds_only(value, "Where")
+    guard = match_nan_guard(choice) if choice else None
+    if guard is None or not is_closed(guard.nodes):
         return None
-    test, zero, x = choice.inputs
-    is_nan = feeds_only(test, "IsNaN")
-    if not is_nan or is_nan.inputs[0] is not x or x is None or scalar(zero, x) != 0:
-        return None
-    return x if len(x.uses()) == 2 and not x.is_graph_output() else None
+    return guard.x if len(guard.x.uses()) == 2 and not guard.x.is_graph_output() else None
 
 
 def _unmasked(value: ir.Value | None) -> list[tuple[ir.Value | None, ir.Value | None]]:
@@ -70,7 +70,7 @@ def _unscaled(value: ir.Value | None) -> tuple[ir.Value | None, float]:
     scale = 1.0
     while node := feeds_only(value, "Mul", "Div"):
         pairs = list(either_order(node))[: 2 if node.op_type == "Mul" else 1]
-        found = [(x, number) for x, other in pairs if (number := scalar(other, x))]
+        found = [(x, number) for x, other in pairs if (number := scalar(other, rank(x)))]
         if not found:
             break
         value, number = found[0]

@@ -2,14 +2,8 @@
 
 import onnx_ir as ir
 
-from ortcore.plugin import Array, attributes, constant, input_at
-from ortcore_openvino.rewrites.matching import (
-    either_order,
-    feeds_only,
-    insert,
-    made_by,
-    replace,
-)
+from ortcore.plugin import Array, attributes, constant, either_order, feeds_only, input_at, made_by
+from ortcore_openvino.rewrites.editing import insert, replace
 
 _Factors = list[ir.Value | None]
 

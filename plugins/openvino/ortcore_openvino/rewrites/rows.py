@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import attributes, constant, dims
-from ortcore_openvino.rewrites.matching import insert, rank
+from ortcore.plugin import attributes, constant, dims, inconsistency, rank
+from ortcore_openvino.rewrites.editing import insert
 from ortcore_openvino.table import FLOATS
 
 _ELEMENTWISE = frozenset(
@@ -88,7 +88,7 @@ def _row_wise_region(gather: ir.Node, axis: int) -> dict[ir.Node, None]:
 def _row_operands(node: ir.Node, axis: int) -> list[int] | None:
     """The inputs that have the rows, or None if the node mixes rows."""
     ranks = [rank(value) for value in node.inputs if value is not None]
-    if None in ranks or (rank(node.outputs[0]) or 0) < -axis or node.doc_string:
+    if None in ranks or (rank(node.outputs[0]) or 0) < -axis or inconsistency(node):
         return None
     if node.op_type in ("MatMul", "DynamicMatMul"):
         return [0] if axis < -1 and ranks[1] == 2 else None

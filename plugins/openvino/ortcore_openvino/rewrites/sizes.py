@@ -4,8 +4,7 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
-from ortcore.plugin import constant, dims, input_at
-from ortcore_openvino.rewrites.matching import made_by, rank
+from ortcore.plugin import constant, dims, input_at, made_by, rank
 
 # A number, or the size of a tensor's axis.
 Size: TypeAlias = int | tuple[ir.Value, int]

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from ortcore.plugin import attributes, constant, input_at, static_shape
 from ortcore_openvino.lowerings.winograd import STEP, transformed_filter
-from ortcore_openvino.rewrites.matching import insert, replace
+from ortcore_openvino.rewrites.editing import insert, replace
 
 # With fewer channels the transforms cost what the products save.
 _MIN_CHANNELS = 128
