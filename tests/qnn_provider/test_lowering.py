@@ -73,6 +73,7 @@ CONSTANTS = {name: np.float32(value) for name, value in NUMBERS.items()} | {
 }
 ERF = "s = Div x root; e = Erf s; p = Add e one"
 TANH = "c = Pow x three; k = Mul c cubic; t = Add x k; s = Mul t slope; e = Tanh s; p = Add e one"
+CUBED_TANH = TANH.replace("c = Pow x three", "q = Mul x x; c = Mul q x")
 NORMAL = (
     "m = ReduceMean x last; d = Sub x m; q = Pow d two; v = ReduceMean q last; t = Add v tiny;"
     "r = Sqrt t; n = Div d r"
@@ -86,7 +87,9 @@ NORMAL = (
         (f"{ERF}; h = Mul half x; y = Mul h p", "Gelu"),
         ("s = Mul inverse x; e = Erf s; p = Add one e; h = Mul p half; y = Mul x h", "Gelu"),
         (f"{TANH}; h = Mul x half; y = Mul h p", "Gelu"),
+        (f"{CUBED_TANH}; h = Mul x p; y = Mul h half", "Gelu"),
         (NORMAL, "LayerNorm"),
+        (NORMAL.replace("n = Div d r", "i = Reciprocal r; n = Mul d i"), "LayerNorm"),
         (f"{NORMAL}; g = Mul gain n; y = Add g bias", "LayerNorm"),
     ],
 )

@@ -9,6 +9,8 @@ from ortcore.plugin import (
     Claim,
     Refusal,
     constant,
+    is_read,
+    only_reader,
     shape_operands,
     static_shape,
     tensor_dtype,
@@ -23,7 +25,7 @@ from ortcore_qnn.lowering.lower import (
     value_dtype,
 )
 from ortcore_qnn.lowering.operand import Unsupported
-from ortcore_qnn.lowering.quantization import is_dequantize, is_quantize, sole_reader
+from ortcore_qnn.lowering.quantization import is_dequantize, is_quantize
 from ortcore_qnn.lowering.setting import Setting
 from ortcore_qnn.lowering.units import Unit, find_units
 
@@ -60,12 +62,8 @@ def lower_alone(setting: Setting, unit: Unit, others: set[ir.Node]) -> Lowered:
             lowering.lower(each)
     lowering.lower(unit)
     # A constant mask cannot be a result, but it is meant for a node of the same partition.
-    results = [v for v in unit.outputs if _is_read(v) and not lowering.is_constant_mask(v)]
+    results = [v for v in unit.outputs if is_read(v) and not lowering.is_constant_mask(v)]
     return lowering.finish([(value, lowering.output(value)) for value in results])
-
-
-def _is_read(value: ir.Value) -> bool:
-    return value.is_graph_output() or bool(value.uses())
 
 
 def _check(setting: Setting, unit: Unit, offered: set[ir.Node]) -> None:
@@ -114,7 +112,7 @@ def _own_conversions(unit: Unit) -> Iterator[ir.Node]:
         is_own = not value.is_graph_output() and set(value.consumers()) <= set(unit.nodes)
         if producer and is_dequantize(producer) and is_own:
             yield producer
-    for reader in map(sole_reader, unit.outputs):
+    for reader in map(only_reader, unit.outputs):
         if reader and is_quantize(reader):
             yield reader
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, input_at, numpy_dtype, tensor_dtype
+from ortcore.plugin import Array, input_at, numpy_dtype, only_reader, tensor_dtype
 from ortcore.plugin import constant as constant_data
 from ortcore_qnn.binding.network import Quant, Tensor
 from ortcore_qnn.lowering.net import Encoding, Net
@@ -24,11 +24,6 @@ def is_dequantize(node: ir.Node | None) -> bool:
 
 def _is_standard(node: ir.Node) -> bool:
     return node.domain in ("", "com.microsoft")
-
-
-def sole_reader(value: ir.Value) -> ir.Node | None:
-    readers = value.consumers()
-    return readers[0] if len(readers) == 1 and not value.is_graph_output() else None
 
 
 def quant_of(scale: Array, zero_point: Array | None, axis: int | None = None) -> Quant:
@@ -54,7 +49,7 @@ def result_encoding(value: ir.Value) -> Encoding | None:
 
     Clamping and quantizing commute, so a Relu or Clip may come between.
     """
-    reader = sole_reader(value)
+    reader = only_reader(value)
     if reader is None or reader.inputs[0] is not value:
         return None
     if not reader.domain and reader.op_type in ("Relu", "Clip"):
