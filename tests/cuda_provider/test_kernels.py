@@ -92,6 +92,32 @@ def test_an_addition_joins_the_normalisation_after_it(gpu, dtype):
     assert_launched(gpu, {"layer_norm": 1})
 
 
+@pytest.mark.parametrize("axis", [-1, 1])
+@pytest.mark.parametrize("by_reciprocal", [False, True])
+def test_a_spelled_out_normalisation_is_one_kernel(gpu, axis, by_reciprocal):
+    x, gamma, beta = random(3, 40), random(40, seed=1), random(40, seed=2)
+    quotient = [make_node("Div", ["centred", "root"], ["unit"])]
+    product = [
+        make_node("Reciprocal", ["root"], ["inverse"]),
+        make_node("Mul", ["inverse", "centred"], ["unit"]),
+    ]
+    nodes = [
+        make_node("ReduceMean", ["x", "axes"], ["mean"]),
+        make_node("Sub", ["x", "mean"], ["centred"]),
+        make_node("Mul", ["centred", "centred"], ["squares"]),
+        make_node("ReduceMean", ["squares", "axes"], ["variance"]),
+        make_node("Add", ["epsilon", "variance"], ["padded"]),
+        make_node("Sqrt", ["padded"], ["root"]),
+        *(product if by_reciprocal else quotient),
+        make_node("Mul", ["g", "unit"], ["scaled"]),
+        make_node("Add", ["scaled", "b"], ["y"]),
+    ]
+    constants = {"axes": [axis], "epsilon": np.float32(0.25), "g": gamma, "b": beta}
+    (y,) = run(nodes, {"x": x}, None, constants)
+    assert_near(y, layer_norm(*wide(x, gamma, beta), 0.25))
+    assert_launched(gpu, {"layer_norm": 1})
+
+
 @pytest.mark.usefixtures("block_size")
 def test_rms_normalization():
     x, skip, gamma = random(3, 77), random(3, 77, seed=1), random(77)

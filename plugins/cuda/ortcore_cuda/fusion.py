@@ -8,10 +8,21 @@ import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, attributes, constant, input_at
+from ortcore.plugin import (
+    Array,
+    attributes,
+    constant,
+    input_at,
+    is_closed,
+    made_by,
+    match_nan_guard,
+    match_normalization,
+    other_operand,
+    read_only_by,
+    scalar,
+)
 from ortcore_cuda.kernels import is_float
 from ortcore_cuda.operators import attention_kernel, convolution, normalization, products
 from ortcore_cuda.planning.expressions import Tensor
@@ -57,21 +68,13 @@ def fuse(steps: Mapping[ir.Node, Step], candidates: Collection[ir.Node]) -> list
         finder.transpose,
     ):
         for node in steps:
-            if node in finder.free and (found := pattern(node)) and finder.is_closed(found):
+            if node in finder.free and (found := pattern(node)) and finder.can_merge(found):
                 merge(found, [*filter(None, found.nodes)][-1].outputs, max)
     return [placed[node] for node in steps if node in placed]
 
 
-def _number(value: ir.Value | None) -> float | None:
-    """A constant that changes no shape."""
-    array = constant(value)
-    is_number = array is not None and array.size == 1 and array.ndim <= 1
-    return float(array.item()) if array is not None and is_number else None
-
-
 def _other(node: ir.Node, producer: ir.Node) -> ir.Value | None:
-    """The operand of a binary node that does not come from `producer`."""
-    return node.inputs[node.inputs[0] is producer.outputs[0]]
+    return other_operand(node, producer.outputs[0])
 
 
 class _Finder:
@@ -79,23 +82,22 @@ class _Finder:
         self.free = {node for node in candidates if not node.domain}
 
     def before(self, value: ir.Value | None, *op_types: str) -> ir.Node | None:
-        node = None if value is None else value.producer()
-        return node if node is not None and node in self.free and node.op_type in op_types else None
+        node = made_by(value, *op_types)
+        return node if node in self.free else None
 
     def after(self, node: ir.Node | None, *op_types: str) -> ir.Node | None:
         """The node's only reader, if it reads it once and is of one of these types."""
-        if node is None or node.outputs[0].is_graph_output() or len(node.outputs[0].uses()) != 1:
+        if node is None or len(node.outputs[0].uses()) != 1:
             return None
-        reader = node.outputs[0].consumers()[0]
-        return reader if reader in self.free and reader.op_type in op_types else None
+        reader = read_only_by(node.outputs[0], *op_types)
+        return reader if reader in self.free else None
 
-    def is_closed(self, match: Match) -> bool:
-        """Whether nothing else needs the values between the nodes, or feeds them back in."""
-        *inner, last = filter(None, match.nodes)
-        values = [node.outputs[0] for node in inner]
-        readers = {reader for value in values for reader in value.consumers()}
-        is_private = not any(value.is_graph_output() or value in match.inputs for value in values)
-        return bool(inner) and is_private and readers <= {*inner, last}
+    def can_merge(self, match: Match) -> bool:
+        """Whether nothing else needs the nodes or the values between them, or feeds those back."""
+        nodes = list(filter(None, match.nodes))
+        is_circular = any(node.outputs[0] in match.inputs for node in nodes)
+        is_free = self.free.issuperset(nodes)
+        return len(nodes) > 1 and is_free and not is_circular and is_closed(nodes)
 
     def projections(self, nodes: Sequence[ir.Node]) -> list[tuple[Match, list[ir.Value]]]:
         """Biased products of one input, such as attention's queries, keys and values."""
@@ -153,32 +155,17 @@ class _Finder:
         inputs = [*node.inputs[:2], input_at(node, 2), _other(add, node) if add else None]
         return Match([node, add, relu], function, inputs)
 
-    def layer_norm(self, divide: ir.Node) -> Match | None:
-        """(x - mean) / sqrt(variance + epsilon) * gamma + beta, as exporters spell it out."""
-        if divide.op_type != "Div":
-            return None
-        centre, root = self.before(divide.inputs[0], "Sub"), self.before(divide.inputs[1], "Sqrt")
-        offset = root and self.before(root.inputs[0], "Add")
-        variance = offset and self.before(offset.inputs[0], "ReduceMean")
-        square = variance and self.before(variance.inputs[0], "Pow", "Mul")
-        mean = centre and self.before(centre.inputs[1], "ReduceMean")
-        scale = self.after(divide, "Mul")
-        if not (centre and offset and variance and square and mean and scale):
-            return None
-        x, deviation, epsilon = centre.inputs[0], centre.outputs[0], _number(offset.inputs[1])
-        base, exponent = square.inputs
-        is_square = _number(exponent) == 2 if square.op_type == "Pow" else exponent is deviation
-        axis = _only_axis(mean)
-        if not (is_square and base is deviation and mean.inputs[0] is x):
-            return None
-        if epsilon is None or axis is None or axis != _only_axis(variance):
+    def layer_norm(self, quotient: ir.Node) -> Match | None:
+        """A normalisation over one axis, times gamma, and perhaps plus beta."""
+        found, scale = match_normalization(quotient), self.after(quotient, "Mul")
+        if found is None or scale is None or len(found.axes) != 1:
             return None
         shift = self.after(scale, "Add")
         shift = shift if shift and constant(_other(shift, scale)) is not None else None
         return Match(
-            [mean, centre, square, variance, offset, root, divide, scale, shift],
-            functools.partial(_layer_norm, axis=axis, epsilon=epsilon),
-            [x, _other(scale, divide), _other(shift, scale) if shift else None],
+            [*found.nodes, scale, shift],
+            functools.partial(_layer_norm, axis=found.axes[0], epsilon=found.epsilon),
+            [found.x, _other(scale, quotient), _other(shift, scale) if shift else None],
         )
 
     def attention(self, softmax: ir.Node) -> Match | None:
@@ -212,20 +199,16 @@ class _Finder:
         node = self.before(value, "Mul", "Div")
         if node and self.after(node, "MatMul", "Add", "Softmax"):
             left, right = node.inputs
-            if factor := _number(right):
+            if factor := scalar(right, max_rank=1):
                 return left, [node], factor if node.op_type == "Mul" else 1 / factor
-            if (factor := _number(left)) and node.op_type == "Mul":
+            if (factor := scalar(left, max_rank=1)) and node.op_type == "Mul":
                 return right, [node], factor
         return value, [], 1.0
 
-    def _nan_guard(self, softmax: ir.Node) -> list[ir.Node]:
+    def _nan_guard(self, softmax: ir.Node) -> Sequence[ir.Node]:
         weights = softmax.outputs[0]
-        for where in weights.consumers():
-            if where in self.free and where.op_type == "Where" and where.inputs[2] is weights:
-                test = self.before(where.inputs[0], "IsNaN")
-                if test and test.inputs[0] is weights and _number(where.inputs[1]) == 0:
-                    return [test, where]
-        return []
+        guards = filter(None, map(match_nan_guard, weights.consumers()))
+        return next((guard.nodes for guard in guards if guard.x is weights), ())
 
     def transpose(self, node: ir.Node) -> Match | None:
         """PyTorch swaps the last two axes by folding the others into one, which would copy."""
@@ -235,12 +218,6 @@ class _Finder:
         if not fold or not unfold or len(fold.inputs) < 2:
             return None
         return Match([fold, node, unfold], _swapped, [*fold.inputs, unfold.inputs[1]])
-
-
-def _only_axis(mean: ir.Node) -> int | None:
-    given = attributes(mean)
-    axes: Any = given.get("axes", constant(input_at(mean, 1)))
-    return int(axes[0]) if given["keepdims"] and np.shape(axes) == (1,) else None
 
 
 def _layer_norm(
