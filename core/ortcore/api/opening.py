@@ -14,6 +14,7 @@ from ortcore.api.logs import logger_for
 from ortcore.api.options import SessionOptions
 from ortcore.cache import CACHE_ENTRY, BlobCache
 from ortcore.context_model import FILE_PATH
+from ortcore.graph.folding import RANDOM
 from ortcore.graph.model import Model, load
 from ortcore.graph.nodes import walk
 from ortcore.graph.source import Source
@@ -23,9 +24,6 @@ from ortcore.preparation import Settings
 
 FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 
-_RANDOM = {"Bernoulli", "Dropout", "Multinomial"} | {
-    f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")
-}
 # Most operators keep their seed as a float32, which holds whole numbers up to this.
 _SEEDS = 2**24
 _MAX_SELECTIONS = 8
@@ -64,7 +62,7 @@ def stop_if_cancelled(options: SessionOptions) -> None:
 
 
 def _seed(graph: ir.Graph, seed: int) -> None:
-    random = (node for node in walk(graph) if node.op_type in _RANDOM and not node.domain)
+    random = (node for node in walk(graph) if node.op_type in RANDOM and not node.domain)
     for number, node in enumerate(random):
         own = (seed * 1_000_003 + number) % _SEEDS
         if node.op_type != "Dropout":

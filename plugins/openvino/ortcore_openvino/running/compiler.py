@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import (
+    CACHE_ENTRY,
     Array,
     BlobCache,
     CompileError,
@@ -37,8 +38,6 @@ from ortcore_openvino.running.compiled import (
 )
 from ortcore_openvino.running.profile import labels
 from ortcore_openvino.steering import Steered
-
-CACHE_ENTRY = "session.cache_dir"
 
 # What any compiled model takes, and what each of its nodes does.
 _BASE_BYTES, _NODE_BYTES = 2**20, 2**14
