@@ -57,7 +57,10 @@ def main(task: str = "", *arguments: str) -> None:
         python = environment(".venv-demo", ["openvino"], ["demo"])
         run(python, "examples/rank_sentences.py", *arguments)
     elif task == "test":
-        run(test_environment(), "-m", "pytest", *arguments)
+        # BLAS threads spin while they wait, which would starve the other worker.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        parallel = ("--numprocesses=2", "--dist=loadfile", "--durations=10")
+        run(test_environment(), "-m", "pytest", *(arguments or parallel))
     elif task == "lint":
         python = test_environment()
         run(python, "-m", "ruff", "check")
