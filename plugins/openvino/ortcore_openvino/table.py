@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import onnx_ir as ir
 
-from ortcore.plugin import KernelRegistry, constant, dims, input_at
+from ortcore.plugin import KernelRegistry, constant, dims, input_at, is_read
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Check = Callable[[ir.Node], str | None]
@@ -69,7 +69,7 @@ def without(*, inputs: tuple[int, ...] = (), outputs: tuple[int, ...] = ()) -> C
             if input_at(node, position) is not None:
                 return f"OpenVINO is not used for {node.op_type} with input {position}"
         for position in outputs:
-            if is_read(node, position):
+            if is_output_read(node, position):
                 return f"OpenVINO is not used for {node.op_type} with output {position}"
         return None
 
@@ -98,6 +98,6 @@ def ranks(low: int, high: int = 8, position: int = 0) -> Check:
     return check
 
 
-def is_read(node: ir.Node, position: int) -> bool:
+def is_output_read(node: ir.Node, position: int) -> bool:
     outputs = node.outputs[position : position + 1]
-    return any(value.uses() or value.is_graph_output() for value in outputs)
+    return any(map(is_read, outputs))

@@ -22,7 +22,7 @@ from ortcore_openvino.table import (
     FUSED,
     MICROSOFT,
     all_of,
-    is_read,
+    is_output_read,
     lowers,
     only,
     ranks,
@@ -155,7 +155,7 @@ def self_attention(
     if past:
         k, v = (shapes.concat([shapes.take(past, n), new], 2) for n, new in enumerate((k, v)))
     y = heads.attend(q, k, v, mask, bias, shapes.size_of(past, 3) if past else 0)
-    if not is_read(node, 1):
+    if not is_output_read(node, 1):
         return (y,)
     return y, shapes.concat([shapes.unsqueeze(k, 0), shapes.unsqueeze(v, 0)], 0)
 
