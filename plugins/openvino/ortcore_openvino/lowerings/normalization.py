@@ -66,7 +66,7 @@ def layer_normalization(
     stash_type: int = 1,
 ) -> tuple[Tensor, ...]:
     result = scale_and_shift(standardize(x, axis=axis, epsilon=epsilon), scale, bias)
-    wanted = is_output_read(node, 1) or is_read(node, 2)
+    wanted = is_output_read(node, 1) or is_output_read(node, 2)
     return (result, *_statistics(x, axis, epsilon)) if wanted else (result,)
 
 
