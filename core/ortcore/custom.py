@@ -83,7 +83,9 @@ def _element_type(dtype: Any) -> ir.DataType:
 
 def _infer(types: Sequence[ir.DataType], node: ir.Node) -> list[TensorInfo]:
     like_input = tensor_dtype(input_at(node, 0))
-    found = types or [tensor_dtype(v) if v.type else like_input for v in node.outputs]
+    found: Sequence[ir.DataType | None] = types or [
+        tensor_dtype(v) if v.type else like_input for v in node.outputs
+    ]
     return [(dtype, None) for dtype in found]
 
 

@@ -130,7 +130,7 @@ class Engine:
                     self._check_names(feed)
                     found -= 1
                 value = checker.convert(value)
-                if checker.name in self._scalars and getattr(value, "shape", ()):
+                if checker.name in self._scalars and getattr(value, "shape", ()) != ():
                     departures += (checker.name,)
             found += 1
             inputs.append(value)

@@ -147,11 +147,8 @@ def _start_chain(
 ) -> None:
     """Options go to each volunteer that has them. The last resort takes whatever is left."""
     volunteers = _volunteers()
-    valid = {
-        f.name
-        for k in (ProviderOptions, *(v.Options for v in volunteers))
-        for f in dataclasses.fields(k)
-    }
+    tables: list[type[ProviderOptions]] = [ProviderOptions, *(kind.Options for kind in volunteers)]
+    valid = {option.name for table in tables for option in dataclasses.fields(table)}
     for key in given.keys() - valid - {*_IGNORED_CPU_OPTIONS}:
         names = ", ".join(sorted({*valid, *_IGNORED_CPU_OPTIONS}))
         raise InvalidArgument(f"{CPU} has no option {key!r}. Valid options: {names}.")

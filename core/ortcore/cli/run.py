@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _describe(name: str, value: Value) -> dict[str, Any]:
     if isinstance(value, np.ndarray):
-        dtype, shape, items = str(value.dtype), list(value.shape), value.flat[:_FIRST_VALUES]
+        dtype, shape, items = str(value.dtype), list(value.shape), [*value.flat[:_FIRST_VALUES]]
     else:
         items = value if isinstance(value, list) else [value]
         dtype, shape, items = type(value).__name__, [len(items)], items[:1]

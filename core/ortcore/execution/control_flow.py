@@ -66,7 +66,8 @@ class If(ControlFlow):
 class Loop(ControlFlow):
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         body, program = bodies(self._node)["body"], self.programs["body"]
-        limit, condition, *carried = [*inputs[: self._operands], *[None] * (2 - self._operands)]
+        operands: list[Value] = [*inputs[: self._operands], *[None] * (2 - self._operands)]
+        limit, condition, *carried = operands
         captured = inputs[self._operands :]
         counter_rank, condition_rank = (len(dims(value) or ()) for value in body.inputs[:2])
         true = np.array(True, ndmin=condition_rank)

@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 import onnx_ir as ir
@@ -50,7 +50,7 @@ def expand_function(
 
 
 def _function(
-    definition: onnx.defs.OpSchema,
+    definition: Any,  # An OpSchema, whose stubs lack these members.
     call: onnx.NodeProto,
     operands: Sequence[ir.Value | None],
     opset: int,

@@ -216,7 +216,7 @@ class GraphReader:
 
     def _tensor(self, proto: onnx.AttributeProto) -> Array:
         if id(proto) not in self._tensors:
-            dense = proto.type == _Kind.TENSOR
+            dense = proto.type == proto.TENSOR
             array = (
                 self._weights.dense(proto.t) if dense else self._weights.sparse(proto.sparse_tensor)
             )
@@ -226,7 +226,7 @@ class GraphReader:
     def _constant_node(self, proto: onnx.NodeProto, scope: Scope) -> None:
         name = self._node_name(proto, scope)
         found = [source for _, source in self._resolved_attributes(proto, scope)]
-        if len(found) != 1 or len(proto.output) != 1 or found[0][0].type == _Kind.GRAPH:
+        if len(found) != 1 or len(proto.output) != 1 or found[0][0].HasField("g"):
             raise InvalidGraph(f"Constant node {name!r} must have one value and one output.")
         attribute = found[0][0]
         if attribute.type in _CONSTANT_TYPES:

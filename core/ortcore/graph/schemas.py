@@ -53,7 +53,8 @@ class Schema:
 def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
     """The definition in force at `opset`, if the standard has one."""
     try:
-        definition = onnx.defs.get_schema(op_type, opset, domain)
+        # Its stubs lack much of the class.
+        definition: Any = onnx.defs.get_schema(op_type, opset, domain)
     except (onnx.defs.SchemaError, TypeError):
         return None
     attributes = definition.attributes

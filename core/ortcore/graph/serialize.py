@@ -77,4 +77,4 @@ def _write_attribute(attribute: ir.Attr, proto: onnx.AttributeProto) -> None:
         value = onnx.numpy_helper.from_array(value.numpy())
     elif kind == _Kind.TYPE_PROTO:
         value = type_to_proto(value.type)
-    proto.CopyFrom(onnx.helper.make_attribute(name, value, attr_type=int(kind)))  # type: ignore[arg-type]
+    proto.CopyFrom(onnx.helper.make_attribute(name, value, attr_type=int(kind)))

@@ -205,7 +205,7 @@ class ProviderContract:
 
     def test_it_runs_within_a_loop(self) -> None:
         nodes, constants = self.example()
-        scalars = {"step": (np.int64, []), "go": (np.bool_, [])}
+        scalars: dict[str, Any] = {"step": (np.int64, []), "go": (np.bool_, [])}
         rows = (np.float32, [3, _WIDTH])
         body = make_model(nodes, {**scalars, "x": rows}, {"go": scalars["go"], "y": rows}).graph
         loop = make_node("Loop", ["twice", "", "first"], ["last"], body=body)

@@ -4,13 +4,14 @@ With `--table`, it prints the table of operators by provider instead.
 """
 
 import argparse
+import contextlib
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import onnx
 
-from ortcore.discovery import catalog, why_unavailable
+from ortcore.discovery import catalog
 from ortcore.graph.nodes import CONTROL_FLOW
 from ortcore.graph.schemas import find_schema, newest_opsets
 from ortcore.registry import KernelRegistry
@@ -56,13 +57,12 @@ def gaps(kernels: KernelRegistry) -> list[str]:
 
 
 def table() -> Iterator[str]:
-    """Markdown lines, with a column for each provider that can compile here."""
+    """Markdown lines, with a column for each provider whose SDK is not missing."""
     last = catalog().last_resort
-    others = {
-        kind.name: kind.operators()
-        for kind in catalog().providers.values()
-        if kind is not last and not why_unavailable(kind, compile_only=True)
-    }
+    others: dict[str, Collection[tuple[str, str]]] = {}
+    for kind in catalog().providers.values():
+        with contextlib.suppress(ImportError):
+            others |= {} if kind is last else {kind.name: kind.operators()}
     versions = standard_versions()
     names = [name.removesuffix("ExecutionProvider") for name in (last.name, *others)]
     operators = sorted({*versions, *last.operators()})

@@ -100,8 +100,8 @@ def pad_with(x: Tensor, amounts: Sequence[tuple[int, int]], value: Tensor) -> Te
     if any(flat) and x.is_float and value.data is not None:
         return op("pad", x=x, pad=flat, mode="constant", constant_val=value)
     for axis, pair in enumerate(amounts):
-        before, after = ([_border(x, axis, n, value)] if n > 0 else [] for n in pair)
-        x = shapes.concat([*before, x, *after], axis)
+        head, tail = ([_border(x, axis, n, value)] if n > 0 else [] for n in pair)
+        x = shapes.concat([*head, x, *tail], axis)
     return x
 
 
