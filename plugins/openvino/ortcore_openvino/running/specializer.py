@@ -20,7 +20,7 @@ _STALE_AFTER_CALLS = 256
 # Each holds its own packed weights, which OpenVINO cannot share between compiled models.
 _MAX_VARIANTS = 4
 # Fixed shapes save some microseconds a node, which calls far slower than that would not notice.
-_SLOWEST_SECONDS_A_NODE = 2e-4
+_SLOWEST_SECONDS_A_NODE = 3e-4
 _FOREVER = 2**62
 
 
