@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks import models, turns
 from benchmarks.turns import ONNXRUNTIME, OPENVINO, ORTCORE
 
+TUNED = "tuned"
 _WARM_UP_CALLS = 5
 
 
@@ -26,6 +27,14 @@ def _prepare(state, runtime, workload, providers):
     return state["session"].run(None, state["feed"])[0]
 
 
+def _tune(state, workload, tolerance):
+    """On other inputs than those that are then timed and checked."""
+    import ortcore
+
+    state.clear()
+    return ortcore.tune(models.path(workload.model), [workload.feed(seed=1)], tolerance)
+
+
 def _turn(state, seconds):
     return turns.time_calls(lambda: state["session"].run(None, state["feed"]), seconds)
 
@@ -35,14 +44,16 @@ def _float_original(state, workload):
 
 
 def _measure(calls, workload, given):
-    outputs = {
-        name: call(_prepare, name, workload, given.providers) for name, call in calls.items()
-    }
+    tuned = calls[TUNED](_tune, workload, given.tolerance) if TUNED in calls else None
+    setups = {name: (name, workload, given.providers) for name in calls}
+    setups[TUNED] = ORTCORE, workload, tuned
+    outputs = {name: call(_prepare, *setups[name]) for name, call in calls.items()}
     is_int8 = workload.model == "minilm-int8"
     truth = calls[ONNXRUNTIME](_float_original, workload) if is_int8 else outputs[ONNXRUNTIME]
     seconds = turns.take_turns(calls, _turn, given.seconds / given.turns, turns=given.turns)
     return {
         "workload": workload.label,
+        "tuned_providers": tuned,
         "ms": {name: 1e3 * median for name, median in seconds.items()},
         "speedup": {name: seconds[name] / seconds[ORTCORE] for name in calls if name != ORTCORE},
         # Against ONNX Runtime's answer; for the int8 model, its answer on the float original.
@@ -51,6 +62,13 @@ def _measure(calls, workload, given):
             for name, output in outputs.items()
         },
     }
+
+
+def product_rate(size=2048):
+    """The best rate of a large float32 matrix product, in GFLOP/s."""
+    a = np.random.default_rng(0).standard_normal((size, size), np.float32)
+    b, product = a.copy(), np.empty_like(a)
+    return 2 * size**3 / min(turns.time_calls(lambda: np.matmul(a, b, product), 2)) / 1e9
 
 
 def _arguments():
@@ -63,6 +81,7 @@ def _arguments():
     add("--seconds", type=float, default=2.0, help="for each runtime on each workload")
     add("--turns", type=int, default=8)
     add("--no-openvino", action="store_true", help="leave plain OpenVINO out")
+    add("--tolerance", type=float, help="also time ortcore as tuned within this error")
     add("--json", type=Path, help="also write the results to this file")
     return parser.parse_args()
 
@@ -70,6 +89,7 @@ def _arguments():
 def main():
     given = _arguments()
     peers = [ONNXRUNTIME] if given.no_openvino else [ONNXRUNTIME, OPENVINO]
+    peers += [] if given.tolerance is None else [TUNED]
     print(turns.machine())
     print(
         f"{'':20}{'ortcore ms':>11}{'error':>9}", *(f"{peer + ' ms':>15} ratio" for peer in peers)
@@ -86,6 +106,7 @@ def main():
     print(f"{'Geometric mean':40}", *(f"{mean:21.2f}" for mean in means.values()))
     if given.json:
         report = {"machine": turns.machine(), "providers": given.providers, "workloads": rows}
+        report["gflops"] = product_rate()
         given.json.write_text(json.dumps(report | {"geometric_mean": means}, indent=2))
 
 

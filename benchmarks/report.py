@@ -1,0 +1,98 @@
+"""The table and chart of docs/performance.md, from `workloads --tolerance T --json FILE`."""
+
+import argparse
+import json
+import math
+import statistics
+from pathlib import Path
+
+from benchmarks import models
+from benchmarks.turns import ONNXRUNTIME, OPENVINO, ORTCORE
+from benchmarks.workloads import TUNED
+from ortcore.graph.model import load
+from ortcore.plugin import attributes, static_shape
+from ortcore.preparation import Settings, make_context, prepare
+
+SERIES = {
+    OPENVINO: ("plain OpenVINO", "#999999"),
+    ORTCORE: ("ortcore", "#0072b2"),
+    TUNED: ("ortcore, tuned", "#e69f00"),
+}
+
+
+def product_flops(workload):
+    """The multiplications and additions of the products and convolutions, as the model has them."""
+    settings = Settings(shapes={name: array.shape for name, array in workload.feed().items()})
+    graph = prepare(load(models.path(workload.model)), settings, make_context(settings)).graph
+    total = 0
+    for node in graph:
+        if node.op_type in ("MatMul", "MatMulInteger", "Gemm", "Conv"):
+            left, right = (static_shape(value) for value in node.inputs[:2])
+            terms = left[0] if attributes(node).get("transA") else left[-1]
+            terms = math.prod(right[1:]) if node.op_type == "Conv" else terms
+            total += 2 * terms * math.prod(static_shape(node.outputs[0]))
+    return total
+
+
+def speeds(row):
+    return {name: row["ms"][ONNXRUNTIME] / row["ms"][name] for name in SERIES}
+
+
+def table(results):
+    yield "| Workload | ONNX Runtime | Plain OpenVINO | ortcore | Share of peak | Tuned | Its error |"
+    yield "|---|---|---|---|---|---|---|"
+    workloads = {workload.label: workload for workload in models.WORKLOADS}
+    rows = results["workloads"]
+    for row in rows:
+        speed = speeds(row)
+        rate = product_flops(workloads[row["workload"]]) / row["ms"][ORTCORE] / 1e6
+        yield (
+            f"| {row['workload']} | {row['ms'][ONNXRUNTIME]:.1f} ms | {speed[OPENVINO]:.2f} "
+            f"| {speed[ORTCORE]:.2f} | {rate / results['gflops']:.0%} | {speed[TUNED]:.2f} "
+            f"| {row['error'][TUNED]:.1e} |"
+        )
+    plain, ours = (
+        statistics.geometric_mean(speeds(r)[n] for r in rows) for n in (OPENVINO, ORTCORE)
+    )
+    tuned = statistics.geometric_mean(speeds(r)[TUNED] for r in rows if "int8" not in r["workload"])
+    yield f"| Geometric mean | | {plain:.2f} | **{ours:.2f}** | | **{tuned:.2f}** (float) | |"
+
+
+def chart(rows):
+    left, top, bar, width = 150, 40, 11, 760
+    group = bar * len(SERIES) + 12
+    height = top + group * len(rows) + 14
+    scale = (width - left - 50) / max(max(speeds(row).values()) for row in rows)
+    yield (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" '
+        'font-family="sans-serif" font-size="12"><rect width="100%" height="100%" fill="white"/>'
+    )
+    for number, (label, colour) in enumerate(SERIES.values()):
+        x = left + 140 * number
+        yield f'<rect x="{x}" y="12" width="12" height="12" fill="{colour}"/>'
+        yield f'<text x="{x + 17}" y="22">{label}</text>'
+    line = left + scale
+    yield f'<path d="M{line:.0f} {top - 6}V{height - 20}" stroke="#555" stroke-dasharray="3"/>'
+    yield f'<text x="{line:.0f}" y="{height - 6}" text-anchor="middle">ONNX Runtime\'s speed</text>'
+    for number, row in enumerate(rows):
+        y = top + group * number
+        yield f'<text x="{left - 8}" y="{y + 20}" text-anchor="end">{row["workload"]}</text>'
+        for (name, speed), offset in zip(speeds(row).items(), range(y, y + group, bar)):
+            size, colour = speed * scale, SERIES[name][1]
+            yield f'<rect x="{left}" y="{offset}" width="{size:.0f}" height="10" fill="{colour}"/>'
+            yield f'<text x="{left + size + 4:.0f}" y="{offset + 9}" font-size="10">{speed:.2f}</text>'
+    yield "</svg>"
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.report", description=__doc__)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("chart", type=Path, help="the .svg file to write")
+    given = parser.parse_args()
+    results = json.loads(given.results.read_text())
+    print(f"{results['machine']}; peak {results['gflops']:.0f} GFLOP/s", *table(results), sep="\n")
+    given.chart.write_text("\n".join(chart(results["workloads"])) + "\n")
+
+
+if __name__ == "__main__":
+    main()
