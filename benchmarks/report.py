@@ -39,7 +39,7 @@ def speeds(row):
 
 
 def table(results):
-    yield "| Workload | ONNX Runtime | Plain OpenVINO | ortcore | Share of peak | Tuned | Its error |"
+    yield "| Workload | ONNX Runtime | Plain OpenVINO | ortcore | Of peak | Tuned | Its error |"
     yield "|---|---|---|---|---|---|---|"
     workloads = {workload.label: workload for workload in models.WORKLOADS}
     rows = results["workloads"]
@@ -80,7 +80,8 @@ def chart(rows):
         for (name, speed), offset in zip(speeds(row).items(), range(y, y + group, bar)):
             size, colour = speed * scale, SERIES[name][1]
             yield f'<rect x="{left}" y="{offset}" width="{size:.0f}" height="10" fill="{colour}"/>'
-            yield f'<text x="{left + size + 4:.0f}" y="{offset + 9}" font-size="10">{speed:.2f}</text>'
+            x = left + size + 4
+            yield f'<text x="{x:.0f}" y="{offset + 9}" font-size="10">{speed:.2f}</text>'
     yield "</svg>"
 
 
