@@ -9,7 +9,7 @@ from ortcore_openvino.lowerings.products import product, scaled
 from ortcore_openvino.lowerings.reductions import reduce
 from ortcore_openvino.network import shapes
 from ortcore_openvino.network.checks import Remedy
-from ortcore_openvino.network.tensor import Tensor, equal, op, where
+from ortcore_openvino.network.tensor import Tensor, equal, is_nan, op, where
 from ortcore_openvino.table import FUSED, lowers
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -42,7 +42,7 @@ def attend(
         mask = None
     if checks.choices.careful or (zero_for_nan and not all(map(checks.is_finite, (q, k)))):
         weights = softmax_along(_scores(q, k, mask, scale), 3)
-        return product(where(op("IsNaN", weights), 0, weights) if zero_for_nan else weights, v)
+        return product(where(is_nan(weights), 0, weights) if zero_for_nan else weights, v)
     if mask and (mask.special or zero_for_nan) and not checks.is_finite(mask):
         # Minus infinity is harmless as long as it leaves something of each row.
         dead = reduce("LogicalAnd", equal(mask, -math.inf), range(mask.rank)[-1:])

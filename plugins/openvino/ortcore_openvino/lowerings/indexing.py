@@ -14,6 +14,7 @@ from ortcore_openvino.network.tensor import (
     Unsupported,
     elementwise,
     equal,
+    is_nan,
     op,
     ops,
     where,
@@ -80,7 +81,7 @@ def _check_scatter(node: ir.Node) -> str | None:
 def _scattered(result: Tensor, x: Tensor, updates: Tensor, reduction: str) -> Tensor:
     if reduction in ("max", "min"):
         for operand in (x, updates):
-            x.checks.forbid(op("IsNaN", operand), "OpenVINO's scatter would lose NaN")
+            x.checks.forbid(is_nan(operand), "OpenVINO's scatter would lose NaN")
     return drawn_from(result, x, updates)
 
 
@@ -153,7 +154,7 @@ def first_extreme(x: Tensor, axis: int, *, largest: bool, last: bool = False) ->
     best = op("ReduceMax" if largest else "ReduceMin", x, [axis], keep_dims=True)
     found = equal(x, best)
     if not x.checks.is_finite(x):
-        nan = op("IsNaN", x)
+        nan = is_nan(x)
         # The reduction starts from the largest float, so a row of infinities matches nothing.
         found = found | ~op("ReduceLogicalOr", found, [axis], keep_dims=True)
         found = nan | (found & ~op("ReduceLogicalOr", nan, [axis], keep_dims=True))
@@ -190,7 +191,7 @@ def top_k(
         x.checks.forbid(bad, "k is out of range")
         count = where(bad, 1, count)
     if not x.checks.is_finite(x):
-        x.checks.forbid(op("IsNaN", x), "OpenVINO's TopK does not order NaN")
+        x.checks.forbid(is_nan(x), "OpenVINO's TopK does not order NaN")
     values, indices = ops(
         *("TopK", x, count),
         axis=axis,

@@ -11,7 +11,7 @@ from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window_attributes
 from ortcore_openvino.network import shapes
 from ortcore_openvino.network.checks import risky
 from ortcore_openvino.network.numbers import nan_where
-from ortcore_openvino.network.tensor import FLOAT, Tensor, elementwise, op, where
+from ortcore_openvino.network.tensor import FLOAT, Tensor, elementwise, is_nan, op, where
 from ortcore_openvino.table import BYTES, FLOATS, all_of, lowers, only, without
 
 
@@ -73,7 +73,7 @@ def max_pool(
     if x.checks.is_finite(x):
         return result
     # The kernel skips NaN, and starts from the lowest float where it should from minus infinity.
-    kinds = _max_pool(where(op("IsNaN", x), 2, (x > -math.inf).to(FLOAT)), found, rounding)
+    kinds = _max_pool(where(is_nan(x), 2, (x > -math.inf).to(FLOAT)), found, rounding)
     result = nan_where(kinds > 1, where(kinds < 1, -math.inf, result))
     result.special = x.special
     return result

@@ -17,6 +17,7 @@ from ortcore_openvino.network.tensor import (
     Unsupported,
     divide,
     equal,
+    is_nan,
     maximum,
     minimum,
     op,
@@ -106,7 +107,7 @@ def saturate(x: Tensor, zero_point: Tensor | None, dtype: np.dtype[Any]) -> Tens
 
 def _forbid_nan(x: Tensor) -> None:
     if not x.checks.is_finite(x):
-        x.checks.forbid(op("IsNaN", x), "NaN has no quantized value")
+        x.checks.forbid(is_nan(x), "NaN has no quantized value")
 
 
 def quantized(x: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: np.dtype[Any]) -> Tensor:

@@ -7,7 +7,15 @@ import onnx_ir as ir
 
 from ortcore.plugin import attributes
 from ortcore_openvino.network import shapes
-from ortcore_openvino.network.tensor import FLOAT, Tensor, Unsupported, elementwise, equal, op, ops
+from ortcore_openvino.network.tensor import (
+    FLOAT,
+    Tensor,
+    Unsupported,
+    elementwise,
+    equal,
+    finite,
+    ops,
+)
 from ortcore_openvino.table import FLOATS, MICROSOFT, all_of, lowers, only, weights_at, without
 
 _ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
@@ -48,7 +56,7 @@ def recurrent(
     if not directions or not hidden:
         raise Unsupported("the shape of its weights is not fixed")
     if not x.checks.is_finite(x):
-        x.checks.forbid(~op("IsFinite", x), "OpenVINO's recurrent kernels lose NaN")
+        x.checks.forbid(~finite(x), "OpenVINO's recurrent kernels lose NaN")
     x = x if layout else shapes.transpose(x, 1, 0, 2)
     if x.dims[2] is None:
         x = shapes.reshape(x, [0, 0, w.dims[2] or -1], zero_copies=True)

@@ -10,7 +10,7 @@ from ortcore_openvino.lowerings.unary import exp
 from ortcore_openvino.network import shapes
 from ortcore_openvino.network.checks import risky
 from ortcore_openvino.network.numbers import exact, forbid_large, nan_where, whole
-from ortcore_openvino.network.tensor import BOOL, FLOAT, Tensor, equal, op, where
+from ortcore_openvino.network.tensor import BOOL, FLOAT, Tensor, equal, is_nan, op, where
 from ortcore_openvino.table import FLOATS, NUMBERS, TENSORS, lowers, ranks
 
 Reduction = Callable[[Tensor, list[int], bool], Tensor]
@@ -76,7 +76,7 @@ def extreme(name: str, x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     start = -math.inf if name == "Max" else math.inf
     if not x.checks.is_finite(x):
         result = where(reduce("LogicalAnd", equal(x, start), axes, keep), start, result)
-        result = nan_where(reduce("LogicalOr", op("IsNaN", x), axes, keep), result)
+        result = nan_where(reduce("LogicalOr", is_nan(x), axes, keep), result)
     elif empty is not None:
         result = where(empty, start, result)
     result.special = x.special

@@ -13,6 +13,7 @@ from ortcore_openvino.network.tensor import (
     Tensor,
     Unsupported,
     elementwise,
+    finite,
     maximum,
     op,
     where,
@@ -85,7 +86,7 @@ def resize(
     else:
         raise Unsupported("Resize needs one scale or one size for each axis")
     if mode != "nearest" and not x.checks.is_finite(x):
-        x.checks.forbid(~op("IsFinite", x), "OpenVINO spreads NaN and infinities differently")
+        x.checks.forbid(~finite(x), "OpenVINO spreads NaN and infinities differently")
     return op(
         *("Interpolate", x, amounts, spatial),
         mode=_MODES[mode],

@@ -7,7 +7,16 @@ import onnx_ir as ir
 
 from ortcore_openvino.network.checks import risky, tamed
 from ortcore_openvino.network.numbers import exact, keeping_nan
-from ortcore_openvino.network.tensor import FLOAT, Tensor, equal, maximum, minimum, op, where
+from ortcore_openvino.network.tensor import (
+    FLOAT,
+    Tensor,
+    equal,
+    is_nan,
+    maximum,
+    minimum,
+    op,
+    where,
+)
 from ortcore_openvino.table import FLOATS, NUMBERS, lowers
 
 # OpenVINO's Exp overflows a little before float32 does.
@@ -110,8 +119,8 @@ def logical_not(x: Tensor) -> Tensor:
 
 
 @lowers("IsNaN", types=FLOATS)
-def is_nan(x: Tensor) -> Tensor:
-    return op("IsNaN", x)
+def nan_test(x: Tensor) -> Tensor:
+    return is_nan(x)
 
 
 @lowers("IsInf", types={ir.DataType.FLOAT})

@@ -11,7 +11,7 @@ from typing import Any
 
 from ortcore_openvino.network.choices import Choices
 from ortcore_openvino.network.shapes import concat, reshape
-from ortcore_openvino.network.tensor import Bounds, Tensor, Unsupported, op
+from ortcore_openvino.network.tensor import Bounds, Tensor, Unsupported, finite, op
 
 # In place of a limit's reason: values beyond the limit mean the same as the limit.
 CLAMP = "clamp"
@@ -94,7 +94,7 @@ class Checks:
                 self._finite.append(suspect.source)
             else:
                 total = op("ReduceSum", suspect, range(suspect.rank), keep_dims=False)
-                self.forbid(~op("IsFinite", total), "a value is not finite", Remedy.CARE)
+                self.forbid(~finite(total), "a value is not finite", Remedy.CARE)
         return True
 
     def verdicts(self) -> Tensor | None:

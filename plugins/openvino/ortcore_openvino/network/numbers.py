@@ -15,6 +15,7 @@ from ortcore_openvino.network.tensor import (
     INT_RANGE,
     Bounds,
     Tensor,
+    is_nan,
     op,
     where,
 )
@@ -108,7 +109,7 @@ def keeping_nan(result: Tensor, *operands: Tensor) -> Tensor:
     special = result.special
     for x in operands:
         if not (x.checks.is_finite(x) or (x.data is not None and not np.isnan(x.data).any())):
-            result = where(op("IsNaN", x), x, result)
+            result = where(is_nan(x), x, result)
     result.special = special
     return result
 

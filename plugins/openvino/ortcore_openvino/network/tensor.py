@@ -292,3 +292,12 @@ def maximum(a: Operand, b: Operand) -> Tensor:
 
 def minimum(a: Operand, b: Operand) -> Tensor:
     return elementwise("Minimum", a, b)
+
+
+def is_nan(x: Tensor) -> Tensor:
+    """With AVX2, OpenVINO's own IsNaN spoils the results of a kernel that it is fused into."""
+    return elementwise("NotEqual", x, x)
+
+
+def finite(x: Tensor) -> Tensor:
+    return op("Abs", x) < np.inf
