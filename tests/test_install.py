@@ -75,5 +75,6 @@ def test_a_git_url_with_the_openvino_extra(minilm, tmp_path):
     if not (ROOT / ".git").exists() or not shutil.which("git"):
         pytest.skip("this is not a git checkout")
     environment = Environment(tmp_path)
-    environment.install(f"ortcore[openvino] @ git+{ROOT.as_uri()}")
+    url = ROOT.as_uri().replace("file:///", "file://localhost/")  # Older pips want a host.
+    environment.install(f"ortcore[openvino] @ git+{url}")
     assert environment.run_minilm(minilm) == (["OpenVINOExecutionProvider"], "")

@@ -10,13 +10,13 @@ from ortcore.testing import assert_close, node_cases
 from ortcore.testing.coverage import gaps, table
 
 TESTED_ONNX = "1.24"
-tested_onnx_only = pytest.mark.skipif(
+needs_tested_onnx = pytest.mark.skipif(
     not onnx.__version__.startswith(TESTED_ONNX + "."),
     reason=f"the kernels are written for onnx {TESTED_ONNX}: `python -m ortcore.testing.coverage`",
 )
 
 
-@tested_onnx_only
+@needs_tested_onnx
 def test_every_operator_version_has_a_kernel():
     assert gaps(catalog().last_resort.kernels) == []
 
@@ -28,7 +28,7 @@ def test_a_new_version_of_an_operator_is_a_gap():
     assert "ai.onnx Add version 13" not in gaps(outdated)
 
 
-@tested_onnx_only
+@needs_tested_onnx
 def test_the_operator_table_is_current():
     page = (Path(__file__).parents[2] / "docs/operators.md").read_text(encoding="utf-8")
     lines = list(table())

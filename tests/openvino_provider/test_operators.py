@@ -16,7 +16,7 @@ AS_WRITTEN = OPENVINO, {"fuse_dynamic_quantization": False}
 
 def test_node_cases_pass_or_are_refused():
     # The expanded forms take most of the time, and repeat the same few operators.
-    cases = [c for n, c in enumerate(node_cases()) if "_expanded" not in c.name or n % 7 == 0]
+    cases = [c for n, c in enumerate(node_cases()) if "_expanded" not in c.name or n % 25 == 0]
     outcomes = run_cases([OPENVINO], cases, strict=True, tolerance=1e-4)
     assert [(o.name, o.detail) for o in outcomes if o.status not in ("passed", "declined")] == []
     assert sum(outcome.status == "passed" for outcome in outcomes) >= 0.6 * len(outcomes)

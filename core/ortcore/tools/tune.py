@@ -16,6 +16,7 @@ from ortcore.lineup import CPU
 from ortcore.preparation import Settings
 from ortcore.provider import Provider, RunContext
 from ortcore.tools.bench import warm_up
+from ortcore.tools.divergence import is_random
 from ortcore.tools.engines import Feed, as_model, opened, outputs_of, with_custom_ops
 from ortcore.tools.error import relative_error
 from ortcore.tools.sensitivity import sensitive_nodes
@@ -89,8 +90,9 @@ class Tuner:
     def trials(self) -> Iterator[Trial]:
         """The first is the default."""
         default = self._try([CPU])
+        self.best_seconds = default.seconds
         yield default
-        if default.error > self.limit:
+        if default.error > self.limit and any(map(is_random, self.model.graph)):
             warn("The model's outputs differ from run to run, so no setting can be checked.")
             return
         for kind in self._kinds():
