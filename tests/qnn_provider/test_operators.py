@@ -40,3 +40,9 @@ def test_random_quantized_operators(activations):
 def test_random_networks():
     kinds = (None, np.uint8, np.uint16)
     assert share_passed([random_network(seed, kinds[seed % 3]) for seed in range(45)]) > 0.9
+
+
+def test_fallback_is_exact_where_the_npu_would_move_integers():
+    """Scales computed in float16 move codes, and the library loses the fill of padded integers."""
+    cases = node_cases("^test_(dynamicquantizelinear|pack_uint32).*expanded")
+    assert {outcome.status for outcome in run_cases([QNN], cases, tolerance=1e-2)} == {"passed"}

@@ -34,8 +34,11 @@ def claim_nodes(setting: Setting, free: Sequence[ir.Node]) -> Iterator[Claim | R
     """A quantized operator stays with its DequantizeLinear and QuantizeLinear nodes."""
     units, offered = list(find_units(free)), set(free)
     faults: dict[ir.Node, Unsupported] = {}
+    scales = _computing_scales(free)
     for unit in units:
         try:
+            if unit.nodes[-1] in scales:
+                raise Unsupported("a quantization scale in float16 would move the codes", "inexact")
             _check(setting, unit, offered)
         except Unsupported as error:
             faults |= dict.fromkeys(unit.nodes, error.with_traceback(None))
@@ -87,6 +90,18 @@ def _check(setting: Setting, unit: Unit, offered: set[ir.Node]) -> None:
         for value in filter(None, (*unit.inputs, *unit.outputs)):
             if value.name and value.const_value is None and value.type is not None:
                 value_dtype(value)
+
+
+def _computing_scales(nodes: Sequence[ir.Node]) -> set[ir.Node]:
+    """The nodes with scalar results from which a QuantizeLinear's scale or zero point comes."""
+    found: set[ir.Node] = set()
+    pending = [value for node in nodes if is_quantize(node) for value in node.inputs[1:]]
+    for value in pending:
+        producer = value.producer() if value else None
+        if producer and producer not in found and set(static_shape(value) or ()) <= {1}:
+            found.add(producer)
+            pending += [v for v in producer.inputs if static_shape(v) is not None]
+    return found
 
 
 def _is_shape_arithmetic(node: ir.Node) -> bool:

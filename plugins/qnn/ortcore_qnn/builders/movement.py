@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ortcore_qnn.builders.table import builder, integers, result_shape
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import Operand, Unsupported, channels_last, constant
+from ortcore_qnn.lowering.operand import INT, Operand, Unsupported, channels_last, constant
 
 Pads = Sequence[tuple[int, int]]
 
@@ -96,6 +96,8 @@ def pad(
         return x
     if mode != "constant":
         return pad_from_inside(net, x, pairs, mode)
+    if x.dtype == INT:
+        raise Unsupported("QNN at times loses the fill of padded integers", "inexact")
     return pad_with(net, x, pairs, net.reshape(fill, ()) if fill and fill.size else value)
 
 
