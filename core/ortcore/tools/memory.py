@@ -135,7 +135,8 @@ class _Recorder:
             for tensor in tensors(value):
                 self._note(name, tensor, span.start)
         if outputs:
-            self._steps.append(_Step(span.name, time.perf_counter_ns(), peak - current))
+            label = f"the partition from {span.name}" if span.category == "partition" else span.name
+            self._steps.append(_Step(label, time.perf_counter_ns(), peak - current))
         if span.category == "partition":
             self._since_partition.clear()
         else:
