@@ -58,7 +58,7 @@ class Engine:
                 self.context,
                 self.transfers,
                 last(last.Options()),
-                settings.observer or settings.profiler,
+                settings.profiler,
                 settings.plan_only,
             )
             self.program, self._call = self._build(self.model.graph)

@@ -17,7 +17,7 @@ from ortcore.graph.simplify import Simplifier
 from ortcore.graph.types import type_name
 from ortcore.memory import Transfers
 from ortcore.observers.trace import Profiler
-from ortcore.provider import Context, Observer
+from ortcore.provider import Context
 
 STRICT_ENTRY = "session.disable_cpu_ep_fallback"
 
@@ -29,7 +29,6 @@ class Settings:
     config: Mapping[str, str] = field(default_factory=dict)
     threads: int = 0
     shared_threads: bool = False
-    profiling: bool = False
     log: logging.Logger = field(default_factory=lambda: logging.getLogger("ortcore"))
     # Sizes for the inputs' named dimensions, and whole shapes by input name.
     dimensions: Mapping[str, int] = field(default_factory=dict)
@@ -38,9 +37,7 @@ class Settings:
     denotations: Mapping[str, int] = field(default_factory=dict, kw_only=True)
     # Definitions of this session's own operators.
     operators: Sequence[Operator] = ()
-    # Told of each compilation.
-    observer: Observer | None = None
-    # Records every compilation and run; implies `profiling`.
+    # Records every compilation and run.
     profiler: Profiler | None = None
     # Place the nodes but compile nothing, even on providers whose device is elsewhere.
     plan_only: bool = False
@@ -58,7 +55,7 @@ def make_context(settings: Settings, model: Model | None = None) -> Context:
         threads=settings.threads,
         shared_threads=settings.shared_threads,
         strict=settings.strict,
-        profiling=settings.profiling or settings.profiler is not None,
+        profiling=settings.profiler is not None,
         config=dict(settings.config),
         model_path=model.path if model else None,
         log=settings.log,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ortcore.context_model import export_partitions, write_context_model
+from ortcore.context_model import EMBED_MODE, export_partitions, write_context_model
 from ortcore.discovery import catalog
 from ortcore.errors import Fail, InvalidArgument
 from ortcore.execution.compiled import PlannedStage
@@ -44,7 +44,7 @@ def compile_model(
         notes = list(dict.fromkeys(exported.left))
         if not exported.saved:
             raise Fail(f"There is nothing to save. {' '.join(notes)}".strip())
-        embed = settings.config.get("ep.context_embed_mode") == "1"
+        embed = settings.config.get(EMBED_MODE) == "1"
         files = write_context_model(engine.model, exported.saved, target, embed=embed)
     return CompileResult(target, files, notes)
 
