@@ -130,6 +130,29 @@ class RunContext:
             raise Fail("Exiting due to terminate flag being set to true.")
 
 
+class Stoppable(Protocol):
+    terminate: bool
+
+
+class LinkedRun(RunContext):
+    """A call that stops when `owner` says so. Concurrent calls may share one owner."""
+
+    __slots__ = ("_owner",)
+
+    def __init__(
+        self, owner: Stoppable, observer: Observer | None, config: Mapping[str, str]
+    ) -> None:
+        self._owner, self.observer, self.config = owner, observer, config
+
+    @property
+    def terminate(self) -> bool:
+        return self._owner.terminate
+
+    @terminate.setter
+    def terminate(self, stop: bool) -> None:
+        self._owner.terminate = stop
+
+
 @dataclass(frozen=True)
 class Compiled:
     """A provider's saved work for one partition, as an EPContext node carries it."""

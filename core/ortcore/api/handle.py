@@ -21,26 +21,9 @@ from ortcore.graph.model import Model
 from ortcore.graph.nodes import Array
 from ortcore.lineup import Request, requests_from
 from ortcore.memory import Value
-from ortcore.provider import RunContext
+from ortcore.provider import LinkedRun, RunContext
 
 PICKLE_VERSION = 1
-
-
-class _SteeredRun(RunContext):
-    """A call that its RunOptions can stop."""
-
-    __slots__ = ("_options",)
-
-    def __init__(self, options: RunOptions, config: Mapping[str, str]) -> None:
-        self.observer, self.config, self._options = None, config, options
-
-    @property
-    def terminate(self) -> bool:
-        return self._options.terminate
-
-    @terminate.setter
-    def terminate(self, stop: bool) -> None:
-        self._options.terminate = stop
 
 
 class Handle:
@@ -95,7 +78,7 @@ class Handle:
         if options.log_severity_level != DEFAULT_SEVERITY:
             log = logger_for(options.log_severity_level, options.logid, self.engine.context.log)
             log.info("Running with config entries %s.", options._config)
-        return _SteeredRun(options, {**self.run_config, **options._config})
+        return LinkedRun(options, None, {**self.run_config, **options._config})
 
     def with_providers(self, requests: Sequence[Request]) -> "Handle":
         return Handle(self.model(), requests, _for_reopening(self.options), self.profile)

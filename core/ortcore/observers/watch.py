@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 from ortcore.memory import Value
-from ortcore.provider import Observer, RunContext, Span
+from ortcore.provider import LinkedRun, Observer, RunContext, Span
 
 Call: TypeAlias = Callable[[Sequence[Value], RunContext], Sequence[Value]]
 
@@ -19,25 +19,6 @@ class _Both:
             observer.record(span)
 
 
-class _WatchedRun(RunContext):
-    """A view of the caller's context, which concurrent runs may share and so must not change."""
-
-    __slots__ = ("_shared",)
-
-    def __init__(self, shared: RunContext, observer: Observer) -> None:
-        self._shared = shared
-        self.config = shared.config
-        self.observer = _Both(shared.observer, observer) if shared.observer else observer
-
-    @property
-    def terminate(self) -> bool:
-        return self._shared.terminate
-
-    @terminate.setter
-    def terminate(self, value: bool) -> None:
-        self._shared.terminate = value
-
-
 def watched(
     call: Call, begin: Callable[[Sequence[Value]], AbstractContextManager[Observer | None]]
 ) -> Call:
@@ -45,6 +26,10 @@ def watched(
 
     def watched_call(inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         with begin(inputs) as observer:
-            return call(inputs, _WatchedRun(run, observer) if observer else run)
+            if observer:
+                # Concurrent runs may share the caller's context, so it must not change.
+                both = _Both(run.observer, observer) if run.observer else observer
+                run = LinkedRun(run, both, run.config)
+            return call(inputs, run)
 
     return watched_call
