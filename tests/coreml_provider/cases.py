@@ -8,12 +8,12 @@ import argparse
 import dataclasses
 import json
 import sys
-from collections import Counter
 
 import numpy as np
 import onnx
 
 from ortcore.testing import node_cases, run_cases
+from ortcore.testing.runner import print_outcomes
 from tests.coreml_provider.mac import NAME, pretend_in_worker
 
 FORMS = ("given", "constants", "dynamic")
@@ -50,12 +50,7 @@ def main():
         tolerance=given.tolerance,
         setup=pretend_in_worker,
     )
-    faults = [o for o in outcomes if o.status not in ("passed", "declined")]
-    for outcome in faults + [o for o in outcomes if o.status == "declined" and given.declined]:
-        print(f"{outcome.status:8} {outcome.name}: {outcome.detail:.500}")
-    counts = Counter(outcome.status for outcome in outcomes)
-    print(f"{len(outcomes)} cases:", ", ".join(f"{n} {status}" for status, n in counts.items()))
-    return int(bool(faults))
+    return print_outcomes(outcomes, declined=given.declined, width=500)
 
 
 if __name__ == "__main__":

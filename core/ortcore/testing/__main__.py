@@ -2,10 +2,10 @@
 
 import argparse
 import sys
-from collections import Counter
 
 from ortcore.lineup import CPU, parse_providers
 from ortcore.testing import node_cases, run_cases
+from ortcore.testing.runner import print_outcomes
 
 
 def main() -> int:
@@ -22,12 +22,7 @@ def main() -> int:
         strict=given.strict,
         tolerance=given.tolerance,
     )
-    faults = [o for o in outcomes if o.status not in ("passed", "declined")]
-    for outcome in faults + [o for o in outcomes if o.status == "declined" and given.declined]:
-        print(f"{outcome.status:8} {outcome.name}: {outcome.detail:.300}")
-    counts = Counter(outcome.status for outcome in outcomes)
-    print(f"{len(outcomes)} cases:", ", ".join(f"{n} {status}" for status, n in counts.items()))
-    return int(bool(faults))
+    return print_outcomes(outcomes, declined=given.declined)
 
 
 if __name__ == "__main__":

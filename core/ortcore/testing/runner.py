@@ -3,6 +3,7 @@
 import functools
 import multiprocessing
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, Literal, NamedTuple
@@ -78,6 +79,16 @@ def run_cases(
             worker.kill()
             worker.join()
     return outcomes
+
+
+def print_outcomes(outcomes: Sequence[Outcome], *, declined: bool = False, width: int = 300) -> int:
+    """List the faults, and if asked the `declined` cases, then the counts. Gives an exit status."""
+    faults = [o for o in outcomes if o.status not in ("passed", "declined")]
+    for outcome in faults + [o for o in outcomes if o.status == "declined" and declined]:
+        print(f"{outcome.status:8} {outcome.name}: {outcome.detail[:width]}")
+    counts = Counter(outcome.status for outcome in outcomes)
+    print(f"{len(outcomes)} cases:", ", ".join(f"{n} {status}" for status, n in counts.items()))
+    return int(bool(faults))
 
 
 def _serve(
