@@ -23,6 +23,7 @@ _MAGIC = b"ortcblob"
 _TRAILER = struct.Struct("<16sI8s")
 _SUFFIX, _PARTIAL = ".ortcore-blob", ".ortcore-partial"
 _ABANDONED_AFTER_SECONDS = 3600
+_WINDOW_BYTES = 2**23
 
 
 def cache_key(*parts: object) -> str:
@@ -46,10 +47,13 @@ class BlobCache:
         try:
             with path.open("rb") as file:
                 size = os.fstat(file.fileno()).st_size - _TRAILER.size
-                # Reading to check, instead of touching the mapping, keeps unused pages out of RSS.
                 checksum = xxhash.xxh3_128(key.encode())
-                for offset in range(0, size, 2**18):
-                    checksum.update(file.read(min(2**18, size - offset)))
+                # Checking through short-lived mappings keeps unused pages out of memory.
+                for at in range(0, size, _WINDOW_BYTES):
+                    length = min(_WINDOW_BYTES, size - at)
+                    with mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=at) as part:
+                        checksum.update(part)
+                file.seek(size)
                 if file.read() != _TRAILER.pack(checksum.digest(), FORMAT_VERSION, _MAGIC):
                     return None
                 blob = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[:size]

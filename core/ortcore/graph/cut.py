@@ -54,7 +54,7 @@ def copy_value(value: ir.Value) -> ir.Value:
 
 
 def _copy_node(node: ir.Node, copies: dict[ir.Value, ir.Value]) -> ir.Node:
-    attributes = dict(node.attributes)
+    attributes = dict(node.attributes.data)
     for name, body in bodies(node).items():
         copies.update((value, copy_value(value)) for value in body.inputs)
         nodes = [_copy_node(inner, copies) for inner in body]

@@ -74,7 +74,7 @@ def digest(graph: ir.Graph) -> str:
 
 
 def flat_attributes(node: ir.Node) -> tuple[tuple[str, int, Any], ...]:
-    return tuple([(a.name, int(a.type), _flat_attribute(a)) for a in node.attributes.values()])
+    return tuple([(a.name, int(a.type), _flat_attribute(a)) for a in node.attributes.data.values()])
 
 
 def _flat_value(value: ir.Value) -> FlatValue:

@@ -20,6 +20,7 @@ from ortcore.graph.schemas import find_schema
 Array: TypeAlias = NDArray[Any]
 
 CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
+_GRAPH = ir.AttributeType.GRAPH
 
 # The inputs whose values decide the shape of an output.
 _SHAPE_OPERANDS = {
@@ -109,11 +110,9 @@ def _default_attributes(node: ir.Node) -> Iterator[tuple[str, Any]]:
 
 def bodies(node: ir.Node) -> dict[str, ir.Graph]:
     """The node's nested graphs, by attribute name."""
-    return {
-        name: attribute.value
-        for name, attribute in node.attributes.items()
-        if attribute.type == ir.AttributeType.GRAPH
-    }
+    # Every pass asks this of every node, and the plain dict is several times quicker to read.
+    own = node.attributes.data
+    return {name: a.value for name, a in own.items() if a.type == _GRAPH} if own else {}
 
 
 def captures(node: ir.Node) -> list[ir.Value]:

@@ -194,7 +194,7 @@ class _Rebuild:
     def typed_copy(
         self, old: ir.Node, inputs: list[ir.Value | None], schema: Schema | None
     ) -> ir.Node:
-        attributes = dict(old.attributes)
+        attributes = dict(old.attributes.data)
         inferred = None
         if bodies(old):
             attempts = _ATTEMPTS_BY_DEPTH[self.depth] if self.depth < len(_ATTEMPTS_BY_DEPTH) else 0
