@@ -1,6 +1,7 @@
 """Opening a model and running it once, in a fresh process: time, peak memory and the import."""
 
 import argparse
+import gc
 import importlib
 import statistics
 import tempfile
@@ -34,6 +35,8 @@ def _start(state, runtime, model, cache):
     if runtime == ORTCORE:
         importlib.import_module("ortcore.discovery").catalog()  # Imports the other plugins.
         importlib.import_module("ortcore_openvino.sdk").openvino()
+    # Importing leaves a full collection due, which would otherwise fall wherever chance has it.
+    gc.collect()
     imported, before = time.perf_counter(), psutil.Process().memory_info().rss
     providers = [("CPUExecutionProvider", {"cache_dir": cache})] if cache else None
     turns.open_runtime(runtime, path, providers).run(None, feed)
@@ -49,7 +52,7 @@ def _fresh(*arguments):
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.startup", description=__doc__)
     parser.add_argument("models", nargs="*", default=["minilm", "resnet50"])
-    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--turns", type=int, default=9)
     given = parser.parse_args()
     print(turns.machine())
     print(f"{'':30}{'import s':>9}{'MB':>6}{'open and run s':>16}{'ratio':>6}{'MB':>6}{'ratio':>6}")

@@ -51,7 +51,9 @@ class BlobCache:
                 # Checking through short-lived mappings keeps unused pages out of memory.
                 for at in range(0, size, _WINDOW_BYTES):
                     length = min(_WINDOW_BYTES, size - at)
-                    with mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=at) as part:
+                    with mmap.mmap(
+                        file.fileno(), length, access=mmap.ACCESS_READ, offset=at
+                    ) as part:
                         checksum.update(part)
                 file.seek(size)
                 if file.read() != _TRAILER.pack(checksum.digest(), FORMAT_VERSION, _MAGIC):

@@ -49,8 +49,10 @@ class Engine:
         )
         self._profiler = settings.profiler
         try:
-            self.model = prepare(model, settings, self.context)
             seats = tuple(self.lineup.seats)
+            for seat in () if settings.plan_only else seats:
+                seat.provider.anticipate(self.context)
+            self.model = prepare(model, settings, self.context)
             self.transfers = Transfers(s.provider.memory for s in seats if s.provider.memory)
             last = catalog().last_resort
             self._builder = Builder(

@@ -280,6 +280,12 @@ class Provider(ABC):
         """The memory of `device` if it is this provider's kind, for values outside a session."""
         return None
 
+    def anticipate(self, context: Context) -> None:  # noqa: B027
+        """Start in a thread any slow work that needs no graph, while the core prepares that.
+
+        Called once before the first claim, and only in a session that will compile.
+        """
+
     @abstractmethod
     def claim(
         self, graph: ir.Graph, free: Sequence[ir.Node], context: Context

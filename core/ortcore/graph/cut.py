@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterable, Sequence
 
 import onnx_ir as ir
 
+from ortcore.graph.collector import collector_paused
 from ortcore.graph.nodes import bodies, reads, walk
 
 
+@collector_paused()
 def extract(
     nodes: Sequence[ir.Node],
     outputs: Sequence[ir.Value] | None = None,

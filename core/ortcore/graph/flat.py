@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 import xxhash
 
+from ortcore.graph.collector import collector_paused
 from ortcore.graph.files import release_pages
 from ortcore.graph.nodes import Array, constant, dims, numpy_dtype
 from ortcore.graph.tensors import as_tensor, constant_value
@@ -62,6 +63,7 @@ def unflatten(flat: FlatGraph, weights: Mapping[str, Array]) -> ir.Graph:
     return _graph(flat, values)
 
 
+@collector_paused()
 def digest(graph: ir.Graph) -> str:
     """A fingerprint of the graph's structure, types, shapes and weights."""
     state = xxhash.xxh3_128(repr(flatten(graph)).encode())

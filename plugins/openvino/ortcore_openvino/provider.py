@@ -2,11 +2,12 @@
 
 import importlib.util
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
 from ortcore.plugin import (
+    CACHE_ENTRY,
     Claim,
     Compiled,
     Context,
@@ -21,6 +22,9 @@ from ortcore_openvino import sdk
 from ortcore_openvino.device import Target
 from ortcore_openvino.options import OpenVINOOptions
 from ortcore_openvino.running.background import Budget
+
+if TYPE_CHECKING:
+    from ortcore_openvino.running.store import Store
 
 
 class OpenVINOProvider(Provider):
@@ -38,6 +42,7 @@ class OpenVINOProvider(Provider):
             raise EPFail(f"OpenVINO is installed but does not load: {error}") from error
         self._target = Target(options)
         self._budget = Budget(options.specialize_bytes)
+        self._store: Store | None = None
         self.device = self._target.name
         self.needs = Needs.SHAPES if self._target.needs_fixed_shapes else Needs.RANKS
 
@@ -78,6 +83,10 @@ class OpenVINOProvider(Provider):
                 found += [{"device_type": device, "precision": p} for p in exact + precisions]
         return found
 
+    def anticipate(self, context: Context) -> None:
+        if store := self._store_for(context):
+            store.anticipate()
+
     def claim(
         self, graph: ir.Graph, free: Sequence[ir.Node], context: Context
     ) -> Iterable[Claim | Refusal]:
@@ -99,9 +108,20 @@ class OpenVINOProvider(Provider):
     def compile(self, part: Partition, context: Context) -> Executable:
         from ortcore_openvino.running.assembly import assemble
 
-        return assemble(part.graph, self._target, self._budget, context)
+        return assemble(part.graph, self._target, self._budget, self._store_for(context), context)
+
+    def _store_for(self, context: Context) -> "Store | None":
+        folder = self.options.cache_dir or context.config.get(CACHE_ENTRY)
+        if folder and self._store is None:
+            from ortcore_openvino.running.store import Store
+
+            self._store = Store(folder, self._target, context)
+        return self._store
 
     def worthwhile(self, nodes: Sequence[ir.Node]) -> bool:
         from ortcore_openvino.costs import repays_a_call
 
         return repays_a_call(nodes)
+
+    def close(self) -> None:
+        self._store = None

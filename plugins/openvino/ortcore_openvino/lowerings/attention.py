@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ortcore_openvino.lowerings.activations import softmax_along
-from ortcore_openvino.lowerings.products import product, scaled
+from ortcore_openvino.lowerings.products import product
 from ortcore_openvino.lowerings.reductions import reduce
 from ortcore_openvino.network import shapes
 from ortcore_openvino.network.checks import Remedy
@@ -54,7 +54,11 @@ def attend(
 
 
 def _scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float) -> Tensor:
-    scores = scaled(product(q, k, transpose_b=True), scale)
+    scores = product(q, k, transpose_b=True)
+    if scale != 1:
+        # OpenVINO would merge a single number into the product that makes the keys, whose kernel
+        # it must then generate anew for each length. It leaves one for each head alone.
+        scores = scores * np.full((1, q.dims[1] or 1, 1, 1), scale)
     return scores + mask if mask else scores
 
 

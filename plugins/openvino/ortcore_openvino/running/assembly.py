@@ -11,22 +11,27 @@ from ortcore_openvino.running.background import Budget
 from ortcore_openvino.running.compiler import Compiler
 from ortcore_openvino.running.executables import PlainExecutable, SteeredExecutable, is_steered
 from ortcore_openvino.running.saved import SavedExecutable, saved_attributes
+from ortcore_openvino.running.store import Store
 from ortcore_openvino.running.variants import Variants
 from ortcore_openvino.steering import Steered
 
 
-def assemble(graph: ir.Graph, target: Target, budget: Budget, context: Context) -> Executable:
+def assemble(
+    graph: ir.Graph, target: Target, budget: Budget, store: Store | None, context: Context
+) -> Executable:
     def build(steered: Steered) -> Variants:
-        return Variants(Compiler(steered, target, context), budget)
+        return Variants(Compiler(steered, target, context, store), budget)
 
     if any(map(Compiled.of, graph)):
-        return _with_saved_parts(graph, target, budget, context)
+        return _with_saved_parts(graph, target, budget, store, context)
     if is_steered(graph):
         return SteeredExecutable(graph, build, context)
     return PlainExecutable(build(Steered(graph)), functools.partial(saved_attributes, target))
 
 
-def _with_saved_parts(graph: ir.Graph, target: Target, budget: Budget, context: Context) -> Tape:
+def _with_saved_parts(
+    graph: ir.Graph, target: Target, budget: Budget, store: Store | None, context: Context
+) -> Tape:
     """Each EPContext node is called apart, as is each run of ordinary nodes between them."""
     instructions = []
     for _, group in itertools.groupby(graph, lambda node: Compiled.of(node) and node):
@@ -36,7 +41,7 @@ def _with_saved_parts(graph: ir.Graph, target: Target, budget: Budget, context: 
             executable: Executable = SavedExecutable(nodes[0], saved, target, context)
         else:
             piece = extract(nodes)
-            executable = assemble(piece, target, budget, context)
+            executable = assemble(piece, target, budget, store, context)
         read, written = (
             [v.name if v else None for v in side] for side in (piece.inputs, piece.outputs)
         )

@@ -5,6 +5,9 @@ import functools
 import os
 import threading
 from collections.abc import Callable
+from typing import Generic, TypeVar
+
+_Result = TypeVar("_Result")
 
 
 @functools.cache
@@ -13,13 +16,13 @@ def _worker(process: int) -> concurrent.futures.ThreadPoolExecutor:
     return concurrent.futures.ThreadPoolExecutor(1, "ortcore-openvino")
 
 
-class Job:
+class Job(Generic[_Result]):
     """At most one piece of work at a time."""
 
     def __init__(self) -> None:
-        self._future: concurrent.futures.Future[None] | None = None
+        self._future: concurrent.futures.Future[_Result] | None = None
 
-    def start(self, work: Callable[[], None]) -> bool:
+    def start(self, work: Callable[[], _Result]) -> bool:
         if self._future and not self._future.done():
             return False
         try:
@@ -28,9 +31,8 @@ class Job:
             return False
         return True
 
-    def wait(self) -> None:
-        if self._future and not self._future.cancelled():
-            self._future.result()
+    def wait(self) -> _Result | None:
+        return self._future.result() if self._future and not self._future.cancelled() else None
 
     def cancel(self) -> None:
         if self._future:

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from ortcore.plugin import Array, release_pages
 from ortcore_openvino.network.checks import Conditions
 
-# Raise this with any change to the format below, or to what a lowering or a rewrite builds.
+# Of the bytes below. Saved models hold them, so a new version must go on reading the old.
 FORMAT_VERSION = 1
 
 Label: TypeAlias = tuple[str, str, int]

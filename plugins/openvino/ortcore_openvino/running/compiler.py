@@ -4,19 +4,14 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import (
-    CACHE_ENTRY,
-    Array,
-    BlobCache,
     CompileError,
     Context,
-    cache_key,
     constant,
     digest,
     extract,
@@ -30,13 +25,12 @@ from ortcore_openvino.network.checks import Checks
 from ortcore_openvino.network.choices import choose
 from ortcore_openvino.rewrites import rewrite
 from ortcore_openvino.running.compiled import (
-    FORMAT_VERSION,
     CompiledNetwork,
     Manifest,
-    read_manifest,
     releasing,
 )
 from ortcore_openvino.running.profile import labels
+from ortcore_openvino.running.store import Store
 from ortcore_openvino.steering import Steered
 
 # What any compiled model takes, and what each of its nodes does.
@@ -56,37 +50,19 @@ class Order(NamedTuple):
 
 
 class Compiler:
-    def __init__(self, steered: Steered, target: Target, context: Context) -> None:
+    def __init__(
+        self, steered: Steered, target: Target, context: Context, store: Store | None
+    ) -> None:
         self.graph, self._assumed = steered.graph, steered.assumed
-        self.target, self.context = target, context
-        folder = target.options.cache_dir or context.config.get(CACHE_ENTRY)
-        self._cache = BlobCache(folder) if folder else None
-        self._identity = self._identify() if folder else None
-
-    def _identify(self) -> str:
-        options = dataclasses.asdict(self.target.options)
-        del options["cache_dir"]
-        return cache_key(
-            *(FORMAT_VERSION, version("ortcore"), digest(self.graph), self._assumed, options),
-            *(self.target.identity(), self.target.properties(self.context, {})),
-        )
+        self.target, self.context, self._store = target, context, store
+        self._digest = digest(self.graph) if store else None
 
     def compile(self, order: Order) -> CompiledNetwork:
-        if self._cache is None:
+        if self._store is None:
             return self._build(order)
-        key = cache_key(self._identity, order)
-        try:
-            if (data := self._cache.get(key)) is not None:
-                loaded = load(data, self.target, self.context)
-                return dataclasses.replace(loaded, lent=self._arrays(loaded.manifest.tables))
-        except (ValueError, RuntimeError) as error:
-            self.context.log.info("OpenVINO could not use a cached model: %s", error)
-        compiled = self._build(order)
-        try:
-            self._cache.put(key, compiled.to_bytes())
-        except RuntimeError as error:
-            self.context.log.warning("OpenVINO could not export a model: %s", sdk.brief(error))
-        return compiled
+        key = self._store.key(self._digest, self._assumed, order)
+        compiled = self._store.fetch(key, functools.partial(self._build, order))
+        return dataclasses.replace(compiled, lent=self._arrays(compiled.manifest.tables))
 
     def _build(self, order: Order) -> CompiledNetwork:
         target, graph = self.target, self._own_copy(order.shapes)
@@ -146,16 +122,6 @@ class Compiler:
 
     def _arrays(self, names: Sequence[str]) -> list[Any]:
         return [constant(self.graph.initializers[name]) for name in names]
-
-
-def load(data: bytes | memoryview, target: Target, context: Context) -> CompiledNetwork:
-    manifest, size = read_manifest(data)
-    blob: Array = np.frombuffer(data, np.uint8, size)
-    tensor = sdk.openvino().Tensor(sdk.shareable(blob), True)
-    properties = target.properties(context, manifest.properties)
-    make = functools.partial(sdk.core().import_model, tensor, target.name, properties)
-    with releasing([blob]):
-        return CompiledNetwork(make(), make, manifest, tensor, sources=[blob])
 
 
 def _is_looked_up(value: ir.Value) -> bool:

@@ -22,7 +22,7 @@ class Crowd:
         self._overlaps = 0 if compiler.target.may_choose_streams else None
         self._most = 0
         self.caller: Caller | None = None
-        self.job = Job()
+        self.job: Job[None] = Job()
 
     def note(self, calls: int) -> None:
         """So many calls are in progress."""

@@ -18,8 +18,8 @@ from ortcore_openvino import sdk
 from ortcore_openvino.device import Target
 from ortcore_openvino.running.caller import Alarm, Caller
 from ortcore_openvino.running.compiled import FORMAT_VERSION
-from ortcore_openvino.running.compiler import load
 from ortcore_openvino.running.profile import PROVIDER_NAME
+from ortcore_openvino.running.store import load
 
 _MEANINGS = {
     "plugin_format": "plugin format",

@@ -39,7 +39,7 @@ class Specializer:
         self._after = compiler.target.options.specialize_after
         self._recent: collections.deque[Shapes] = collections.deque(maxlen=self._after * _SHARE)
         self.callers: dict[Shapes, Caller] = {}
-        self.job = Job()
+        self.job: Job[None] = Job()
         self._calls = 0
         self._last_used: dict[Shapes, int] = {}
         # When each shape was last tried, so that one which did not fit is not tried at once.
