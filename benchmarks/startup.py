@@ -1,7 +1,6 @@
 """Opening a model and running it once, in a fresh process: time, peak memory and the import."""
 
 import argparse
-import gc
 import importlib
 import statistics
 import tempfile
@@ -35,11 +34,11 @@ def _start(state, runtime, model, cache):
     if runtime == ORTCORE:
         importlib.import_module("ortcore.discovery").catalog()  # Imports the other plugins.
         importlib.import_module("ortcore_openvino.sdk").openvino()
-    # Importing leaves a full collection due, which would otherwise fall wherever chance has it.
-    gc.collect()
     imported, before = time.perf_counter(), psutil.Process().memory_info().rss
     providers = [("CPUExecutionProvider", {"cache_dir": cache})] if cache else None
-    turns.open_runtime(runtime, path, providers).run(None, feed)
+    # Kept, so that closing it is not timed.
+    state["session"] = turns.open_runtime(runtime, path, providers)
+    state["session"].run(None, feed)
     done = time.perf_counter()
     return imported - begun, (before - empty) / 1e6, done - imported, (_peak_bytes() - before) / 1e6
 
