@@ -272,6 +272,7 @@ class Provider(ABC):
         """Option dicts that `tune` should try on this machine, besides the defaults.
 
         If the options have `fp32_nodes`, `tune` fills it where one of these is too inexact.
+        One that sets `int8_ops` is retried with `int8_nodes` in its place, naming some of those.
         """
         return ()
 

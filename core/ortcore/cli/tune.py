@@ -9,7 +9,7 @@ from ortcore.cli.output import print_json, print_table
 from ortcore.graph.model import load
 from ortcore.lineup import PROVIDERS_VARIABLE
 from ortcore.tools.error import json_number
-from ortcore.tools.tune import EXACT_NODES_OPTION, Trial, Tuner
+from ortcore.tools.tune import EXACT_NODES_OPTION, INT8_NODES_OPTION, Trial, Tuner
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +57,12 @@ def run(arguments: argparse.Namespace) -> int:
 def _label(trial: Trial) -> str:
     (entry,) = trial.providers
     name, options = (entry, {}) if isinstance(entry, str) else entry
-    return " ".join([name, *(f"{k}={v}" for k, v in options.items() if k != EXACT_NODES_OPTION)])
+    shown = (key for key in options if key not in (EXACT_NODES_OPTION, INT8_NODES_OPTION))
+    return " ".join([name, *(f"{key}={_text(options[key])}" for key in shown)])
+
+
+def _text(value: object) -> str:
+    return ",".join(value) if isinstance(value, list) else str(value)
 
 
 def _as_json(trial: Trial) -> dict[str, Any]:

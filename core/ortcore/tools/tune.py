@@ -1,6 +1,7 @@
 """Finding the fastest providers and options whose error stays within a tolerance."""
 
 import dataclasses
+import functools
 import math
 import statistics
 import warnings
@@ -8,12 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import onnx_ir as ir
+
 from ortcore.discovery import catalog, why_unavailable
 from ortcore.errors import FallbackWarning, InvalidArgument, OrtcoreError, warn
 from ortcore.graph.model import Model
 from ortcore.graph.source import Source
 from ortcore.lineup import CPU
-from ortcore.preparation import Settings
+from ortcore.preparation import Settings, make_context, prepare
 from ortcore.provider import Provider, RunContext
 from ortcore.tools.bench import warm_up
 from ortcore.tools.divergence import is_random
@@ -21,10 +24,12 @@ from ortcore.tools.engines import Feed, as_model, opened, outputs_of, with_custo
 from ortcore.tools.error import relative_error
 from ortcore.tools.sensitivity import sensitive_nodes
 from ortcore.tools.timing import time_calls
+from ortcore.tools.tolerant import tolerant_products, weighted_products
 
 # Exact float32 runs differ by this much when sums are taken in another order.
 ROUNDING = 1e-5
 EXACT_NODES_OPTION = "fp32_nodes"
+INT8_OPS_OPTION, INT8_NODES_OPTION = "int8_ops", "int8_nodes"
 # A candidate must beat the default by more than the noise of a timing.
 _MARGIN = 1.05
 _HOPELESS = 3.0
@@ -96,23 +101,34 @@ class Tuner:
             warn("The model's outputs differ from run to run, so no setting can be checked.")
             return
         for kind in self._kinds():
-            is_default = kind.cpu_chain_rank is not None
-            for options in [*([] if is_default else [{}]), *kind.tunings()]:
-                trial = self._try([(kind.name, dict(options)) if options else kind.name])
-                yield trial
-                is_coarse = trial.error > self.limit > ROUNDING
-                has_option = EXACT_NODES_OPTION in {
-                    f.name for f in dataclasses.fields(kind.Options)
-                }
-                if is_coarse and has_option and trial.seconds * _MARGIN < self.best_seconds:
-                    yield from self._try_mixed(kind.name, options)
+            yield from self._try_provider(kind, default)
 
     def choose(self, trials: Sequence[Trial]) -> Trial:
-        default = trials[0]
-        best = min(
-            (t for t in trials if t.error <= self.limit), key=lambda t: t.seconds, default=default
-        )
-        return best if best.seconds * _MARGIN < default.seconds else default
+        """Of those that noise cannot tell from the fastest, the default, or else the most exact."""
+        allowed = [trial for trial in trials if trial.error <= self.limit]
+        enough = _MARGIN * min((trial.seconds for trial in allowed), default=math.inf)
+        if trials[0].seconds <= enough:
+            return trials[0]
+        return min((t for t in allowed if t.seconds <= enough), key=lambda t: (t.error, t.seconds))
+
+    def _try_provider(self, kind: type[Provider], default: Trial) -> Iterator[Trial]:
+        is_default = kind.cpu_chain_rank is not None
+        fields = {field.name for field in dataclasses.fields(kind.Options)}
+        tried: list[tuple[Mapping[str, Any], Trial]] = [({}, default)] if is_default else []
+        for options in [*([] if is_default else [{}]), *kind.tunings()]:
+            int8_ops = options.get(INT8_OPS_OPTION, ())
+            if int8_ops and not weighted_products(self._graph, int8_ops):
+                continue
+            trial = self._try([(kind.name, dict(options)) if options else kind.name])
+            tried.append((options, trial))
+            yield trial
+            is_coarse = trial.error > self.limit > ROUNDING
+            if not is_coarse or trial.seconds * _MARGIN >= self.best_seconds:
+                continue
+            if int8_ops and INT8_NODES_OPTION in fields:
+                yield from self._try_some_int8(kind.name, tried)
+            elif EXACT_NODES_OPTION in fields:
+                yield from self._try_mixed(kind.name, options)
 
     def _kinds(self) -> list[type[Provider]]:
         named = [name for name in self.only if name != CPU]
@@ -152,19 +168,44 @@ class Tuner:
         def providers(nodes: Sequence[str]) -> list[Any]:
             return [(name, {**options, EXACT_NODES_OPTION: list(nodes)})]
 
-        def error_with(nodes: Sequence[str]) -> float:
-            try:
-                outputs = outputs_of(self.model, providers(nodes), self.settings, self.feeds)
-            except OrtcoreError:
-                return math.inf
-            return relative_error(outputs, self.exact)
-
-        with opened(
-            self.model, providers([]), dataclasses.replace(self.settings, plan_only=True)
-        ) as engine:
-            graph = engine.model.graph
-        for nodes in sensitive_nodes(graph, error_with, self.limit):
+        graph = self._graph
+        for nodes in sensitive_nodes(graph, lambda n: self._error(providers(n)), self.limit):
             trial = self._try(providers(nodes), f"{len(nodes)} of {len(graph)} nodes in float32")
             yield trial
             if trial.error <= self.limit:
                 return
+
+    def _try_some_int8(
+        self, name: str, tried: Sequence[tuple[Mapping[str, Any], Trial]]
+    ) -> Iterator[Trial]:
+        """The last trial was too coarse with all its products in integers."""
+        options, whole = tried[-1]
+        rest = {key: value for key, value in options.items() if key != INT8_OPS_OPTION}
+        base = next((trial for known, trial in tried if known == rest), None)
+        # A few integer products would not make up for a slower precision in all the others.
+        if base is None or base.error > self.limit or base.seconds > _MARGIN * self.best_seconds:
+            return
+
+        def providers(nodes: Sequence[str]) -> list[Any]:
+            return [(name, {**rest, INT8_NODES_OPTION: list(nodes)})]
+
+        products = weighted_products(self._graph, options[INT8_OPS_OPTION])
+        errors = base.error, whole.error
+        sets = tolerant_products(products, lambda n: self._error(providers(n)), errors, self.limit)
+        for nodes in sets:
+            trial = self._try(providers(nodes), f"{len(nodes)} of {len(products)} products in int8")
+            yield trial
+            if trial.error <= self.limit:
+                return
+
+    def _error(self, providers: list[Any]) -> float:
+        try:
+            outputs = outputs_of(self.model, providers, self.settings, self.feeds)
+        except OrtcoreError:
+            return math.inf
+        return relative_error(outputs, self.exact)
+
+    @functools.cached_property
+    def _graph(self) -> ir.Graph:
+        """As providers see it."""
+        return prepare(self.model, self.settings, make_context(self.settings, self.model)).graph

@@ -111,6 +111,12 @@ class Target:
         kinds = {node.op_type, *(("MatMul", "Softmax") if node.op_type == "Attention" else ())}
         return self.precision if kinds.isdisjoint(options.fp32_ops) else None
 
+    def wants_int8(self, node: ir.Node) -> bool:
+        options = self.options
+        if node.name in options.fp32_nodes or node.op_type in options.fp32_ops:
+            return False
+        return node.name in options.int8_nodes or node.op_type in options.int8_ops
+
     @property
     def needs_fixed_shapes(self) -> bool:
         return any(member.startswith("NPU") for member in self.members)

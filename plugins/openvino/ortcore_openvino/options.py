@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from ortcore.plugin import ProviderOptions
 
+INT8_OPS = ("MatMul", "Gemm")
 _OLD_FORM = re.compile(r"(.+)_(FP32|FP16)")
 
 
@@ -19,6 +20,8 @@ class OpenVINOOptions(ProviderOptions):
     precision: Literal["FP32", "FP16", "BF16", "ACCURACY"] = "FP32"
     fp32_nodes: tuple[str, ...] = ()
     fp32_ops: tuple[str, ...] = ()
+    int8_nodes: tuple[str, ...] = ()
+    int8_ops: tuple[str, ...] = ()
     num_of_threads: int = 0
     num_streams: int = 1
     cache_dir: str | None = None
@@ -33,6 +36,8 @@ class OpenVINOOptions(ProviderOptions):
                 raise ValueError(f"{name} must not be negative.")
         if self.num_streams < 1:
             raise ValueError("num_streams must be at least 1.")
+        for op_type in set(self.int8_ops).difference(INT8_OPS):
+            raise ValueError(f"int8_ops may hold {' and '.join(INT8_OPS)}, not {op_type!r}.")
         device = self.device_type.upper().replace(" ", "")
         if old := _OLD_FORM.fullmatch(device):
             device = old[1]

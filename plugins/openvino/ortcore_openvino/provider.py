@@ -20,7 +20,7 @@ from ortcore.plugin import (
 )
 from ortcore_openvino import sdk
 from ortcore_openvino.device import Target
-from ortcore_openvino.options import OpenVINOOptions
+from ortcore_openvino.options import INT8_OPS, OpenVINOOptions
 from ortcore_openvino.running.background import Budget
 
 if TYPE_CHECKING:
@@ -71,13 +71,18 @@ class OpenVINOProvider(Provider):
 
     @classmethod
     def tunings(cls) -> Sequence[Mapping[str, Any]]:
+        from ortcore_openvino.network.choices import sums_bytes_exactly
+
         core = sdk.core()
         found: list[dict[str, Any]] = []
         for device in core.available_devices:
             able = core.get_property(device, "OPTIMIZATION_CAPABILITIES")
             precisions = [name for name in ("BF16", "FP16") if name in able]
             if device == "CPU":
-                found += [{"precision": name} for name in precisions] + [{"num_of_threads": 1}]
+                narrow = [{"precision": name} for name in precisions]
+                found += [*narrow, {"num_of_threads": 1}]
+                if sums_bytes_exactly():
+                    found += [{**rest, "int8_ops": list(INT8_OPS)} for rest in ({}, *narrow)]
             else:
                 exact = ["FP32"] if "FP32" in able else []
                 found += [{"device_type": device, "precision": p} for p in exact + precisions]

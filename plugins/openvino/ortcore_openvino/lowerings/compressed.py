@@ -41,10 +41,10 @@ def dynamic_matmul(
     """Where the model quantizes all of `x` with one scale, each row gets its own."""
     codes, columns = w.known(), w.known().shape[1]
     scales = np.broadcast_to(scale.known().astype(FLOAT), [columns])
-    zeros = np.broadcast_to(zero.known() if zero else 0, [columns]).astype(np.int32)
+    zeros = np.broadcast_to(zero.known() if zero else 0, [columns]).astype(FLOAT)
     top = x.checks.choices.dynamic_codes
     if not top or codes.size < MIN_QUANTIZED_WEIGHTS or x.rank < 2 or not x.checks.is_finite(x):
-        result = product(x, x.constant((codes - zeros.astype(FLOAT)) * scales))
+        result = product(x, x.constant((codes - zeros) * scales))
         return result + bias if bias else result
     if codes.dtype == np.uint8:
         codes, zeros = (codes ^ 0x80).view(np.int8), zeros - 128

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import ml_dtypes
+import numpy as np
+
 from ortcore.plugin import Array
 from ortcore_openvino import sdk
 
@@ -20,6 +23,14 @@ def create(name: str, ports: list[Any], attributes: dict[str, Any], opset: int =
 
 def converted(ports: list[Any], name: str) -> list[Any]:
     return [create("Convert", [port], {"destination_type": name})[0] for port in ports]
+
+
+def narrowed(port: Any, data: Array | None, name: str) -> Any:
+    """The port, whose `data` may be known, in a narrower float type."""
+    if data is not None and data.size and name == "bf16":
+        # OpenVINO does not round constants to the nearest bfloat16, and errs half as much again.
+        port = constant_port(data.astype(ml_dtypes.bfloat16).astype(np.float32))
+    return converted([port], name)[0]
 
 
 def is_known_empty(port: Any) -> bool:

@@ -7,7 +7,14 @@ import numpy as np
 
 from ortcore.plugin import Array
 from ortcore_openvino import sdk
-from ortcore_openvino.network.ports import OPSET, constant_port, converted, create, is_known_empty
+from ortcore_openvino.network.ports import (
+    OPSET,
+    constant_port,
+    converted,
+    create,
+    is_known_empty,
+    narrowed,
+)
 
 if TYPE_CHECKING:
     from ortcore_openvino.network.checks import Checks
@@ -230,9 +237,9 @@ def ops(name: str, *operands: Operand, opset: int = OPSET, **attributes: Any) ->
     """The outputs of a new OpenVINO node. At least one operand is a tensor."""
     inputs = _tensors(operands)
     checks = inputs[0].checks
-    ports = [tensor.port for tensor in inputs]
     narrow = checks.narrow_type if name == "MatMul" or "Convolution" in name else None
-    ports = create(name, converted(ports, narrow) if narrow else ports, attributes, opset)
+    ports = [narrowed(t.port, t.data, narrow) if narrow else t.port for t in inputs]
+    ports = create(name, ports, attributes, opset)
     checks.nodes.append(ports[0].get_node())
     ports = converted(ports, "f32") if narrow else ports
     suspects = frozenset().union(*[tensor.suspects for tensor in inputs])

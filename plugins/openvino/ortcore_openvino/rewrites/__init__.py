@@ -8,13 +8,16 @@ from collections.abc import Callable, Collection
 import onnx_ir as ir
 
 from ortcore.plugin import remove_dead_nodes
-from ortcore_openvino.options import OpenVINOOptions
+from ortcore_openvino.device import Target
+from ortcore_openvino.network.choices import sums_bytes_exactly
+from ortcore_openvino.options import INT8_OPS
 from ortcore_openvino.rewrites.attention import fuse_attention
 from ortcore_openvino.rewrites.dynamic_quantization import (
     fuse_dynamic_contrib,
     fuse_dynamic_product,
 )
 from ortcore_openvino.rewrites.fusions import fuse_gelu, fuse_layer_normalization
+from ortcore_openvino.rewrites.quantization import quantize_product
 from ortcore_openvino.rewrites.rows import narrow_to_row
 from ortcore_openvino.rewrites.winograd import use_winograd
 from ortcore_openvino.table import MICROSOFT
@@ -26,9 +29,7 @@ _DYNAMIC_NOTE = (
 )
 
 
-def rewrite(
-    graph: ir.Graph, options: OpenVINOOptions, *, careful: bool, winograd: bool
-) -> list[str]:
+def rewrite(graph: ir.Graph, target: Target, *, careful: bool, winograd: bool) -> list[str]:
     """Apply the rules, and say what `explain()` should of them."""
     counts = {
         "layer normalization": _apply(graph, fuse_layer_normalization, ("Div", "Mul")),
@@ -37,17 +38,26 @@ def rewrite(
     }
     fused = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
     notes = [f"fused: {fused}"] if fused else []
-    if options.fuse_dynamic_quantization and (
+    if target.options.fuse_dynamic_quantization and (
         _apply(graph, fuse_dynamic_product, ("Mul",))
         + _apply(graph, fuse_dynamic_contrib, _DYNAMIC_CONTRIB, MICROSOFT)
         + sum(node.op_type == "DynamicQuantizeLSTM" for node in graph)
     ):
         notes.append(_DYNAMIC_NOTE)
+    if not careful and (target.options.int8_nodes or target.options.int8_ops):
+        notes.append(_quantize(graph, target))
     if _apply(graph, narrow_to_row, ("Gather",)):
         notes.append("rows that no output depends on are not computed")
     if winograd and not careful and (count := _apply(graph, use_winograd, ("Conv",))):
         notes.append(f"convolutions by Winograd's algorithm for recurring shapes: {count}")
     return notes
+
+
+def _quantize(graph: ir.Graph, target: Target) -> str:
+    if not (target.is_cpu and sums_bytes_exactly()):
+        return "no product is computed in int8, which needs a CPU that sums bytes exactly (VNNI)"
+    count = _apply(graph, lambda node: target.wants_int8(node) and quantize_product(node), INT8_OPS)
+    return f"products computed in int8: {count}"
 
 
 def _apply(

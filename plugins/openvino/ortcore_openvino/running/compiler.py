@@ -67,7 +67,7 @@ class Compiler:
     def _build(self, order: Order) -> CompiledNetwork:
         target, graph = self.target, self._own_copy(order.shapes)
         winograd = order.shapes is not None and target.is_exact_cpu
-        notes = rewrite(graph, target.options, careful=order.careful, winograd=winograd)
+        notes = rewrite(graph, target, careful=order.careful, winograd=winograd)
         checks = Checks(choose(graph, careful=order.careful, is_cpu=target.is_cpu))
         tables = [] if order.complete else self._tables(graph)
         weights = self._arrays(list(self.graph.initializers))
