@@ -78,14 +78,14 @@ def process():
         worker.join()
 
 
-def take_turns(calls, function, *arguments, turns=5):
-    """Each runtime's median, where `function` returns a turn's times."""
+def take_turns(calls, function, *arguments, turns=5, average=statistics.median):
+    """Each runtime's average, where `function` returns a turn's times."""
     times = {runtime: [] for runtime in calls}
     for _ in range(turns):
         for runtime, call in calls.items():
             time.sleep(_PAUSE_SECONDS)
             times[runtime] += call(function, *arguments)
-    return {runtime: statistics.median(found) for runtime, found in times.items()}
+    return {runtime: average(found) for runtime, found in times.items()}
 
 
 def time_calls(call, seconds, fewest=1):

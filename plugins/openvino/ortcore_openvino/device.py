@@ -15,6 +15,8 @@ _VIRTUAL = ("AUTO", "HETERO", "MULTI")
 _PRECISIONS = {"FP32": "f32", "ACCURACY": "f32", "FP16": "f16", "BF16": "bf16"}
 # Kernels kept for the shapes seen so far. OpenVINO's own limit lets memory grow by gigabytes.
 _KERNEL_CACHE_ENTRIES = 100
+# Texts come in some hundred lengths, all of which recur. Each takes a few small kernels.
+_KERNEL_CACHE_ENTRIES_FOR_TEXT = 1024
 _STREAM_PROPERTIES = {"NUM_STREAMS", "PERFORMANCE_HINT", "INFERENCE_NUM_THREADS"}
 _NARROWED = frozenset(
     {
@@ -153,6 +155,13 @@ class Target:
         config = self.options.load_config
         assert isinstance(config, dict)
         return {**config.get(_family(device), {}), **config.get(device, {})}
+
+
+def for_graph(graph: ir.Graph) -> dict[str, Any]:
+    """The CPU's properties that suit this kind of model."""
+    kinds = " ".join({node.op_type for node in graph})
+    is_text = "Attention" in kinds and "Conv" not in kinds
+    return {"CPU_RUNTIME_CACHE_CAPACITY": _KERNEL_CACHE_ENTRIES_FOR_TEXT} if is_text else {}
 
 
 def _cores() -> int:

@@ -19,7 +19,7 @@ from ortcore.plugin import (
 )
 from ortcore_openvino import sdk
 from ortcore_openvino.claims import needs_expanding
-from ortcore_openvino.device import Target
+from ortcore_openvino.device import Target, for_graph
 from ortcore_openvino.network.build import build_network
 from ortcore_openvino.network.checks import Checks
 from ortcore_openvino.network.choices import choose
@@ -73,7 +73,8 @@ class Compiler:
         weights = self._arrays(list(self.graph.initializers))
         try:
             network = build_network(graph, checks, target.narrow_type, self._assumed, tables)
-            wanted = checks.properties | target.for_streams(order.streams, self.context)
+            wanted = checks.properties | for_graph(graph)
+            wanted |= target.for_streams(order.streams, self.context)
             properties = target.properties(self.context, wanted)
             make = functools.partial(
                 sdk.core().compile_model, network.model, target.name, properties
