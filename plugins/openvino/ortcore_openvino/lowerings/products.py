@@ -1,12 +1,18 @@
 """Matrix products."""
 
+import math
 import re
 
+import numpy as np
 import onnx_ir as ir
 
 from ortcore_openvino.network import shapes
-from ortcore_openvino.network.tensor import Tensor, op
+from ortcore_openvino.network.tensor import FLOAT, Tensor, op
 from ortcore_openvino.table import FLOATS, MICROSOFT, all_of, lowers, only, ranks
+
+# Addresses this far apart share a set of the first-level cache.
+_CACHE_PERIOD_BYTES = 4096
+_MIN_COLLIDING_ROWS = 16
 
 
 @lowers("MatMul", types=FLOATS, check=all_of(ranks(1), ranks(1, position=1)))
@@ -15,7 +21,24 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 def product(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
-    return op("MatMul", a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+    result = op("MatMul", a, b, transpose_a=transpose_a, transpose_b=transpose_b)
+    if transpose_a or not _has_colliding_rows(a, b, transpose_b):
+        return result
+    sizes = a.dims[:-1]
+    if math.prod(size or 1 for size in sizes) < _MIN_COLLIDING_ROWS:
+        a.checks.wants_shapes |= None in sizes
+        return result
+    # This activation changes nothing, but a product that has one gets oneDNN's kernel.
+    return op("PRelu", result, np.ones(1, FLOAT))
+
+
+def _has_colliding_rows(a: Tensor, b: Tensor, transpose_b: bool) -> bool:
+    """OpenVINO's usual kernel for weights reads more rows at once than a cache set holds."""
+    weights, checks = b.data, a.checks
+    if weights is None or not checks.choices.wide_floats or checks.narrow_type:
+        return False
+    is_plain = weights.dtype == FLOAT and weights.ndim == 2 and a.data is None
+    return is_plain and weights.shape[transpose_b] * FLOAT.itemsize % _CACHE_PERIOD_BYTES == 0
 
 
 def scaled(x: Tensor, factor: float) -> Tensor:

@@ -51,6 +51,8 @@ class Checks:
         self.narrow_type: str | None = None
         # What the network asks of OpenVINO's CPU device.
         self.properties: dict[str, Any] = {}
+        # A lowering would have chosen a faster kernel, had it known a size.
+        self.wants_shapes = False
         self._limits: dict[int, tuple[int, int, str]] = {}
         self._watched: set[Tensor] = set()
         self._finite: list[int] = []

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ortcore.plugin import constant
 from ortcore_openvino import sdk
+from ortcore_openvino.device import Target
 
 # With fewer quantized weights than this, float arithmetic is as fast, and rounds as ONNX does.
 MIN_QUANTIZED_WEIGHTS = 2**15
@@ -25,12 +26,14 @@ class Choices:
     dynamic_codes: int = 0
     # No product of compressed weights would mind having its input quantized.
     quantize_for_compressed: bool = False
+    # Float32 products run on AVX-512 kernels, of which OpenVINO has two to choose from.
+    wide_floats: bool = False
 
 
-def choose(graph: ir.Graph, *, careful: bool, is_cpu: bool) -> Choices:
+def choose(graph: ir.Graph, *, careful: bool, target: Target) -> Choices:
     kinds = {node.op_type for node in graph}
     is_static = any(kind.startswith(_STATIC_QUANTIZERS) for kind in kinds)
-    if careful or not is_cpu:
+    if careful or not target.is_cpu:
         return Choices(careful)
     codes = 0
     if "DynamicMatMul" in kinds and sums_bytes_exactly():
@@ -44,12 +47,18 @@ def choose(graph: ir.Graph, *, careful: bool, is_cpu: bool) -> Choices:
         is_static and _quantized_weights(graph) >= MIN_QUANTIZED_WEIGHTS and sums_bytes_exactly(),
         codes,
         levels == {4} and "DequantizeLinear" not in kinds,
+        target.is_exact_cpu and has_avx512(),
     )
 
 
 def _quantized_weights(graph: ir.Graph) -> int:
     arrays = map(constant, graph.initializers.values())
     return sum(a.size for a in arrays if a is not None and a.dtype in (np.int8, np.uint8))
+
+
+def has_avx512() -> bool:
+    """OpenVINO lists this capability for exactly those CPUs."""
+    return "WINOGRAD" in sdk.core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 @functools.cache

@@ -38,6 +38,8 @@ class Manifest:
     notes: list[str]
     # Roughly what the compiled model holds apart from the weights that it shares.
     own_bytes: int
+    # With fixed shapes it would get faster kernels.
+    wants_shapes: bool = False
 
 
 @dataclass(frozen=True)

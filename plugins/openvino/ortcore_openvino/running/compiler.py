@@ -68,7 +68,7 @@ class Compiler:
         target, graph = self.target, self._own_copy(order.shapes)
         winograd = order.shapes is not None and target.is_exact_cpu
         notes = rewrite(graph, target, careful=order.careful, winograd=winograd)
-        checks = Checks(choose(graph, careful=order.careful, is_cpu=target.is_cpu))
+        checks = Checks(choose(graph, careful=order.careful, target=target))
         tables = [] if order.complete else self._tables(graph)
         weights = self._arrays(list(self.graph.initializers))
         try:
@@ -95,6 +95,7 @@ class Compiler:
             labels(graph),
             [*notes, *target.notes],
             _own_bytes(graph),
+            checks.wants_shapes,
         )
         lent = self._arrays(manifest.tables)
         return CompiledNetwork(model, make, manifest, checks.keep_alive, lent, weights)

@@ -33,9 +33,8 @@ class Specializer:
         has_convolutions = sum("Conv" in node.op_type for node in graph) > 1 or any(
             map(has_suitable_filter, graph)
         )
-        self._slowest = (
-            _FOREVER if has_convolutions else _SLOWEST_SECONDS_A_NODE * (len(graph) + 50)
-        )
+        always = has_convolutions or general.compiled.manifest.wants_shapes
+        self._slowest = _FOREVER if always else _SLOWEST_SECONDS_A_NODE * (len(graph) + 50)
         self._after = compiler.target.options.specialize_after
         self._recent: collections.deque[Shapes] = collections.deque(maxlen=self._after * _SHARE)
         self.callers: dict[Shapes, Caller] = {}
