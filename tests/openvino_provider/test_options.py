@@ -101,6 +101,7 @@ def test_threads_and_properties_reach_openvino(properties, tmp_path):
     [
         ({"precision": "INT4"}, "FP32, FP16, BF16"),
         ({"num_streams": 0}, "at least 1"),
+        ({"int8_ops": "Conv"}, "MatMul and Gemm, not .Conv."),
         ({"num_of_threads": -1}, "negative"),
         ({"load_config": "{broken"}, "JSON"),
         ({"load_config": {"CPU": 1}}, "map devices"),

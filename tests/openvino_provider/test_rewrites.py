@@ -134,6 +134,13 @@ def test_attention(form, fused):
     assert ("attention" in rewritten(attention(**form), attention_feed())) == fused
 
 
+@pytest.mark.parametrize("query_heads", [1, 2])
+def test_attention_with_a_known_number_of_heads(query_heads):
+    feed = attention_feed() | {"q": floats(2, query_heads, 5, 4)}
+    inputs = {name: (np.float32, [None, x.shape[1], None, None]) for name, x in feed.items()}
+    assert "attention" in rewritten(attention(), feed, inputs)
+
+
 def test_attention_whose_weights_are_read_is_left_alone():
     g = attention()
     assert "attention" not in rewritten(g, attention_feed(), None, [g.weights, *g.nodes[-1].output])
@@ -183,18 +190,22 @@ def test_rows_that_another_output_reads_are_kept():
 
 
 @pytest.mark.parametrize(
-    ("size", "attributes", "used"),
+    ("channels", "size", "attributes", "used"),
     [
-        ((16, 16), {"pads": [1] * 4}, True),
-        ((15, 18), {"pads": [0, 2, 1, 0]}, True),
-        ((4, 4), {"pads": [1] * 4}, False),
-        ((16, 16), {"pads": [2] * 4, "dilations": [2, 2]}, False),
-        ((32, 32), {"pads": [1] * 4, "strides": [2, 2]}, False),
+        (128, (16, 16), {"pads": [1] * 4}, True),
+        (128, (15, 18), {"pads": [0, 2, 1, 0]}, True),
+        (128, (4, 4), {"pads": [1] * 4}, False),
+        (128, (16, 16), {"pads": [2] * 4, "dilations": [2, 2]}, False),
+        (128, (32, 32), {"pads": [1] * 4, "strides": [2, 2]}, False),
+        # Enough tiles only if they are small.
+        (256, (10, 9), {"pads": [1, 0, 0, 2]}, True),
+        (128, (10, 9), {"pads": [1, 0, 0, 2]}, False),
     ],
 )
-def test_winograd(size, attributes, used):
-    g, feed = Nodes(), {"x": floats(2, 128, *size)}
-    g.Relu(g.Conv("x", floats(130, 128, 3, 3, seed=1) / 34, floats(130, seed=2), **attributes))
+def test_winograd(channels, size, attributes, used):
+    g, feed = Nodes(), {"x": floats(2, channels, *size)}
+    w = floats(channels + 2, channels, 3, 3, seed=1) / (3 * channels**0.5)
+    g.Relu(g.Conv("x", w, floats(channels + 2, seed=2), **attributes))
     session = session_for(model := g.model(feed), specialize_after=1)
     session.run(None, feed)
     settle(session)

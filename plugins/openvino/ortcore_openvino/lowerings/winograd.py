@@ -1,8 +1,10 @@
-"""3x3 convolutions with a quarter of the multiplications: Winograd's F(4x4, 3x3).
+"""3x3 convolutions with a quarter of the multiplications: Winograd's F(4x4, 3x3), or F(2x2, 3x3).
 
 Each 6x6 tile of the input is taken to a basis in which convolving is elementwise, so the work is
 36 matrix products over the channels. OpenVINO's CPU device has no such kernel of its own.
 """
+
+import math
 
 import numpy as np
 
@@ -12,24 +14,22 @@ from ortcore_openvino.network import shapes
 from ortcore_openvino.network.tensor import FLOAT, INT, Tensor, op
 from ortcore_openvino.table import FUSED, lowers
 
-STEP, TILE = 4, 6
-# These, with infinity, keep the rounding error near that of a direct sum.
-_POINTS = np.array([0, 5 / 8, -5 / 8, 3 / 2, -3 / 2])
+# By the step between tiles. These, with infinity, keep the rounding error near a direct sum's.
+_POINTS = {4: np.array([0, 5 / 8, -5 / 8, 3 / 2, -3 / 2]), 2: np.array([0.0, 1, -1])}
 # More images than fill this at once would not stay in the cache between the steps.
 _BYTES_AT_ONCE = 2**21
 
 
-def _evaluation(terms: int) -> Array:
+def _evaluation(step: int, terms: int) -> Array:
     """Evaluates a polynomial of so many terms at each point, along both axes."""
-    line = np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+    line = np.vstack([np.vander(_POINTS[step], terms, increasing=True), np.eye(terms)[-1]])
     return np.kron(line, line)
 
 
-def transformed_filter(w: Array) -> Array:
-    """From [outputs, inputs, 3, 3] to [36, outputs, inputs]."""
-    return (_evaluation(3).astype(FLOAT) @ w.reshape(-1, 9).T.astype(FLOAT)).reshape(
-        -1, *w.shape[:2]
-    )
+def transformed_filter(w: Array, step: int) -> Array:
+    """From [outputs, inputs, 3, 3] to [elements of a tile, outputs, inputs]."""
+    taps = w.reshape(-1, 9).T.astype(FLOAT)
+    return (_evaluation(step, 3).astype(FLOAT) @ taps).reshape(-1, *w.shape[:2])
 
 
 @lowers("WinogradConv", domain=FUSED)
@@ -38,12 +38,14 @@ def winograd_convolution(
 ) -> Tensor:
     # The transform would spread NaN over its tile, so this has runs check for it.
     x.checks.is_finite(x)
+    tile = math.isqrt(len(filters.known()))
+    step = tile - 2
     batch, channels, height, width = (size or 0 for size in x.dims)
     rows, columns = height + pads[0] + pads[2] - 2, width + pads[1] + pads[3] - 2
-    down, across = -(-rows // STEP), -(-columns // STEP)
+    down, across = -(-rows // step), -(-columns // step)
 
-    i, j, image, row, column = np.ogrid[:TILE, :TILE, :batch, :down, :across]
-    top, left = row * STEP + i - pads[0], column * STEP + j - pads[1]
+    i, j, image, row, column = np.ogrid[:tile, :tile, :batch, :down, :across]
+    top, left = row * step + i - pads[0], column * step + j - pads[1]
     inside = (top >= 0) & (top < height) & (left >= 0) & (left < width)
     # OpenVINO's Gather is defined to give zeros past the end, which is the padding.
     tiles = np.where(inside, (image * height + top) * width + left, batch * height * width)
@@ -62,13 +64,16 @@ def winograd_convolution(
 def _convolved(pixels: Tensor, tiles: Array, filters: Tensor, rows: int, columns: int) -> Tensor:
     """A row of channels for each pixel of some images, whose `tiles` are indices of `pixels`."""
     (batch, down, across), (_, outputs, channels) = tiles.shape[2:], filters.known().shape
+    tile, step = len(tiles), len(tiles) - 2
     gathered = op("Gather", pixels, pixels.constant(tiles.ravel(), INT), 0)
-    into = pixels.constant(np.linalg.inv(_evaluation(TILE)).T.round(12))
-    spectra = product(into, shapes.reshape(gathered, [TILE**2, -1]))
-    sums = product(shapes.reshape(spectra, [TILE**2, -1, channels]), filters, transpose_b=True)
-    patches = product(pixels.constant(_evaluation(STEP).T), shapes.reshape(sums, [TILE**2, -1]))
+    into = pixels.constant(np.linalg.inv(_evaluation(step, tile)).T.round(12))
+    spectra = product(into, shapes.reshape(gathered, [tile**2, -1]))
+    sums = product(shapes.reshape(spectra, [tile**2, -1, channels]), filters, transpose_b=True)
+    patches = product(
+        pixels.constant(_evaluation(step, step).T), shapes.reshape(sums, [tile**2, -1])
+    )
 
     image, row, column = np.ogrid[:batch, :rows, :columns]
-    place = row % STEP * STEP + column % STEP
-    order = ((place * batch + image) * down + row // STEP) * across + column // STEP
+    place = row % step * step + column % step
+    order = ((place * batch + image) * down + row // step) * across + column // step
     return shapes.take(shapes.reshape(patches, [-1, outputs]), pixels.constant(order.ravel(), INT))
