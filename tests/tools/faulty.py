@@ -33,6 +33,8 @@ def scaling(factor, applies):
 class RoundingOptions(ProviderOptions):
     coarse: bool = False
     fp32_nodes: tuple[str, ...] = ()
+    int8_ops: tuple[str, ...] = ()
+    int8_nodes: tuple[str, ...] = ()
 
 
 class Rounding(Perturbing):

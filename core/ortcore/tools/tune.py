@@ -12,6 +12,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ortcore.discovery import catalog, why_unavailable
+from ortcore.engine import Engine
 from ortcore.errors import FallbackWarning, InvalidArgument, OrtcoreError, warn
 from ortcore.graph.model import Model
 from ortcore.graph.source import Source
@@ -33,6 +34,7 @@ INT8_OPS_OPTION, INT8_NODES_OPTION = "int8_ops", "int8_nodes"
 # A candidate must beat the default by more than the noise of a timing.
 _MARGIN = 1.05
 _HOPELESS = 3.0
+_TURNS = 5
 
 
 @dataclass(frozen=True)
@@ -94,14 +96,18 @@ class Tuner:
 
     def trials(self) -> Iterator[Trial]:
         """The first is the default."""
-        default = self._try([CPU])
-        self.best_seconds = default.seconds
-        yield default
-        if default.error > self.limit and any(map(is_random, self.model.graph)):
-            warn("The model's outputs differ from run to run, so no setting can be checked.")
-            return
-        for kind in self._kinds():
-            yield from self._try_provider(kind, default)
+        with opened(self.model, [CPU], self.settings) as engine:
+            self._run_default = run_all = functools.partial(self._run_all, engine)
+            warm_up(engine, self.feeds)
+            seconds = statistics.median(time_calls(run_all, self.seconds, 3))
+            self.best_seconds = self._default_seconds = seconds
+            default = Trial([CPU], seconds, relative_error(run_all(), self.exact))
+            yield default
+            if default.error > self.limit and any(map(is_random, self.model.graph)):
+                warn("The model's outputs differ from run to run, so no setting can be checked.")
+                return
+            for kind in self._kinds():
+                yield from self._try_provider(kind, default)
 
     def choose(self, trials: Sequence[Trial]) -> Trial:
         """Of those that noise cannot tell from the fastest, the default, or else the most exact."""
@@ -147,15 +153,12 @@ class Tuner:
                 warnings.catch_warnings(action="ignore", category=FallbackWarning),
                 opened(self.model, providers, self.settings) as engine,
             ):
-
-                def run_all() -> list[Any]:
-                    return [engine.run(None, feed, RunContext()) for feed in self.feeds]
-
+                run_all = functools.partial(self._run_all, engine)
                 error = relative_error(run_all(), self.exact)
                 (seconds,) = time_calls(run_all, 0)
                 if seconds < _HOPELESS * self.best_seconds + 0.01:
                     warm_up(engine, self.feeds)
-                    seconds = statistics.median(time_calls(run_all, self.seconds, 3))
+                    seconds = self._time_beside_default(run_all)
                     # A provider may compute recurring shapes another way.
                     error = max(error, relative_error(run_all(), self.exact))
         except OrtcoreError as failure:
@@ -163,6 +166,18 @@ class Tuner:
         if error <= self.limit:
             self.best_seconds = min(self.best_seconds, seconds)
         return Trial(providers, seconds, error, note)
+
+    def _run_all(self, engine: Engine) -> list[Any]:
+        return [engine.run(None, feed, RunContext()) for feed in self.feeds]
+
+    def _time_beside_default(self, run_all: Callable[[], object]) -> float:
+        """A shared machine's speed drifts by more than candidates differ, so they take turns."""
+
+        def turn(call: Callable[[], object]) -> float:
+            return statistics.median(time_calls(call, self.seconds / _TURNS))
+
+        ratios = [turn(run_all) / turn(self._run_default) for _ in range(_TURNS)]
+        return self._default_seconds * statistics.median(ratios)
 
     def _try_mixed(self, name: str, options: Mapping[str, Any]) -> Iterator[Trial]:
         def providers(nodes: Sequence[str]) -> list[Any]:
