@@ -86,7 +86,7 @@ def _unsigned_zeros(g):
 
 
 def _division(g):
-    g.add("Div", g.operand(), _unsigned_zeros(g), exact=False)
+    g.add("Div", g.operand(exact=True), _unsigned_zeros(g), exact=False)
 
 
 def _scaling(g):
