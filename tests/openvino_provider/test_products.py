@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from ortcore.testing import run_model
-from ortcore_openvino import sdk
-from ortcore_openvino.network.choices import has_avx512, sums_bytes_exactly
+from ortcore_openvino import rewrites, sdk
+from ortcore_openvino.network import choices
 from ortcore_openvino.provider import OpenVINOProvider
 from ortcore_openvino.running import specializer
 from tests.openvino_provider.support import (
@@ -24,7 +24,8 @@ from tests.openvino_provider.support import (
 LONG, W = floats(1024, 48, seed=1) / 32, floats(256, 160, seed=1) / 16
 BIAS = floats(160, seed=2)
 # Rounding normal numbers to 8 bits errs by about this much, for both operands together.
-INT8_ERROR = 1.5e-2
+# With 7 bits the input's step is twice as large, and the two errors add in squares.
+INT8_ERROR = {8: 1.5e-2, 7: 1.5e-2 * ((1 + 2**2) / 2) ** 0.5}
 
 FOLLOWERS = {
     "nothing": lambda g, y: y,
@@ -36,10 +37,14 @@ FOLLOWERS = {
 }
 
 
-@pytest.fixture
-def int8():
-    if not sums_bytes_exactly():
+@pytest.fixture(params=[8, 7], ids="{} bits".format)
+def bits(request, monkeypatch):
+    """Of an input's codes. Any CPU can compute as one without VNNI does."""
+    if request.param == 8 and not choices.sums_bytes_exactly():
         pytest.skip("this CPU lacks VNNI")
+    for module in (choices, rewrites):
+        monkeypatch.setattr(module, "sums_bytes_exactly", lambda: request.param == 8)
+    return request.param
 
 
 @pytest.mark.parametrize("follower", FOLLOWERS)
@@ -55,7 +60,7 @@ def test_long_rows(follower, rows):
 
 @pytest.mark.parametrize(("length", "specialized"), [(1024, True), (1008, False)])
 def test_long_rows_are_worth_fixed_shapes_however_slow_the_call(length, specialized, monkeypatch):
-    if not has_avx512():
+    if not choices.has_avx512():
         pytest.skip("this CPU lacks AVX-512")
     monkeypatch.setattr(specializer, "_SLOWEST_SECONDS_A_NODE", 0)
     g, feed = Nodes(), {"x": floats(20, length)}
@@ -67,7 +72,6 @@ def test_long_rows_are_worth_fixed_shapes_however_slow_the_call(length, speciali
     assert ("specialized" in notes(session)) == specialized
 
 
-@pytest.mark.usefixtures("int8")
 @pytest.mark.parametrize(
     ("shape", "write", "count"),
     [
@@ -85,16 +89,17 @@ def test_long_rows_are_worth_fixed_shapes_however_slow_the_call(length, speciali
         ((256, 256), lambda g: g.MatMul("x", "x"), 0),
     ],
 )
-def test_products_in_int8(shape, write, count):
+@pytest.mark.parametrize("declared", [dynamic, dict])
+def test_products_in_int8(shape, write, count, declared, bits):
     write(g := Nodes())
     feed = {"x": floats(*shape)}
-    session = session_for(model := g.model(dynamic(feed)), int8_ops="MatMul,Gemm")
+    session = session_for(model := g.model(declared(feed)), int8_ops="MatMul,Gemm")
     error = relative_error(session.run(None, feed)[0], run_model(model, feed, [NUMPY])[0])
-    assert 1e-4 < error < INT8_ERROR if count else error < 1e-6
+    assert 1e-4 < error < INT8_ERROR[bits] if count else error < 1e-6
     assert f"in int8: {count}" in notes(session)
 
 
-@pytest.mark.usefixtures("int8")
+@pytest.mark.usefixtures("bits")
 @pytest.mark.parametrize(
     ("options", "inexact"),
     [
@@ -114,7 +119,7 @@ def test_only_the_products_that_are_named_are_quantized(options, inexact):
     assert {"int8_ops": ["MatMul", "Gemm"]} in OpenVINOProvider.tunings()
 
 
-@pytest.mark.usefixtures("int8")
+@pytest.mark.usefixtures("bits")
 @pytest.mark.parametrize("spoilt", ["x", "w"])
 def test_int8_hides_no_nan(spoilt):
     g, arrays = Nodes(), {"x": floats(9, 256), "w": W.copy()}
@@ -123,12 +128,44 @@ def test_int8_hides_no_nan(spoilt):
     check(session_for(model := g.model(arrays), int8_ops="MatMul"), model, arrays)
 
 
-def test_without_exact_integer_kernels_products_stay_in_float(monkeypatch):
-    monkeypatch.setattr("ortcore_openvino.rewrites.sums_bytes_exactly", lambda: False)
-    g, feed = Nodes(), {"x": floats(9, 256)}
+@pytest.mark.usefixtures("bits")
+@pytest.mark.parametrize("declared", [dynamic, dict])
+def test_the_largest_codes_do_not_saturate(declared):
+    g, x = Nodes(), np.ones((9, 256), np.float32)
+    x[:, 128:] = 0
+    w = np.tile(2 * x[:1].T - 1, 160)
+    g.MatMul("x", w)
+    (y,) = session_for(g.model(declared({"x": x})), int8_ops="MatMul").run(None, {"x": x})
+    np.testing.assert_allclose(y, 128, rtol=1e-5)
+
+
+@pytest.mark.usefixtures("bits")
+def test_int8_products_of_no_rows():
+    g = Nodes()
     g.MatMul("x", W)
-    check(session := session_for(model := g.model(feed), int8_ops="MatMul"), model, feed)
-    assert "VNNI" in notes(session)
+    session = session_for(g.model({"x": (np.float32, [None, None, 256])}), int8_ops="MatMul")
+    for rows in [(2, 3), (0, 3), (2, 0), (1, 1)]:
+        assert session.run(None, {"x": floats(*rows, 256)})[0].shape == (*rows, 160)
+
+
+def test_a_statically_quantized_model_needs_vnni_for_int8(bits):
+    g, feed, step = Nodes(), {"x": floats(9, 256)}, np.float32(0.05)
+    g.MatMul(g.Abs(g.DequantizeLinear(g.QuantizeLinear("x", step), step)), W)
+    session = session_for(model := g.model(feed), int8_ops="MatMul")
+    error = relative_error(session.run(None, feed)[0], run_model(model, feed, [NUMPY])[0])
+    assert 1e-4 < error < INT8_ERROR[8] if bits == 8 else error < 1e-6
+    assert ("VNNI" in notes(session)) == (bits == 7)
+
+
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+@pytest.mark.parametrize("extreme", [0, 20, -20, 1e18, -1e18, 3e38, -3e38, np.inf, np.nan])
+def test_gelu_as_it_is_computed_without_avx512(approximate, extreme, monkeypatch):
+    monkeypatch.setattr(choices, "has_avx512", lambda: False)
+    monkeypatch.setattr(choices, "is_x86", lambda: True)
+    g, feed = Nodes(), {"x": 3 * floats(9, 256), "skip": np.zeros((9, 160), np.float32)}
+    feed["skip"][2, 3] = extreme
+    g.Gelu(g.Add(g.MatMul("x", W), "skip"), approximate=approximate)
+    check(session_for(model := g.model(feed, opset=20)), model, feed)
 
 
 def test_weights_are_rounded_to_the_nearest_bfloat16():

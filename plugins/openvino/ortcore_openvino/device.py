@@ -113,6 +113,10 @@ class Target:
         kinds = {node.op_type, *(("MatMul", "Softmax") if node.op_type == "Attention" else ())}
         return self.precision if kinds.isdisjoint(options.fp32_ops) else None
 
+    @property
+    def asks_for_int8(self) -> bool:
+        return bool(self.options.int8_nodes or self.options.int8_ops)
+
     def wants_int8(self, node: ir.Node) -> bool:
         options = self.options
         if node.name in options.fp32_nodes or node.op_type in options.fp32_ops:

@@ -71,8 +71,6 @@ class OpenVINOProvider(Provider):
 
     @classmethod
     def tunings(cls) -> Sequence[Mapping[str, Any]]:
-        from ortcore_openvino.network.choices import sums_bytes_exactly
-
         core = sdk.core()
         found: list[dict[str, Any]] = []
         for device in core.available_devices:
@@ -81,8 +79,7 @@ class OpenVINOProvider(Provider):
             if device == "CPU":
                 narrow = [{"precision": name} for name in precisions]
                 found += [*narrow, {"num_of_threads": 1}]
-                if sums_bytes_exactly():
-                    found += [{**rest, "int8_ops": list(INT8_OPS)} for rest in ({}, *narrow)]
+                found += [{**rest, "int8_ops": list(INT8_OPS)} for rest in ({}, *narrow)]
             else:
                 exact = ["FP32"] if "FP32" in able else []
                 found += [{"device_type": device, "precision": p} for p in exact + precisions]

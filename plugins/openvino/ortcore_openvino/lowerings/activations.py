@@ -135,9 +135,21 @@ def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
 @lowers("Gelu", types=FLOATS, check=only(approximate=("none", "tanh")))
 @lowers("Gelu", domain=MICROSOFT, types=FLOATS)
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    result = op("Gelu", x, approximation_mode="TANH" if approximate == "tanh" else "ERF")
+    if x.checks.choices.narrow_floats:
+        result = _unfusable_gelu(x, approximate)
+    else:
+        result = op("Gelu", x, approximation_mode="TANH" if approximate == "tanh" else "ERF")
     # The kernel gives NaN for infinity, and overflows just below it.
     return result if x.checks.is_finite(x) else where(x > 10, x, result)
+
+
+def _unfusable_gelu(x: Tensor, approximate: str) -> Tensor:
+    """In forms that OpenVINO does not recognize, and so leaves out of the product before."""
+    if approximate == "tanh":
+        slope = math.sqrt(8 / math.pi)
+        return x * op("Sigmoid", x * (x * x * (0.044715 * slope) + slope))
+    half = x * 0.5
+    return half * op("Erf", x * math.sqrt(0.5)) + half
 
 
 @lowers("BiasGelu", domain=MICROSOFT, types=FLOATS)

@@ -11,7 +11,7 @@ from ortcore_openvino.lowerings.products import product
 from ortcore_openvino.lowerings.quantization import nibbles
 from ortcore_openvino.lowerings.reductions import reduce
 from ortcore_openvino.network import shapes
-from ortcore_openvino.network.choices import MIN_QUANTIZED_WEIGHTS
+from ortcore_openvino.network.choices import MIN_QUANTIZED_WEIGHTS, SEVEN_BITS
 from ortcore_openvino.network.numbers import exact
 from ortcore_openvino.network.tensor import FLOAT, INT, Tensor, maximum, minimum, op, where
 from ortcore_openvino.table import (
@@ -55,13 +55,37 @@ def dynamic_matmul(
     offset = op("Round", low * inverse, mode="half_to_even")
     ends = (0.0, 255.0) * 2
     rows = op("FakeQuantize", x * inverse - offset, *ends, levels=256, auto_broadcast="numpy")
-    weights = _floats(x.constant(np.ascontiguousarray(codes.T), np.int8)) * scales[:, None]
-    sums = product(rows, weights, transpose_b=True)
+    multiply = _product_by_convolution if top == SEVEN_BITS else _integer_product
+    sums = multiply(rows, np.ascontiguousarray(codes.T), scales)
     sums = sums + offset * (codes.sum(0, np.int32) * scales)
     result = sums * step
     if zeros.any():
         result = result - reduce("Sum", x, [-1]) * (zeros * scales)
     return result + bias if bias else result
+
+
+def _integer_product(rows: Tensor, codes: Array, scales: Array) -> Tensor:
+    weights = _floats(rows.constant(codes, np.int8)) * scales[:, None]
+    return product(rows, weights, transpose_b=True)
+
+
+def _product_by_convolution(rows: Tensor, codes: Array, scales: Array) -> Tensor:
+    """Without VNNI, OpenVINO's integer product is slower than float, unlike its 1x1 convolution."""
+    columns, length = codes.shape
+    filters = _floats(rows.constant(codes[..., None, None], np.int8)) * scales.reshape(-1, 1, 1, 1)
+    window = {"strides": [1, 1], "dilations": [1, 1], "pads_begin": [0, 0], "pads_end": [0, 0]}
+
+    def convolved(images: Tensor) -> Tensor:
+        return op("Convolution", images, filters, auto_pad="explicit", **window)
+
+    if None in rows.dims:
+        sums = convolved(shapes.reshape(rows, [-1, length, 1, 1]))
+    else:
+        # One tall image is faster, but its transposes are free only where shapes are fixed.
+        image = shapes.transpose(shapes.reshape(rows, [1, -1, 1, length]), 0, 3, 1, 2)
+        sums = shapes.transpose(convolved(image), 0, 2, 3, 1)
+    shape = shapes.vector(shapes.shape_of(rows, range(rows.rank - 1)), columns)
+    return shapes.reshape(sums, shape)
 
 
 @lowers("DynamicConv", domain=FUSED)

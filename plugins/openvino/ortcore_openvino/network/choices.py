@@ -1,6 +1,7 @@
 """What lowerings may do in one network, decided from its whole graph and its device."""
 
 import functools
+import platform
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,9 @@ from ortcore_openvino.device import Target
 
 # With fewer quantized weights than this, float arithmetic is as fast, and rounds as ONNX does.
 MIN_QUANTIZED_WEIGHTS = 2**15
+
+# Sums of two products with such codes cannot saturate 16 bits.
+SEVEN_BITS = 127
 
 _STATIC_QUANTIZERS = ("QuantizeLinear", "QLinear", "QGemm")
 
@@ -28,19 +32,22 @@ class Choices:
     quantize_for_compressed: bool = False
     # Float32 products run on AVX-512 kernels, of which OpenVINO has two to choose from.
     wide_floats: bool = False
+    # They run on AVX2 kernels, where a product with an activation fused in gets the slower one.
+    narrow_floats: bool = False
 
 
 def choose(graph: ir.Graph, *, careful: bool, target: Target) -> Choices:
     kinds = {node.op_type for node in graph}
-    is_static = any(kind.startswith(_STATIC_QUANTIZERS) for kind in kinds)
+    is_static = is_statically_quantized(graph)
     if careful or not target.is_cpu:
         return Choices(careful)
     codes = 0
     if "DynamicMatMul" in kinds and sums_bytes_exactly():
         codes = 255
-    elif "DynamicMatMul" in kinds and kinds & {"Attention", "SelfAttention"} and not is_static:
-        # Half the codes cannot saturate. A transformer's rows differ enough to make up for it.
-        codes = 127
+    elif "DynamicMatMul" in kinds and not is_static:
+        # A transformer's rows differ so much that a scale for each makes up for the lost bit.
+        is_transformer = bool(kinds & {"Attention", "SelfAttention"})
+        codes = SEVEN_BITS if is_transformer or target.asks_for_int8 else 0
     levels = {n.attributes.get_int("accuracy_level") for n in graph if n.op_type == "MatMulNBits"}
     return Choices(
         careful,
@@ -48,12 +55,22 @@ def choose(graph: ir.Graph, *, careful: bool, target: Target) -> Choices:
         codes,
         levels == {4} and "DequantizeLinear" not in kinds,
         target.is_exact_cpu and has_avx512(),
+        target.is_exact_cpu and is_x86() and not has_avx512(),
     )
+
+
+def is_statically_quantized(graph: ir.Graph) -> bool:
+    """One integer product would draw all of these onto integer kernels, which may saturate."""
+    return any(node.op_type.startswith(_STATIC_QUANTIZERS) for node in graph)
 
 
 def _quantized_weights(graph: ir.Graph) -> int:
     arrays = map(constant, graph.initializers.values())
     return sum(a.size for a in arrays if a is not None and a.dtype in (np.int8, np.uint8))
+
+
+def is_x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
 
 
 def has_avx512() -> bool:

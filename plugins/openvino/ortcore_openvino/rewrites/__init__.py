@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ortcore.plugin import remove_dead_nodes
 from ortcore_openvino.device import Target
-from ortcore_openvino.network.choices import sums_bytes_exactly
+from ortcore_openvino.network.choices import is_statically_quantized, sums_bytes_exactly
 from ortcore_openvino.options import INT8_OPS
 from ortcore_openvino.rewrites.attention import fuse_attention
 from ortcore_openvino.rewrites.dynamic_quantization import (
@@ -44,7 +44,7 @@ def rewrite(graph: ir.Graph, target: Target, *, careful: bool, winograd: bool) -
         + sum(node.op_type == "DynamicQuantizeLSTM" for node in graph)
     ):
         notes.append(_DYNAMIC_NOTE)
-    if not careful and (target.options.int8_nodes or target.options.int8_ops):
+    if not careful and target.asks_for_int8:
         notes.append(_quantize(graph, target))
     if _apply(graph, narrow_to_row, ("Gather",)):
         notes.append("rows that no output depends on are not computed")
@@ -54,8 +54,10 @@ def rewrite(graph: ir.Graph, target: Target, *, careful: bool, winograd: bool) -
 
 
 def _quantize(graph: ir.Graph, target: Target) -> str:
-    if not (target.is_cpu and sums_bytes_exactly()):
-        return "no product is computed in int8, which needs a CPU that sums bytes exactly (VNNI)"
+    if not target.is_cpu:
+        return "no product is computed in int8, which only the CPU device is used for"
+    if is_statically_quantized(graph) and not sums_bytes_exactly():
+        return "no product is computed in int8, which in a statically quantized model needs VNNI"
     count = _apply(graph, lambda node: target.wants_int8(node) and quantize_product(node), INT8_OPS)
     return f"products computed in int8: {count}"
 
