@@ -56,9 +56,9 @@ def attend(
 def _scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float) -> Tensor:
     scores = product(q, k, transpose_b=True)
     if scale != 1:
-        # OpenVINO would merge a single number into the product that makes the keys, whose kernel
-        # it must then generate anew for each length. It leaves one for each head alone.
-        scores = scores * np.full((1, q.dims[1] or 1, 1, 1), scale)
+        # OpenVINO merges a single number into the product that makes the keys, whose kernel it
+        # must then generate anew for each length. It leaves one for each head alone.
+        scores = scores * np.full((1, q.dims[1] or 1, 1, 1) if None in k.dims else (), scale)
     return scores + mask if mask else scores
 
 
