@@ -135,15 +135,17 @@ def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
 @lowers("Gelu", types=FLOATS, check=only(approximate=("none", "tanh")))
 @lowers("Gelu", domain=MICROSOFT, types=FLOATS)
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    if x.checks.choices.narrow_floats:
-        result = _unfusable_gelu(x, approximate)
+    choices = x.checks.choices
+    # After an integer product it runs apart anyway, and for fixed shapes Erf is the faster kernel.
+    if choices.narrow_floats or (choices.dynamic_codes and None not in x.dims):
+        result = _spelled_gelu(x, approximate)
     else:
         result = op("Gelu", x, approximation_mode="TANH" if approximate == "tanh" else "ERF")
     # The kernel gives NaN for infinity, and overflows just below it.
     return result if x.checks.is_finite(x) else where(x > 10, x, result)
 
 
-def _unfusable_gelu(x: Tensor, approximate: str) -> Tensor:
+def _spelled_gelu(x: Tensor, approximate: str) -> Tensor:
     """In forms that OpenVINO does not recognize, and so leaves out of the product before."""
     if approximate == "tanh":
         slope = math.sqrt(8 / math.pi)
