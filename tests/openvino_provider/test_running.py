@@ -4,6 +4,7 @@ import itertools
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import pytest
 import ortcore
 from ortcore.errors import InvalidArgument, OrtcoreError
 from ortcore_openvino import device
-from ortcore_openvino.running import background, compiler, specializer, store
+from ortcore_openvino.running import background, compiler, specializer, store, variants
 from tests.openvino_provider.support import (
     OPENVINO,
     Nodes,
@@ -92,6 +93,32 @@ def test_a_variant_that_is_no_longer_used_gives_way():
     for _ in range(6):
         repeat(session, 5, 100)
     assert "[5]" in notes(session) and "[3]" not in notes(session)
+
+
+@pytest.mark.parametrize(("length", "fits_alone"), [(500, True), (1000, False)])
+def test_a_variant_larger_than_foreseen_waits_for_room(length, fits_alone, builds):
+    session = session_for(embedder(), specialize_bytes=3 * 2**20)
+    repeat(session, 3)
+    repeat(session, length)
+    assert len(builds) == 3 and f"[{length}]" not in notes(session)
+    for _ in range(6):
+        repeat(session, length, 100)
+    assert (f"[{length}]" in notes(session)) == fits_alone
+    assert len(builds) == 3 + fits_alone
+
+
+@pytest.mark.parametrize(("seconds", "gives_way"), [(0.001, False), (1.0, True)])
+def test_a_variant_gives_way_sooner_to_slow_calls(seconds, gives_way, monkeypatch):
+    clock = SimpleNamespace(perf_counter=itertools.count(0, seconds).__next__)
+    monkeypatch.setattr(variants, "time", clock)
+    session = session_for(embedder(), specialize_bytes=2 * 2**20)
+    repeat(session, 3)
+    for _ in range(6):
+        repeat(session, 5)
+    assert "[3]" in notes(session)
+    for _ in range(6):
+        repeat(session, 5)
+    assert ("[5]" in notes(session)) == gives_way
 
 
 def test_overlapping_calls_get_a_network_of_their_own(monkeypatch):

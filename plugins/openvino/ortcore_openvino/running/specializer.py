@@ -17,6 +17,8 @@ Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 _SHARE = 8
 # A variant gives way to another only after this many calls that had no use for it.
 _STALE_AFTER_CALLS = 256
+# A slow call without a variant counts as several, since fewer of those repay a compilation.
+_SECONDS_A_CALL, _MOST_EXTRA_CALLS = 0.04, 7
 # Each holds its own packed weights, which OpenVINO cannot share between compiled models.
 _MAX_VARIANTS = 4
 # Fixed shapes save some microseconds a node, which calls far slower than that would not notice.
@@ -39,10 +41,12 @@ class Specializer:
         self._recent: collections.deque[Shapes] = collections.deque(maxlen=self._after * _SHARE)
         self.callers: dict[Shapes, Caller] = {}
         self.job: Job[None] = Job()
-        self._calls = 0
+        self._clock = 0
         self._last_used: dict[Shapes, int] = {}
         # When each shape was last tried, so that one which did not fit is not tried at once.
         self._tried: dict[Shapes, int] = {}
+        # What the variants took that were compiled and then found no room.
+        self._sizes: dict[Shapes, int] = {}
         self._lock = threading.Lock()
         self._closed = False
 
@@ -56,29 +60,30 @@ class Specializer:
         )
 
     def find(self, shapes: Shapes) -> Caller | None:
-        self._calls += 1
+        self._clock += 1
         if (caller := self.callers.get(shapes)) is not None:
-            self._last_used[shapes] = self._calls
+            self._last_used[shapes] = self._clock
         return caller
 
     def note(self, shapes: Shapes, seconds: float) -> None:
         """The general network has run a call."""
         with self._lock:
             self._recent.append(shapes)
+            self._clock += min(int(seconds / _SECONDS_A_CALL), _MOST_EXTRA_CALLS)
             if seconds > self._slowest or self._recent.count(shapes) < self._after:
                 return
             if shapes in self.callers or not self._is_stale(self._tried.get(shapes, -_FOREVER)):
                 return
             self._tried = {known: at for known, at in self._tried.items() if not self._is_stale(at)}
             if self.job.start(functools.partial(self._specialize, shapes)):
-                self._tried[shapes] = self._calls
+                self._tried[shapes] = self._clock
 
     def _is_stale(self, call: int) -> bool:
-        return self._calls - call > _STALE_AFTER_CALLS
+        return self._clock - call > _STALE_AFTER_CALLS
 
     def _specialize(self, shapes: Shapes) -> None:
-        compiler = self._compiler
-        if not self._make_room(self._estimate):
+        compiler, estimate = self._compiler, self._sizes.get(shapes, self._estimate)
+        if not self._make_room(estimate):
             return
         # An empty input keeps its sizes open: see `claims`.
         named = {
@@ -90,13 +95,15 @@ class Specializer:
             compiler.context.log.info("OpenVINO keeps its general model for %s: %s", shapes, error)
             compiled = None
         finally:
-            self._budget.give(self._estimate)
+            self._budget.give(estimate)
         with self._lock:
-            if compiled and not self._closed and self._make_room(compiled.manifest.own_bytes):
-                self._last_used[shapes] = self._calls
+            if compiled is None or self._closed:
+                self._tried[shapes] = _FOREVER
+            elif self._make_room(compiled.manifest.own_bytes):
+                self._last_used[shapes] = self._clock
                 self.callers[shapes] = Caller(compiled, profiling=compiler.context.profiling)
             else:
-                self._tried[shapes] = _FOREVER
+                self._sizes[shapes] = compiled.manifest.own_bytes
 
     def _make_room(self, size: int) -> bool:
         while len(self.callers) >= _MAX_VARIANTS or not self._budget.take(size):
