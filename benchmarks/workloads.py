@@ -17,10 +17,10 @@ _WARM_UP_CALLS = 5
 
 
 def _prepare(state, runtime, workload, providers):
-    if state.get("model") != workload.model:
-        state.clear()
-        state["session"] = turns.open_runtime(runtime, models.path(workload.model), providers)
-    state["model"], state["feed"] = workload.model, workload.feed()
+    # A session for each workload, so that none's figure depends on those before it.
+    state.clear()
+    state["session"] = turns.open_runtime(runtime, models.path(workload.model), providers)
+    state["feed"] = workload.feed()
     for _ in range(_WARM_UP_CALLS if runtime == ORTCORE else 1):
         state["session"].run(None, state["feed"])
     turns.settle(state["session"])
