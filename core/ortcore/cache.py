@@ -1,12 +1,15 @@
 """A size-bounded folder of checksummed blobs that several processes may share."""
 
 import contextlib
+import functools
+import importlib.metadata
 import json
 import mmap
 import os
 import struct
-import tempfile
+import sys
 import time
+import uuid
 from pathlib import Path
 
 import xxhash
@@ -31,11 +34,28 @@ def cache_key(*parts: object) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True, default=str).encode())
 
 
+@functools.cache
+def code_digest(package: str) -> str:
+    """A digest of an imported package's files and of the core's, for a cache's keys.
+
+    With it, a cache never serves what another version of the code built.
+    """
+    state = xxhash.xxh3_128(importlib.metadata.version("ortcore").encode())
+    for name in ("ortcore", package):
+        for folder in map(Path, sys.modules[name].__path__):
+            for path in sorted(folder.rglob("*")):
+                inner = path.relative_to(folder)
+                if "__pycache__" not in inner.parts and path.is_file():
+                    state.update(inner.as_posix().encode())
+                    state.update(xxhash.xxh3_128_digest(path.read_bytes()))
+    return state.hexdigest()
+
+
 class BlobCache:
     """Writes are atomic, damage is a miss, and the least recently used blobs go first."""
 
     def __init__(self, folder: str | os.PathLike[str], max_bytes: int = DEFAULT_MAX_BYTES) -> None:
-        self.folder = Path(folder)
+        self.folder = Path(folder).expanduser()
         self.max_bytes = max_bytes
 
     def _path(self, key: str) -> Path:
@@ -73,14 +93,15 @@ class BlobCache:
         checksum.update(blob)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            descriptor, partial = tempfile.mkstemp(_PARTIAL, dir=self.folder)
+            # Not from `tempfile`, whose files ignore the umask and so shut out other users.
+            partial = self.folder / (uuid.uuid4().hex + _PARTIAL)
             try:
-                with os.fdopen(descriptor, "wb") as file:
+                with partial.open("xb") as file:
                     file.write(blob)
                     file.write(_TRAILER.pack(checksum.digest(), FORMAT_VERSION, _MAGIC))
                 os.replace(partial, self._path(key))
             finally:
-                Path(partial).unlink(missing_ok=True)
+                partial.unlink(missing_ok=True)
             self._evict()
         except OSError as error:
             warn(f"Could not write to the cache in {self.folder}: {error}")

@@ -1,6 +1,6 @@
 """All that a plugin imports. See docs/plugins.md."""
 
-from ortcore.cache import CACHE_ENTRY, BlobCache, cache_key
+from ortcore.cache import CACHE_ENTRY, BlobCache, cache_key, code_digest
 from ortcore.custom import custom_op
 from ortcore.errors import (
     CompileError,
@@ -87,11 +87,11 @@ __all__ = [
     "KernelRegistry", "Memory", "Needs", "NeedsShapes", "NormalizationPattern", "Observer",
     "Operator", "OrtcoreError", "OrtcoreWarning", "Partition", "Pattern", "Provider",
     "ProviderOptions", "Refusal", "RunContext", "Saved", "Span", "Tape", "TensorInfo", "Value",
-    "Window", "add_constant", "attributes", "bodies", "cache_key", "captures", "constant",
-    "custom_op", "describe", "digest", "dims", "either_order", "extract", "feeds_only", "hookimpl",
-    "inconsistency", "input_at", "is_closed", "is_control_flow", "is_read", "made_by", "match_gelu",
-    "match_nan_guard", "match_normalization", "node_error", "node_instruction", "numpy_dtype",
-    "only_reader", "other_operand", "rank", "read_only_by", "reads", "release_pages",
-    "remove_dead_nodes", "scalar", "shape_deciding_inputs", "shape_operands", "static_shape",
-    "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
+    "Window", "add_constant", "attributes", "bodies", "cache_key", "captures", "code_digest",
+    "constant", "custom_op", "describe", "digest", "dims", "either_order", "extract", "feeds_only",
+    "hookimpl", "inconsistency", "input_at", "is_closed", "is_control_flow", "is_read", "made_by",
+    "match_gelu", "match_nan_guard", "match_normalization", "node_error", "node_instruction",
+    "numpy_dtype", "only_reader", "other_operand", "rank", "read_only_by", "reads",
+    "release_pages", "remove_dead_nodes", "scalar", "shape_deciding_inputs", "shape_operands",
+    "static_shape", "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
 ]  # fmt: skip
