@@ -55,7 +55,7 @@ class BlobCache:
     """Writes are atomic, damage is a miss, and the least recently used blobs go first."""
 
     def __init__(self, folder: str | os.PathLike[str], max_bytes: int = DEFAULT_MAX_BYTES) -> None:
-        self.folder = Path(folder).expanduser()
+        self.folder = Path(os.path.expanduser(folder)).absolute()
         self.max_bytes = max_bytes
 
     def _path(self, key: str) -> Path:

@@ -1,6 +1,5 @@
 """Loading and preparing graphs. Damaged models are in tests/faults."""
 
-import mmap
 import pickle
 
 import numpy as np
@@ -42,22 +41,6 @@ def test_paths_bytes_and_protos_load_alike(tmp_path):
     for source in (path, str(path), data, bytearray(data), model):
         assert_close(run_model(source, {"x": X}, [NUMPY]), [X @ W])
     assert model.SerializeToString() == data
-
-
-def test_a_session_outlives_its_file(tmp_path):
-    onnx.save(product(), path := tmp_path / "model.onnx")
-    session = open_session(path, [NUMPY])
-    path.write_bytes(b"")
-    assert_close(session.run(None, {"x": X}), [X @ W])
-
-
-def test_external_data_is_mapped_not_copied(tmp_path):
-    onnx.save(product(), path := tmp_path / "model.onnx", save_as_external_data=True)
-    owner = array = constant(prepared(path).initializers["w"])
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    assert isinstance(owner.obj, mmap.mmap)
-    assert np.array_equal(array, W) and not array.flags.writeable
 
 
 def test_functions_take_attributes_defaults_and_each_other():

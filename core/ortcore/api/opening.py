@@ -34,7 +34,10 @@ def load_model(source: Source, options: SessionOptions, requests: Sequence[Reque
     model = load(
         source,
         folder=_folder(options._config),
-        initializers=options._initializers,
+        initializers={
+            name: array.copy() if copied else array
+            for name, (array, copied) in options._initializers.items()
+        },
         files_in_memory=options._files,
         cache=_cache(options._config, requests),
     )

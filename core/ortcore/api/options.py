@@ -87,7 +87,8 @@ class SessionOptions(_Options):
     _config: dict[str, str] = field(default_factory=dict, repr=False)
     _dimensions: dict[str, int] = field(default_factory=dict, repr=False)
     _denotations: dict[str, int] = field(default_factory=dict, repr=False)
-    _initializers: dict[str, Array] = field(default_factory=dict, repr=False)
+    # Each array, and whether a session takes a copy of it.
+    _initializers: dict[str, tuple[Array, bool]] = field(default_factory=dict, repr=False)
     _files: dict[str, Any] = field(default_factory=dict, repr=False)
     _providers: dict[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
     _operators: list[Operator] = field(default_factory=list, repr=False)
@@ -117,17 +118,21 @@ class SessionOptions(_Options):
 
     def add_initializer(self, name: str, value: OrtValue) -> None:
         """Use `value` for the model's initializer `name`. Sessions share it, so do not write it."""
+        self._add_initializer(name, value, copied=False)
+
+    def _add_initializer(self, name: str, value: OrtValue, *, copied: bool) -> None:
         if not isinstance(value, OrtValue):
             raise Misuse(f"Initializer {name!r} must be an OrtValue, not {type(value).__name__}.")
         if name in self._initializers:
             raise Misuse(f"An OrtValue for the name {name!r} has already been added.")
-        self._initializers[name] = value.numpy()
+        self._initializers[name] = value.numpy(), copied
 
     def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        """As `add_initializer`, but each session copies the values when it opens."""
         if len(names) != len(values):
             raise Misuse(f"There are {len(names)} names for {len(values)} initializers.")
         for name, value in zip(names, values):
-            self.add_initializer(name, value)
+            self._add_initializer(name, value, copied=True)
 
     def add_external_initializers_from_files_in_memory(
         self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]

@@ -76,7 +76,7 @@ def _payload(node: ir.Node, files: ExternalFiles) -> bytes:
         return stored.encode() if isinstance(stored, str) else stored
     if isinstance(stored, bytes):
         raise InvalidGraph(f"{describe(node)} has embed_mode 0, but names no file. {_REMEDY}")
-    return files.contents(stored).tobytes()
+    return files.contents(stored)
 
 
 def _shared_payload(node: ir.Node, mains: Mapping[ir.Node, bytes]) -> bytes:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import onnx
 import onnx_ir as ir
 
+from ortcore.graph.external import ExternalData
 from ortcore.graph.files import ExternalFiles
 from ortcore.graph.functions import LocalFunctions
 from ortcore.graph.names import Names
@@ -44,7 +45,7 @@ def expand_function(
     values = ChainMap[str, ir.Value | None]({}, {str(v.name): v for v in stand_ins.values()})
     scope = Scope(values, opsets, reserved={name: name for name in call.output})
     nodes: list[ir.Node] = []
-    reader = GraphReader(WeightReader(ExternalFiles(None)), LocalFunctions(), names)
+    reader = GraphReader(WeightReader(ExternalData(ExternalFiles(None))), LocalFunctions(), names)
     reader.inline(function, call, scope, nodes)
     return Expansion(nodes, stand_ins, [values.get(name) for name in call.output])
 

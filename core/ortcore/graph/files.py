@@ -1,18 +1,17 @@
 """Files that a model refers to, which must stay within its folder."""
 
+import contextlib
 import mmap
+import os
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import BinaryIO
 
 import numpy as np
 
 from ortcore.errors import InvalidGraph, NoSuchFile
 from ortcore.graph.nodes import Array
-
-# A mapping holds a file descriptor, and some models keep each tensor in a file of its own.
-_MAX_MAPPED_FILES = 128
-_MIN_MAPPED_BYTES = 2**20
 
 LFS_POINTER = b"version https://git-lfs"
 
@@ -60,20 +59,69 @@ def _mapping(owner: object) -> mmap.mmap | None:
     return owner if isinstance(owner, mmap.mmap) else None
 
 
+def stamp(file: BinaryIO) -> tuple[int, int]:
+    """What changes when a file is written or replaced."""
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns
+
+
+class DataFile:
+    """Opened for each read, since some models keep each of thousands of tensors in its own."""
+
+    def __init__(self, path: Path, location: str) -> None:
+        self._path = path
+        self._subject = f"External data file {location!r}"
+        self._stamp: tuple[int, int] | None = None
+        with self._opened() as file:
+            if file.read(len(LFS_POINTER)) == LFS_POINTER:
+                raise InvalidGraph(f"{self._subject} is a Git LFS pointer: run `git lfs pull`.")
+            self.size = file.seek(0, os.SEEK_END)
+
+    def read(self, offset: int, target: Array) -> None:
+        with self._opened() as file:
+            file.seek(offset)
+            if file.readinto(target.data) != target.size:  # type: ignore[attr-defined]
+                raise self._changed()
+
+    def contents(self) -> bytes:
+        with self._opened() as file:
+            return file.read()
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[BinaryIO]:
+        try:
+            with self._path.open("rb") as file:
+                self._stamp = self._stamp or stamp(file)
+                yield file
+                if stamp(file) != self._stamp:
+                    raise self._changed()
+        except OSError as error:
+            raise NoSuchFile(f"{self._subject} cannot be read: {error}") from None
+
+    def _changed(self) -> Exception:
+        return InvalidGraph(f"{self._subject} changed while it was being read.")
+
+
 class ExternalFiles:
-    """The bytes of a model's external data. Each file is opened once."""
+    """A model's data files, by the locations that it gives."""
 
     def __init__(self, folder: Path | None, in_memory: Mapping[str, bytes] | None = None) -> None:
         self._folder = folder
         self._in_memory = {posixpath.normpath(k): v for k, v in (in_memory or {}).items()}
-        self._contents: dict[str, Array] = {}
-        self._by_path: dict[Path, Array] = {}
-        self._mapped = 0
+        self._by_location: dict[str, DataFile] = {}
+        self._by_path: dict[Path, DataFile] = {}
 
-    def contents(self, location: str) -> Array:
-        if (given := self._in_memory.get(posixpath.normpath(location))) is not None:
-            return np.frombuffer(given, np.uint8)
-        if location not in self._contents:
+    def in_memory(self, location: str) -> Array | None:
+        """The contents that the caller gave in place of the file."""
+        given = self._in_memory.get(posixpath.normpath(location))
+        return None if given is None else np.frombuffer(given, np.uint8)
+
+    def contents(self, location: str) -> bytes:
+        given = self.in_memory(location)
+        return self.file(location).contents() if given is None else given.tobytes()
+
+    def file(self, location: str) -> DataFile:
+        if location not in self._by_location:
             if self._folder is None:
                 raise InvalidGraph(
                     f"The model keeps data in {location!r}, but was not loaded from a path. Pass "
@@ -82,21 +130,6 @@ class ExternalFiles:
                 )
             path = confined_path(self._folder, location)
             if path not in self._by_path:
-                self._by_path[path] = self._open(path, location)
-            self._contents[location] = self._by_path[path]
-        return self._contents[location]
-
-    def _open(self, path: Path, location: str) -> Array:
-        try:
-            with path.open("rb") as file:
-                if file.read(len(LFS_POINTER)) == LFS_POINTER:
-                    raise InvalidGraph(
-                        f"External data file {location!r} is a Git LFS pointer: run `git lfs pull`."
-                    )
-                if path.stat().st_size < _MIN_MAPPED_BYTES or self._mapped >= _MAX_MAPPED_FILES:
-                    file.seek(0)
-                    return np.frombuffer(file.read(), np.uint8)
-                self._mapped += 1
-                return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
-        except OSError as error:
-            raise NoSuchFile(f"External data file {location!r} cannot be read: {error}") from None
+                self._by_path[path] = DataFile(path, location)
+            self._by_location[location] = self._by_path[path]
+        return self._by_location[location]

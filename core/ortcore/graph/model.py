@@ -13,6 +13,7 @@ from ortcore.cache import BlobCache
 from ortcore.errors import InvalidArgument, InvalidGraph, warn
 from ortcore.graph.collector import collector_paused
 from ortcore.graph.contexts import open_contexts
+from ortcore.graph.external import ExternalData, external_tensors
 from ortcore.graph.files import ExternalFiles
 from ortcore.graph.functions import LocalFunctions, opset_imports
 from ortcore.graph.names import Names
@@ -84,14 +85,14 @@ def load(
         folder: where external data lies, for a model that is not given by its path.
         initializers: arrays to use in place of the model's own.
         files_in_memory: the contents of external data files, by location.
-        cache: where to keep a copy of large inline weights, which later loads map.
+        cache: where to keep a copy of large weights, which later loads map.
     """
     proto, raw_data = parse(source, cache)
     graph = proto.graph
     path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
     files = ExternalFiles(path.parent if path else folder, files_in_memory)
-    weights = WeightReader(files)
     given = _replacements(graph, initializers or {})
+    weights = WeightReader(ExternalData(files, external_tensors(proto, set(given)), cache))
     for position, raw in raw_data.items():
         tensor = graph.initializer[position]
         if tensor.name not in given:

@@ -1,8 +1,7 @@
 """From a path, bytes or a ModelProto to a parsed model and its inline weights."""
 
-import contextlib
-import mmap
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -11,11 +10,11 @@ from google.protobuf.message import DecodeError
 
 from ortcore.cache import BlobCache
 from ortcore.errors import InvalidProtobuf, NoSuchFile
-from ortcore.graph.files import LFS_POINTER
-from ortcore.graph.inline import Read, read_weights
+from ortcore.graph.files import LFS_POINTER, stamp
 from ortcore.graph.limits import MAX_NESTING
 from ortcore.graph.nodes import Array
-from ortcore.graph.wire import Extent, split_weights
+from ortcore.graph.storage import Piece, read_weights
+from ortcore.graph.wire import split_weights
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto"
 # The model, and the raw data that was left out of it, by initializer position.
@@ -31,8 +30,8 @@ def parse(source: Source, cache: BlobCache | None = None) -> Parsed:
     if isinstance(source, bytes | bytearray | memoryview):
         view = memoryview(source).cast("B")
 
-        def copy(extent: Extent, target: Array) -> None:
-            target.data[:] = view[extent.offset : extent.offset + extent.length]
+        def copy(offset: int, target: Array) -> None:
+            target.data[:] = view[offset : offset + target.size]
 
         return _parse("The model given as bytes", view, copy, cache)
     if not isinstance(source, str | os.PathLike):
@@ -50,23 +49,47 @@ def parse(source: Source, cache: BlobCache | None = None) -> Parsed:
         raise NoSuchFile(f"Model file {str(path)!r} cannot be read: {reason}.") from None
 
 
+class _ModelFile:
+    """A file that is indexed as bytes are. Truncating a mapped one would kill the process."""
+
+    def __init__(self, subject: str, file: BinaryIO) -> None:
+        self._subject = subject
+        self._file = file
+        self._stamp = stamp(file)
+
+    def __len__(self) -> int:
+        return self._stamp[0]
+
+    def __getitem__(self, index: int | slice) -> int | bytes:
+        if isinstance(index, slice):
+            start, stop, _ = index.indices(len(self))
+            self._file.seek(start)
+            return self._file.read(stop - start)
+        self._file.seek(index)
+        return int.from_bytes(self._file.read(1))
+
+    def read(self, offset: int, target: Array) -> None:
+        self._file.seek(offset)
+        self.check(self._file.readinto(target.data) == target.size)  # type: ignore[attr-defined]
+
+    def check(self, complete: bool = True) -> None:
+        if not complete or stamp(self._file) != self._stamp:
+            raise InvalidProtobuf(f"{self._subject} changed while it was being read.")
+
+
 def _parse_file(subject: str, file: BinaryIO, cache: BlobCache | None) -> Parsed:
-    # Inline weights are read, not left mapped: programs replace and delete their model files.
-    def read(extent: Extent, target: Array) -> None:
-        file.seek(extent.offset)
-        if file.readinto(target.data) != extent.length:  # type: ignore[attr-defined]
-            raise InvalidProtobuf(f"{subject} changed while it was being read.")
-
-    with contextlib.ExitStack() as stack:
-        try:
-            data = stack.enter_context(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        except (ValueError, OSError):  # An empty file, or a pipe.
-            whole = file.read()
-            return parse(whole) if whole else _parse(subject, whole, read, None)
-        return _parse(subject, data, read, cache)
+    if not file.seekable():  # A pipe.
+        return parse(file.read(), cache)
+    data = _ModelFile(subject, file)
+    try:
+        return _parse(subject, data, data.read, cache)
+    finally:
+        data.check()
 
 
-def _parse(subject: str, data: Any, read: Read, cache: BlobCache | None) -> Parsed:
+def _parse(
+    subject: str, data: Any, read: Callable[[int, Array], None], cache: BlobCache | None
+) -> Parsed:
     try:
         skeleton, extents = split_weights(data)
         model = onnx.ModelProto.FromString(skeleton)
@@ -77,7 +100,8 @@ def _parse(subject: str, data: Any, read: Read, cache: BlobCache | None) -> Pars
         if isinstance(error, DecodeError):
             reason += f" (damaged, or graphs nest deeper than the limit of {MAX_NESTING})"
         raise InvalidProtobuf(f"{subject} is not a valid ONNX model: {reason}.") from None
-    return model, read_weights(extents, read, cache)
+    pieces = [Piece(read, *extent) for extent in extents.values()]
+    return model, dict(zip(extents, read_weights(pieces, cache)))
 
 
 def _what_it_is(head: bytes) -> str | None:

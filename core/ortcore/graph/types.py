@@ -1,6 +1,7 @@
 """Value types and shapes, between onnx_ir, protobuf and text."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -43,6 +44,11 @@ def element_type(number: int) -> ir.DataType:
         return ir.DataType(number)
     except ValueError:
         raise InvalidGraph(f"The model uses element type {number}, which ONNX lacks.") from None
+
+
+def raw_size(tensor: onnx.TensorProto) -> int:
+    """The bytes that a tensor of numbers takes, packed."""
+    return -(-math.prod(tensor.dims) * element_type(tensor.data_type).bitwidth // 8)
 
 
 def type_from_proto(proto: onnx.TypeProto) -> Type:

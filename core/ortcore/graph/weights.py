@@ -8,14 +8,14 @@ import onnx_ir as ir
 
 from ortcore.errors import InvalidGraph
 from ortcore.graph import limits
-from ortcore.graph.files import ExternalFiles
+from ortcore.graph.external import ExternalData
 from ortcore.graph.nodes import Array, numpy_dtype
-from ortcore.graph.types import element_type
+from ortcore.graph.types import element_type, raw_size
 
 
 class WeightReader:
-    def __init__(self, files: ExternalFiles) -> None:
-        self._files = files
+    def __init__(self, external: ExternalData) -> None:
+        self._external = external
         self._sparse_bytes = 0
 
     def dense(self, proto: onnx.TensorProto, raw: Array | None = None) -> Array:
@@ -28,14 +28,13 @@ class WeightReader:
                 return np.array([text.decode() for text in proto.string_data], object).reshape(
                     shape
                 )
-            needed = -(-math.prod(shape) * dtype.bitwidth // 8)
             if proto.data_location == onnx.TensorProto.EXTERNAL:
-                raw = self._external(proto, needed)
+                raw = self._external.of(proto)
             elif raw is None and proto.HasField("raw_data"):
                 raw = np.frombuffer(proto.raw_data, np.uint8)
             if raw is None:
                 return onnx.numpy_helper.to_array(proto)
-            if raw.size != needed:
+            if raw.size != (needed := raw_size(proto)):
                 raise ValueError(f"it has {raw.size} bytes and needs {needed}")
             return _from_bytes(raw, dtype, shape)
         except (ValueError, OverflowError, MemoryError) as error:
@@ -65,18 +64,6 @@ class WeightReader:
         except (ValueError, IndexError, TypeError) as error:
             raise InvalidGraph(f"Sparse tensor {name!r} is malformed: {error}.") from None
         return dense
-
-    def _external(self, proto: onnx.TensorProto, needed: int) -> Array:
-        entries = {entry.key: entry.value for entry in proto.external_data}
-        location = str(entries.get("location", ""))
-        contents = self._files.contents(location)
-        offset, length = int(entries.get("offset") or 0), int(entries.get("length") or 0) or needed
-        if offset < 0 or length < 0 or offset + length > contents.size:
-            raise InvalidGraph(
-                f"External data file {location!r} is too short: tensor {proto.name!r} needs bytes "
-                f"{offset} to {offset + length}, and it has {contents.size}."
-            )
-        return contents[offset : offset + length]
 
 
 def _from_bytes(raw: Array, dtype: ir.DataType, shape: tuple[int, ...]) -> Array:

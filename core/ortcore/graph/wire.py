@@ -16,7 +16,7 @@ class Extent(NamedTuple):
 def split_weights(data: Any) -> tuple[bytes, dict[int, Extent]]:
     """The model without its large raw data, and where that lies, by initializer position.
 
-    `data` is bytes or a mapped file. Raises ValueError if it is not well-formed protobuf.
+    `data` is indexed as bytes are. Raises ValueError if it is not well-formed protobuf.
     """
     extents: dict[int, Extent] = {}
     position = 0
