@@ -2,6 +2,7 @@
 
 python dev.py demo [QUERY [SENTENCE...]]    rank sentences with MiniLM
 python dev.py test [PYTEST ARGUMENTS]       run the tests
+python dev.py zoo [--match REGEX ...]       export ordinary models and run them beside ONNX Runtime
 python dev.py lint                          run ruff on all code and mypy on the source
 """
 
@@ -61,6 +62,8 @@ def main(task: str = "", *arguments: str) -> None:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         parallel = ("--numprocesses=2", "--dist=loadfile", "--durations=10")
         run(test_environment(), "-m", "pytest", *(arguments or parallel))
+    elif task == "zoo":
+        run(environment(".venv-zoo", ["openvino"], ["export"]), "-m", "tests.zoo", *arguments)
     elif task == "lint":
         python = test_environment()
         run(python, "-m", "ruff", "check")
