@@ -90,7 +90,10 @@ class Engine:
     def _build(self, graph: ir.Graph) -> tuple[Program, Call]:
         """The graph's program, and the way to call it with the session's observers attached."""
         config = self.context.config
-        dump = Dump(graph, config, self.transfers) if config.get(FOLDER_ENTRY) else None
+        dump = None
+        if config.get(FOLDER_ENTRY):
+            graph = self.context.simplify(graph)  # A dump adds outputs, and others share the graph.
+            dump = Dump(graph, config, self.transfers)
         program = self._builder.build(graph)
         call: Call = program.__call__
         if self._profiler:

@@ -1,14 +1,21 @@
 """Exceptions and warnings. The public exceptions have ONNX Runtime's names."""
 
+import contextlib
+import contextvars
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
+
+from ortcore.terminal import printable
 
 
 class OrtcoreError(Exception):
     """Base of every error that ortcore raises on purpose."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class Fail(OrtcoreError):
@@ -90,10 +97,25 @@ class FallbackWarning(OrtcoreWarning):
     """Work ran somewhere other than where it was asked for."""
 
 
+_fallbacks_ignored = contextvars.ContextVar("fallbacks_ignored", default=False)
+
+
+@contextlib.contextmanager
+def fallbacks_ignored() -> Iterator[None]:
+    """In this thread alone: `warnings.catch_warnings` would change every thread's filters."""
+    token = _fallbacks_ignored.set(True)
+    try:
+        yield
+    finally:
+        _fallbacks_ignored.reset(token)
+
+
 def warn(message: str, category: type[Warning] = OrtcoreWarning) -> None:
     """Warn, blaming the caller's line rather than one inside ortcore or a plugin."""
+    if category is FallbackWarning and _fallbacks_ignored.get():
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith("ortcore"):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(printable(message), category, stacklevel=level)

@@ -11,6 +11,7 @@ from ortcore.graph.nodes import constant, describe, node_name
 from ortcore.provider import Claim, Context, Executable, Partition, Provider, Refusal
 from ortcore.registry import KernelRegistry
 from ortcore.tape import Instruction, Tape
+from ortcore.terminal import escape_causes
 
 
 def node_error(node: str, error: Exception) -> Exception:
@@ -19,6 +20,7 @@ def node_error(node: str, error: Exception) -> Exception:
     Kernels raise IndexError or ValueError for bad inputs and attributes, and an
     ArithmeticError for integer division by zero.
     """
+    escape_causes(error)
     message = f"{node} failed: {error}"
     if isinstance(error, OrtcoreError):
         return type(error)(f"{node}: {error}" if isinstance(error, Declined) else message)

@@ -13,6 +13,7 @@ from ortcore.lineup import Seat
 from ortcore.partition import narrow_cuts
 from ortcore.plan import CORE, Group, IndexedGraph, Plan, Refused, Step
 from ortcore.provider import Compiled, Context
+from ortcore.terminal import multiline
 
 _MOVES_DATA = {
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
@@ -134,26 +135,29 @@ def moves_data(node: ir.Node) -> bool:
 def unplaceable(
     node: ir.Node, refusals: Sequence[Refused], context: Context, others: Sequence[ir.Node] = ()
 ) -> Exception:
-    reasons = "".join(f"\n  {refusal.provider}: {refusal.detail}" for refusal in refusals)
+    reasons = [f"  {refusal.provider}: {refusal.detail}" for refusal in refusals]
     # A node of unknown input type is stuck only because of one before it.
     typed = (other for other in others if all(value.type for value in other.inputs if value))
     if counts := Counter(other.op_type for other in typed).most_common(20):
-        reasons += "\nAlso not taken: " + ", ".join(f"{n} {op_type}" for op_type, n in counts)
+        reasons.append("Also not taken: " + ", ".join(f"{n} {op_type}" for op_type, n in counts))
     if compiled := Compiled.of(node):
         source = compiled.attributes.get("source", "an unnamed provider")
-        return errors.NotImplemented(
+        message = (
             f"{describe(node)} was compiled by {source}, and no provider of this session can "
-            f"load it. The original nodes are not in this model.{reasons}"
+            "load it. The original nodes are not in this model."
         )
+        return errors.NotImplemented(multiline(message, *reasons))
     defined = (node.domain, node.op_type) in context.simplify.operators
     if not defined and not find_schema(node.domain, node.op_type, node.version or 0):
-        return errors.InvalidGraph(
+        message = (
             f"{describe(node)} has an unknown operator: opset {node.version} of "
-            f"{node.domain or 'ai.onnx'} does not define it, nor does any plugin.{reasons}"
+            f"{node.domain or 'ai.onnx'} does not define it, nor does any plugin."
         )
+        return errors.InvalidGraph(multiline(message, *reasons))
     if context.strict:
-        return errors.Fail(
+        message = (
             f"No listed provider takes {describe(node)}, and fallback to the CPU is disabled by "
-            f"session.disable_cpu_ep_fallback.{reasons}"
+            "session.disable_cpu_ep_fallback."
         )
-    return errors.NotImplemented(f"No provider can run {describe(node)}.{reasons}")
+        return errors.Fail(multiline(message, *reasons))
+    return errors.NotImplemented(multiline(f"No provider can run {describe(node)}.", *reasons))

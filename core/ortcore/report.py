@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from ortcore.graph.nodes import walk
 from ortcore.graph.types import type_name
+from ortcore.terminal import multiline, printable
 
 _MAX_OPERATORS_SHOWN = 8
 _MAX_PARTITIONS_SHOWN = 60
@@ -100,7 +101,7 @@ class Explanation:
             lines.append(f"     and {hidden} more; to_dict() has them all")
         if self.control_flow:
             lines.append(f"Run by the core: {operator_counts(self.control_flow)}")
-        return "\n".join(map(printable, lines + self._declined_lines()))
+        return multiline(*lines, *self._declined_lines())
 
     def _declined_lines(self) -> list[str]:
         groups: dict[tuple[str, str, str], list[str]] = {}
@@ -113,21 +114,17 @@ class Explanation:
         return lines
 
 
-def printable(text: str) -> str:
-    """A model's names must not move a terminal's cursor or start a line of their own."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Columns whose cells all start with a digit are aligned to the right."""
-    cells = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     columns = list(zip(*cells))
     widths = [max(map(len, column)) for column in columns]
     numeric = [all(cell[:1].isdigit() for cell in column[1:]) for column in columns]
-    return "\n".join(
+    lines = (
         "  ".join(c.rjust(w) if n else c.ljust(w) for c, w, n in zip(row, widths, numeric)).rstrip()
         for row in cells
     )
+    return multiline(*lines)
 
 
 def format_bytes(count: float) -> str:

@@ -22,6 +22,8 @@ from ortcore.graph.nodes import Array
 from ortcore.lineup import Request, requests_from
 from ortcore.memory import Value
 from ortcore.provider import LinkedRun, RunContext
+from ortcore.report import Explanation
+from ortcore.terminal import multiline
 
 PICKLE_VERSION = 1
 
@@ -43,6 +45,8 @@ class Handle:
         self.options = options
         # Entries that every call gets, as if its RunOptions had them.
         self.run_config: Mapping[str, str] = {}
+        # Held to replace the session's handle or its `run_config`. A successor takes it over.
+        self.changing = threading.RLock()
         self._lock = threading.Lock()
         self._inherited: Engine | None = None
         self._start(model, options)
@@ -60,7 +64,9 @@ class Handle:
             self.profile.write_when_dropped()
         if engine.context.log.isEnabledFor(logging.INFO):
             seconds = time.perf_counter() - began
-            engine.context.log.info("Session ready in %.2f s. %s", seconds, engine.explain())
+            engine.context.log.info(
+                multiline(f"Session ready in {seconds:.2f} s.", engine.explain())
+            )
 
     def run(
         self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None
@@ -81,7 +87,12 @@ class Handle:
         return LinkedRun(options, None, {**self.run_config, **options._config})
 
     def with_providers(self, requests: Sequence[Request]) -> "Handle":
-        return Handle(self.model(), requests, _for_reopening(self.options), self.profile)
+        successor = Handle(self.model(), requests, _for_reopening(self.options), self.profile)
+        successor.run_config, successor.changing = self.run_config, self.changing
+        return successor
+
+    def explain(self) -> Explanation:
+        return self.engine.explain()
 
     def model(self) -> Model:
         return (self._inherited or self.engine).reusable_model()
@@ -93,10 +104,11 @@ class Handle:
         graph, weights = flatten(model.graph), weights_of(model.graph)
         facts = {name: value for name, value in vars(model).items() if name != "graph"}
         options = _for_reopening(self.options)
-        return _unpickle, (PICKLE_VERSION, graph, weights, facts, providers, options)
+        arguments = PICKLE_VERSION, graph, weights, facts, providers, options
+        return _unpickle, arguments, {"run_config": self.run_config}
 
     def _after_fork(self, had_other_threads: bool) -> None:
-        self._lock = threading.Lock()
+        self.changing, self._lock = threading.RLock(), threading.Lock()
         engine = vars(self).get("engine")
         if engine is None:
             return

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 
 from ortcore.api.errors import Misuse
+from ortcore.terminal import printable_record
 
 # By severity: verbose, info, warning, error, fatal.
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL)
@@ -49,6 +50,7 @@ def logger_for(severity: int, logid: str, parent: logging.Logger = _default) -> 
         return parent
     logger = logging.Logger(f"{parent.name}.{logid}" if logid else parent.name)
     logger.parent = parent
+    logger.addFilter(printable_record)
     if severity != DEFAULT_SEVERITY:
         logger.setLevel(_level(severity))
     return logger

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 import weakref
 
 from ortcore.api.options import SessionOptions
@@ -14,13 +15,15 @@ class Profile:
         self._prefix = prefix
         self._path = ""
         self._pid = os.getpid()
+        self._ending = threading.Lock()
 
     def write_when_dropped(self) -> None:
         weakref.finalize(self, _write_if_open, self.profiler, self._prefix, self._pid)
 
     def end(self) -> str:
-        self._path = _write_if_open(self.profiler, self._prefix, self._pid) or self._path
-        return self._path
+        with self._ending:
+            self._path = _write_if_open(self.profiler, self._prefix, self._pid) or self._path
+            return self._path
 
 
 def profile_for(options: SessionOptions) -> Profile | None:

@@ -25,6 +25,7 @@ from ortcore.graph.tensors import release_weights
 from ortcore.lineup import CPU
 from ortcore.memory import HOST
 from ortcore.report import Explanation
+from ortcore.terminal import multiline
 
 
 class InferenceSession:
@@ -115,14 +116,15 @@ class InferenceSession:
         return self._sess.run(output_names, input_feed, run_options)
 
     def _fall_back_to_cpu(self, failed: Handle, error: EPFail) -> bool:
-        if failed is not self._sess:  # Another thread has replaced the providers.
+        with failed.changing:
+            if failed is not self._sess:  # Another thread has replaced the providers.
+                return True
+            names = [request.name for request in failed.requests]
+            if not self._enable_fallback or names in ([], [CPU]) or failed.engine.context.strict:
+                return False
+            warn(multiline(error, f"The session moves from {names} to {CPU}."), FallbackWarning)
+            self._bind_session(failed.with_providers([]))
             return True
-        names = [request.name for request in failed.requests]
-        if not self._enable_fallback or names in ([], [CPU]) or failed.engine.context.strict:
-            return False
-        warn(f"{error}\nThe session moves from {names} to {CPU}.", FallbackWarning)
-        self._bind_session(failed.with_providers([]))
-        return True
 
     def run_async(
         self,
@@ -211,9 +213,10 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         """Calls in progress end on the old providers. If this fails, the old ones stay."""
-        old = self._sess
-        requests = requests_for(providers, provider_options, old.options, old.model())
-        self._bind_session(old.with_providers(requests))
+        with self._sess.changing:
+            old = self._sess
+            requests = requests_for(providers, provider_options, old.options, old.model())
+            self._bind_session(old.with_providers(requests))
 
     def disable_fallback(self) -> None:
         """Raise EPFail if a device fails during `run`, instead of moving to the CPU."""
@@ -224,10 +227,11 @@ class InferenceSession:
 
     def explain(self) -> Explanation:
         """What runs where, and why each provider declined what it did."""
-        return self._sess.engine.explain()
+        return self._sess.explain()
 
     def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
-        return assignments(self._sess.engine)
+        handle = self._sess  # It keeps the engine open, should the providers change meanwhile.
+        return assignments(handle.engine)
 
     def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
         """The host's, where `run` takes its inputs."""
@@ -248,7 +252,8 @@ class InferenceSession:
 
     def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
         """Providers see these in every later call, as they do the entries of RunOptions."""
-        self._sess.run_config = {**self._sess.run_config, **options}
+        with self._sess.changing:
+            self._sess.run_config = {**self._sess.run_config, **options}
 
     def end_profiling(self) -> str:
         """The profile's path, or "" if the session was not profiling."""

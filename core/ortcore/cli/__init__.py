@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Sequence
 
 from ortcore.errors import OrtcoreError
+from ortcore.terminal import printable
 
 COMMANDS = {
     "providers": "list the providers here or on a cluster, and why any is missing",
@@ -30,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser(argv).parse_args(argv)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(
-            f"warning: {message}", file=sys.stderr
+            "warning:", printable(message), file=sys.stderr
         )
         try:
             status: int = arguments.run(arguments)
@@ -70,6 +71,6 @@ def _report(error: Exception, as_json: bool) -> None:
     message = str(error)
     if not isinstance(error, OrtcoreError | OSError | ImportError):
         message = f"{type(error).__name__}: {message} ({TRACEBACK_VARIABLE}=1 shows where)"
-    print(f"ortcore: error: {message}", file=sys.stderr)
+    print("ortcore: error:", printable(message), file=sys.stderr)
     if as_json:
         print(json.dumps({"error": message, "type": type(error).__name__}))

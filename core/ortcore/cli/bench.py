@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ortcore.cli import arguments as shared
-from ortcore.cli.output import print_json, print_table
+from ortcore.cli.output import print_json, print_lines, print_table
 from ortcore.graph.model import load
 from ortcore.observers.trace import write_trace
 from ortcore.tools.bench import PEER, bench
@@ -47,15 +47,17 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     _print_times(result)
     if measured and arguments.profile:
-        print(f"\nA profiled run takes {measured.run_milliseconds:.2f} ms:")
+        print_lines("", f"A profiled run takes {measured.run_milliseconds:.2f} ms:")
         _print_costs("operator", measured.operators[: arguments.top])
         _print_costs("node", measured.nodes[: arguments.top])
-        print(measured.memory)
+        print_lines(measured.memory)
     return 0
 
 
 def _print_times(result: dict[str, Any]) -> None:
-    print("Inputs:", ", ".join(f"{name!r} {shape}" for name, shape in result["inputs"].items()))
+    print_lines(
+        "Inputs: " + ", ".join(f"{name!r} {shape}" for name, shape in result["inputs"].items())
+    )
     keys = "median_ms", "p90_ms", "load_ms", "first_run_ms"
     sides = [(f"ortcore ({', '.join(result['providers'])})", result["ortcore"])]
     if result[PEER]:
@@ -63,18 +65,18 @@ def _print_times(result: dict[str, Any]) -> None:
     rows = ((name, *(f"{side[key]:.3f}" for key in keys), side["runs"]) for name, side in sides)
     print_table(("runtime", "median ms", "p90 ms", "load ms", "first run ms", "runs"), rows)
     if result[PEER]:
-        print(
+        print_lines(
             f"ortcore runs at {result['speedup']:.2f} times ONNX Runtime's speed; their outputs "
             f"differ by {float(result['relative_error']):.1e} (relative L2)."
         )
     else:
-        print(f"ONNX Runtime was not timed: {result['peer_skipped']}.")
+        print_lines(f"ONNX Runtime was not timed: {result['peer_skipped']}.")
 
 
 def _print_costs(what: str, costs: list[Cost]) -> None:
     rows = ((c.name, c.provider, f"{c.milliseconds:.3f}", f"{c.share:.1%}") for c in costs)
     print_table((what, "provider", "ms", "share"), rows)
-    print()
+    print_lines()
 
 
 def _as_json(measured: Measurements, top: int) -> dict[str, Any]:

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ortcore.cli import arguments as shared
-from ortcore.cli.output import print_json, print_table
+from ortcore.cli.output import print_json, print_lines, print_table
 from ortcore.errors import InvalidArgument
 from ortcore.graph.model import load
-from ortcore.report import printable
 from ortcore.tools.check import DEFAULT_TOLERANCE, CheckResult, check
 from ortcore.tools.error import json_number
 
@@ -63,26 +62,30 @@ def _print(result: CheckResult) -> None:
     if errors:
         print_table(("output", "error"), ((name, f"{e:.1e}") for name, e in errors.items()))
     else:
-        print("The model draws random numbers, so only each node's own error is checked.")
+        print_lines("The model draws random numbers, so only each node's own error is checked.")
     if (culprit := result.culprit) is None:
-        print(f"No node diverges from the exact run by more than {result.tolerance:g}.")
+        print_lines(f"No node diverges from the exact run by more than {result.tolerance:g}.")
         return
-    print(
-        f"\nFirst divergence beyond {result.tolerance:g}: {printable(culprit.op_type)} node "
-        f"{culprit.node!r} on {culprit.provider or 'the core'}.\n{_CAUSES[result.cause]}"
+    print_lines(
+        "",
+        f"First divergence beyond {result.tolerance:g}: {culprit.op_type} node "
+        f"{culprit.node!r} on {culprit.provider or 'the core'}.",
+        _CAUSES[result.cause],
     )
     if result.growth:
-        print("\nWhere the error grows:")
+        print_lines("", "Where the error grows:")
         rows = (
             (n.node, n.op_type, *(f"{e:.1e}" for e in (n.inherited_error, n.error, n.own_error)))
             for n in result.growth
         )
         print_table(("node", "operator", "error in", "error out", "own error"), rows)
-    print("\nReproducer:", ", ".join(map(str, result.reproducer)))
+    print_lines("", "Reproducer: " + ", ".join(map(str, result.reproducer)))
     if result.remedy is None:
-        print("No exclusion or option that was tried brings the outputs within the tolerance.")
+        print_lines(
+            "No exclusion or option that was tried brings the outputs within the tolerance."
+        )
     else:
-        print(f"These providers stay within the tolerance:\n{json.dumps(result.remedy)}")
+        print_lines("These providers stay within the tolerance:", json.dumps(result.remedy))
 
 
 def _finite(value: Any) -> Any:

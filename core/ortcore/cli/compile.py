@@ -5,9 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ortcore.cli import arguments as shared
-from ortcore.cli.output import print_json
+from ortcore.cli.output import print_json, print_lines
 from ortcore.graph.model import load
-from ortcore.report import printable
 from ortcore.tools.compile import compile_model
 from ortcore.tools.inputs import resolve_shapes
 
@@ -30,8 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json(asdict(result))
         return 0
-    for line in (*result.notes, *(f"Wrote {path}" for path in result.files)):
-        print(printable(line))
+    print_lines(*result.notes, *(f"Wrote {path}" for path in result.files))
     if result.model:
-        print(f"Open {result.model} in place of the original, with the same providers.")
+        print_lines(f"Open {result.model} in place of the original, with the same providers.")
     return 0

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ortcore.cli import arguments as shared
-from ortcore.cli.output import print_json, print_table
+from ortcore.cli.output import print_json, print_lines, print_table
 from ortcore.discovery import catalog, why_unavailable
 from ortcore.graph.model import Model, load
 from ortcore.report import Explanation
@@ -45,9 +45,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json(explanation.to_dict())
     elif page:
-        print(f"{explanation.summary()}\nWrote {page}")
+        print_lines(explanation.summary(), f"Wrote {page}")
     else:
-        print(f"{explanation}\n")
+        print_lines(explanation, "")
         rows = (
             (o.op_type, o.domain or "ai.onnx", o.version, o.count, ", ".join(o.types))
             for o in explanation.operators

@@ -8,11 +8,10 @@ import sys
 import ortcore.cluster
 from ortcore.api.options import SessionOptions
 from ortcore.cli import arguments as shared
-from ortcore.cli.output import print_json, print_table
+from ortcore.cli.output import print_json, print_lines, print_table
 from ortcore.cluster.jobs.summary import JobSummary
 from ortcore.cluster.options import DEFAULT_BATCH_SIZE, ClusterOptions
 from ortcore.lineup import PROVIDERS_VARIABLE
-from ortcore.report import printable
 
 ROWS_FAILED = 3
 
@@ -92,11 +91,13 @@ def _print(summary: JobSummary) -> None:
             for node in summary.nodes
         )
         print_table(("node", "id", "rows", "batches", "busy (s)"), rows)
-    print(f"{summary.rows} rows in {summary.shards} shards in {printable(summary.output)}")
+    print_lines(f"{summary.rows} rows in {summary.shards} shards in {summary.output}")
     if summary.resumed:
-        print(f"{summary.resumed} were done by an earlier run")
+        print_lines(f"{summary.resumed} were done by an earlier run")
     if summary.seconds:
         new = summary.rows - summary.resumed
-        print(f"{new} took {summary.seconds:.1f} s: {summary.rows_per_second:.1f} rows a second")
+        print_lines(
+            f"{new} took {summary.seconds:.1f} s: {summary.rows_per_second:.1f} rows a second"
+        )
     if summary.errors:
-        print(f"{summary.errors} failed: the column `error` has each one's reason")
+        print_lines(f"{summary.errors} failed: the column `error` has each one's reason")

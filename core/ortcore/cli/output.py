@@ -5,6 +5,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ortcore.report import format_table
+from ortcore.terminal import multiline
+
+
+def print_lines(*lines: object) -> None:
+    """Commands print all their text with this, which keeps a model's names harmless."""
+    print(multiline(*lines))
 
 
 def print_json(result: Any) -> None:

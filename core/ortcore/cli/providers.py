@@ -4,9 +4,9 @@ import argparse
 from typing import Any
 
 import ortcore.cluster
-from ortcore.cli.output import print_json
+from ortcore.cli.output import print_json, print_lines
 from ortcore.discovery import PLUGINS_VARIABLE
-from ortcore.report import format_bytes, printable
+from ortcore.report import format_bytes
 from ortcore.tools.inventory import local_inventory
 
 
@@ -30,31 +30,33 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _print_node(node: dict[str, Any], arguments: argparse.Namespace) -> None:
-    print(f"Node {printable(node['name'])} ({node['id']}) at {node['address']}")
-    print(f"{node['cpus']} CPUs, {node['gpus']} GPUs")
+    print_lines(f"Node {node['name']} ({node['id']}) at {node['address']}")
+    print_lines(f"{node['cpus']} CPUs, {node['gpus']} GPUs")
     if "error" in node:
-        print(f"It cannot be used: {node['error']}\n")
+        print_lines(f"It cannot be used: {node['error']}", "")
         return
     sizes = (node[key] for key in ("memory_bytes", "free_memory_bytes", "weight_budget"))
-    print("Memory {}, free {}, weight budget {}".format(*map(format_bytes, sizes)))
-    print(f"{node['platform']}; {_text(node['versions'])}")
+    print_lines("Memory {}, free {}, weight budget {}".format(*map(format_bytes, sizes)))
+    print_lines(f"{node['platform']}; {_text(node['versions'])}")
     _print_providers(node, arguments)
-    print()
+    print_lines()
 
 
 def _print_providers(inventory: dict[str, Any], arguments: argparse.Namespace) -> None:
     for provider in inventory["providers"]:
-        print(f"{provider['name']}: {'available' if provider['available'] else 'not available'}")
+        print_lines(
+            f"{provider['name']}: {'available' if provider['available'] else 'not available'}"
+        )
         lines = [provider["reason"], provider["note"]]
         lines += [f"{key}: {_text(value)}" for key, value in provider["details"].items()]
         if arguments.options:
             lines += [f"option {key} = {value!r}" for key, value in provider["options"].items()]
         for line in filter(None, lines):
-            print(f"    {line}")
+            print_lines(f"    {line}")
     for plugin, reason in inventory["failed_plugins"].items():
-        print(f"Plugin {plugin!r} {reason}")
+        print_lines(f"Plugin {plugin!r} {reason}")
     if inventory["disabled_plugins"]:
-        print(f"Left out by {PLUGINS_VARIABLE}: {_text(inventory['disabled_plugins'])}")
+        print_lines(f"Left out by {PLUGINS_VARIABLE}: {_text(inventory['disabled_plugins'])}")
 
 
 def _text(value: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ortcore.cli import arguments as shared
-from ortcore.cli.output import print_json, print_table
+from ortcore.cli.output import print_json, print_lines, print_table
 from ortcore.errors import InvalidArgument
 from ortcore.graph.model import load
 from ortcore.memory import Value
@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         rows = ((d["name"], d["dtype"], d["shape"], ", ".join(d["first"])) for d in described)
         print_table(("output", "type", "shape", "first values"), rows)
-        print(f"{explanation.summary()}; the run took {milliseconds:.2f} ms")
+        print_lines(f"{explanation.summary()}; the run took {milliseconds:.2f} ms")
     return 0
 
 

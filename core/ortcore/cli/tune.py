@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from ortcore.cli import arguments as shared
-from ortcore.cli.output import print_json, print_table
+from ortcore.cli.output import print_json, print_lines, print_table
 from ortcore.graph.model import load
 from ortcore.lineup import PROVIDERS_VARIABLE
 from ortcore.tools.error import json_number
@@ -48,9 +48,9 @@ def run(arguments: argparse.Namespace) -> int:
     )
     print_table(("candidate", "ms", "speed", "error", "", ""), rows)
     if not arguments.input:
-        print("The inputs were random. Errors on real data may differ: give it with --input.")
-    print(f"\nUse as providers=, --providers or {PROVIDERS_VARIABLE}:")
-    print(json.dumps(chosen.providers))
+        print_lines("The inputs were random. Errors on real data may differ: give it with --input.")
+    print_lines("", f"Use as providers=, --providers or {PROVIDERS_VARIABLE}:")
+    print_lines(json.dumps(chosen.providers))
     return 0
 
 

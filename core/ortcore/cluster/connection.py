@@ -107,7 +107,7 @@ def _connect(address: str) -> None:
         ) from None
     except (OSError, RuntimeError, ValueError, ImportError) as error:
         raise Fail(
-            f"Could not join the Ray cluster at {address}: {error.__cause__ or error}\n"
+            f"Could not join the Ray cluster at {address}: {error.__cause__ or error}. "
             "The driver's machine must be a node of it: `ray start --address=... --num-cpus=0`."
         ) from None
 

@@ -18,6 +18,7 @@ from ortcore.cluster.resources import Lease, await_release
 from ortcore.cluster.survey import Survey
 from ortcore.errors import Fail, FallbackWarning, OrtcoreError, warn
 from ortcore.lineup import CPU
+from ortcore.terminal import multiline
 
 _LOOK_EVERY_SECONDS = 2
 # How long a node that failed to answer, or to start an actor, is left alone.
@@ -160,7 +161,7 @@ class Fleet:
             f"  {nodes[n].name} is not used: {why}" for n, why in self.survey.obstacles.items()
         ]
         lines += [f"  {problem}" for problem in self._problems()]
-        return (Fail if faults or self.survey.is_busy else type(error))("\n".join(lines))
+        return (Fail if faults or self.survey.is_busy else type(error))(multiline(*lines))
 
     def _problems(self, provider: str = "") -> list[str]:
         return [
@@ -175,8 +176,9 @@ class Fleet:
         started = self.started_providers()
         for request in self.blueprint.requests:
             if request.name not in (*started, CPU):
-                reasons = "".join(f"\n  {problem}" for problem in self._problems(request.name)[:3])
-                warn(f"{request.name} is on no free node of the cluster.{reasons}", FallbackWarning)
+                reasons = (f"  {problem}" for problem in self._problems(request.name)[:3])
+                message = f"{request.name} is on no free node of the cluster."
+                warn(multiline(message, *reasons), FallbackWarning)
 
     def started_providers(self) -> list[str]:
         """The listed providers that some usable node has, in their order, as ONNX Runtime's are."""

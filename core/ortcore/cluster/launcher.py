@@ -17,6 +17,7 @@ from typing import Self
 
 from ortcore.cluster import supervisor
 from ortcore.errors import Fail
+from ortcore.terminal import multiline
 
 LOOPBACK = "127.0.0.1"
 
@@ -174,8 +175,8 @@ def _await_start(process: "subprocess.Popen[bytes]", ready: Path, log: Path) -> 
     while not ready.exists():
         if process.poll() is not None or time.monotonic() > deadline:
             what = "failed" if process.returncode is not None else f"took {_START_SECONDS} s"
-            ending = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
-            raise Fail(f"Starting a local Ray node {what}. Its log ends:\n{ending}")
+            ending = log.read_text(errors="replace").splitlines()[-5:]
+            raise Fail(multiline(f"Starting a local Ray node {what}. Its log ends:", *ending))
         time.sleep(0.05)
 
 

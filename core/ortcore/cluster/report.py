@@ -8,7 +8,8 @@ from ortcore.cluster.planning.costs import NOMINAL_BATCH
 from ortcore.cluster.resources import RayNode
 from ortcore.cluster.survey import Survey
 from ortcore.graph.nodes import node_name
-from ortcore.report import DeclinedEntry, Explanation, format_bytes, printable
+from ortcore.report import DeclinedEntry, Explanation, format_bytes
+from ortcore.terminal import multiline
 
 _MAX_REPLICAS_SHOWN = 4
 
@@ -73,8 +74,8 @@ class ClusterExplanation(Explanation):
         parts = [
             replace(p, host=names.get(p.host, p.host)) for p in self.partitions if p.host in first
         ]
-        local = Explanation(parts, self.declined, self.control_flow)
-        return "\n".join([*map(printable, lines), f"The first replica has {local}"])
+        summary, *details = str(Explanation(parts, self.declined, self.control_flow)).split("\n")
+        return multiline(*lines, f"The first replica has {summary}", *details)
 
     def _stage_lines(self, stage: StageEntry, host: str, replicas: int) -> Iterator[str]:
         if not stage.stage:

@@ -22,6 +22,7 @@ from ortcore.placement import place
 from ortcore.plan import CORE, IndexedGraph, Refused, Step
 from ortcore.provider import Context, Needs, Observer, Partition, Provider, Span
 from ortcore.report import DeclinedEntry, PartitionEntry
+from ortcore.terminal import escape_causes, multiline
 
 # After this many failures that blame single nodes, a provider loses the rest of the partition.
 _MAX_RETRIES = 8
@@ -129,6 +130,7 @@ class Builder:
         try:
             executable = provider.compile(part, self.context)
         except CompileError as error:
+            escape_causes(error)
             is_fixed = settled and provider.needs is not Needs.RANKS
             if isinstance(error, NeedsShapes) and not is_fixed and must_wait(copy(), Needs.SHAPES):
                 return self._late(copy(), Needs.SHAPES, entry)
@@ -163,13 +165,15 @@ class Builder:
         others = f" and {len(blamed) - 1} more nodes" if len(blamed) > 1 else ""
         message = f"{name} failed to compile {describe(nodes[blamed[0]])}{others}: {reason}"
         if len(self.seats) == 1:
-            raise Fail(f"{message}\nFallback is disabled by session.disable_cpu_ep_fallback.")
+            raise Fail(
+                multiline(message, "Fallback is disabled by session.disable_cpu_ep_fallback.")
+            )
         barred = [
             Refused(node, name, "compile", f"compilation failed: {reason}") for node in blamed
         ]
         again = replace(self, retries=self.retries + 1)
         program = again.build(graph, barred=barred, specialised=settled)
-        warn(f"{message}\nThat part runs on the next provider.", FallbackWarning)
+        warn(multiline(message, "That part runs on the next provider."), FallbackWarning)
         return program
 
 

@@ -95,7 +95,8 @@ class Profiler:
 
     def add(self, events: Iterable[Event]) -> None:
         if self.active:
-            self._events.extend(list(events))
+            made = list(events)  # Another thread may take the list meanwhile.
+            self._events.extend(made)
 
     def take(self) -> list[Event]:
         """Remove and return the events so far."""
@@ -109,10 +110,22 @@ class Profiler:
         moment = datetime.datetime.fromtimestamp(self.origin / 1e9)
         stem = f"{prefix}_{moment:%Y-%m-%d_%H-%M-%S}_{moment.microsecond // 1000:03}"
         names = (f"{stem}{f'_{number}' if number else ''}.json" for number in itertools.count())
-        path = next(name for name in names if not os.path.lexists(name))
+        path = next(name for name in names if _created(Path(name)))
         write_trace(self._events, Path(path))
         self.active, self._events = False, []
         return path
+
+
+def _created(path: Path) -> bool:
+    """Take the name, unless another session or process has. Writing reports other faults."""
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(OSError):
+        try:
+            path.touch(exist_ok=False)
+        except FileExistsError:
+            return False
+    return True
 
 
 def write_trace(events: Sequence[Event], path: Path) -> None:

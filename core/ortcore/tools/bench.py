@@ -122,9 +122,10 @@ class _Peer:
             feed_file, output_file = Path(folder, "feed.npz"), Path(folder, "outputs.npz")
             save_arrays(feed_file, feed)
             arguments = map(str, (timing.__file__, PEER, model, feed_file, output_file, threads))
-            pipe = subprocess.PIPE
+            # Its log quotes the model's names as they are, and its errors come in its replies.
+            pipe, log = subprocess.PIPE, subprocess.DEVNULL
             with subprocess.Popen(
-                [sys.executable, "-P", *arguments], stdin=pipe, stdout=pipe, text=True
+                [sys.executable, "-P", *arguments], stdin=pipe, stdout=pipe, stderr=log, text=True
             ) as process:
                 try:
                     yield cls(process, output_file)

@@ -1,7 +1,6 @@
 """Finding the node at which a placement departs from the exact run, and a way round it."""
 
 import bisect
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from ortcore.discovery import catalog
-from ortcore.errors import FallbackWarning, OrtcoreError
+from ortcore.errors import OrtcoreError, fallbacks_ignored
 from ortcore.graph.cut import extract, remove_dead_nodes
 from ortcore.graph.model import Model
 from ortcore.graph.serialize import to_proto
@@ -91,7 +90,7 @@ class _Check:
         result = CheckResult(self.tolerance, dict(zip(names, self.output_errors(self.requests))))
         if not self.nodes:
             return result
-        with warnings.catch_warnings(action="ignore", category=FallbackWarning):
+        with fallbacks_ignored():
             traced = trace_errors(self.model, self.feed, _providers(self.requests), self.settings)
             position, result.cause = self.find_culprit(traced.errors, result.ok)
             if position is None:

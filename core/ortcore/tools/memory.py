@@ -16,6 +16,7 @@ from ortcore.memory import HOST, Value
 from ortcore.observers.buffers import Buffer, Buffers, owner, size_in_bytes, tensors
 from ortcore.provider import RunContext, Span
 from ortcore.report import format_bytes, format_table
+from ortcore.terminal import multiline
 from ortcore.tools.engines import Feed, as_model, opened, with_custom_ops
 
 _ROWS_SHOWN = 10
@@ -78,7 +79,7 @@ class MemoryProfile:
                 for t in use.alive_at_peak[:_ROWS_SHOWN]
             )
             lines.append(format_table(("tensor", "type", "size", "steps", "reuse"), rows))
-        return "\n".join(lines)
+        return multiline(*lines)
 
 
 def memory_profile(

@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterable, Sequence
 
-from ortcore.report import printable
+from ortcore.terminal import printable
 
 
 class Markup(str):
@@ -29,4 +29,4 @@ def _render(content: object) -> str:
         return content
     if isinstance(content, Iterable) and not isinstance(content, str):
         return "".join(map(_render, content))
-    return html.escape(printable(str(content)))
+    return html.escape(printable(content))
