@@ -44,14 +44,17 @@ class Engine:
             requests,
             compiled_by=sole_sources(model.graph),
             strict=settings.strict,
-            compile_only=settings.plan_only,
+            compile_only=settings.plan_only or settings.plan_absent,
             operators=settings.operators,
         )
         self._profiler = settings.profiler
         try:
             seats = tuple(self.lineup.seats)
-            for seat in () if settings.plan_only else seats:
-                seat.provider.anticipate(self.context)
+            names = {seat.provider.name for seat in seats}
+            planned = frozenset(names if settings.plan_only else self.lineup.absent)
+            for seat in seats:
+                if seat.provider.name not in planned:
+                    seat.provider.anticipate(self.context)
             self.model = prepare(model, settings, self.context)
             self.transfers = Transfers(s.provider.memory for s in seats if s.provider.memory)
             last = catalog().last_resort
@@ -61,7 +64,7 @@ class Engine:
                 self.transfers,
                 last(last.Options()),
                 settings.profiler,
-                settings.plan_only,
+                planned,
             )
             self.program, self._call = self._build(self.model.graph)
         except BaseException:

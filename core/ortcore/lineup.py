@@ -42,6 +42,8 @@ class Lineup:
     seats: list[Seat] = field(default_factory=list)
     # What `get_provider_options()` reports, by the names that `get_providers()` does.
     options: dict[str, dict[str, str]] = field(default_factory=dict)
+    # Why each provider that was started only to plan or save cannot run here.
+    absent: dict[str, str] = field(default_factory=dict)
 
     def close(self) -> None:
         while self.seats:
@@ -134,6 +136,8 @@ def _start_listed(request: Request, lineup: Lineup, compile_only: bool) -> str |
     except EPFail as error:
         return str(error)
     lineup.options[kind.name] = options_as_strings(options)
+    if compile_only and not is_located and (reason := why_unavailable(kind)):
+        lineup.absent[kind.name] = reason
     return None
 
 

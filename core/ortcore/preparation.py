@@ -41,6 +41,8 @@ class Settings:
     profiler: Profiler | None = None
     # Place the nodes but compile nothing, even on providers whose device is elsewhere.
     plan_only: bool = False
+    # Do that only for the providers whose device is elsewhere, and compile for the rest.
+    plan_absent: bool = False
 
     @property
     def strict(self) -> bool:

@@ -78,6 +78,8 @@ class Explanation:
     # The If, Loop and Scan nodes that the core runs; their bodies are among the partitions.
     control_flow: list[NodeEntry] = field(default_factory=list)
     operators: list[OperatorEntry] = field(default_factory=list)
+    # What the report rests on, and what it cannot show.
+    notes: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -101,7 +103,7 @@ class Explanation:
             lines.append(f"     and {hidden} more; to_dict() has them all")
         if self.control_flow:
             lines.append(f"Run by the core: {operator_counts(self.control_flow)}")
-        return multiline(*lines, *self._declined_lines())
+        return multiline(*lines, *self._declined_lines(), *self.notes)
 
     def _declined_lines(self) -> list[str]:
         groups: dict[tuple[str, str, str], list[str]] = {}

@@ -1,16 +1,15 @@
 """`ortcore explain`."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from ortcore.cli import arguments as shared
 from ortcore.cli.output import print_json, print_lines, print_table
-from ortcore.discovery import catalog, why_unavailable
-from ortcore.graph.model import Model, load
+from ortcore.graph.model import load
 from ortcore.report import Explanation
 from ortcore.tools.costs import measure
-from ortcore.tools.engines import opened
-from ortcore.tools.inputs import resolve_shapes
+from ortcore.tools.explain import ONLY_A_CALL_SHOWS, explain
 from ortcore.tools.page import render_page
 
 
@@ -36,7 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
         measured = measure(model, feed, providers, shared.settings(arguments))
         explanation = measured.explanation
     else:
-        explanation = _planned(load(arguments.model), arguments)
+        providers, settings = shared.providers(arguments), shared.settings(arguments)
+        sizes = dict(arguments.shape)
+        explanation = explain(load(arguments.model), providers, settings, sizes, arguments.seed)
 
     if page := arguments.output or arguments.html:
         text = render_page(Path(arguments.model).name, explanation, measured)
@@ -45,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json(explanation.to_dict())
     elif page:
-        print_lines(explanation.summary(), f"Wrote {page}")
+        print_lines(explanation.summary(), *explanation.notes, f"Wrote {page}")
     else:
         print_lines(explanation, "")
         rows = (
@@ -56,21 +57,9 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _planned(model: Model, arguments: argparse.Namespace) -> Explanation:
-    shapes = resolve_shapes(model.inputs, dict(arguments.shape)) if arguments.shape else {}
-    settings = shared.settings(arguments, shapes=shapes, plan_only=True)
-    with opened(model, shared.providers(arguments), settings) as engine:
-        explanation = engine.explain()
-    for part in explanation.partitions:
-        kind = catalog().providers.get(part.provider)
-        if kind and (reason := why_unavailable(kind)):
-            part.notes.append(f"cannot run here: {reason}")
-    return explanation
-
-
 def _on_cluster(arguments: argparse.Namespace) -> Explanation:
     from ortcore.cluster import InferenceSession
 
     providers = shared.providers(arguments) or None
     with InferenceSession(arguments.model, providers, arguments.address) as session:
-        return session.explain()
+        return replace(session.explain(), notes=["No call was made.", ONLY_A_CALL_SHOWS])

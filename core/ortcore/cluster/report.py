@@ -74,7 +74,8 @@ class ClusterExplanation(Explanation):
         parts = [
             replace(p, host=names.get(p.host, p.host)) for p in self.partitions if p.host in first
         ]
-        summary, *details = str(Explanation(parts, self.declined, self.control_flow)).split("\n")
+        local = Explanation(parts, self.declined, self.control_flow, notes=self.notes)
+        summary, *details = str(local).split("\n")
         return multiline(*lines, f"The first replica has {summary}", *details)
 
     def _stage_lines(self, stage: StageEntry, host: str, replicas: int) -> Iterator[str]:

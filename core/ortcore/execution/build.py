@@ -37,7 +37,8 @@ class Builder:
     last_resort: Provider
     # Told of each compilation.
     observer: Observer | None = None
-    plan_only: bool = False
+    # The providers whose partitions are placed but not compiled.
+    planned: frozenset[str] = frozenset()
     retries: int = 0
 
     def build(
@@ -115,7 +116,7 @@ class Builder:
         )
         graph = copy()
         part, entry = Partition(graph, str(graph.name)), partition_entry(provider, graph)
-        if self.plan_only:
+        if provider.name in self.planned:
             return PlannedStage(provider, part, entry)
         compiles = provider.needs is not Needs.NOTHING
         if (

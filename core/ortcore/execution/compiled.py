@@ -42,13 +42,17 @@ class CompiledStage(Stage):
         self._fallback: Stage | None = None
         self._reasons: list[str] = []
         self._declined_calls = 0
+        self._has_answered = False
         self._lock = threading.Lock()
 
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         try:
-            return self._call(inputs, run)
+            outputs = self._call(inputs, run)
         except Declined as error:
             reason = str(error)
+        else:
+            self._has_answered = True
+            return outputs
         return self._fall_back(reason, inputs, run)
 
     def _fall_back(self, reason: str, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
@@ -75,13 +79,22 @@ class CompiledStage(Stage):
         return outputs
 
     def entries(self) -> Iterator[Entry]:
-        notes = list(self.executable.notes)
-        if self._declined_calls:
-            notes.append(f"calls declined and run on later providers: {self._declined_calls}")
-        yield replace(self.entry, notes=notes)
+        if self._fallback and self._declined_calls and not self._has_answered:
+            yield from map(self._taken_over, self._fallback.entries())
+        else:
+            notes = list(self.executable.notes)
+            if self._declined_calls:
+                notes.append(f"calls declined and run on later providers: {self._declined_calls}")
+            yield replace(self.entry, notes=notes)
         first = self.entry.nodes[0]
         for reason in self._reasons:
             yield DeclinedEntry(first.name, first.op_type, self.provider.name, reason, "call")
+
+    def _taken_over(self, entry: Entry) -> Entry:
+        if not isinstance(entry, PartitionEntry):
+            return entry
+        note = f"compiled on {self.provider.name}, which has declined every call so far"
+        return replace(entry, notes=[*entry.notes, note])
 
     def children(self) -> list[Stage]:
         return [self._fallback] if self._fallback else []

@@ -32,10 +32,12 @@ def render_page(title: str, report: Explanation, measured: Measurements | None =
         "body",
         tag("h1", title),
         tag("p", report.summary()),
+        (tag("p", note, class_="hint") for note in report.notes),
         _overview(report.partitions, measured),
         _declined(report.declined),
         _measurements(measured, report.partitions) if measured else (),
         _partitions(report.partitions, measured),
+        _control_flow(report),
         _operators(report),
         tag("script", Markup(script)),
     )
@@ -127,6 +129,12 @@ def _partitions(parts: Sequence[PartitionEntry], measured: Measurements | None) 
         nodes = tag("ul", (_node(node.name, node.op_type) for node in part.nodes))
         sections.append(tag("details", summary, notes, nodes, id=f"partition-{number}"))
     yield tag("div", sections, id="partitions")
+
+
+def _control_flow(report: Explanation) -> Iterator[Markup]:
+    if report.control_flow:
+        yield tag("h2", "Run by the core")
+        yield tag("ul", (_node(node.name, node.op_type) for node in report.control_flow))
 
 
 def _operators(report: Explanation) -> Iterator[Markup]:
