@@ -77,6 +77,9 @@ class InputChecker:
             array = np.asarray(given)
             if dtype.hasobject and array.dtype.kind in "OUST":
                 return self._strings(array)
+            if dtype.hasobject and array.dtype.type is np.void and not array.dtype.hasobject:
+                items = np.array([item.tobytes() for item in array.flat], object)
+                return self._strings(items.reshape(array.shape))
             if not array.dtype.isnative:
                 array = array.byteswap().view(array.dtype.newbyteorder("="))
             if array.dtype == dtype:  # `long long` and `long` are equal, but not to every library.

@@ -144,3 +144,21 @@ def test_outputs_outlive_their_session(open_on):
     (y,) = open_on(matmul(weight)).run(None, {"x": X})
     open_on(matmul(-weight)).run(None, {"x": X})
     assert_array_equal(y, X @ weight)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (np.array([[b"ab", "é".encode()]], np.void).T, [["ab"], ["é"]]),
+        (np.array([b"a", b"a\0b"], "V3"), ["a\0\0", "a\0b"]),
+        (np.array([(b"a", b"b")], "S1,S1"), ["ab"]),
+        (np.void(b"ab"), "ab"),
+    ],
+)
+def test_void_items_are_strings_of_all_their_bytes(given, expected):
+    """As in ONNX Runtime, which keeps trailing zeros."""
+    model = make_model([make_node("Identity", ["x"], ["y"])], {"x": (object, None)})
+    session = ortcore.InferenceSession(model, providers=[NUMPY])
+    assert session.run(None, {"x": given})[0].tolist() == expected
+    with pytest.raises(ortcore.InvalidArgument, match="UTF-8"):
+        session.run(None, {"x": np.array([b"\xff"], np.void)})

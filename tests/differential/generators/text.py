@@ -66,6 +66,20 @@ def tokenizer(draw):
     )
 
 
+@generates("MurmurHash3", domain="com.microsoft")
+def murmur_hash_3(draw):
+    dtype = draw.choice([object, np.int32, np.uint32, np.int64, np.uint64, np.float32, np.float64])
+    shape = draw.shape(0, 3)
+    if dtype is object:
+        keys = ["".join(draw.random.choice([*"ab é€😀"], draw.integer(0, 12))) for _ in range(50)]
+        x = np.array(draw.random.choice(keys, shape), object)
+    else:
+        x = np.frombuffer(draw.random.bytes(8 * int(np.prod(shape))), dtype)[: int(np.prod(shape))]
+    seed = draw.choice([None, 1, -1, 2**31 + 5, 2**40 + 3])
+    case = draw.node(x.reshape(shape), positive=draw.choice([None, 0, 1, 2]), seed=seed)
+    return case.distrust(REFERENCE, "it knows only the standard's operators")
+
+
 @generates("TfIdfVectorizer")
 def tf_idf_vectorizer(draw):
     kind, longest = draw.choice(["strings", "int64s"]), draw.integer(1, 3)

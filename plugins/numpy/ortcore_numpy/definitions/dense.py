@@ -1,4 +1,4 @@
-"""Definitions of the fused floating-point operators, and of Tokenizer."""
+"""Definitions of the fused floating-point operators, and of those for text."""
 
 import onnx_ir as ir
 
@@ -148,6 +148,13 @@ def tokenizer(node: ir.Node) -> list[TensorInfo]:
     return [(ir.DataType.STRING, shape and (*shape, None))]
 
 
+def murmur_hash_3(node: ir.Node) -> list[TensorInfo]:
+    kind = ir.DataType
+    common_type(node, (*INDICES, kind.UINT32, kind.UINT64, kind.FLOAT, kind.DOUBLE, kind.STRING), 0)
+    integer(node, "seed")
+    return [(kind.UINT32 if integer(node, "positive", 1) == 1 else kind.INT32, shape_of(node, 0))]
+
+
 OPERATORS = (
     Operator(MICROSOFT, "Gelu", biased_activation, max_inputs=1),
     Operator(MICROSOFT, "FastGelu", biased_activation, max_inputs=2),
@@ -176,6 +183,7 @@ OPERATORS = (
     Operator(
         MICROSOFT, "Tokenizer", tokenizer, (0,), ("mark", "mincharnum", "pad_value"), max_inputs=1
     ),
+    Operator(MICROSOFT, "MurmurHash3", murmur_hash_3, max_inputs=1),
     Operator("", "SimplifiedLayerNormalization", layer_normalization, (0, 1), max_inputs=2),
     # For models below opset 17, where the standard's definition begins.
     Operator("", "LayerNormalization", layer_normalization, (0, 1), max_inputs=3),
