@@ -10,8 +10,9 @@ from ortcore.testing import assert_close, open_session
 onnxruntime = pytest.importorskip("onnxruntime")
 skl2onnx = pytest.importorskip("skl2onnx")
 
+from skl2onnx.common.data_types import StringTensorType  # noqa: E402
 from sklearn import ensemble, impute, linear_model, neural_network, preprocessing, svm, tree  # noqa: E402
-from sklearn.feature_extraction import DictVectorizer, text  # noqa: E402
+from sklearn.feature_extraction import DictVectorizer, FeatureHasher, text  # noqa: E402
 from sklearn.pipeline import make_pipeline  # noqa: E402
 
 RANDOM = np.random.default_rng(0)
@@ -179,3 +180,28 @@ def test_boosting_library(library, prefix, classes):
         estimator = kind(n_estimators=5, n_jobs=1).fit(x, y)
     declared = [("X", tools.convert.common.data_types.FloatTensorType([None, 6]))]
     assert_agrees(getattr(tools, f"convert_{library}")(estimator, initial_types=declared), {"X": x})
+
+
+@pytest.mark.parametrize("alternate_sign", [False, True])
+def test_feature_hasher(alternate_sign):
+    words = np.array([["a", "très"], ["", "abcde"], ["a", "a"], ["twelve bytes", "€"]], object)
+    hasher = FeatureHasher(8, input_type="string", dtype=np.float32, alternate_sign=alternate_sign)
+    kinds = [("X", StringTensorType([None, 2]))]
+    model = skl2onnx.to_onnx(hasher.fit(words), initial_types=kinds, target_opset=18)
+    assert "MurmurHash3" in {node.op_type for node in model.graph.node}
+    assert_agrees(model, {"X": words})
+
+
+@pytest.mark.parametrize("opset", [1, 6])
+@pytest.mark.parametrize(
+    "estimator", [tree.DecisionTreeClassifier(), linear_model.LogisticRegression()], ids=name_of
+)
+def test_an_export_for_an_old_opset(estimator, opset):
+    labels = TARGETS["binary"]
+    with warnings.catch_warnings(action="ignore"):
+        pipeline = make_pipeline(preprocessing.StandardScaler(), estimator).fit(X, labels)
+        model = skl2onnx.to_onnx(pipeline, X[:1], target_opset={"": opset, "ai.onnx.ml": 1})
+    label, scores = open_session(model).run(None, {"X": X})
+    assert_close(label, pipeline.predict(X))
+    scores = [[*row.values()] for row in scores]
+    np.testing.assert_allclose(scores, pipeline.predict_proba(X), atol=1e-5)

@@ -26,6 +26,8 @@ from ortcore.graph.weights import WeightReader
 
 # Before this IR version every initializer had to be listed as an input, and stayed constant.
 _OVERRIDABLE_SINCE = 4
+# Before this IR version there was one opset, and no import.
+_OPSETS_SINCE = 3
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,8 @@ def _port(value: onnx.ValueInfoProto) -> Port:
 
 def _opsets(proto: onnx.ModelProto) -> dict[str, int]:
     opsets = opset_imports(proto.opset_import)
+    if not opsets and 0 < proto.ir_version < _OPSETS_SINCE:
+        opsets = {"": 1}
     if not opsets:
         raise InvalidGraph("The model imports no opset.")
     for function in proto.functions:

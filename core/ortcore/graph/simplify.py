@@ -1,4 +1,4 @@
-"""Copying a graph with types inferred, constants folded and dead nodes dropped."""
+"""Copying a graph with types inferred, constants folded, old nodes upgraded, dead ones dropped."""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,11 +9,12 @@ import onnx_ir as ir
 
 from ortcore.graph.body_types import check_counts, info, type_bodies
 from ortcore.graph.cut import copy_value, detach, live_nodes
-from ortcore.graph.expansion import expand_function
+from ortcore.graph.expansion import Expansion, expand_function
 from ortcore.graph.folding import Folder, Kernels, evaluate
 from ortcore.graph.inference import KEEP_TYPE, Inferred, StandardInference, infer_custom
 from ortcore.graph.names import Names, value_names
-from ortcore.graph.nodes import Array, bodies, constant, dims, identity, weight_bytes
+from ortcore.graph.nodes import Array, bodies, constant, dims, identity, walk, weight_bytes
+from ortcore.graph.old_opsets import OLDEST_OPSET, is_outdated, upgrade
 from ortcore.graph.schemas import Operator, Schema, find_schema
 from ortcore.graph.shape_values import ShapeValues
 from ortcore.graph.tensors import constant_value
@@ -62,6 +63,8 @@ class _Rebuild:
         self.kernels, self.operators = simplifier.kernels, simplifier.operators
         self.expand = expand
         self.opsets = dict(source.opset_imports)
+        if self.opsets.get("", OLDEST_OPSET) < OLDEST_OPSET and any(map(is_outdated, walk(source))):
+            self.opsets[""] = OLDEST_OPSET
         self.infer_standard = StandardInference(self.opsets)
         self.folder = Folder(self.kernels, weight_bytes(source))
         self.shape_values = ShapeValues(functools.partial(evaluate, self.kernels))
@@ -138,6 +141,9 @@ class _Rebuild:
     def visit(self, nodes: Iterable[ir.Node], into: list[ir.Node]) -> None:
         for old in nodes:
             inputs = [None if value is None else self.copy_of(value) for value in old.inputs]
+            if is_outdated(old):
+                self.splice(old, upgrade(old, inputs, self.names), into)
+                continue
             schema = find_schema(old.domain, old.op_type, old.version or 0)
             function = schema if schema and schema.is_function else None
             must_expand = function and not self.kernels.knows(old.domain, old.op_type)
@@ -183,13 +189,15 @@ class _Rebuild:
         self, node: ir.Node, schema: Schema, inputs: list[ir.Value | None], into: list[ir.Node]
     ) -> bool:
         expansion = expand_function(node, schema, inputs, self.opsets, self.names)
-        if expansion is None:
-            return False
+        if expansion is not None:
+            self.splice(node, expansion, into)
+        return expansion is not None
+
+    def splice(self, node: ir.Node, expansion: Expansion, into: list[ir.Node]) -> None:
         self.copies.update({new: self.copy_of(old) for old, new in expansion.stand_ins.items()})
         self.visit(expansion.nodes, into)
         for old, result in zip(node.outputs, expansion.outputs):
             self.copies[old] = ir.Value(name="") if result is None else self.copy_of(result)
-        return True
 
     def typed_copy(
         self, old: ir.Node, inputs: list[ir.Value | None], schema: Schema | None
