@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ortcore.lineup import parse_providers
 from tests.zoo import store
+from tests.zoo.architectures import table as architectures
 from tests.zoo.estimators import table as estimators
 from tests.zoo.runner import Runner
 
@@ -27,7 +28,7 @@ def main():
     add("--verbose", action="store_true", help="list every case, not only those that fail")
     given = parser.parse_args()
 
-    cases = [*estimators.cases()]
+    cases = [*estimators.cases(), *architectures.cases()]
     cases = [case for case in cases if given.match.search(case.name)]
     if not cases:
         parser.error(f"no case matches {given.match.pattern!r}")

@@ -1,5 +1,6 @@
 """What the zoo's tables, exporters and judge pass to each other."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,3 +35,8 @@ class Verdict:
     @property
     def failed(self):
         return self.status not in ("passed", "settled", "excluded")
+
+
+def exclusion(name, reasons):
+    """The reason whose regular expression matches a case's name, if any does."""
+    return next((reason for pattern, reason in reasons.items() if re.search(pattern, name)), "")

@@ -53,6 +53,7 @@ class Worker:
             self._connection.send((function, arguments))
             if self._connection.poll(self.seconds_per_call):
                 return self._connection.recv()
+            self._process.kill()
             detail = f"no answer in {self.seconds_per_call} s"
         except (EOFError, OSError):
             self._process.join()
@@ -62,15 +63,18 @@ class Worker:
 
     def stop(self):
         if self._process:
-            self._process.kill()
-            self._process.join()
             self._connection.close()
+            self._process.join(timeout=10)
+            self._process.kill()
             self._process = None
 
 
 def _serve(connection):
     while True:
-        function, arguments = connection.recv()
+        try:
+            function, arguments = connection.recv()
+        except EOFError:
+            return
         try:
             connection.send(function(*arguments))
         except Exception as error:

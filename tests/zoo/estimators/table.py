@@ -1,7 +1,6 @@
 """The estimators, listed under the data set that each is fitted to."""
 
 import inspect
-import re
 from pathlib import Path
 
 import lightgbm
@@ -35,7 +34,7 @@ from sklearn.gaussian_process import kernels
 from sklearn.pipeline import Pipeline, make_union
 from sklearn.pipeline import make_pipeline as pipe
 
-from tests.zoo.case import Case
+from tests.zoo.case import Case, exclusion
 from tests.zoo.estimators.datasets import CLASSES, DATASETS, FEATURES
 
 # The exporter clones each estimator, so rows can share these.
@@ -247,6 +246,6 @@ def cases():
         for index, estimator in enumerate(estimators):
             for variant, sizes in variants.items():
                 name = f"sklearn/{_name(estimator)}/{dataset}-{variant}"
-                why = next((why for key, why in EXCLUDED.items() if re.search(key, name)), "")
+                why = exclusion(name, EXCLUDED)
                 arguments = (dataset, index, sizes)
                 yield Case(name, f"{__package__}.export", arguments, _SOURCES, _LIBRARIES, why)
