@@ -65,16 +65,12 @@ class Window:
 
     def patches(self, padded: Array) -> Array:
         """A view of shape [..., *kernel, *output]."""
-        rank = len(self.kernel)
-        steps = padded.strides[-rank:]
+        rank, shape = len(self.kernel), self.kernel + self.output
+        # A stride or dilation that is never taken may be too large for an array's.
+        axes = zip(padded.strides[-rank:] * 2, self.dilations + self.strides, shape)
+        steps = tuple(step * gap if count > 1 else 0 for step, gap, count in axes)
         return namespace(padded).lib.stride_tricks.as_strided(
-            padded,
-            padded.shape[:-rank] + self.kernel + self.output,
-            (
-                *padded.strides[:-rank],
-                *(step * dilation for step, dilation in zip(steps, self.dilations)),
-                *(step * stride for step, stride in zip(steps, self.strides)),
-            ),
+            padded, padded.shape[:-rank] + shape, padded.strides[:-rank] + steps
         )
 
     def folded(self, columns: Array) -> Array:

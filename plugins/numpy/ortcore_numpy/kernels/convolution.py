@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import check_choice, namespace, widened
 from ortcore_numpy.operands import check_positive, check_shape
+from ortcore_numpy.overlaps import blocks, is_mostly_padding
 from ortcore_numpy.sampling import sample, taps_at
 from ortcore_numpy.sliding import Ints, Window, per_channel, slide, spatial_shape
 from ortcore_numpy.table import register
@@ -69,6 +71,8 @@ def _grouped_filters(x: Array, w: Array, group: int) -> Array:
 
 
 def _correlate(x: Array, filters: Array, window: Window) -> Array:
+    if is_mostly_padding(window):
+        return _correlate_sparsely(x, filters, window)
     if filters.shape[1] > 1 or max(window.strides) > 1 or len(window.output) == 1:
         return _multiply_patches(window.padded(x), filters, window)
     # A depthwise convolution spends its time copying. With windows that run on through the padding
@@ -78,6 +82,29 @@ def _correlate(x: Array, filters: Array, window: Window) -> Array:
     y = _multiply_patches(padded, filters, replace(window, output=(height, *padded.shape[3:])))
     wanted: Any = (..., *map(slice, others))
     return namespace(x).ascontiguousarray(y[wanted])
+
+
+def _correlate_sparsely(x: Array, filters: Array, window: Window) -> Array:
+    xp = namespace(x)
+    y = _correlate_within_image(x, filters, window)
+    if (unbounded := ~xp.isfinite(filters)).any():  # These make NaN of the padding's zeros.
+        on_image = _correlate_within_image(xp.ones(x.shape), unbounded.astype(np.float64), window)
+        y[on_image < per_channel(unbounded.sum(2).ravel(), y, "W")] = np.nan
+    return y
+
+
+def _correlate_within_image(x: Array, filters: Array, window: Window) -> Array:
+    xp, (group, count, _) = namespace(x), filters.shape
+    x = x.reshape(len(x), group, x.shape[1] // group, *window.image)
+    w = filters.reshape(group, count, x.shape[2], *window.kernel)
+    y = xp.zeros((len(x), group, count, *window.output), x.dtype)
+    for block in blocks(window):
+        taps, outputs, pixels = block.letters
+        operands = w[:, :, :, *block.tap], x[:, :, :, *block.pixel]
+        y[:, :, :, *block.output] += xp.einsum(
+            f"gmc{taps},ngc{pixels}->ngm{outputs}", *operands, optimize=True
+        )
+    return y.reshape(len(x), group * count, *window.output)
 
 
 def _multiply_patches(padded: Array, filters: Array, window: Window) -> Array:

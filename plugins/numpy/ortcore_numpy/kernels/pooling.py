@@ -9,15 +9,20 @@ import numpy as np
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import along, check_choice, integers, namespace, widened
 from ortcore_numpy.operands import check_in_range, check_shape
+from ortcore_numpy.overlaps import is_mostly_padding, runs
 from ortcore_numpy.sliding import Ints, Window, per_axis, slide, spatial_shape
 from ortcore_numpy.table import register
 
 _LONG_KERNEL = 16
+# Past this many taps, sorting finds the maxima's positions sooner than trying each tap.
+_MAX_TAPS_TRIED = 64
 
 
-def _pool(padded: Array, window: Window, combine: Any) -> Array:
+def _pool(x: Array, window: Window, combine: Any, fill: Any = 0) -> Array:
     """Fold each window with a ufunc, one axis at a time: k + k steps instead of k * k."""
-    y = padded
+    if is_mostly_padding(window):
+        return _pool_within_image(x, window, combine, fill)
+    y = window.padded(x, fill)
     for axis, size in enumerate(window.kernel):
         if size > _LONG_KERNEL and size > window.output[axis] > 0:
             y = _pool_each_window(y, window, axis, combine)
@@ -39,6 +44,23 @@ def _pool_each_window(x: Array, window: Window, axis: int, combine: Any) -> Arra
     return windows.sum(-1) if combine is xp.add else windows.max(-1)
 
 
+def _pool_within_image(x: Array, window: Window, combine: Any, fill: Any) -> Array:
+    xp = namespace(x)
+    # The axes that shrink go first, so that no step is larger than both the image and the result.
+    for axis in sorted(range(x.ndim - 2), key=lambda a: window.output[a] > window.image[a]):
+        at = 2 + axis
+        y = xp.full((*x.shape[:at], window.output[axis], *x.shape[at + 1 :]), fill, x.dtype)
+        for _, output, pixel in runs(window, axis):
+            part = x[along(at, pixel if isinstance(pixel, slice) else slice(pixel, pixel + 1))]
+            target = y[along(at, output)]
+            if isinstance(output, slice):
+                combine(target, part, out=target)
+            else:
+                target[...] = part.sum(at) if combine is xp.add else part.max(at)
+        x = y
+    return x
+
+
 @register("MaxPool")
 def max_pool(
     x: Array,
@@ -53,26 +75,43 @@ def max_pool(
     n_outputs: int = 1,
 ) -> Array | tuple[Array, Array]:
     window = slide(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    padded = window.padded(widened(x), np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf)
-    y = _pool(padded, window, namespace(x).maximum)
+    values, lowest = widened(x), np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
+    y = _pool(values, window, namespace(x).maximum, lowest)
     if n_outputs == 1:
         return y.astype(x.dtype, copy=False)
-    return y.astype(x.dtype, copy=False), _positions_of(y, padded, window, storage_order)
+    return y.astype(x.dtype, copy=False), _positions_of(y, values, window, storage_order)
 
 
-def _positions_of(maxima: Array, padded: Array, window: Window, storage_order: int) -> Array:
+def _positions_of(maxima: Array, x: Array, window: Window, storage_order: int) -> Array:
     """Where each window first holds its maximum, as an index into the flattened input."""
     check_choice("storage_order", storage_order, 0, 1)
-    xp = namespace(padded)
+    xp = namespace(x)
     area = math.prod(window.image)
     numbers = xp.arange(area, dtype=np.int64)
-    numbers = window.padded(numbers.reshape(window.image, order="F" if storage_order else "C"), -1)
-    found = xp.full(maxima.shape, -1, np.int64)
-    for tap in reversed(list(window.taps())):
-        holds_maximum = (padded[tap] == maxima) | xp.isnan(padded[tap])
-        found = xp.where(holds_maximum & (numbers[tap] >= 0), numbers[tap], found)
+    numbers = numbers.reshape(window.image, order="F" if storage_order else "C")
+    if not area:
+        found = xp.full(maxima.shape, -1, np.int64)
+    elif is_mostly_padding(window) or math.prod(window.kernel) > _MAX_TAPS_TRIED:
+        found = _by_sorting(x, numbers, window)
+    else:
+        found = xp.full(maxima.shape, -1, np.int64)
+        padded, numbers = window.padded(x), window.padded(numbers, -1)
+        for tap in reversed(list(window.taps())):
+            holds_maximum = (padded[tap] == maxima) | xp.isnan(padded[tap])
+            found = xp.where(holds_maximum & (numbers[tap] >= 0), numbers[tap], found)
     planes = xp.arange(math.prod(maxima.shape[:2]), dtype=np.int64)
     return found + area * planes.reshape(*maxima.shape[:2], *[1] * len(window.image))
+
+
+def _by_sorting(x: Array, numbers: Array, window: Window) -> Array:
+    """The number of each window's first maximum, from a max pool of the pixels' ranks."""
+    xp, planes = namespace(x), x.shape[:2]
+    # Sorted from the back, the first of equal values ranks highest. NaN ranks above numbers.
+    order = xp.argsort(x.reshape(*planes, numbers.size)[..., ::-1], axis=-1, kind="stable")
+    ranks = xp.argsort(order, axis=-1)[..., ::-1].reshape(x.shape)
+    best = _pool(ranks, window, xp.maximum, -1)
+    pixels = xp.take_along_axis(order, best.reshape(*planes, math.prod(window.output)), -1)
+    return xp.where(best < 0, -1, numbers.ravel()[::-1][pixels].reshape(best.shape))
 
 
 @register("MaxUnpool", since=9)
@@ -117,7 +156,7 @@ def average_pool(
 ) -> Array:
     xp = namespace(x)
     window = slide(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    sums = _pool(window.padded(widened(x)), window, xp.add)
+    sums = _pool(widened(x), window, xp.add)
     counts = xp.asarray(_window_sizes(window, count_include_pad), sums.dtype)
     return (sums / counts).astype(x.dtype, copy=False)
 
@@ -131,17 +170,19 @@ def _window_sizes(window: Window, include_pad: int) -> Array:
     not, nor does ONNX Runtime, and trained models rely on that.
     """
     if include_pad and max(window.dilations) > 1:
-        return np.array(math.prod(window.kernel))
-    counts = np.ones((), np.int32)
+        return np.array(math.prod(map(float, window.kernel)))
+    counts = np.ones(())
     for axis, size in enumerate(window.image):
         start, stop = window.before[axis], window.before[axis] + size
         if include_pad:
             start, stop = 0, stop + window.after[axis]
-        positions = np.add.outer(
-            np.arange(window.output[axis]) * window.strides[axis],
-            np.arange(window.kernel[axis]) * window.dilations[axis],
+        exact = np.int64 if max(stop, window.reach[axis]) < 2**62 else object
+        starts = np.arange(window.output[axis], dtype=exact) * window.strides[axis]
+        first, last = (
+            (-((starts - bound) // window.dilations[axis])).clip(0, window.kernel[axis])
+            for bound in (start, stop)
         )
-        counts = np.multiply.outer(counts, ((start <= positions) & (positions < stop)).sum(1))
+        counts = np.multiply.outer(counts, (last - first).astype(np.float64))
     return counts
 
 
@@ -164,7 +205,7 @@ def lp_pool(
     strides: Ints | None = None,
 ) -> Array:
     window = slide(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    sums = _pool(window.padded(_powers(x, p)), window, namespace(x).add)
+    sums = _pool(_powers(x, p), window, namespace(x).add)
     return (sums ** (1 / p)).astype(x.dtype, copy=False)
 
 

@@ -54,8 +54,8 @@ def roi_align(
     y = xp.zeros((len(rois), output_height, output_width, x.shape[1]), images.dtype)
     for region, image in enumerate(batch_indices.tolist() if x.size else ()):
         (left, top), (width, height) = corners[region, :2], extents[region]
-        rows, down = _bin_taps(top, height, output_height, sampling_ratio, x.shape[2])
-        columns, across = _bin_taps(left, width, output_width, sampling_ratio, x.shape[3])
+        rows, down, tall = _bin_taps(top, height, output_height, sampling_ratio, x.shape[2])
+        columns, across, wide = _bin_taps(left, width, output_width, sampling_ratio, x.shape[3])
         if not rows.size or not columns.size:
             continue
         terms = images[image][xp.asarray(rows[:, None, :, None]), xp.asarray(columns[:, None])]
@@ -63,23 +63,34 @@ def roi_align(
         weights = xp.asarray(down[:, None, :, None] * across[:, None], images.dtype)
         weights = weights.reshape(output_height, output_width, 1, -1)
         if mode == "avg":
-            y[region] = (weights @ terms)[:, :, 0] / (weights.shape[3] // 4)
+            y[region] = (weights @ terms)[:, :, 0] / (float(tall) * wide)
         else:  # The standard's cases take the largest term of an interpolation, not its sum.
             y[region] = (terms * weights.swapaxes(2, 3)).max(2)
     return xp.moveaxis(y, -1, 1).astype(x.dtype, order="C")
 
 
-def _bin_taps(start: float, extent: float, bins: int, ratio: int, size: int) -> tuple[Array, Array]:
-    """Along one axis, the two pixels of each sample in each bin, and their weights."""
+def _bin_taps(
+    start: float, extent: float, bins: int, ratio: int, size: int
+) -> tuple[Array, Array, int]:
+    """Along one axis, the two pixels of each sample in each bin, their weights, and the samples."""
     step = extent / bins
     count = ratio or max(math.ceil(step), 0)
     dtype = np.result_type(start)
     at = start + np.arange(bins, dtype=dtype)[:, None] * step
-    at = at + (np.arange(count, dtype=dtype) + 0.5) * step / count
+    at = at + (_samples_near_image(at, step, count, size).astype(dtype) + 0.5) * step / count
     inside = (at >= -1) & (at <= size)
     fraction, low = np.modf(at.clip(0, size - 1))
     pixels = np.hstack([low, np.minimum(low + 1, size - 1)]).astype(np.intp)
-    return pixels, np.hstack([(1 - fraction) * inside, fraction * inside])
+    return pixels, np.hstack([(1 - fraction) * inside, fraction * inside]), count
+
+
+def _samples_near_image(starts: Array, step: float, count: int, size: int) -> Array:
+    """Each bin's samples, less most of those outside the image, which all count as zero."""
+    spacing = float(step) / max(count, 1)
+    if spacing <= 0 or (kept := math.ceil((size + 1) / spacing) + 4) >= count:
+        return np.arange(count)
+    first = np.floor((-1 - starts.astype(np.float64)) / spacing) - 2
+    return first.clip(0, float(count - kept)) + np.arange(kept)
 
 
 @register("MaxRoiPool")

@@ -7,9 +7,10 @@ from typing import Any
 import onnx_ir as ir
 
 from ortcore.plugin import Array
-from ortcore_numpy.arrays import check_choice, integers, widened
+from ortcore_numpy.arrays import check_choice, integers, namespace, widened
 from ortcore_numpy.kernels.convolution import biased, kernel_of
 from ortcore_numpy.operands import check_positive, check_shape
+from ortcore_numpy.overlaps import blocks, is_mostly_padding
 from ortcore_numpy.sliding import (
     AUTO_PADS,
     Ints,
@@ -52,10 +53,26 @@ def bind_conv_transpose(*, node: ir.Node, **attributes: Any) -> Callable[..., Ar
 
 def _spread(x: Array, w: Array, window: Window, group: int) -> Array:
     """The transpose of the convolution that slides `window` with the filters `w`."""
+    if is_mostly_padding(window):
+        return _spread_within_image(x, w, window, group)
     filters = w.reshape(group, len(w) // group, math.prod(w.shape[1:])).swapaxes(1, 2)
     columns = filters @ x.reshape(len(x), group, len(w) // group, math.prod(window.output))
     taps = math.prod(window.kernel)
     return window.folded(columns.reshape(len(x), group * w.shape[1], taps, *window.output))
+
+
+def _spread_within_image(x: Array, w: Array, window: Window, group: int) -> Array:
+    xp = namespace(x)
+    w = w.reshape(group, len(w) // group, *w.shape[1:])
+    x = x.reshape(len(x), *w.shape[:2], *window.output)
+    y = xp.zeros((len(x), group, w.shape[2], *window.image), x.dtype)
+    for block in blocks(window):
+        taps, points, pixels = block.letters
+        operands = w[:, :, :, *block.tap], x[:, :, :, *block.output]
+        y[:, :, :, *block.pixel] += xp.einsum(
+            f"gcm{taps},ngc{points}->ngm{pixels}", *operands, optimize=True
+        )
+    return y.reshape(len(x), group * w.shape[2], *window.image)
 
 
 def _transposed_window(
@@ -121,4 +138,13 @@ def col2im(
     if x.dtype == object:
         raise ValueError("strings cannot be summed into an image")
     columns = widened(x).reshape(len(x), channels, math.prod(block), *window.output)
-    return window.folded(columns).astype(x.dtype, copy=False)
+    fold = _fold_within_image if is_mostly_padding(window) else Window.folded
+    return fold(window, columns).astype(x.dtype, copy=False)
+
+
+def _fold_within_image(window: Window, columns: Array) -> Array:
+    columns = columns.reshape(*columns.shape[:2], *window.kernel, *window.output)
+    y = namespace(columns).zeros((*columns.shape[:2], *window.image), columns.dtype)
+    for block in blocks(window, by_tap=True):
+        y[:, :, *block.pixel] += columns[:, :, *block.tap, *block.output]
+    return y
