@@ -142,7 +142,7 @@ def _against_numpy(case, model, feed, providers, strict, tolerance):
     if case.invalid:
         return _refusal(ours)
     if isinstance(expected, Exception):
-        return "unchecked", _one_line(expected)
+        return "error", f"on NumPy: {_one_line(expected)}"
     if isinstance(ours, Exception):
         return "error", _one_line(ours)
     fault = difference(ours, expected, case.slack, tolerance)

@@ -7,9 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.errors import OrtcoreError
+from ortcore.errors import OrtcoreError, RuntimeException
 from ortcore.graph import limits
-from ortcore.graph.nodes import Array, constant, numpy_dtype, static_shape, tensor_dtype
+from ortcore.graph.nodes import Array, constant, describe, numpy_dtype, static_shape, tensor_dtype
+from ortcore.terminal import escape_causes
 
 RANDOM = {
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
@@ -35,11 +36,21 @@ class Kernels(Protocol):
 
 
 def evaluate(kernels: Kernels, node: ir.Node, operands: list[Array | None]) -> list[Array] | None:
-    """The node's results, or None if it fails: it then fails in the runs that reach it."""
+    """The node's results, or None for bad operands: it then fails in the runs that reach it.
+
+    Any other failure is a bug, which would go unseen if another provider then took the node.
+    """
     try:
         results = kernels.bind(node)(*operands)
-    except (OrtcoreError, ArithmeticError, LookupError, ValueError, TypeError, MemoryError):
+    except RuntimeException:
+        raise
+    except (OrtcoreError, ArithmeticError, IndexError, ValueError, MemoryError):
         return None
+    except Exception as error:
+        escape_causes(error)
+        raise RuntimeException(
+            f"{describe(node)} failed on its constant inputs: {type(error).__name__}: {error}"
+        ) from error
     return list(results if isinstance(results, tuple) else [results])[: len(node.outputs)]
 
 
