@@ -14,6 +14,7 @@ from ortcore.plugin import (
     tensor_dtype,
 )
 from ortcore_openvino.lowerings import lowerings
+from ortcore_openvino.network.tensor import INT_RANGE
 from ortcore_openvino.ranges import oversized_constant
 from ortcore_openvino.steering import deciders
 from ortcore_openvino.table import FLOATS, FUSED, NIBBLES, TENSORS, constant_operands
@@ -77,6 +78,8 @@ def _refuse_values(node: ir.Node) -> Refusal | None:
             return Refusal(node, "type", f"OpenVINO does not compute {dtype.name.lower()} exactly")
         if value.shape is not None and len(value.shape) > _MAX_RANK:
             return Refusal(node, "shape", f"{value.name!r} has more than {_MAX_RANK} axes")
+        if max(filter(None, dims(value) or ()), default=0) > INT_RANGE[1]:
+            return Refusal(node, "shape", f"a size of {value.name!r} does not fit 32 bits")
     return None
 
 

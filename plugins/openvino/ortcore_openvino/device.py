@@ -1,6 +1,5 @@
 """Which device the options name, and the properties that it compiles with."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +16,6 @@ _PRECISIONS = {"FP32": "f32", "ACCURACY": "f32", "FP16": "f16", "BF16": "bf16"}
 _KERNEL_CACHE_ENTRIES = 100
 # Texts come in some hundred lengths, all of which recur. Each takes a few small kernels.
 _KERNEL_CACHE_ENTRIES_FOR_TEXT = 1024
-_STREAM_PROPERTIES = {"NUM_STREAMS", "PERFORMANCE_HINT", "INFERENCE_NUM_THREADS"}
 _NARROWED = frozenset(
     {
         *("MatMul", "Gemm", "Conv", "ConvTranspose", "FusedMatMul", "FusedGemm", "FusedConv"),
@@ -90,21 +88,6 @@ class Target:
     def is_exact_cpu(self) -> bool:
         return self.is_cpu and self.precision == "f32"
 
-    @property
-    def may_choose_streams(self) -> bool:
-        is_free = (
-            self.options.num_streams == 1 and not _STREAM_PROPERTIES & self._given("CPU").keys()
-        )
-        return self.is_cpu and is_free and _cores() > 1
-
-    def for_streams(self, streams: int, context: Context) -> dict[str, Any]:
-        """The properties with which so many calls share the cores."""
-        if not streams:
-            return {}
-        # The session's limit is for each call, and the provider's option for all together.
-        total = self.options.num_of_threads or min(context.threads * streams or _cores(), _cores())
-        return {"NUM_STREAMS": min(streams, total), "INFERENCE_NUM_THREADS": total}
-
     def narrow_type(self, node: ir.Node) -> str | None:
         """The type to which the network itself converts the operands of the node's products."""
         options = self.options
@@ -166,10 +149,6 @@ def for_graph(graph: ir.Graph) -> dict[str, Any]:
     kinds = " ".join({node.op_type for node in graph})
     is_text = "Attention" in kinds and "Conv" not in kinds
     return {"CPU_RUNTIME_CACHE_CAPACITY": _KERNEL_CACHE_ENTRIES_FOR_TEXT} if is_text else {}
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _family(device: str) -> str:

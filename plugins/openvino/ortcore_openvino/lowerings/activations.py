@@ -7,18 +7,27 @@ import onnx_ir as ir
 
 from ortcore_openvino.lowerings.binary import extreme
 from ortcore_openvino.lowerings.movement import flatten
-from ortcore_openvino.lowerings.unary import exp
-from ortcore_openvino.network.checks import tamed
-from ortcore_openvino.network.numbers import keeping_nan, nan_where
+from ortcore_openvino.lowerings.unary import SERIES_UP_TO, expm1, small_expm1, small_log1p
+from ortcore_openvino.lowerings.windows import follows_convolution
+from ortcore_openvino.network.checks import bounded
+from ortcore_openvino.network.magnitudes import MODERATE
+from ortcore_openvino.network.numbers import keeping_nan
 from ortcore_openvino.network.shapes import reshape, shape_of
-from ortcore_openvino.network.tensor import Tensor, maximum, minimum, op, where
+from ortcore_openvino.network.tensor import Tensor, fusible, maximum, minimum, op, where
 from ortcore_openvino.table import FLOATS, MICROSOFT, NUMBERS, lowers, only
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
+_MISH_SATURATES = 20
 
 
 def clamp(x: Tensor, low: float, high: float) -> Tensor:
-    return keeping_nan(op("Clamp", x, min=float(low), max=float(high)), x)
+    result, widest = (
+        keeping_nan(op("Clamp", x, min=float(low), max=float(high)), x),
+        max(-low, high),
+    )
+    if x.special and widest > MODERATE:
+        return result
+    return bounded(result, widest if x.special else min(max(x.peak, low, -high), widest), x)
 
 
 @lowers("Relu", since=6, types=NUMBERS)
@@ -41,7 +50,7 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
     if x.is_float and low and high and low.data is not None and high.data is not None:
         limits = float(low.data.item()), float(high.data.item())
         if -math.inf < limits[0] <= limits[1] < math.inf:
-            return tamed(clamp(x, *limits))
+            return clamp(x, *limits)
     if low:
         x = extreme(maximum, max, x, reshape(low, []))
     return extreme(minimum, min, x, reshape(high, [])) if high else x
@@ -49,7 +58,7 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
 
 @lowers("Sigmoid", since=6, types=FLOATS)
 def sigmoid(x: Tensor) -> Tensor:
-    return tamed(keeping_nan(op("Sigmoid", x), x))
+    return bounded(keeping_nan(op("Sigmoid", x), x), 1, x)
 
 
 @lowers("LeakyRelu", since=6, types=FLOATS)
@@ -64,26 +73,26 @@ def prelu(x: Tensor, slope: Tensor) -> Tensor:
     # OpenVINO reads slopes along what it takes for the channels, which a product has last.
     if slope.data is not None and slope.rank <= x.rank and x.rank > 2 and x.checks.is_finite(x):
         sizes = (1,) * (x.rank - slope.rank) + slope.data.shape
-        if slope.data.size == sizes[1] and (sizes[1] == 1 or _follows_convolution(x)):
+        if slope.data.size == sizes[1] and (sizes[1] == 1 or follows_convolution(x)):
             return op("PRelu", x, reshape(slope, sizes))
     return reshape(where(x < 0, x * slope, x), shape_of(x))
 
 
-def _follows_convolution(x: Tensor) -> bool:
-    node = x.port.get_node()
-    while node.get_type_name() in ("Add", "Multiply"):
-        node = node.input_value(0).get_node()
-    return "Convolution" in node.get_type_name()
-
-
 @lowers("Elu", since=6, types=FLOATS)
 def elu(x: Tensor, *, alpha: float) -> Tensor:
-    return keeping_nan(op("Elu", x, alpha=alpha), x)
+    # The kernel takes 1 from the exponential, which leaves no digits near zero.
+    is_near = (x <= 0) & (x > -SERIES_UP_TO)
+    result = where(is_near, small_expm1(x) * alpha, op("Elu", x, alpha=alpha))
+    return _within(keeping_nan(result, x), x, abs(alpha))
+
+
+def _within(result: Tensor, x: Tensor, margin: float) -> Tensor:
+    return result if x.special else bounded(result, x.peak + margin, x)
 
 
 @lowers("Celu", types=FLOATS)
 def celu(x: Tensor, *, alpha: float) -> Tensor:
-    return where(x > 0, x, (exp(x / alpha) - 1) * alpha)
+    return where(x > 0, x, expm1(x / alpha) * alpha)
 
 
 @lowers("Shrink", types=FLOATS)
@@ -98,7 +107,7 @@ def selu(x: Tensor, *, alpha: float, gamma: float) -> Tensor:
 
 @lowers("HardSigmoid", since=6, types=FLOATS)
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return tamed(clamp(x * alpha + beta, 0, 1))
+    return clamp(x * alpha + beta, 0, 1)
 
 
 @lowers("HardSwish", types=FLOATS)
@@ -108,7 +117,10 @@ def hard_swish(x: Tensor) -> Tensor:
 
 @lowers("Softplus", types=FLOATS)
 def softplus(x: Tensor) -> Tensor:
-    return keeping_nan(op("SoftPlus", x), x)
+    # The kernel adds 1 to the exponential, which loses the digits of a small one.
+    power = op("Exp", minimum(x, 0))
+    result = where(power < SERIES_UP_TO, small_log1p(power), op("SoftPlus", x))
+    return _within(keeping_nan(result, x), x, 1)
 
 
 @lowers("Softsign", types=FLOATS)
@@ -118,13 +130,16 @@ def softsign(x: Tensor) -> Tensor:
 
 @lowers("Mish", types=FLOATS)
 def mish(x: Tensor) -> Tensor:
-    return op("Mish", x)
+    """tanh(softplus(x)) as one fraction, which keeps its digits where OpenVINO's does not."""
+    power = op("Exp", minimum(x, _MISH_SATURATES))
+    above = power * (power + 2)
+    return _within(x * (above / (above + 2)), x, 0)
 
 
 @lowers("Swish", types=FLOATS)
 @lowers("QuickGelu", domain=MICROSOFT, types=FLOATS)
 def swish(x: Tensor, *, alpha: float = 1.702) -> Tensor:
-    return op("Swish", x) if alpha == 1 else x * op("Sigmoid", x * alpha)
+    return op("Swish", x) if alpha == 1 else x * op("Sigmoid", x * fusible(x.constant(alpha)))
 
 
 @lowers("ThresholdedRelu", types=FLOATS)
@@ -169,8 +184,8 @@ def softmax_along(x: Tensor, axis: int, name: str = "Softmax") -> Tensor:
     if not x.checks.is_finite(x):
         # NaN spoils its whole row, where OpenVINO keeps it to one element.
         bad = op("ReduceLogicalOr", ~(x < math.inf), [x.axis(axis)], keep_dims=True)
-        result = nan_where(bad, result)
-    return tamed(result) if name == "Softmax" else result
+        result = where(bad, np.nan, result)
+    return bounded(result, 1, x) if name == "Softmax" else result
 
 
 @lowers("Softmax", "LogSoftmax", types=FLOATS)

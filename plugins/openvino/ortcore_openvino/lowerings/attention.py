@@ -8,8 +8,9 @@ from ortcore_openvino.lowerings.activations import softmax_along
 from ortcore_openvino.lowerings.products import product
 from ortcore_openvino.lowerings.reductions import reduce
 from ortcore_openvino.network import shapes
-from ortcore_openvino.network.checks import Remedy
-from ortcore_openvino.network.tensor import Tensor, equal, is_nan, op, where
+from ortcore_openvino.network.checks import Remedy, bounded, moderate
+from ortcore_openvino.network.magnitudes import SAFE, count_of
+from ortcore_openvino.network.tensor import Tensor, equal, fusible, is_nan, op, where
 from ortcore_openvino.table import FUSED, lowers
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -40,17 +41,18 @@ def attend(
     checks = q.checks
     if mask and mask.data is not None and not mask.data.any() and _fits(mask, q, k):
         mask = None
-    if checks.choices.careful or (zero_for_nan and not all(map(checks.is_finite, (q, k)))):
+    if q.peak * k.peak * count_of(q.dims[3:]) * max(abs(scale), 1) >= SAFE:
+        q, k = moderate(q), moderate(k)
+    if not all(map(checks.is_finite, (q, k))):
         weights = softmax_along(_scores(q, k, mask, scale), 3)
         return product(where(is_nan(weights), 0, weights) if zero_for_nan else weights, v)
-    if mask and (mask.special or zero_for_nan) and not checks.is_finite(mask):
+    if mask and not checks.is_finite(mask):
         # Minus infinity is harmless as long as it leaves something of each row.
         dead = reduce("LogicalAnd", equal(mask, -math.inf), range(mask.rank)[-1:])
         checks.forbid(dead | ~(mask < math.inf), "the mask makes a row NaN", Remedy.CARE)
     # In exactly this form, OpenVINO makes one kernel of it that keeps the scores in the cache.
-    weights = op("Softmax", _scores(q, k, mask, scale), axis=3)
-    weights.special = False
-    return product(weights, v)
+    result = product(bounded(op("Softmax", _scores(q, k, mask, scale), axis=3), 1), v)
+    return result if v.special else bounded(result, 2 * v.peak, v)
 
 
 def _scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float) -> Tensor:
@@ -58,7 +60,8 @@ def _scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float) -> Tensor:
     if scale != 1:
         # OpenVINO merges a single number into the product that makes the keys, whose kernel it
         # must then generate anew for each length. It leaves one for each head alone.
-        scores = scores * np.full((1, q.dims[1] or 1, 1, 1) if None in k.dims else (), scale)
+        shape = (1, q.dims[1] or 1, 1, 1) if None in k.dims else ()
+        scores = scores * fusible(q.constant(np.full(shape, scale)))
     return scores + mask if mask else scores
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from ortcore.plugin import constant, numpy_dtype, tensor_dtype
-from ortcore_openvino.network.checks import risky
-from ortcore_openvino.network.numbers import arithmetic, comparable, exact, keeping_nan
+from ortcore_openvino.lowerings.products import add_bias
+from ortcore_openvino.network.numbers import arithmetic, exact, keeping_nan
 from ortcore_openvino.network.shapes import drawn_from, take
 from ortcore_openvino.network.tensor import (
     BOOL,
@@ -17,11 +17,11 @@ from ortcore_openvino.network.tensor import (
     FLOAT,
     INT,
     Tensor,
-    divide,
     elementwise,
     equal,
     maximum,
     minimum,
+    op,
     type_range,
     where,
 )
@@ -37,34 +37,28 @@ _COMPARISONS = {
 }
 _MAX_INTEGER_POWER = 4
 _MAX_SHIFT = 23
-_JUMPING = frozenset(
-    {"Floor", "Ceil", "Round", "Cast", "CastLike", "Range", "Resize", *_COMPARISONS}
-)
-_PASSING = frozenset({*_ARITHMETIC, "Neg", "Clip", "Min", "Max", "Unsqueeze", "Reshape", "Concat"})
 
 
 @lowers(*_ARITHMETIC, since=7, types=NUMBERS)
 def add_subtract_multiply(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
-    return arithmetic(_ARITHMETIC[node.op_type], a, b)
+    if not a.is_float or node.op_type == "Mul":
+        return arithmetic(_ARITHMETIC[node.op_type], a, b)
+    return _add(a, b) if node.op_type == "Add" else _rounded(a) - _rounded(b)
+
+
+def _add(a: Tensor, b: Tensor) -> Tensor:
+    return add_bias(*sorted(map(_rounded, (a, b)), key=lambda x: x.bias_axis is None))
+
+
+def _rounded(x: Tensor) -> Tensor:
+    """A product that is fused into a sum is not rounded, and then `x * y - y * x` is not zero."""
+    is_product = not x.is_constant and x.port.get_node().get_type_name() == "Multiply"
+    return x * 1 if is_product else x
 
 
 @lowers("Div", since=7, types=NUMBERS)
-def division(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
-    if not a.is_float:
-        return _quotient(exact(a), _divisor(b))
-    # The reciprocal of a tiny divisor would overflow, so only constants are ever inverted.
-    if b.data is None or not (abs(b.data.astype(FLOAT)) > 1e-30).all():
-        return risky(divide(a, b, precise=True))
-    return divide(a, b, precise=_may_meet_a_jump(node.outputs[0]))
-
-
-def _may_meet_a_jump(value: ir.Value, steps: int = 4) -> bool:
-    """Whether an error in the last place could soon be magnified, by Floor or the like."""
-    return value.is_graph_output() or any(
-        reader.op_type in _JUMPING
-        or (steps and reader.op_type in _PASSING and _may_meet_a_jump(reader.outputs[0], steps - 1))
-        for reader in value.consumers()
-    )
+def division(a: Tensor, b: Tensor) -> Tensor:
+    return a / b if a.is_float else _quotient(exact(a), _divisor(b))
 
 
 def _divisor(b: Tensor) -> Tensor:
@@ -108,17 +102,21 @@ def _check_power(node: ir.Node) -> str | None:
 def power(a: Tensor, b: Tensor) -> Tensor:
     if b.data is not None and not b.rank and b.data in range(1, _MAX_INTEGER_POWER + 1):
         return functools.reduce(functools.partial(arithmetic, operator.mul), [a] * int(b.data))
-    result = elementwise("Power", a, exact(b).to(FLOAT))
-    if b.data is not None and b.data.size == 1 and abs(float(b.data.item())) == 0.5:  # noqa: SIM102
-        if not a.checks.is_finite(a):
-            # OpenVINO takes the square root, which differs at minus infinity.
-            result = where(equal(a, -math.inf), math.inf ** float(b.data.item()), result)
-    return risky(result)
+    exponent = float(b.data.item()) if b.data is not None and not b.rank else None
+    if exponent == -1:
+        return 1 / a
+    if exponent not in (0.5, -0.5):
+        return elementwise("Power", a, exact(b).to(FLOAT))
+    # The square root is much faster, and differs only at minus zero and minus infinity.
+    root = op("Sqrt", a + 0)
+    if not a.checks.is_finite(a):
+        root = where(equal(a, -math.inf), math.inf, root)
+    return root if exponent > 0 else 1 / root
 
 
 @lowers(*_COMPARISONS, since=7, types=TENSORS)
 def compare(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
-    return _COMPARISONS[node.op_type](*comparable(a, b))
+    return _COMPARISONS[node.op_type](exact(a), exact(b))
 
 
 @lowers("And", "Or", "Xor", since=7)
@@ -164,7 +162,7 @@ def extreme(
     """The greater or the lesser of two tensors: `build` and `pick` say which."""
     if a.is_float:
         return keeping_nan(build(a, b), a, b)
-    a, b = comparable(a, b)
+    a, b = exact(a), exact(b)
     result = build(a, b)
     result.bounds = pick(a.bounds[0], b.bounds[0]), pick(a.bounds[1], b.bounds[1])
     return result
@@ -182,7 +180,7 @@ def least(*operands: Tensor) -> Tensor:
 
 @lowers("Sum", since=6, types=FLOATS)
 def total(*operands: Tensor) -> Tensor:
-    return functools.reduce(operator.add, operands)
+    return functools.reduce(_add, operands)
 
 
 @lowers("Mean", since=6, types=FLOATS)
@@ -194,5 +192,5 @@ def mean(*operands: Tensor) -> Tensor:
 def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     if a.dtype == BOOL:
         return (condition & a) | (~condition & b)
-    a, b = comparable(a, b)
+    a, b = exact(a), exact(b)
     return drawn_from(where(condition, a, b), a, b)

@@ -7,12 +7,14 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import numpy_dtype, tensor_dtype
+from ortcore_openvino.network.checks import bounded, risky
 from ortcore_openvino.network.numbers import intersection, whole
 from ortcore_openvino.network.tensor import (
     BOOL,
     EXACT_RANGE,
     FLOAT,
     INT,
+    Doubt,
     Tensor,
     elementwise,
     maximum,
@@ -54,9 +56,11 @@ def cast(
 
 def _truncate(x: Tensor, target: np.dtype[Any]) -> Tensor:
     low, high = intersection(type_range(target), EXACT_RANGE)
-    x.checks.forbid(~((x > low - 1) & (x < high + 1)), "a float does not fit the integer type")
+    fits = (x > low - 1) & (x < high + 1)
     # A conversion that OpenVINO fuses into the node before it may round to nearest.
-    return whole(where(x < 0, op("Ceiling", x), op("Floor", x)), (low, high))
+    result = whole(where(fits, where(x < 0, op("Ceiling", x), op("Floor", x)), 0), (low, high))
+    result.doubts = (Doubt(~fits, x.checks.subject, "a float does not fit the integer type"),)
+    return result
 
 
 def round_to_half(x: Tensor) -> Tensor:
@@ -72,5 +76,6 @@ def round_to_half(x: Tensor) -> Tensor:
     spacing = op("Gather", x.constant(spacings), place.to(INT), 0)
     rounded = op("Round", x / spacing, mode="half_to_even") * spacing
     result = where(op("Abs", rounded) > float(_HALF.max), x * math.inf, rounded)
-    result.special = x.special
-    return result
+    if x.special:
+        return result
+    return bounded(result, x.peak * 2, x) if x.peak < float(_HALF.max) else risky(result)

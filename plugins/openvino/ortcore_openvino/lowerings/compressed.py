@@ -7,13 +7,22 @@ import onnx_ir as ir
 
 from ortcore.plugin import Array, attributes, constant, dims, input_at
 from ortcore_openvino.lowerings.convolution import convolution
-from ortcore_openvino.lowerings.products import product
-from ortcore_openvino.lowerings.quantization import nibbles
+from ortcore_openvino.lowerings.products import add_bias, product
+from ortcore_openvino.lowerings.quantization import centred, nibbles
 from ortcore_openvino.lowerings.reductions import reduce
 from ortcore_openvino.network import shapes
 from ortcore_openvino.network.choices import MIN_QUANTIZED_WEIGHTS, SEVEN_BITS
 from ortcore_openvino.network.numbers import exact
-from ortcore_openvino.network.tensor import FLOAT, INT, Tensor, maximum, minimum, op, where
+from ortcore_openvino.network.tensor import (
+    EXACT_RANGE,
+    FLOAT,
+    INT,
+    Tensor,
+    maximum,
+    minimum,
+    op,
+    where,
+)
 from ortcore_openvino.table import (
     FLOATS,
     FUSED,
@@ -44,17 +53,14 @@ def dynamic_matmul(
     zeros = np.broadcast_to(zero.known() if zero else 0, [columns]).astype(FLOAT)
     top = x.checks.choices.dynamic_codes
     if not top or codes.size < MIN_QUANTIZED_WEIGHTS or x.rank < 2 or not x.checks.is_finite(x):
-        result = product(x, x.constant((codes - zeros) * scales))
-        return result + bias if bias else result
-    if codes.dtype == np.uint8:
-        codes, zeros = (codes ^ 0x80).view(np.int8), zeros - 128
+        return add_bias(product(x, x.constant((codes - zeros) * scales)), bias)
+    codes, zeros = _signed(codes, zeros)
     low = minimum(reduce("Min", x, [-1]), 0)
     step = maximum((maximum(reduce("Max", x, [-1]), 0) - low) * (1 / top), 1e-30)
     inverse = 1 / step
     # A whole number, so that zero stays exact.
     offset = op("Round", low * inverse, mode="half_to_even")
-    ends = (0.0, 255.0) * 2
-    rows = op("FakeQuantize", x * inverse - offset, *ends, levels=256, auto_broadcast="numpy")
+    rows = _as_bytes(x * inverse - offset)
     multiply = _product_by_convolution if top == SEVEN_BITS else _integer_product
     sums = multiply(rows, np.ascontiguousarray(codes.T), scales)
     sums = sums + offset * (codes.sum(0, np.int32) * scales)
@@ -62,6 +68,43 @@ def dynamic_matmul(
     if zeros.any():
         result = result - reduce("Sum", x, [-1]) * (zeros * scales)
     return result + bias if bias else result
+
+
+def byte_product(
+    a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None
+) -> Tensor | None:
+    """(a - a_zero) @ (b - b_zero) on integer kernels, or None where that would not be exact."""
+    codes, zeros = b.data, b_zero.data if b_zero else np.zeros(())
+    if not a.checks.choices.exact_bytes or a.dtype != np.uint8 or a.rank < 2:
+        return None
+    if codes is None or codes.ndim != 2 or codes.size < MIN_QUANTIZED_WEIGHTS:
+        return None
+    if zeros is None or zeros.shape not in ((), (1,), codes.shape[1:]):
+        return None
+    codes, zeros = _signed(codes, zeros.astype(FLOAT))
+    totals, positive = (side.sum(0, np.int32) for side in (codes, np.maximum(codes, 0)))
+    reach = np.maximum(positive, positive - totals) + np.abs(totals) + np.abs(zeros) * len(codes)
+    if 255 * reach.max() > EXACT_RANGE[1]:  # The kernel gives its sums as floats.
+        return None
+    floats, halves = a.to(FLOAT), np.full(codes.shape[1], 0.5, FLOAT)
+    # Without a scale, OpenVINO would not take the weights for quantized ones.
+    sums = _integer_product(_as_bytes(floats), np.ascontiguousarray(codes.T), halves) * 2
+    if a_zero:
+        sums = sums - a_zero.to(FLOAT) * totals
+    if zeros.any():
+        sums = sums - reduce("Sum", centred(a, a_zero), [-1]) * zeros
+    return sums
+
+
+def _signed(codes: Array, zeros: Array) -> tuple[Array, Array]:
+    return (
+        ((codes ^ 0x80).view(np.int8), zeros - 128) if codes.dtype == np.uint8 else (codes, zeros)
+    )
+
+
+def _as_bytes(x: Tensor) -> Tensor:
+    """Rounded, in the form that has OpenVINO use integer kernels for the product that follows."""
+    return op("FakeQuantize", x, *(0.0, 255.0) * 2, levels=256, auto_broadcast="numpy")
 
 
 def _integer_product(rows: Tensor, codes: Array, scales: Array) -> Tensor:
@@ -150,7 +193,7 @@ def matmul_nbits(
     if x.checks.choices.quantize_for_compressed:
         x.checks.properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = _ACTIVATION_GROUP
     result = product(x, shapes.reshape(weights, [N, blocks * block_size]), transpose_b=True)
-    return result + bias if bias else result
+    return add_bias(result, bias)
 
 
 def _check_table(node: ir.Node) -> str | None:

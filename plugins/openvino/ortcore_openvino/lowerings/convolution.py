@@ -5,8 +5,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortcore.plugin import Window, dims
-from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window_attributes, with_bias
+from ortcore.plugin import dims
+from ortcore_openvino.lowerings.padding import padded_with
+from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window_attributes, window_of, with_bias
 from ortcore_openvino.network import shapes
 from ortcore_openvino.network.tensor import Tensor, Unsupported, op
 from ortcore_openvino.table import FLOATS, all_of, lowers
@@ -40,7 +41,7 @@ def convolution(
     strides: Sequence[int] | None = None,
     dilations: Sequence[int] | None = None,
 ) -> Tensor:
-    found = Window.of(x.dims[2:], w.dims[2:], auto_pad, pads, strides, dilations)
+    found = window_of(x.dims[2:], w.dims[2:], auto_pad, pads, strides, dilations)
     name = "Convolution" if group == 1 else "GroupConvolution"
     x = with_channels(x, (w.dims[1] or 0) * group)
     return with_bias(
@@ -77,7 +78,7 @@ def transposed_convolution(
     output_shape: Sequence[int] | None = None,
 ) -> Tensor:
     count = x.rank - 2
-    found = Window.of(
+    found = window_of(
         x.dims[2:], w.dims[2:], "NOTSET", pads if auto_pad != "VALID" else None, strides, dilations
     )
     extra = list(output_padding or [0] * count)
@@ -97,5 +98,5 @@ def transposed_convolution(
     result = op(name, x, w, output_padding=[0] * count, **attributes)
     if min(after) < 0:  # Past the last position that any input reaches.
         zeros = [0, 0, *(max(-last, 0) for last in after)]
-        result = op("Pad", result, [0] * x.rank, zeros, 0.0, pad_mode="constant")
+        result = padded_with(result, [0] * x.rank, zeros, x.constant(0))
     return with_bias(result, bias)

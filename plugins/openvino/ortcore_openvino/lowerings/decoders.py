@@ -35,7 +35,9 @@ def _rotated(heads: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tenso
     if interleaved:
         woven = shapes.concat([shapes.unsqueeze(part, 4) for part in parts], 4)
         parts = [shapes.reshape(woven, [0, 0, 0, 2 * pairs], zero_copies=True)]
-    return shapes.concat(parts + [shapes.part(heads, 3, 2 * pairs)] * (2 * pairs < size), 3)
+    if 2 * pairs < size:
+        parts.append(shapes.part(heads, 3, 2 * pairs))
+    return shapes.concat(parts, 3)
 
 
 def _check_widths(node: ir.Node) -> str | None:

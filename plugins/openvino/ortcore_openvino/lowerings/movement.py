@@ -1,5 +1,6 @@
 """Operators that reshape, cut, join and fill."""
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,14 +8,13 @@ import onnx_ir as ir
 
 from ortcore.plugin import Array, constant, dims, input_at, static_shape
 from ortcore_openvino.network import shapes
-from ortcore_openvino.network.numbers import comparable, exact
+from ortcore_openvino.network.numbers import arithmetic, exact, within_32_bits
 from ortcore_openvino.network.shapes import drawn_from, rearranged, shape_of
 from ortcore_openvino.network.tensor import (
     BOOL,
     INT,
     Tensor,
     Unsupported,
-    divide,
     equal,
     maximum,
     minimum,
@@ -66,8 +66,8 @@ def _product(sizes: Tensor) -> Tensor:
         return sizes.constant([sizes.data.prod()])
     result = shapes.take(sizes, [0])
     for position in range(1, sizes.dims[0] or 0):
-        result = result * shapes.take(sizes, [position])
-    return drawn_from(result, sizes)
+        result = arithmetic(operator.mul, result, shapes.take(sizes, [position]))
+    return result
 
 
 @lowers("Size", types=TENSORS)
@@ -88,7 +88,7 @@ def reshape(x: Tensor, target: Tensor, *, allowzero: int = 0) -> Tensor:
     if target.dims == (1,) and not target.from_shapes:
         # OpenVINO flattens without a look at the target.
         x.checks.forbid(~((target < 1) | equal(target, shape_of(result))), "the sizes differ")
-    return result
+    return within_32_bits(result, x) if result.rank < x.rank else result
 
 
 @lowers("Flatten", types=TENSORS)
@@ -128,7 +128,8 @@ def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
 
 @lowers("Concat", since=4, types=TENSORS)
 def concat(*parts: Tensor, axis: int) -> Tensor:
-    return shapes.concat(parts, parts[0].axis(axis))
+    result = shapes.concat(parts, parts[0].axis(axis))
+    return result if result.dims[axis] else within_32_bits(result, *parts)
 
 
 def _not_negative(counts: Tensor) -> Tensor:
@@ -229,6 +230,10 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
         raise Unsupported("Tile needs one count for each axis")
     repeats = _not_negative(repeats)
     if repeats.data is not None:
+        for axis, count in enumerate(repeats.integers()):
+            if count > 1 and x.dims[axis] is None:
+                limit = 0, shapes.END // count
+                x.checks.require(shape_of(x, [axis]), limit, "a size does not fit 32 bits")
         return drawn_from(op("Tile", x, repeats), x)
     # With counts that come at run time, OpenVINO's Tile leaves its output unwritten.
     sizes = [shape_of(x, [axis]) for axis in range(x.rank)]
@@ -237,7 +242,7 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
         x = shapes.broadcast(
             shapes.unsqueeze(x, axis), shapes.vector(count, *[1] * (x.rank - axis))
         )
-        sizes[axis] = size * count
+        sizes[axis] = arithmetic(operator.mul, size, count)
         x = shapes.reshape(x, shapes.vector(*sizes))
     return x
 
@@ -259,7 +264,7 @@ def float_range(start: Tensor, stop: Tensor, step: Tensor, *, stash_type: int = 
     if not step.known().all():
         raise Unsupported("the step is zero")
     start, stop, step = (shapes.reshape(x, []) for x in (start, stop, step))
-    count = op("Ceiling", divide(stop - start, step, precise=True))
+    count = op("Ceiling", (stop - start) / step)
     fits = op("Abs", count) < 2**24
     count.checks.forbid(~fits, "the range is too long")
     steps = shapes.count_to(maximum(where(fits, count, 0), 0).to(INT))
@@ -273,7 +278,7 @@ def trilu(x: Tensor, k: Tensor | None = None, *, upper: int) -> Tensor:
     keep = above >= diagonal if upper else above <= diagonal
     if x.dtype == BOOL:
         return keep & x
-    (x,) = comparable(x)
+    x = exact(x)
     return drawn_from(where(keep, x, 0), x, x.constant(0))
 
 

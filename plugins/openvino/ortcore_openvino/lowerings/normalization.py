@@ -1,12 +1,16 @@
 """Normalizations."""
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
 from ortcore_openvino.lowerings.reductions import reduce
+from ortcore_openvino.lowerings.windows import follows_convolution
 from ortcore_openvino.network import shapes
-from ortcore_openvino.network.checks import risky
-from ortcore_openvino.network.tensor import Tensor, equal, op, where
+from ortcore_openvino.network.checks import bounded, risky
+from ortcore_openvino.network.magnitudes import count_of
+from ortcore_openvino.network.tensor import Tensor, equal, fusible, op, where
 from ortcore_openvino.table import (
     FLOATS,
     FUSED,
@@ -33,8 +37,17 @@ def standardize(x: Tensor, *, axis: int, epsilon: float) -> Tensor:
     result = op(
         "MVN", rows, [rows.rank - 1], eps=epsilon, normalize_variance=True, eps_mode="inside_sqrt"
     )
-    result = result if rows is x else shapes.reshape(result, shapes.shape_of(x))
-    return result if epsilon > 0 else risky(result)
+    return _normalized(
+        result if rows is x else shapes.reshape(result, shapes.shape_of(x)), x, axis, epsilon
+    )
+
+
+def _normalized(result: Tensor, x: Tensor, axis: int, epsilon: float) -> Tensor:
+    """No element of a row with unit variance is above the root of its length."""
+    length = count_of(x.dims[axis:])
+    if epsilon > 0 and x.peak * length < 2.0**127:
+        return bounded(result, 2 * math.sqrt(length), x)
+    return risky(result)
 
 
 def scale_and_shift(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -50,8 +63,7 @@ def _statistics(x: Tensor, axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
 
 
 def inverse_rms(x: Tensor, axis: int, epsilon: float) -> Tensor:
-    result = 1 / op("Sqrt", reduce("Mean", x * x, range(x.axis(axis), x.rank)) + epsilon)
-    return result if epsilon > 0 else risky(result)
+    return 1 / op("Sqrt", reduce("Mean", x * x, range(x.axis(axis), x.rank)) + epsilon)
 
 
 @lowers("LayerNormalization", types=FLOATS, check=all_of(ranks(1), _IN_FLOAT))
@@ -75,7 +87,7 @@ def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Tensor, Tensor]:
     factor = inverse_rms(x, axis, epsilon)
-    return x * factor * scale, factor
+    return _normalized(x * factor, x, x.axis(axis), epsilon) * scale, factor
 
 
 @lowers("SkipLayerNormalization", domain=MICROSOFT, types=FLOATS, check=without(outputs=(1, 2)))
@@ -135,10 +147,14 @@ def batch_normalization(
 ) -> Tensor:
     scale, bias, mean, variance = _per_channel(x, scale, bias, mean, variance)
     if any(tensor.data is None for tensor in (scale, bias, mean, variance)):
-        return (x - mean) * risky(scale / op("Sqrt", variance + epsilon)) + bias
+        return (x - mean) * (scale / op("Sqrt", variance + epsilon)) + bias
     with np.errstate(all="ignore"):
         factor = scale.known() / np.sqrt(variance.known().astype(np.float64) + epsilon)
-        return x * factor + (bias.known() - mean.known() * factor)
+        if not follows_convolution(x):
+            return (x - mean) * factor + bias
+        # The convolution's own rounding is as large as what this form loses.
+        shift = bias.known() - mean.known() * factor
+        return x * fusible(x.constant(factor)) + fusible(x.constant(shift))
 
 
 @lowers("InstanceNormalization", since=6, types=FLOATS, check=ranks(3))
@@ -168,4 +184,4 @@ def _check_odd(node: ir.Node) -> str | None:
 
 @lowers("LRN", types=FLOATS, check=all_of(ranks(4, 4), _check_odd))
 def local_response(x: Tensor, *, alpha: float, beta: float, bias: float, size: int) -> Tensor:
-    return risky(op("LRN", x, [1], alpha=alpha, beta=beta, bias=bias, size=size))
+    return op("LRN", x, [1], alpha=alpha, beta=beta, bias=bias, size=size)

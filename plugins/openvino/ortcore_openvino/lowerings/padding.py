@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
+import onnx_ir as ir
 
+from ortcore.plugin import attributes
 from ortcore_openvino.lowerings.movement import distinct_axes
 from ortcore_openvino.network import shapes
 from ortcore_openvino.network.numbers import exact
 from ortcore_openvino.network.tensor import (
     INT,
+    Operand,
     Tensor,
     Unsupported,
     equal,
+    fusible,
     maximum,
     minimum,
     op,
@@ -23,13 +27,21 @@ _TOO_MUCH = "the padding does not fit the tensor"
 
 
 @lowers("Pad", since=2, until=10, types=NUMBERS, check=_CHECK)
-def pad_by_attributes(x: Tensor, *, mode: str, pads: Sequence[int], value: float) -> Tensor:
-    return pad(x, x.constant(pads, np.int64), x.constant(value), mode=mode)
+def pad_by_attributes(
+    x: Tensor, *, mode: str, pads: Sequence[int], value: float, node: ir.Node
+) -> Tensor:
+    return pad(x, x.constant(pads, np.int64), x.constant(value), mode=mode, node=node)
 
 
 @lowers("Pad", since=11, types=NUMBERS, constants=(3,), check=_CHECK)
 def pad(
-    x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None, *, mode: str
+    x: Tensor,
+    pads: Tensor,
+    value: Tensor | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: str,
+    node: ir.Node,
 ) -> Tensor:
     before, after = _amounts(x, exact(pads), axes)
     padded = [
@@ -49,7 +61,24 @@ def pad(
         return x
     x = exact(x)
     fill = shapes.reshape(exact(value), []) if value and value.dims != (0,) else x.constant(0)
-    return shapes.drawn_from(op("Pad", x, before, after, fill, pad_mode="constant"), x, fill)
+    is_spatial = min(padded, default=0) >= 2 and _only_convolved(node.outputs[0])
+    return padded_with(x, before, after, fusible(fill) if is_spatial else fill)
+
+
+def _only_convolved(value: ir.Value) -> bool:
+    return not value.is_graph_output() and all(
+        (node.op_type, position) == ("Conv", 0) and attributes(node)["auto_pad"] == "NOTSET"
+        for node, position in value.uses()
+    )
+
+
+def padded_with(x: Tensor, before: Operand, after: Operand, fill: Tensor) -> Tensor:
+    """OpenVINO merges padding with zeros into the next window, where it may mean something else."""
+    value = fill
+    if fill.is_constant and not fill.is_fusible:
+        # That pass sees through a hidden constant, but cannot evaluate Roll.
+        value = shapes.reshape(op("Roll", shapes.reshape(fill, [1]), 0, 0), [])
+    return shapes.drawn_from(op("Pad", x, before, after, value, pad_mode="constant"), x, fill)
 
 
 def _amounts(x: Tensor, pads: Tensor, axes: Tensor | None) -> list[Tensor]:

@@ -1,18 +1,19 @@
 """Pools."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import onnx_ir as ir
 
-from ortcore.plugin import Window, attributes
-from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window_attributes
+from ortcore.plugin import Window, attributes, dims
+from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window_attributes, window_of
 from ortcore_openvino.network import shapes
-from ortcore_openvino.network.checks import risky
-from ortcore_openvino.network.numbers import nan_where
 from ortcore_openvino.network.tensor import FLOAT, Tensor, elementwise, is_nan, op, where
 from ortcore_openvino.table import BYTES, FLOATS, all_of, lowers, only, without
+
+_LARGE_WINDOW = 256
 
 
 def _check_padding(node: ir.Node) -> str | None:
@@ -34,7 +35,20 @@ def _check_average(node: ir.Node) -> str | None:
     return None
 
 
-_CHECK = all_of(CHECK_WINDOW, _check_padding)
+def _check_extent(node: ir.Node) -> str | None:
+    """OpenVINO's time and memory follow the window, however little of it covers data."""
+    given, sizes = attributes(node), (dims(node.inputs[0]) or ())[2:]
+    kernel, pads = given["kernel_shape"], given.get("pads", ())
+    if math.prod(kernel) < _LARGE_WINDOW:
+        return None
+    if given.get("ceil_mode") and not (sizes and all(sizes)):
+        return "its window is large, and may overhang an input of unknown size"
+    if any(pads) or given["auto_pad"].startswith("SAME"):
+        return "its window is large, and may lie mostly in the padding"
+    return None
+
+
+_CHECK = all_of(CHECK_WINDOW, _check_padding, _check_extent)
 
 
 def _rounding(auto_pad: str, ceil_mode: int) -> str:
@@ -46,13 +60,21 @@ def _max_pool(x: Tensor, found: Window, rounding: str) -> Tensor:
     return op("MaxPool", x, index_element_type="i32", axis=0, **settings)
 
 
-def _fitting(x: Tensor, found: Window) -> Tensor:
-    """Checks that a window fits, since OpenVINO's answer for a small input varies."""
-    least = [span - a - b for span, a, b in zip(found.spans, found.before, found.after)]
-    if found.mode == "explicit" and any((size or 1) < n for size, n in zip(x.dims[2:], least)):
-        too_small = shapes.shape_of(x, range(2, x.rank)) < least
+def _fitting(x: Tensor, found: Window, rounding: str) -> Window:
+    """The window, less what of it lies past all the data, which OpenVINO would still pay for."""
+    kernel, unknown = list(found.kernel), []
+    for axis, size in enumerate(x.dims[2:] if found.mode == "explicit" else ()):
+        padding = found.before[axis] + found.after[axis]
+        excess = found.spans[axis] - padding - (size or 1)
+        if size and rounding != "floor" and 0 < excess < found.strides[axis]:
+            kernel[axis] = (size + padding - 1) // found.dilations[axis] + 1
+        elif excess > 0:
+            unknown.append(axis)
+    if unknown:  # OpenVINO's answer for a small input varies.
+        least = [found.spans[axis] - found.before[axis] - found.after[axis] for axis in unknown]
+        too_small = shapes.shape_of(x, [axis + 2 for axis in unknown]) < least
         x.checks.forbid(too_small, "the window is larger than the input")
-    return x
+    return dataclasses.replace(found, kernel=kernel)
 
 
 @lowers("MaxPool", types=FLOATS | BYTES, check=all_of(_CHECK, without(outputs=(1,))))
@@ -67,16 +89,15 @@ def max_pool(
     ceil_mode: int = 0,
     storage_order: int = 0,
 ) -> Tensor:
-    found = Window.of(x.dims[2:], kernel_shape, auto_pad, pads, strides, dilations)
+    found = window_of(x.dims[2:], kernel_shape, auto_pad, pads, strides, dilations)
     rounding = _rounding(auto_pad, ceil_mode)
-    result = _max_pool(_fitting(x, found), found, rounding)
+    found = _fitting(x, found, rounding)
+    result = _max_pool(x, found, rounding)
     if x.checks.is_finite(x):
         return result
     # The kernel skips NaN, and starts from the lowest float where it should from minus infinity.
     kinds = _max_pool(where(is_nan(x), 2, (x > -math.inf).to(FLOAT)), found, rounding)
-    result = nan_where(kinds > 1, where(kinds < 1, -math.inf, result))
-    result.special = x.special
-    return result
+    return where(kinds > 1, math.nan, where(kinds < 1, -math.inf, result))
 
 
 @lowers("AveragePool", types=FLOATS, check=all_of(_CHECK, _check_average))
@@ -91,15 +112,16 @@ def average_pool(
     ceil_mode: int = 0,
     count_include_pad: int = 0,
 ) -> Tensor:
-    found = Window.of(x.dims[2:], kernel_shape, auto_pad, pads, strides, dilations)
+    found = window_of(x.dims[2:], kernel_shape, auto_pad, pads, strides, dilations)
     rounding = _rounding(auto_pad, ceil_mode)
+    found = _fitting(x, found, rounding)
     settings = window_attributes(found) | {"kernel": found.kernel, "rounding_type": rounding}
     settings["exclude-pad"] = rounding != "floor" or not count_include_pad
-    return op("AvgPool", _fitting(x, found), opset=16, **settings)
+    return op("AvgPool", x, opset=16, **settings)
 
 
 @lowers("LpPool", since=2, types=FLOATS, check=all_of(_CHECK, only(ceil_mode=(0,), p=(1, 2, 3, 4))))
 def lp_pool(x: Tensor, *, kernel_shape: Sequence[int], p: int, **given: Any) -> Tensor:
     powers = elementwise("Power", op("Abs", x), p)
     means = average_pool(powers, kernel_shape=kernel_shape, count_include_pad=1, **given)
-    return risky(elementwise("Power", means * math.prod(kernel_shape), 1 / p))
+    return elementwise("Power", means * math.prod(kernel_shape), 1 / p)

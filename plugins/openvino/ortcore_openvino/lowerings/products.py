@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore_openvino.network import shapes
-from ortcore_openvino.network.tensor import FLOAT, Tensor, op
+from ortcore_openvino.network.tensor import FLOAT, Tensor, fusible, op
 from ortcore_openvino.table import FLOATS, MICROSOFT, all_of, lowers, only, ranks
 
 # Addresses this far apart share a set of the first-level cache.
@@ -22,14 +22,27 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 def product(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     result = op("MatMul", a, b, transpose_a=transpose_a, transpose_b=transpose_b)
-    if transpose_a or not _has_colliding_rows(a, b, transpose_b):
-        return result
-    sizes = a.dims[:-1]
-    if math.prod(size or 1 for size in sizes) < _MIN_COLLIDING_ROWS:
-        a.checks.wants_shapes |= None in sizes
-        return result
-    # This activation changes nothing, but a product that has one gets oneDNN's kernel.
-    return op("PRelu", result, np.ones(1, FLOAT))
+    if not transpose_a and _has_colliding_rows(a, b, transpose_b):
+        sizes = a.dims[:-1]
+        if math.prod(size or 1 for size in sizes) < _MIN_COLLIDING_ROWS:
+            a.checks.wants_shapes |= None in sizes
+        else:
+            # This activation changes nothing, but a product that has one gets oneDNN's kernel.
+            result = op("PRelu", result, np.ones(1, FLOAT))
+    if b.is_constant and b.rank == 2 and a.rank > 1:
+        result.bias_axis = result.rank - 1
+    return result
+
+
+def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
+    """The sum, within the kernel that computes `x` if the bias has one number for each channel."""
+    if bias is None:
+        return x
+    if x.bias_axis is not None and bias.rank <= x.rank:
+        wanted = [size if axis == x.bias_axis else 1 for axis, size in enumerate(x.dims)]
+        if [*[1] * (x.rank - bias.rank), *bias.dims] == wanted:
+            return x + fusible(bias)
+    return x + bias
 
 
 def _has_colliding_rows(a: Tensor, b: Tensor, transpose_b: bool) -> bool:
@@ -59,7 +72,7 @@ def gemm(
     result = scaled(product(a, b, bool(transA), bool(transB)), alpha)
     if c is None or beta == 0:
         return result
-    total = result + scaled(c, beta)
+    total = add_bias(result, scaled(c, beta))
     pairs = zip(c.dims[::-1], result.dims[::-1])
     if c.rank <= 2 and all(own == 1 or (own is not None and own == size) for own, size in pairs):
         return total

@@ -10,13 +10,14 @@ from ortcore.plugin import Array, numpy_dtype
 from ortcore_openvino import sdk
 from ortcore_openvino.lowerings.reductions import extreme
 from ortcore_openvino.network import shapes
+from ortcore_openvino.network.checks import bounded
 from ortcore_openvino.network.numbers import whole
 from ortcore_openvino.network.tensor import (
     FLOAT,
     Tensor,
     Unsupported,
-    divide,
     equal,
+    fusible,
     is_nan,
     maximum,
     minimum,
@@ -50,7 +51,9 @@ def nibbles(like: Tensor, packed: Array, shape: Sequence[int], *, signed: bool =
     flat = sdk.shareable(packed).reshape(-1)
     like.checks.keep_alive.append(flat)
     tensor = ov.Tensor(flat, ov.Shape(shape), ov.Type.i4 if signed else ov.Type.u4)
-    return Tensor(like.checks, ov.op.Constant(tensor, shared_memory=True).output(0))
+    result = Tensor(like.checks, ov.op.Constant(tensor, shared_memory=True).output(0))
+    result.dtype, result.is_constant = np.dtype(np.int8 if signed else np.uint8), True
+    return result
 
 
 def centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
@@ -69,7 +72,17 @@ def centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
     floats = op("Convert", x, destination_type="f32")
     if zero_point is None or (zero_point.data is not None and not zero_point.data.any()):
         return floats
-    return floats - zero_point.to(FLOAT)
+    return floats - _parameter(zero_point.to(FLOAT))
+
+
+def _parameter(x: Tensor) -> Tensor:
+    """OpenVINO must see a scale or a zero point to use its integer kernels."""
+    return fusible(x) if x.checks.choices.static_int8 else x
+
+
+def rescaled(x: Tensor, zero_point: Tensor | None, scale: Tensor) -> Tensor:
+    """The real values. The parameters broadcast against `x`."""
+    return centred(x, zero_point) * _parameter(scale)
 
 
 @lowers("DequantizeLinear", types={0: _QUANTIZED | NIBBLES | {_T.INT32}, 1: FLOATS})
@@ -92,7 +105,7 @@ def dequantize(
             centred(blocks, zero_point) * shapes.unsqueeze(scale, axis + 1), shape
         )
     zero_point = zero_point and aligned(zero_point, x, axis, block_size)
-    return centred(x, zero_point) * aligned(scale, x, axis, block_size)
+    return rescaled(x, zero_point, aligned(scale, x, axis, block_size))
 
 
 def saturate(x: Tensor, zero_point: Tensor | None, dtype: np.dtype[Any]) -> Tensor:
@@ -101,7 +114,7 @@ def saturate(x: Tensor, zero_point: Tensor | None, dtype: np.dtype[Any]) -> Tens
     x = op("Round", x, mode="half_to_even")
     x = x + zero_point.to(FLOAT) if zero_point else x
     low, high = type_range(dtype)
-    x = op("Clamp", x, min=float(low), max=float(high))
+    x = bounded(op("Clamp", x, min=float(low), max=float(high)), high - low)
     return x.to(dtype) if dtype.itemsize == 1 else whole(x, (low, high))
 
 
@@ -115,7 +128,7 @@ def quantized(x: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: np.dty
     zero = zero_point.data if zero_point else np.zeros(())
     is_plain = scale.data is not None and zero is not None and not scale.rank and scale.data > 0
     if not (x.checks.choices.static_int8 and dtype.itemsize == 1 and is_plain):
-        return saturate(divide(x, scale, precise=True), zero_point, dtype)
+        return saturate(x / scale, zero_point, dtype)
     # The form in which OpenVINO fuses quantization into integer kernels.
     _forbid_nan(x)
     ends = [float(end) for end in type_range(dtype)]
@@ -156,10 +169,8 @@ def quantize(
 def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     low = minimum(extreme("Min", x, range(x.rank), False), 0)
     spread = maximum(extreme("Max", x, range(x.rank), False), 0) - low
-    scale = where(equal(spread, 0), 1, divide(spread, 255, precise=True))
-    zero_point = saturate(divide(-low, scale, precise=True), None, np.dtype(np.uint8))
-    return (
-        saturate(divide(x, scale, precise=True), zero_point, np.dtype(np.uint8)),
-        scale,
-        zero_point,
-    )
+    scale = where(equal(spread, 0), 1, spread / 255)
+    zero_point = saturate(-low / scale, None, np.dtype(np.uint8))
+    # Checking the zero point for NaN has covered this quotient too.
+    steps = bounded(x / scale, 2**9, x)
+    return saturate(steps, zero_point, np.dtype(np.uint8)), scale, zero_point

@@ -1,11 +1,12 @@
 """Operators on quantized tensors. Integer sums are made in float32, which holds 24 bits."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
 
+from ortcore_openvino.lowerings.compressed import byte_product
 from ortcore_openvino.lowerings.convolution import CHECK_CONVOLUTION, convolution
 from ortcore_openvino.lowerings.products import product
 from ortcore_openvino.lowerings.quantization import (
@@ -15,13 +16,14 @@ from ortcore_openvino.lowerings.quantization import (
     dynamic_quantize,
     output_type,
     quantized,
+    rescaled,
     saturate,
 )
 from ortcore_openvino.lowerings.reductions import mean
 from ortcore_openvino.network import shapes
 from ortcore_openvino.network.numbers import forbid_large, whole
 from ortcore_openvino.network.tensor import FLOAT, Tensor, op
-from ortcore_openvino.table import BYTES, MICROSOFT, all_of, lowers, ranks
+from ortcore_openvino.table import BYTES, FLOATS, MICROSOFT, all_of, lowers, ranks
 
 _FLOAT = {ir.DataType.FLOAT}
 
@@ -37,14 +39,24 @@ def _per_row(parameter: Tensor | None) -> Any:
     return shapes.reshape(parameter, [] if parameter.dims == (1,) else [-1, 1])
 
 
-def _exact_sums(sums: Tensor) -> Tensor:
-    # The margin is for partial sums, which may be larger than the total.
-    forbid_large(sums * 2)
-    return whole(sums)
+def _as_integers(sums: Tensor, node: ir.Node, reach: Callable[[], Tensor]) -> Tensor:
+    """`reach` gives the sums of the terms' absolute values, which bound every partial sum."""
+    output = node.outputs[0]
+    # What only becomes a float again may be rounded.
+    if output.is_graph_output() or not all(map(_casts_to_float, output.consumers())):
+        forbid_large(reach())
+    result = whole(sums)
+    result.as_floats = sums
+    return result
+
+
+def _casts_to_float(node: ir.Node) -> bool:
+    return node.op_type == "Cast" and node.outputs[0].dtype in FLOATS
 
 
 def integer_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
-    return product(centred(a, _per_row(a_zero)), centred(b, b_zero))
+    a_zero = _per_row(a_zero)
+    return byte_product(a, b, a_zero, b_zero) or product(centred(a, a_zero), centred(b, b_zero))
 
 
 _MATRICES = all_of(ranks(2), ranks(2, position=1))
@@ -52,24 +64,38 @@ _MATRICES = all_of(ranks(2), ranks(2, position=1))
 
 @lowers("MatMulInteger", types={0: BYTES, 1: BYTES}, check=_MATRICES)
 def matmul_integer(
-    a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+    a: Tensor,
+    b: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    *,
+    node: ir.Node,
 ) -> Tensor:
-    return _exact_sums(integer_product(a, b, a_zero, b_zero))
+    def reach() -> Tensor:
+        return product(op("Abs", centred(a, _per_row(a_zero))), op("Abs", centred(b, b_zero)))
+
+    return _as_integers(integer_product(a, b, a_zero, b_zero), node, reach)
 
 
-def _integer_convolution(
-    x: Tensor, w: Tensor, x_zero: Tensor | None, w_zero: Tensor | None, given: dict[str, Any]
-) -> Tensor:
-    return convolution(
-        centred(x, _one(x_zero)), centred(w, w_zero and aligned(w_zero, w, 0)), **given
-    )
+def _centred_pair(
+    x: Tensor, w: Tensor, x_zero: Tensor | None, w_zero: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    return centred(x, _one(x_zero)), centred(w, w_zero and aligned(w_zero, w, 0))
 
 
 @lowers("ConvInteger", types={0: BYTES, 1: BYTES}, check=CHECK_CONVOLUTION)
 def convolution_integer(
-    x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **given: Any
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    *,
+    node: ir.Node,
+    **given: Any,
 ) -> Tensor:
-    return _exact_sums(_integer_convolution(x, w, x_zero, w_zero, given))
+    x, w = _centred_pair(x, w, x_zero, w_zero)
+    sums = convolution(x, w, **given)
+    return _as_integers(sums, node, lambda: convolution(op("Abs", x), op("Abs", w), **given))
 
 
 @lowers("QLinearMatMul", types={0: BYTES, 1: _FLOAT, 3: BYTES}, check=ranks(2))
@@ -87,7 +113,7 @@ def qlinear_matmul(
 ) -> Tensor:
     a_scale, y_scale, y_zero = map(_per_row, (a_scale, y_scale, y_zero))
     if a.checks.choices.static_int8:
-        reals = product(centred(a, _per_row(a_zero)) * a_scale, centred(b, b_zero) * b_scale)
+        reals = product(rescaled(a, _per_row(a_zero), a_scale), rescaled(b, b_zero, b_scale))
         return quantized(reals, y_scale, y_zero, output_type(node))
     sums = integer_product(a, b, a_zero, b_zero)
     return saturate(sums * (a_scale * b_scale / y_scale), y_zero, output_type(node))
@@ -114,7 +140,7 @@ def qlinear_convolution(
         weights = dequantize(w, w_scale, w_zero, axis=0)
         reals = convolution(_real(x, x_scale, x_zero), weights, bias, **given)
         return quantized(reals, y_scale, y_zero, output_type(node))
-    sums = _integer_convolution(x, w, x_zero, w_zero, given)
+    sums = convolution(*_centred_pair(x, w, x_zero, w_zero), **given)
     sums = sums + aligned(bias, sums, 1).to(FLOAT) if bias else sums
     factor = aligned(w_scale, sums, 1) * x_scale / y_scale
     return saturate(sums * factor, y_zero, output_type(node))
@@ -168,7 +194,7 @@ def quantized_gemm(
 
 
 def _real(x: Tensor, scale: Tensor, zero_point: Tensor | None) -> Tensor:
-    return centred(x, _one(zero_point)) * _one(scale)
+    return rescaled(x, _one(zero_point), _one(scale))
 
 
 def _requantized(y: Tensor, node: ir.Node, parameters: Sequence[Any]) -> Tensor:

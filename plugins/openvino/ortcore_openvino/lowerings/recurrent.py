@@ -7,13 +7,15 @@ import onnx_ir as ir
 
 from ortcore.plugin import attributes
 from ortcore_openvino.network import shapes
+from ortcore_openvino.network.checks import moderate
+from ortcore_openvino.network.magnitudes import MODERATE
 from ortcore_openvino.network.tensor import (
     FLOAT,
     Tensor,
     Unsupported,
     elementwise,
     equal,
-    finite,
+    op,
     ops,
 )
 from ortcore_openvino.table import FLOATS, MICROSOFT, all_of, lowers, only, weights_at, without
@@ -55,8 +57,10 @@ def recurrent(
     directions, _rows, hidden = r.dims
     if not directions or not hidden:
         raise Unsupported("the shape of its weights is not fixed")
-    if not x.checks.is_finite(x):
-        x.checks.forbid(~finite(x), "OpenVINO's recurrent kernels lose NaN")
+    for operand in filter(None, (x, w, r, bias, *states)):
+        if not x.checks.is_finite(moderate(operand)):
+            is_tame = op("Abs", operand) < MODERATE
+            x.checks.forbid(~is_tame, "OpenVINO's recurrent kernels lose NaN, and may overflow")
     x = x if layout else shapes.transpose(x, 1, 0, 2)
     if x.dims[2] is None:
         x = shapes.reshape(x, [0, 0, w.dims[2] or -1], zero_copies=True)

@@ -9,7 +9,7 @@ from ortcore_openvino.lowerings.movement import distinct_axes, given_axes
 from ortcore_openvino.lowerings.unary import exp
 from ortcore_openvino.network import shapes
 from ortcore_openvino.network.checks import risky
-from ortcore_openvino.network.numbers import exact, forbid_large, nan_where, whole
+from ortcore_openvino.network.numbers import exact, forbid_large, whole
 from ortcore_openvino.network.tensor import BOOL, FLOAT, Tensor, equal, is_nan, op, where
 from ortcore_openvino.table import FLOATS, NUMBERS, TENSORS, lowers, ranks
 
@@ -18,17 +18,7 @@ Reduction = Callable[[Tensor, list[int], bool], Tensor]
 
 def reduce(name: str, x: Tensor, axes: Sequence[int], keep: bool = True) -> Tensor:
     axes = sorted(map(x.axis, axes))
-    if name == "Mean" and axes not in ([], [x.rank - 1]) and _may_be_squares(x):
-        # OpenVINO would fuse this into an RMS normalization of the last axis alone.
-        count = op("ReduceProd", shapes.shape_of(x, axes).to(FLOAT), [0], keep_dims=False)
-        return reduce("Sum", x, axes, keep) / count
     return op(f"Reduce{name}", x, axes, keep_dims=keep) if axes else x
-
-
-def _may_be_squares(x: Tensor) -> bool:
-    node = x.port.get_node()
-    kind, operands = node.get_type_name(), node.input_values()
-    return kind == "Power" or (kind == "Multiply" and operands[0] == operands[1])
 
 
 def _may_be_empty(x: Tensor, axes: Sequence[int]) -> Tensor | None:
@@ -51,7 +41,7 @@ def _sum(x: Tensor, axes: list[int], keep: bool) -> Tensor:
 def _product(x: Tensor, axes: list[int], keep: bool) -> Tensor:
     result = reduce("Prod", exact(x).to(FLOAT), axes, keep)
     if x.is_float:
-        return risky(result)
+        return result
     forbid_large(result)
     return whole(result)
 
@@ -76,24 +66,23 @@ def extreme(name: str, x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     start = -math.inf if name == "Max" else math.inf
     if not x.checks.is_finite(x):
         result = where(reduce("LogicalAnd", equal(x, start), axes, keep), start, result)
-        result = nan_where(reduce("LogicalOr", is_nan(x), axes, keep), result)
+        result = where(reduce("LogicalOr", is_nan(x), axes, keep), math.nan, result)
     elif empty is not None:
-        result = where(empty, start, result)
-    result.special = x.special
-    return result if empty is None else risky(result)
+        result = risky(where(empty, start, result))
+    return result
 
 
 def _log_sum_exp(x: Tensor, axes: list[int], keep: bool) -> Tensor:
     peak = reduce("Max", x, axes)
     peak = where(op("Abs", peak) < 3e38, peak, 0)
-    result = risky(op("Log", reduce("Sum", exp(x - peak), axes)) + peak)
+    result = op("Log", reduce("Sum", exp(x - peak), axes)) + peak
     return result if keep else shapes.squeeze(result, *axes)
 
 
 def _of_sum(before: Callable[[Tensor], Tensor] | None, after: str | None) -> Reduction:
     def reduction(x: Tensor, axes: list[int], keep: bool) -> Tensor:
         result = reduce("Sum", before(x) if before else x, axes, keep)
-        return risky(op(after, result)) if after else result
+        return op(after, result) if after else result
 
     return reduction
 

@@ -1,5 +1,6 @@
 """Resize, Upsample and GridSample."""
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,13 +9,16 @@ import onnx_ir as ir
 from ortcore.plugin import attributes, constant, dims, input_at
 from ortcore_openvino.lowerings.movement import distinct_axes
 from ortcore_openvino.network import shapes
+from ortcore_openvino.network.numbers import arithmetic, floor_divide
 from ortcore_openvino.network.tensor import (
     FLOAT,
+    INT,
     Tensor,
     Unsupported,
     elementwise,
     finite,
     maximum,
+    minimum,
     op,
     where,
 )
@@ -22,6 +26,15 @@ from ortcore_openvino.table import FLOATS, all_of, lowers, only, ranks
 
 _TRANSFORMS = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
 _MODES = {"nearest": "nearest", "linear": "linear_onnx", "cubic": "cubic"}
+# Before the floor: so many halves are added, less so many of the smallest possible step.
+_ROUNDINGS = {
+    "floor": (0, 0),
+    "ceil": (2, 1),
+    "round_prefer_ceil": (1, 0),
+    "round_prefer_floor": (1, 1),
+}
+_MAX_RESIZED = 2**22
+_ALIGNED_FRACTION = "with align_corners and fractional scales, OpenVINO places samples differently"
 
 
 def _check_resize(node: ir.Node) -> str | None:
@@ -30,7 +43,7 @@ def _check_resize(node: ir.Node) -> str | None:
     scaled = input_at(node, 3) is None
     if given.get("coordinate_transformation_mode") == "align_corners" and scaled:  # noqa: SIM102
         if scales is None or (scales % 1).any():
-            return "with align_corners and fractional scales, OpenVINO places samples differently"
+            return _ALIGNED_FRACTION
     if given["mode"] == "cubic" and sizes is not None and len(sizes) != 4:
         return "OpenVINO's cubic Resize takes only rank 4"
     if given["mode"] != "nearest" and scales is not None and "axes" not in given:  # noqa: SIM102
@@ -44,7 +57,7 @@ _CHECK_RESIZE = all_of(
     only(
         mode=tuple(_MODES),
         coordinate_transformation_mode=_TRANSFORMS,
-        nearest_mode=("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
+        nearest_mode=tuple(_ROUNDINGS),
         antialias=(0,),
         exclude_outside=(0,),
         keep_aspect_ratio_policy=("stretch",),
@@ -85,6 +98,14 @@ def resize(
             x.checks.forbid(unchanged, "OpenVINO ignores a scale that leaves the size as it is")
     else:
         raise Unsupported("Resize needs one scale or one size for each axis")
+    transform = coordinate_transformation_mode
+    if mode == "nearest" and (basis == "sizes" or transform == "align_corners"):
+        if basis == "scales":
+            if (amounts.known() % 1).any():
+                raise Unsupported(_ALIGNED_FRACTION)
+            amounts = arithmetic(operator.mul, shapes.shape_of(x, spatial), amounts.to(INT))
+        if transform == "align_corners" or not _is_enlarged_evenly(x, amounts):
+            return _nearest(x, amounts, transform, nearest_mode)
     if mode != "nearest" and not x.checks.is_finite(x):
         x.checks.forbid(~finite(x), "OpenVINO spreads NaN and infinities differently")
     return op(
@@ -100,8 +121,46 @@ def resize(
     )
 
 
+def _is_enlarged_evenly(x: Tensor, sizes: Tensor) -> bool:
+    old = x.dims[2:]
+    return sizes.data is not None and all(old) and not (sizes.data % np.array(old)).any()
+
+
+def _nearest(x: Tensor, sizes: Tensor, transform: str, rounding: str) -> Tensor:
+    """In whole numbers. OpenVINO rounds the ratio of the sizes, and then misses ties and edges."""
+    for axis in range(x.rank - 1, 1, -1):
+        old = shapes.size_of(x, axis)
+        new = (
+            shapes.take(sizes, axis - 2)
+            if sizes.data is None
+            else old.constant(sizes.data[axis - 2])
+        )
+        for size in (old, new):
+            x.checks.require(size, (0, _MAX_RESIZED), "the axis is too long to resample exactly")
+        if old.data is not None and old.data == new.data:
+            continue
+        # Sample i lies at (2 * i * step + start) / (2 * whole).
+        step, start, whole = old, old - new, new
+        if transform == "asymmetric":
+            start = old.constant(0)
+        elif transform == "pytorch_half_pixel":
+            start = where(new > 1, start, 0)
+        elif transform == "align_corners":
+            step, start, whole = old - 1, old.constant(0), maximum(new - 1, 1)
+        halves, less = _ROUNDINGS[rounding]
+        offset = start + whole * halves - less
+        places = floor_divide(shapes.count_to(new), step * 2, offset, whole * 2)
+        x = shapes.take(x, maximum(minimum(places, old - 1), 0), axis)
+    return x
+
+
 def _spatial_sizes(x: Tensor, sizes: Tensor, named: list[int]) -> Tensor:
     count, own = len(named), shapes.shape_of(x)
+    if sizes.data is not None and sizes.dims == (count,):
+        given = {**dict(enumerate(x.dims)), **dict(zip(named, sizes.integers()))}
+        known = [given[axis] or 0 for axis in range(2, x.rank)]
+        if (given[0], given[1]) == x.dims[:2] and all(x.dims[2:]) and min(known) > 0:
+            return x.constant(known, INT)
     both = shapes.vector(shapes.reshape(sizes, [count]), own)
     order = [named.index(axis) if axis in named else count + axis for axis in range(x.rank)]
     wanted = shapes.take(both, order)

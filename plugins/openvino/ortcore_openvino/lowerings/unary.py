@@ -1,16 +1,18 @@
 """Functions of one element."""
 
+import functools
 import math
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ortcore_openvino.network.checks import risky, tamed
+from ortcore_openvino.network.checks import bounded, risky
 from ortcore_openvino.network.numbers import exact, keeping_nan
 from ortcore_openvino.network.tensor import (
     FLOAT,
     Tensor,
     equal,
+    fusible,
     is_nan,
     maximum,
     minimum,
@@ -21,27 +23,30 @@ from ortcore_openvino.table import FLOATS, NUMBERS, lowers
 
 # OpenVINO's Exp overflows a little before float32 does.
 _EXP_SAFE_UP_TO = 80.0
-_SERIES_UP_TO = 0.125
-
-
-@lowers("Sin", "Cos", "Atan", "Asinh", "Floor", since=6, types=FLOATS)
-def total_function(x: Tensor, *, node: ir.Node) -> Tensor:
-    return op(node.op_type, x)
+SERIES_UP_TO = 0.125
 
 
 @lowers(
-    *("Tan", "Asin", "Acos", "Sinh", "Cosh", "Acosh", "Atanh", "Log", "Sqrt"), since=6, types=FLOATS
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"),
+    *("Log", "Sqrt", "Floor"),
+    since=6,
+    types=FLOATS,
 )
-def partial_function(x: Tensor, *, node: ir.Node) -> Tensor:
-    return risky(op(node.op_type, x))
+def same_name(x: Tensor, *, node: ir.Node) -> Tensor:
+    return op(node.op_type, x)
 
 
-@lowers("Erf", "Tanh", since=6, types=FLOATS)
-def odd_curve(x: Tensor, *, node: ir.Node) -> Tensor:
-    if any(reader.op_type in ("Add", "Sum") for reader in node.outputs[0].consumers()):
-        # True GELUs are fused already. The signs stop OpenVINO fusing what is only nearly one.
-        return tamed(-op(node.op_type, -x))
-    return tamed(op(node.op_type, x))
+@lowers("Tanh", since=6, types=FLOATS)
+def tanh(x: Tensor) -> Tensor:
+    return bounded(op("Tanh", x), 1, x)
+
+
+@lowers("Erf", types=FLOATS)
+def erf(x: Tensor) -> Tensor:
+    """OpenVINO's kernel takes a number near 1 from 1, which leaves no digits near zero."""
+    terms = [(-1) ** n * 2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1) for n in range(4)]
+    near = polynomial(x * x, terms) * x
+    return bounded(where(op("Abs", x) < SERIES_UP_TO, near, op("Erf", x)), 1, x)
 
 
 @lowers("Ceil", since=6, types=FLOATS)
@@ -58,30 +63,37 @@ def round_to_even(x: Tensor) -> Tensor:
 def exp(x: Tensor) -> Tensor:
     large = x > _EXP_SAFE_UP_TO
     result = op("Exp", x - where(large, 1, 0)) * where(large, math.e, 1)
-    return risky(tamed(keeping_nan(result, x)))
+    return risky(keeping_nan(result, x))
 
 
-def _near_zero(x: Tensor, coefficients: Sequence[float], elsewhere: Tensor) -> Tensor:
-    """A power series with no constant term, where adding one would lose the digits of `x`."""
-    series = x * coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
-        series = (series + coefficient) * x
-    return where(op("Abs", x) < _SERIES_UP_TO, series, elsewhere)
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """The constant term comes first."""
+    last, *rest = (fusible(x.constant(coefficient)) for coefficient in coefficients[::-1])
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, rest, last)
+
+
+def small_expm1(x: Tensor) -> Tensor:
+    """For `x` within `SERIES_UP_TO`, where adding one would lose its digits."""
+    return polynomial(x, [1 / math.factorial(n) for n in range(1, 7)]) * x
+
+
+def small_log1p(x: Tensor) -> Tensor:
+    return polynomial(x, [(-1) ** n / (n + 1) for n in range(8)]) * x
 
 
 @lowers("Expm1", types=FLOATS)
 def expm1(x: Tensor) -> Tensor:
-    return _near_zero(x, [1 / math.factorial(n) for n in range(1, 7)], exp(x) - 1)
+    return risky(where(op("Abs", x) < SERIES_UP_TO, small_expm1(x), exp(x) - 1))
 
 
 @lowers("Log1p", types=FLOATS)
 def log1p(x: Tensor) -> Tensor:
-    return risky(_near_zero(x, [(-1) ** n / (n + 1) for n in range(8)], op("Log", x + 1)))
+    return risky(where(op("Abs", x) < SERIES_UP_TO, small_log1p(x), op("Log", x + 1)))
 
 
 @lowers("Reciprocal", since=6, types=FLOATS)
 def reciprocal(x: Tensor) -> Tensor:
-    return risky(1 / x)
+    return 1 / x
 
 
 @lowers("Neg", since=6, types=NUMBERS)

@@ -1,10 +1,12 @@
 """The attributes that convolutions and pools share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from ortcore.plugin import Window
+from ortcore_openvino.lowerings.products import add_bias
 from ortcore_openvino.network import shapes
-from ortcore_openvino.network.tensor import Tensor
+from ortcore_openvino.network.tensor import Tensor, Unsupported
 from ortcore_openvino.table import all_of, only, ranks
 
 CHECK_WINDOW = all_of(
@@ -23,6 +25,25 @@ def window_attributes(found: Window) -> dict[str, Any]:
 
 
 def with_bias(x: Tensor, bias: Tensor | None) -> Tensor:
-    if bias is None:
-        return x
-    return x + shapes.reshape(bias, [1, x.dims[1] or -1, *[1] * (x.rank - 2)])
+    """`x` is a convolution's result."""
+    x.bias_axis = 1 if follows_convolution(x) else None
+    return add_bias(x, bias and shapes.reshape(bias, [1, x.dims[1] or -1, *[1] * (x.rank - 2)]))
+
+
+def follows_convolution(
+    x: Tensor,
+) -> bool:
+    """Whether `x` is a convolution's result, with only fusible constants applied to it."""
+    node = x.port.get_node()
+    while node.get_type_name() in ("Add", "Multiply"):
+        node, other = (operand.get_node() for operand in node.input_values())
+        if other.get_type_name() != "Constant":
+            return False
+    return "Convolution" in node.get_type_name()
+
+
+def window_of(lengths: Sequence[int | None], kernel: Sequence[int | None], *given: Any) -> Window:
+    try:
+        return Window.of(lengths, kernel, *given)
+    except ValueError as error:
+        raise Unsupported(str(error)) from None

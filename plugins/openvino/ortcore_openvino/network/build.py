@@ -18,8 +18,10 @@ from ortcore.plugin import (
 )
 from ortcore_openvino import sdk
 from ortcore_openvino.lowerings import lowerings
+from ortcore_openvino.network import discards
 from ortcore_openvino.network.checks import CLAMP, Checks, Remedy
 from ortcore_openvino.network.hazards import safe_properties
+from ortcore_openvino.network.magnitudes import HUGE
 from ortcore_openvino.network.numbers import intersection
 from ortcore_openvino.network.tensor import (
     BOOL,
@@ -73,7 +75,7 @@ def build_network(
         checks.subject, checks.nodes, checks.narrow_type = describe(node), [], narrow_type(node)
         try:
             tensors.update(_lower(node, [tensor(v) if v else None for v in node.inputs]))
-        except (Unsupported, RuntimeError, ValueError, IndexError, TypeError) as error:
+        except (Unsupported, RuntimeError) as error:
             raise CompileError(f"{describe(node)}: {sdk.brief(error)}", [node]) from error
         for count, made in enumerate(checks.nodes):
             made.set_friendly_name(f"{number}/{count}")
@@ -111,11 +113,12 @@ def _parameter(value: ir.Value, position: int, checks: Checks) -> tuple[Any, Ten
     if stored != dtype:
         tensor = op("Convert", tensor, destination_type="i32" if stored == INT else "f32")
     if value.const_value is not None:
-        tensor.dims = sizes
+        table = Tensor(checks, data=constant(value))
+        tensor.dims, tensor.peak, tensor.special = sizes, table.peak, table.special
         return parameter, tensor
     tensor.source = position
     if tensor.is_float:
-        tensor.suspects = frozenset({tensor})
+        tensor.suspects, tensor.peak = frozenset({position}), HUGE
     else:
         tensor.bounds = intersection(type_range(dtype), INT_RANGE)
         if tensor.bounds != type_range(dtype) and may_saturate(value):
@@ -132,7 +135,10 @@ def _lower(node: ir.Node, operands: list[Tensor | None]) -> dict[ir.Value, Tenso
         raise Unsupported(kernel.detail)
     if reason := node.doc_string or oversized_constant(node):
         raise Unsupported(reason)
+    doubts = discards.inherited(node, operands)
     results = kernel.bind(node)(*operands)
+    if doubts:
+        results = discards.with_doubts(results, doubts)
     return {
         value: _settled(result, numpy_dtype(value.dtype)) if value.dtype else result
         for value, result in zip(node.outputs, results if isinstance(results, tuple) else [results])
@@ -146,11 +152,14 @@ def _settled(result: Tensor, dtype: np.dtype[Any]) -> Tensor:
         bounds = intersection(type_range(dtype), INT_RANGE)
         if bounds != INT_RANGE:
             result.checks.require(result, bounds, f"a value does not fit {dtype.name}")
-    return result.to(storage_type(dtype))
+    stored = result.to(storage_type(dtype))
+    stored.doubts = result.doubts
+    return stored
 
 
 def _result(tensor: Tensor, value: ir.Value) -> Any:
     dtype = numpy_dtype(value.dtype or 0)
+    discards.forbid(tensor.doubts)
     if dtype == tensor.dtype:
         return tensor.port
     name = sdk.openvino().Type(dtype).get_type_name()

@@ -5,13 +5,15 @@ kernels. Where a condition cannot be proved while building, it is checked on the
 concerns an input, and otherwise by nodes whose verdicts come back as one more output.
 """
 
+import copy
 import enum
 from dataclasses import dataclass, field
 from typing import Any
 
 from ortcore_openvino.network.choices import Choices
+from ortcore_openvino.network.magnitudes import MODERATE
 from ortcore_openvino.network.shapes import concat, reshape
-from ortcore_openvino.network.tensor import Bounds, Tensor, Unsupported, finite, op
+from ortcore_openvino.network.tensor import Bounds, Tensor, Unsupported, op
 
 # In place of a limit's reason: values beyond the limit mean the same as the limit.
 CLAMP = "clamp"
@@ -32,7 +34,7 @@ class Conditions:
 
     # Position, least value, greatest value and reason, for integer inputs.
     limits: list[tuple[int, int, int, str]] = field(default_factory=list)
-    # Positions of the inputs that must be finite.
+    # Positions of the inputs that must be finite, and below `HUGE`.
     finite: list[int] = field(default_factory=list)
     # A remedy and a reason for each entry of the last output, if there are any.
     alarms: list[tuple[str, str]] = field(default_factory=list)
@@ -54,15 +56,17 @@ class Checks:
         # A lowering would have chosen a faster kernel, had it known a size.
         self.wants_shapes = False
         self._limits: dict[int, tuple[int, int, str]] = {}
-        self._watched: set[Tensor] = set()
+        self._watched: set[Tensor | int] = set()
         self._finite: list[int] = []
         self._alarms: list[tuple[Tensor, Remedy, str]] = []
 
-    def forbid(self, bad: Tensor, fault: str, remedy: Remedy = Remedy.DECLINE) -> None:
+    def forbid(
+        self, bad: Tensor, fault: str, remedy: Remedy = Remedy.DECLINE, *, subject: str = ""
+    ) -> None:
         """Raise an alarm in runs where any element of `bad` is true."""
         if any(size != 1 for size in bad.dims):
             bad = op("ReduceLogicalOr", bad, range(bad.rank), keep_dims=False)
-        self._alarms.append((reshape(bad, [1]), remedy, f"{self.subject}: {fault}"))
+        self._alarms.append((reshape(bad, [1]), remedy, f"{subject or self.subject}: {fault}"))
 
     def require(self, x: Tensor, bounds: Bounds, fault: str) -> None:
         """Make sure that the integers in `x` are within `bounds`."""
@@ -92,11 +96,11 @@ class Checks:
             return False
         for suspect in sorted(x.suspects - self._watched, key=_creation_order):
             self._watched.add(suspect)
-            if suspect.source is not None:
-                self._finite.append(suspect.source)
+            if isinstance(suspect, int):
+                self._finite.append(suspect)
             else:
-                total = op("ReduceSum", suspect, range(suspect.rank), keep_dims=False)
-                self.forbid(~finite(total), "a value is not finite", Remedy.CARE)
+                total = op("ReduceL1", suspect, range(suspect.rank), keep_dims=False)
+                self.forbid(~(total < MODERATE), "a value is not finite", Remedy.CARE)
         return True
 
     def verdicts(self) -> Tensor | None:
@@ -110,20 +114,26 @@ class Checks:
         )
 
 
-def _creation_order(x: Tensor) -> int:
-    return x.port.get_node().get_instance_id()
+def _creation_order(x: Tensor | int) -> int:
+    return -1 - x if isinstance(x, int) else x.port.get_node().get_instance_id()
 
 
 def risky(x: Tensor) -> Tensor:
-    """Note that `x` may hold NaN or an infinity though its operands do not."""
+    """Note that `x` is normally moderate, whatever its operands are, and must itself be checked."""
     if x.data is None and x.is_float:
-        x.suspects = x.suspects | {x}
+        x.special, x.suspects, x.peak = False, frozenset({x}), min(x.peak, MODERATE)
     return x
 
 
-def tamed(x: Tensor) -> Tensor:
-    """Note that `x` is normally finite even where its operands are not, as after Softmax."""
-    if x.special:
-        x.special = False
-        risky(x)
-    return x
+def bounded(result: Tensor, peak: float, *operands: Tensor) -> Tensor:
+    """Note that `result` is within `peak` wherever the operands are finite, as after Softmax."""
+    if any(x.special for x in operands):
+        return risky(result)
+    result.special, result.peak = False, peak
+    result.suspects = frozenset().union(*[x.suspects for x in operands])
+    return result
+
+
+def moderate(x: Tensor) -> Tensor:
+    """`x`, to be checked itself if its bound is too loose to square."""
+    return risky(copy.copy(x)) if not x.special and x.data is None and x.peak > MODERATE else x

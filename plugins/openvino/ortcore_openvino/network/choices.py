@@ -18,6 +18,7 @@ MIN_QUANTIZED_WEIGHTS = 2**15
 SEVEN_BITS = 127
 
 _STATIC_QUANTIZERS = ("QuantizeLinear", "QLinear", "QGemm")
+_BYTE_PRODUCTS = {"MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QAttention"}
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Choices:
     wide_floats: bool = False
     # They run on AVX2 kernels, where a product with an activation fused in gets the slower one.
     narrow_floats: bool = False
+    # Products of bytes may run on integer kernels, which on this CPU never saturate.
+    exact_bytes: bool = False
 
 
 def choose(graph: ir.Graph, *, careful: bool, target: Target) -> Choices:
@@ -56,6 +59,7 @@ def choose(graph: ir.Graph, *, careful: bool, target: Target) -> Choices:
         levels == {4} and "DequantizeLinear" not in kinds,
         target.is_exact_cpu and has_avx512(),
         target.is_exact_cpu and is_x86() and not has_avx512(),
+        target.is_exact_cpu and bool(kinds & _BYTE_PRODUCTS) and sums_bytes_exactly(),
     )
 
 

@@ -1,13 +1,15 @@
 """Arithmetic that is right where OpenVINO's own is not: large integers, indices and NaN."""
 
+import functools
 import itertools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ortcore_openvino.network.shapes import size_of
+from ortcore_openvino.network.shapes import shape_of, size_of
 from ortcore_openvino.network.tensor import (
     EXACT_RANGE,
     FLOAT,
@@ -23,8 +25,10 @@ from ortcore_openvino.network.tensor import (
 TOO_LARGE = "an integer is too large for OpenVINO to compute with exactly"
 OUT_OF_RANGE = "an index is out of range"
 
-# Below this, sizes and such constants are taken not to overflow int32 between them.
-_SMALL_CONSTANT = 2**16
+# With room for the rounding of the float in which it is checked.
+_SAFELY_32_BITS = 2.0**31 - 2**10
+# So many rows, each too long for 32 bits, would take over 128 GiB.
+_FITS_NO_MEMORY = 64
 
 
 def exact(x: Tensor) -> Tensor:
@@ -36,46 +40,37 @@ def exact(x: Tensor) -> Tensor:
     return x
 
 
-def is_size_arithmetic(*operands: Tensor) -> bool:
-    """Whether these are a few sizes and small constants, which OpenVINO keeps in int32."""
-    return all(
-        x.dtype == INT
-        and x.from_shapes
-        and (x.data is None or max(map(abs, x.bounds)) <= _SMALL_CONSTANT)
-        for x in operands
-    )
-
-
-def comparable(*operands: Tensor) -> list[Tensor]:
-    return list(operands if is_size_arithmetic(*operands) else map(exact, operands))
-
-
 def arithmetic(function: Callable[[Any, Any], Any], a: Tensor, b: Tensor) -> Tensor:
-    """Add, subtract or multiply."""
+    """Add, subtract or multiply. A result of integers may take all 32 bits."""
     if a.is_float:
         return function(a, b)
-    sizes = is_size_arithmetic(a, b)
-    a, b = comparable(a, b)
+    a, b = exact(a), exact(b)
     result: Tensor = function(a, b)
     corners = [function(*pair) for pair in itertools.product(a.bounds, b.bounds)]
     bounds = min(corners), max(corners)
     result.bounds = intersection(bounds, INT_RANGE)
-    if sizes:
-        return result
-    if function is operator.mul and result.bounds != bounds:
+    if result.bounds != bounds:
         # The product may have wrapped around, so it is judged in float.
-        forbid_large(a.to(FLOAT) * b.to(FLOAT))
-        result.bounds = intersection(bounds, EXACT_RANGE)
-    return exact(result)
+        forbid_large(a.to(FLOAT) * b.to(FLOAT), _SAFELY_32_BITS)
+    return result
+
+
+def floor_divide(a: Tensor, b: Tensor, offset: Tensor, divisor: Tensor) -> Tensor:
+    """(a * b + offset) // divisor, however large the product. The divisor is below 2^23."""
+    floats = [x.to(FLOAT) for x in (a, b, offset, divisor)]
+    estimate = op("Floor", (floats[0] * floats[1] + floats[2]) / floats[3]).to(INT)
+    # Both products wrap around alike, and so their small difference is right.
+    rest = a * b + offset - estimate * divisor
+    return estimate + op("Floor", rest.to(FLOAT) / floats[3]).to(INT)
 
 
 def intersection(a: Bounds, b: Bounds) -> Bounds:
     return max(a[0], b[0]), min(a[1], b[1])
 
 
-def forbid_large(x: Tensor) -> None:
+def forbid_large(x: Tensor, limit: float = EXACT_RANGE[1]) -> None:
     """Check that floats which stand for integers are small enough to be exact."""
-    x.checks.forbid(~(op("Abs", x) <= EXACT_RANGE[1]), TOO_LARGE)
+    x.checks.forbid(~(op("Abs", x) <= limit), TOO_LARGE)
 
 
 def whole(x: Tensor, bounds: Bounds = EXACT_RANGE) -> Tensor:
@@ -92,6 +87,8 @@ def checked_index(indices: Tensor, x: Tensor, axis: int, *, safe: bool = True) -
     OpenVINO's kernels would reach outside the tensor before the alarm is read.
     """
     indices, size, checks = indices.to(INT), x.dims[axis], x.checks
+    if size is None or size > EXACT_RANGE[1]:
+        indices = exact(indices)  # Comparisons and choices are made in float.
     low, high = indices.bounds
     if size is not None and (indices.source is not None or (-size <= low and high < size)):
         checks.require(indices, (-size, size - 1), OUT_OF_RANGE)
@@ -106,16 +103,17 @@ def checked_index(indices: Tensor, x: Tensor, axis: int, *, safe: bool = True) -
 
 def keeping_nan(result: Tensor, *operands: Tensor) -> Tensor:
     """`result`, with NaN wherever an operand has one, for kernels that lose it."""
-    special = result.special
     for x in operands:
         if not (x.checks.is_finite(x) or (x.data is not None and not np.isnan(x.data).any())):
             result = where(is_nan(x), x, result)
-    result.special = special
     return result
 
 
-def nan_where(condition: Tensor, result: Tensor) -> Tensor:
-    special = result.special
-    result = where(condition, np.nan, result)
-    result.special = special
+def within_32_bits(result: Tensor, *operands: Tensor) -> Tensor:
+    """Check that an axis into which `operands` were merged or joined has a size that fits."""
+    known = math.prod(filter(None, result.dims))
+    if None in result.dims and known < _FITS_NO_MEMORY:
+        counts = [op("ReduceProd", shape_of(x).to(FLOAT), [0], keep_dims=False) for x in operands]
+        total = functools.reduce(operator.add, counts)
+        result.checks.forbid(total >= _SAFELY_32_BITS * known, "a size may not fit 32 bits")
     return result

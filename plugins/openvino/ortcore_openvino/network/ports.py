@@ -10,11 +10,34 @@ from ortcore_openvino import sdk
 
 OPSET = 15
 
+_SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
+
 
 def constant_port(data: Array) -> Any:
     """A Constant node that shares the array's memory and keeps it alive."""
     shared = data.nbytes > 256
     return sdk.openvino().op.Constant(sdk.shareable(data), shared_memory=shared).output(0)
+
+
+def opaque(data: Array) -> Any:
+    """A constant that OpenVINO computes once at load, and that none of its passes takes for one.
+
+    Given a plain constant they regroup the arithmetic around it, read it along the wrong axis, or
+    take its neighbours for an operator that they only resemble. No option turns them off.
+    """
+    if data.dtype.kind == "f" and ((data != 0) & (np.abs(data) < _SMALLEST_NORMAL)).any():
+        # OpenVINO flushes the subnormal numbers of constants to zero, but not those it computes.
+        factor = np.where(np.abs(data) < _SMALLEST_NORMAL, np.float32(2**-24), np.float32(1))
+        return multiplied(opaque(np.asarray(data / factor)), factor)
+    ov = sdk.openvino()
+    target = ov.op.Constant(ov.Type.i32, ov.Shape([data.ndim]), list(data.shape)).output(0)
+    (port,) = create("Reshape", [constant_port(data[None]), target], {"special_zero": False})
+    port.get_node().get_rt_info()["DisableConstantFolding_0"] = True
+    return port
+
+
+def multiplied(port: Any, factor: Array) -> Any:
+    return create("Multiply", [port, opaque(factor)], {"auto_broadcast": "numpy"})[0]
 
 
 def create(name: str, ports: list[Any], attributes: dict[str, Any], opset: int = OPSET) -> Any:

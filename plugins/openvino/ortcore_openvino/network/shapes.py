@@ -107,7 +107,9 @@ def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
 
 def broadcast(x: Tensor, shape: Tensor | Sequence[int]) -> Tensor:
     """Both ways, as ONNX's Expand does."""
-    return drawn_from(op("Broadcast", x, shape, mode="BIDIRECTIONAL"), x)
+    # OpenVINO may drop the node, and show a constant to the arithmetic that follows.
+    source = x.hidden if x.is_float else x
+    return drawn_from(op("Broadcast", source, shape, mode="BIDIRECTIONAL"), x)
 
 
 def part(

@@ -1,19 +1,23 @@
 """A value in an OpenVINO model under construction, and what is known of its contents."""
 
+import copy
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from ortcore.plugin import Array
 from ortcore_openvino import sdk
+from ortcore_openvino.network.magnitudes import HUGE, MODERATE, SAFE, largest_of, reach
 from ortcore_openvino.network.ports import (
     OPSET,
     constant_port,
     converted,
     create,
     is_known_empty,
+    multiplied,
     narrowed,
+    opaque,
 )
 
 if TYPE_CHECKING:
@@ -35,6 +39,8 @@ _TYPE_NAMES = {
     "u8": np.dtype("u1"),
     "i8": np.dtype("i1"),
 }
+# OpenVINO rewrites these where an operand is constant.
+_REWRITTEN = frozenset({"Add", "Subtract", "Multiply", "Divide", "Power", "Maximum", "Minimum"})
 _NAMES_BY_TYPE = {dtype: name for name, dtype in _TYPE_NAMES.items()}
 
 
@@ -53,6 +59,14 @@ def type_range(dtype: np.dtype[Any]) -> Bounds:
     if dtype.kind not in "iu":
         return (0, 1) if dtype == BOOL else INT_RANGE
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+
+class Doubt(NamedTuple):
+    """Which elements are wrong, the node that made them so, and why. See `discards`."""
+
+    elements: "Tensor"
+    subject: str
+    fault: str
 
 
 class _Lazy(Generic[_Result]):
@@ -84,24 +98,35 @@ class Tensor:
         self.source: int | None = None
         # Computed from shapes and constants alone.
         self.from_shapes = data is not None
-        # Where NaN or an infinity could have come from.
-        self.suspects: frozenset[Tensor] = frozenset()
+        # Computed from constants alone, as dequantized weights are.
+        self.is_constant = data is not None
+        # Tensors, and positions of inputs. If they pass their checks, this is within its `peak`.
+        self.suspects: frozenset[Tensor | int] = frozenset()
+        # A constant that OpenVINO may fuse into its neighbours. See `fusible`.
+        self.is_fusible = False
+        # For the bare sums of a product or a convolution, the axis along which a bias runs.
+        self.bias_axis: int | None = None
+        # For integers that were computed in float, that form.
+        self.as_floats: Tensor | None = None
+        self.doubts: tuple[Doubt, ...] = ()
 
     @_Lazy
     def port(self) -> Any:
         """A constant's node, made at first use because many are only read while lowering."""
-        assert self.data is not None
-        data, ov = self.data, sdk.openvino()
+        data, ov = self.known(), sdk.openvino()
         if data.dtype == np.float16:
             return create("Convert", [constant_port(data)], {"destination_type": "f32"})[0]
+        if not data.size:
+            return ov.op.Constant(ov.Type(self.dtype), ov.Shape(data.shape), []).output(0)
+        return constant_port(self._stored())
+
+    def _stored(self) -> Array:
+        data = self.known()
         if self.dtype == INT and data.dtype != INT:
             wide = data if data.dtype.kind in "iu" else data.astype(INT)
             low, high = type_range(wide.dtype)
             data = np.clip(wide, max(low, INT_RANGE[0]), min(high, INT_RANGE[1]))
-        data = np.asarray(data, self.dtype)
-        if not data.size:
-            return ov.op.Constant(ov.Type(self.dtype), ov.Shape(data.shape), []).output(0)
-        return constant_port(data)
+        return np.asarray(data, self.dtype)
 
     @_Lazy
     def dtype(self) -> np.dtype[Any]:
@@ -119,11 +144,26 @@ class Tensor:
     @_Lazy
     def special(self) -> bool:
         """Whether NaN or an infinity is to be expected, as after a mask of minus infinity."""
-        data = self.data
-        # Larger constants are weights, and reading them all would slow every load.
-        if data is None or self.dtype != FLOAT or data.size > 2**22:
-            return False
-        return not np.isfinite(np.asarray(data, FLOAT)).all()
+        return self.data is not None and self.is_float and self.peak >= HUGE
+
+    @_Lazy
+    def peak(self) -> float:
+        """A bound on the absolute values, unless they are `special`."""
+        if self.data is not None and self.is_float:
+            return largest_of(self.data)
+        return MODERATE if self.is_float else max(map(abs, self.bounds))
+
+    @_Lazy
+    def hidden(self) -> "Tensor":
+        """This tensor, in a form that OpenVINO's passes leave alone if it is a constant."""
+        if self.is_fusible or not self.is_constant or not all(self.dims):
+            return self
+        result = copy.copy(self)
+        if self.data is None:
+            result.port = multiplied(self.port, np.ones((), self.dtype))
+        else:
+            result.port = opaque(self._stored())
+        return result
 
     @_Lazy
     def dims(self) -> tuple[int | None, ...]:
@@ -167,6 +207,8 @@ class Tensor:
             return self
         if self.data is not None and self.data.size <= 2**16:
             return self.constant(self.data.astype(dtype), dtype)
+        if dtype == FLOAT and self.as_floats:
+            return self.as_floats
         result = op("Convert", self, destination_type=_NAMES_BY_TYPE[dtype])
         if not self.is_float and dtype != FLOAT:
             result.bounds, result.source = self.bounds, self.source
@@ -219,6 +261,15 @@ class Tensor:
     __rmul__ = __mul__
 
 
+def fusible(x: Tensor) -> Tensor:
+    """`x` for an operand that OpenVINO may fuse, such as a bias. Other constants are hidden."""
+    if not x.is_constant:
+        return x
+    result = copy.copy(x)
+    result.is_fusible, result.hidden = True, result
+    return result
+
+
 def _tensors(operands: Sequence[Operand], *, alike: bool = False) -> list[Tensor]:
     """Plain numbers become int32 or float32, or if `alike` the type of the last tensor."""
     last = next(operand for operand in reversed(operands) if isinstance(operand, Tensor))
@@ -242,17 +293,32 @@ def ops(name: str, *operands: Operand, opset: int = OPSET, **attributes: Any) ->
     ports = create(name, ports, attributes, opset)
     checks.nodes.append(ports[0].get_node())
     ports = converted(ports, "f32") if narrow else ports
-    suspects = frozenset().union(*[tensor.suspects for tensor in inputs])
-    special = any(tensor.special for tensor in inputs)
-    from_shapes = all(tensor.from_shapes for tensor in inputs)
-    results = [Tensor(checks, port) for port in ports]
     if any(map(is_known_empty, ports)):
         raise Unsupported("OpenVINO's compiler crashes on tensors known to be empty")
+    results = [Tensor(checks, port) for port in ports]
     for result in results:
-        result.from_shapes = from_shapes
-        if (special or suspects) and result.port.get_element_type().is_real():
-            result.suspects, result.special = suspects, special
+        result.from_shapes = all(tensor.from_shapes for tensor in inputs)
+        result.is_constant = all(tensor.is_constant for tensor in inputs)
+        if result.port.get_element_type().is_real():
+            _bound(result, name, inputs)
     return results
+
+
+def _bound(result: Tensor, name: str, operands: Sequence[Tensor]) -> None:
+    """Work out what must be checked for `result` to be finite, and how large it then is."""
+    if any(x.special for x in operands):
+        result.special = True
+        return
+    result.suspects = frozenset().union(*[x.suspects for x in operands])
+    peak = reach(name, operands, [x.peak for x in operands])
+    if peak is not None and peak >= SAFE:
+        loose = [x for x in operands if x.data is None and x.peak > MODERATE]
+        result.suspects |= frozenset(loose)
+        peak = reach(name, operands, [MODERATE if x in loose else x.peak for x in operands])
+    if peak is None or peak >= SAFE:
+        result.suspects = frozenset({result})
+    else:
+        result.peak = peak
 
 
 def op(name: str, *operands: Operand, **attributes: Any) -> Tensor:
@@ -260,25 +326,19 @@ def op(name: str, *operands: Operand, **attributes: Any) -> Tensor:
 
 
 def elementwise(name: str, *operands: Operand, **attributes: Any) -> Tensor:
-    return op(name, *_tensors(operands, alike=True), auto_broadcast="numpy", **attributes)
+    tensors = _tensors(operands, alike=True)
+    is_shape = not tensors[0].is_float and all(x.from_shapes for x in tensors)
+    if name in _REWRITTEN and not is_shape and not all(x.is_constant for x in tensors):
+        tensors = [x.hidden for x in tensors]
+    return op(name, *tensors, auto_broadcast="numpy", **attributes)
 
 
-def divide(a: Operand, b: Operand, *, precise: bool = False) -> Tensor:
-    """Integers round towards zero.
-
-    Unless `precise`, OpenVINO multiplies by a float's reciprocal, which Floor can tell apart.
-    """
-    a, b = _tensors([a, b], alike=True)
-    if not precise and (a.is_float or a.from_shapes):
-        return elementwise("Divide", a, b, m_pythondiv=False)
-    # Fused into the node before it, a true division with a constant operand is computed wrongly.
-    # So the constant is disguised.
-    if b.data is not None and a.data is None:
-        b = where(a < a, a, b)
-    elif a.data is not None and b.data is None:
-        a = where(b < b, b, a)
+def divide(a: Operand, b: Operand) -> Tensor:
+    """Integers round towards zero."""
     result = elementwise("Divide", a, b, m_pythondiv=False)
-    result.port.get_node().get_rt_info()["nonconvertable_divide_0"] = True
+    if result.is_float or not result.from_shapes:
+        # OpenVINO would multiply by the reciprocal, which Floor can tell apart.
+        result.port.get_node().get_rt_info()["nonconvertable_divide_0"] = True
     return result
 
 

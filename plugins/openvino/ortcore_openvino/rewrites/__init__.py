@@ -4,6 +4,7 @@ A rule looks at one node, and says whether it changed the graph.
 """
 
 from collections.abc import Callable, Collection
+from functools import partial
 
 import onnx_ir as ir
 
@@ -25,12 +26,12 @@ from ortcore_openvino.table import MICROSOFT
 _DYNAMIC_CONTRIB = ("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention")
 _DYNAMIC_NOTE = (
     "dynamic quantization is computed with finer scales than the model's, or in float, and so "
-    "closer to the float original; fuse_dynamic_quantization=False computes it as written"
+    "closer to the float original, as fuse_dynamic_quantization asks"
 )
 
 
-def rewrite(graph: ir.Graph, target: Target, *, careful: bool, winograd: bool) -> list[str]:
-    """Apply the rules, and say what `explain()` should of them."""
+def rewrite(graph: ir.Graph, target: Target, *, careful: bool, winograd: int) -> list[str]:
+    """Apply the rules, and say what `explain()` should of them. `winograd` is the largest tile."""
     counts = {
         "layer normalization": _apply(graph, fuse_layer_normalization, ("Div", "Mul")),
         "GELU": _apply(graph, fuse_gelu, ("Erf", "Tanh")),
@@ -48,7 +49,7 @@ def rewrite(graph: ir.Graph, target: Target, *, careful: bool, winograd: bool) -
         notes.append(_quantize(graph, target))
     if _apply(graph, narrow_to_row, ("Gather",)):
         notes.append("rows that no output depends on are not computed")
-    if winograd and not careful and (count := _apply(graph, use_winograd, ("Conv",))):
+    if not careful and (count := _apply(graph, partial(use_winograd, tile=winograd), ("Conv",))):
         notes.append(f"convolutions by Winograd's algorithm for recurring shapes: {count}")
     return notes
 

@@ -17,6 +17,9 @@ from ortcore.plugin import (
 from ortcore_openvino.rewrites.editing import insert, replace
 from ortcore_openvino.rewrites.sizes import swapped_through_reshapes
 
+# Moving a factor outside these could make a product overflow or underflow.
+_MIN_SCALE, _MAX_SCALE = 2**-10, 2**2
+
 
 def fuse_attention(node: ir.Node) -> bool:
     """softmax(q @ k.T * scale + mask) @ v, of rank 4, where `node` is the last product."""
@@ -71,10 +74,10 @@ def _unscaled(value: ir.Value | None) -> tuple[ir.Value | None, float]:
     while node := feeds_only(value, "Mul", "Div"):
         pairs = list(either_order(node))[: 2 if node.op_type == "Mul" else 1]
         found = [(x, number) for x, other in pairs if (number := scalar(other, rank(x)))]
-        if not found:
+        factor = found and (found[0][1] if node.op_type == "Mul" else 1 / found[0][1])
+        if not factor or not _MIN_SCALE <= abs(scale * factor) <= _MAX_SCALE:
             break
-        value, number = found[0]
-        scale *= number if node.op_type == "Mul" else 1 / number
+        value, scale = found[0][0], scale * factor
     return value, scale
 
 

@@ -29,11 +29,13 @@ def has_suitable_filter(node: ir.Node) -> bool:
     )
 
 
-def use_winograd(node: ir.Node) -> bool:
+def use_winograd(node: ir.Node, tile: int) -> bool:
+    """With tiles of 4, an outlier's rounding error reaches outputs whose window lacks it."""
     x, w, shape = node.inputs[0], constant(node.inputs[1]), static_shape(node.outputs[0])
     if w is None or shape is None or static_shape(x) is None or not has_suitable_filter(node):
         return False
-    step = next((step for step in _MIN_CHANNELS_BY_STEP if _pays(step, shape, w.shape[:2])), None)
+    steps = (step for step in _MIN_CHANNELS_BY_STEP if step <= tile)
+    step = next((step for step in steps if _pays(step, shape, w.shape[:2])), None)
     if step is None:
         return False
     pads = list(attributes(node).get("pads", [0] * 4))

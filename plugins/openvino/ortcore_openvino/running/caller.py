@@ -13,6 +13,7 @@ import numpy as np
 from ortcore.plugin import Array, Declined, RunContext
 from ortcore_openvino import sdk
 from ortcore_openvino.network.checks import CLAMP, Remedy
+from ortcore_openvino.network.magnitudes import HUGE
 from ortcore_openvino.running.compiled import CompiledNetwork, releasing
 from ortcore_openvino.running.profile import report_nodes
 
@@ -22,7 +23,7 @@ _COPY_UP_TO_BYTES = 2**16
 _LIST_UP_TO = 24
 # A longer dot product might wake the threads of BLAS, which would then spin beside OpenVINO's.
 _DOT_UP_TO = 2**13
-_HUGE = 1e19
+_MAX_SIZE = 2**31 - 1
 
 
 class Alarm(Declined):
@@ -63,7 +64,10 @@ class _Request:
             buffer[...] = inputs[position]
         held = []
         for position, index in self._bound:
-            array = sdk.shareable(inputs[position])
+            array = inputs[position]
+            if not 0 < array.size <= _MAX_SIZE and max(array.shape) > _MAX_SIZE:
+                raise Alarm("the size of an input does not fit 32 bits")
+            array = sdk.shareable(array)
             held.append(array)
             request.set_input_tensor(index, wrap(array, bool(array.size)))
         if not self._fresh:
@@ -86,10 +90,10 @@ def _extremes(array: Array) -> list[int]:
 
 
 def _is_moderate(array: Array) -> bool:
-    """Finite, and not so large that the network's first product would overflow."""
+    """Finite, and below `HUGE`, whose square overflows."""
     if array.size <= _DOT_UP_TO and array.itemsize == 4:
         return bool(np.vdot(array, array) < math.inf)
-    return bool(float(array.min(initial=0)) > -_HUGE and float(array.max(initial=0)) < _HUGE)
+    return bool(float(array.min(initial=0)) > -HUGE and float(array.max(initial=0)) < HUGE)
 
 
 class Caller:

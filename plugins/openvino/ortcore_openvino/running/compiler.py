@@ -43,8 +43,6 @@ class Order(NamedTuple):
 
     careful: bool
     shapes: Mapping[str, Sequence[int]] | None = None
-    # How many calls are to run side by side, or 0 for what the options say.
-    streams: int = 0
     # Hold every weight, for a network that is saved without its graph.
     complete: bool = False
 
@@ -66,7 +64,8 @@ class Compiler:
 
     def _build(self, order: Order) -> CompiledNetwork:
         target, graph = self.target, self._own_copy(order.shapes)
-        winograd = order.shapes is not None and target.is_exact_cpu
+        is_specialized = order.shapes is not None and target.is_exact_cpu
+        winograd = target.options.winograd_tile if is_specialized else 0
         notes = rewrite(graph, target, careful=order.careful, winograd=winograd)
         checks = Checks(choose(graph, careful=order.careful, target=target))
         tables = [] if order.complete else self._tables(graph)
@@ -74,7 +73,6 @@ class Compiler:
         try:
             network = build_network(graph, checks, target.narrow_type, self._assumed, tables)
             wanted = checks.properties | for_graph(graph)
-            wanted |= target.for_streams(order.streams, self.context)
             properties = target.properties(self.context, wanted)
             make = functools.partial(
                 sdk.core().compile_model, network.model, target.name, properties

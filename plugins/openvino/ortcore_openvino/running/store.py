@@ -3,24 +3,20 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, BlobCache, Context, cache_key
+from ortcore.plugin import Array, BlobCache, Context, cache_key, code_digest
 from ortcore_openvino import sdk
 from ortcore_openvino.device import Target
 from ortcore_openvino.running.background import Job
 from ortcore_openvino.running.compiled import (
-    FORMAT_VERSION,
     CompiledNetwork,
     read_manifest,
     releasing,
 )
 
-# Raise this with any change to what a lowering or a rewrite builds.
-_REVISION = 2
 # A smaller network is imported too soon for a head start to show.
 _ANTICIPATE_FROM_BYTES = 2**23
 
@@ -31,7 +27,7 @@ class Store:
         options = dataclasses.asdict(target.options)
         del options["cache_dir"]
         self._setup = [
-            *(FORMAT_VERSION, _REVISION, version("ortcore"), options),
+            *(code_digest("ortcore_openvino"), options),
             *(target.identity(), target.properties(context, {})),
         ]
         # Until the first network is known: where its key is noted for the next session.
