@@ -42,7 +42,11 @@ class Memory(ABC):
         """A NumPy copy of `tensor`, once the work that produces it has finished."""
 
     def synchronize(self) -> None:  # noqa: B027
-        """Wait for the device's queued work."""
+        """Wait for the work that was queued through this memory and its provider."""
+
+    def synchronize_device(self) -> None:
+        """Wait for all work on the device, including what other libraries have queued."""
+        self.synchronize()
 
     # The rest serves OrtValue and I/O binding, and may be left out.
 
@@ -96,3 +100,7 @@ class Transfers:
     def synchronize(self) -> None:
         for memory in self.memories.values():
             memory.synchronize()
+
+    def synchronize_devices(self) -> None:
+        for memory in self.memories.values():
+            memory.synchronize_device()

@@ -85,10 +85,11 @@ class IOBinding:
         self._results.clear()
 
     def synchronize_inputs(self) -> None:
-        self._synchronize(self._inputs.values())
+        """Wait for the devices, and so for whoever is still writing the inputs on any stream."""
+        self._transfers(self._inputs.values()).synchronize_devices()
 
     def synchronize_outputs(self) -> None:
-        self._synchronize(self._results.values())
+        self._transfers(self._results.values()).synchronize_devices()
 
     def get_outputs(self) -> list[OrtValue]:
         """The outputs, in the order in which they were first bound."""
@@ -102,9 +103,9 @@ class IOBinding:
         on_host = [Transfers(_devices([v])).move(v._value, HOST) for v in values]
         return owned(on_host, [value._value for value in values])
 
-    def _synchronize(self, values: Any) -> None:
+    def _transfers(self, values: Any) -> Transfers:
         session_memories = self._session._sess.engine.transfers.memories.values()
-        Transfers([*session_memories, *_devices(values)]).synchronize()
+        return Transfers([*session_memories, *_devices(values)])
 
     def _memory(self, device: Device) -> Memory:
         return self._session._sess.engine.transfers.memories.get(device) or memory_of(device)
@@ -136,7 +137,7 @@ class IOBinding:
         except OrtcoreError as error:
             raise BoundRunFailed(str(error)) from error
         self._deliver(handle.engine, inputs, dict(zip(self._targets, outputs)))
-        self.synchronize_outputs()
+        self._transfers(self._results.values()).synchronize()
 
     def _deliver(self, engine: Engine, inputs: Sequence[Value], outputs: dict[str, Value]) -> None:
         given = {n: t for n, t in self._targets.items() if isinstance(t, OrtValue)}
