@@ -1,6 +1,7 @@
 """Check the CUDA provider on a real GPU, time it beside a peer, and write a report.
 
-Exit status: 0 if every answer was right, 1 if not or if time ran out, 2 if there is no GPU.
+Exit status: 0 if every answer was right and none came from a fallback, 1 if not or if time ran
+out, 2 if there is no GPU.
 """
 
 import argparse
@@ -17,16 +18,18 @@ from benchmarks.gpu import report
 from benchmarks.gpu.architectures import ARCHITECTURES
 from ortcore_cuda.availability import why_not_starting
 from ortcore_cuda.provider import CudaProvider
+from tests.cuda_provider.test_node_cases import SHARDS
 
 ROOT = Path(__file__).parents[2]
 _TESTS = {
     "Contract suite": ["test_contract.py", "test_interop.py"],
     "Kernels against float64": ["test_kernels.py"],
     "Products and convolutions": ["test_products.py", "test_windows.py"],
+    "Exactness and large sizes": ["test_exactness.py", "test_sizes.py"],
     "Random graphs": ["test_random_graphs.py"],
 }
-# ONNX's node cases, split by the first letter of their names.
-_CASE_SHARDS = ("a", "b-c", "d-l", "m-r", "^a-r")
+_CASES = "tests/cuda_provider/test_node_cases.py::test_none_is_wrong_and_the_pinned_ones_pass"
+_PYTEST = ("pytest", "-q", "--tb=short", "-p", "no:cacheprovider")
 # The checks run side by side in this share of the time. Timing then has the GPU to itself.
 _CHECKS_SHARE = 0.45
 
@@ -55,10 +58,9 @@ def run_stage(name, arguments, deadline):
 def checks():
     for name, files in _TESTS.items():
         paths = [f"tests/cuda_provider/{file}" for file in files]
-        yield name, ["pytest", "-q", "--tb=short", "-p", "no:cacheprovider", *paths]
-    for letters in _CASE_SHARDS:
-        options = ["--providers", CudaProvider.name, "--strict", "--match", f"^test_[{letters}]"]
-        yield f"Node cases [{letters}]", ["ortcore.testing", *options]
+        yield name, [*_PYTEST, *paths]
+    for letters in SHARDS:
+        yield f"Node cases [{letters}]", [*_PYTEST, f"{_CASES}[{letters}]"]
 
 
 def main(arguments=None):

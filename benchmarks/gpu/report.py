@@ -34,12 +34,14 @@ def _table_row(row):
 
 
 def is_right(stages, rows):
-    return all(stage.status == 0 for stage in stages) and all(row["is_right"] for row in rows)
+    """A row's warnings are fallbacks: its answer and times are not those of the intended path."""
+    has_passed = all(stage.status == 0 for stage in stages)
+    return has_passed and all(row["is_right"] and not row["warnings"] for row in rows)
 
 
 def render(details, stages, rows, seconds):
     compared = [row for row in rows if "peer" in row]
-    answers = "none wrong" if is_right(stages, rows) else "FAULTS OR UNFINISHED CHECKS, see below"
+    answers = "none wrong" if is_right(stages, rows) else "FAULTS, FALLBACKS OR UNFINISHED CHECKS"
     peers = ", ".join(dict.fromkeys(row["peer_name"] for row in rows)) or "not reached"
     lines = [
         f"# ortcore on {details['devices'][0]}",

@@ -21,10 +21,7 @@ def machine():
 
 @pytest.fixture
 def gpu(request):
-    """The double's machine, or None on a real GPU. With the double, a fallback is an error."""
-    if ON_A_REAL_GPU:
-        yield None
-        return
+    """The double's machine, or None on a real GPU. On both, a fallback is an error."""
     with warnings.catch_warnings():
         warnings.simplefilter("error", FallbackWarning)
-        yield request.getfixturevalue("machine")
+        yield None if ON_A_REAL_GPU else request.getfixturevalue("machine")

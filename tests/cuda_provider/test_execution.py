@@ -134,16 +134,6 @@ def test_values_stay_on_the_device_round_a_borrowed_kernel(machine):
     assert (counts["upload"], counts["download"], counts["wait"]) == (1, 1, 0)
 
 
-def test_a_borrowed_kernel_that_cupy_rejects_runs_on_the_cpu(machine, monkeypatch):
-    monkeypatch.delattr("cupy.cumsum")
-    model = make_model(
-        [make_node("CumSum", ["x", "axis"], ["y"])], {"x": random(4)}, None, {"axis": 0}
-    )
-    with pytest.warns(FallbackWarning, match="CumSum.*cumsum"):
-        (y,) = open_session(model, [CUDA]).run(None, {"x": random(4)})
-    assert_near(y, wide(random(4))[0].cumsum())
-
-
 def test_the_arena_reuses_memory_and_a_call_allocates_only_its_edges(machine):
     session, size = layered(arena_extend_strategy="kSameAsRequested"), 64 * 16 * 4
     check_layers(session, 64)
@@ -208,7 +198,7 @@ def test_a_failed_capture_warns_once_and_keeps_the_libraries(machine, failing):
     session = layered(enable_cuda_graph="1", min_num_runs_before_cuda_graph_capture="1")
     check_layers(session, 2)
     machine.failing[failing] = lambda *arguments: (
-        machine.streams[arguments[-1]].captured is not None
+        machine.streams[arguments[-1]].captured is not None and "NOT_SUPPORTED"
     )
     with pytest.warns(FallbackWarning, match="capture failed") as caught:
         for seed in range(3):

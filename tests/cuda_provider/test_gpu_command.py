@@ -7,6 +7,7 @@ import pytest
 from benchmarks.gpu import __main__ as command
 from benchmarks.gpu import report, speed
 from benchmarks.models import Workload
+from ortcore.errors import FallbackWarning, warn
 
 
 def test_without_a_gpu_it_says_so(machine, capsys, tmp_path):
@@ -40,3 +41,16 @@ def test_a_stage_that_fails_or_overruns_spoils_the_verdict(seconds, verdict):
     stage = command.run_stage("stage", ["no_such_module"], command.time.monotonic() + seconds)
     text = report.render({"devices": ["GPU"], "version": ""}, [stage], [], 0)
     assert f"stage: {verdict}" in text and "none wrong" not in text
+
+
+def test_a_fallback_while_timing_spoils_the_verdict():
+    assert report.is_right([], [{"is_right": True, "warnings": []}])
+    assert not report.is_right([], [{"is_right": True, "warnings": ["declined a call"]}])
+
+
+@pytest.mark.filterwarnings("ignore::ortcore.errors.FallbackWarning")
+def test_a_fallback_fails_the_tests_for_a_real_gpu(monkeypatch, request):
+    monkeypatch.setattr("tests.cuda_provider.conftest.ON_A_REAL_GPU", True)
+    assert request.getfixturevalue("gpu") is None
+    with pytest.raises(FallbackWarning):
+        warn("The session moves to the CPU.", FallbackWarning)

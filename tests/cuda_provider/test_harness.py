@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("machine")
 def _softmax_error(text):
     x = random(2, 300) - 10
     y = np.empty_like(x)
-    shim.load(text)(2, 128, struct.pack("4q", y.ctypes.data, x.ctypes.data, 300, 1))
+    shim.load(text)(2, 128, struct.pack("5q", y.ctypes.data, x.ctypes.data, 2, 300, 1))
     return abs(y - np.log(softmax(x))).max()
 
 

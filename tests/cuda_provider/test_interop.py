@@ -156,7 +156,6 @@ def test_the_second_gpu_is_used_when_asked_for(machine):
     session.run_with_iobinding(binding)
     assert binding.get_outputs()[0].__dlpack_device__() == (2, 1)
     np.testing.assert_array_equal(binding.copy_outputs_to_cpu()[0], -2 * X)
-    assert machine.thread.device == 0
     assert ortcore.get_device() == "GPU"
 
 

@@ -64,9 +64,9 @@ def model_named(request, exported):
 
 def test_resnet50(machine, model_named):
     launched = check(machine, model_named("resnet50"), models.feed("resnet50"))
-    assert launched["conv (cuDNN)+bias+relu"] == 49
-    assert (launched["conv (cuDNN)"], launched["pool (cuDNN)"]) == (4, 1)
-    assert launched.total() == 49 + 4 + 4 + 3
+    assert (launched["conv (cuDNN)"], launched["pool"]) == (53, 1)
+    # One kernel adds the bias and any residual before each of the 49 ReLUs.
+    assert launched.total() == 53 + 49 + 3
 
 
 def test_distilgpt2(machine, model_named):

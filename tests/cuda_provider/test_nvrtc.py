@@ -125,6 +125,11 @@ def generated():
         run([make_node(op, ["x"], [op]) for op in reductions], {"x": x}, reductions)
         masked = make_node("Attention", [*"xxxm"], ["y"], is_causal=1)
         run([masked], {"x": x, "m": np.ones((2, 2), bool)})
+        quantizers = [
+            make_node("DynamicQuantizeLinear", ["x"], ["q", "scale", "zero"]),
+            make_node("DequantizeLinear", ["q", "scale", "zero"], ["y"]),
+        ]
+        run(quantizers, {"x": x})
         bounds = {"start": np.float32(0), "end": np.float32(8), "step": np.float32(1)}
         run([make_node("Range", [*bounds], ["r"]), make_node("Exp", ["r"], ["y"])], bounds)
         return machine.sources
@@ -156,15 +161,23 @@ def test_a_kernel_that_does_not_compile_shows_the_log(compiler):
 
 def test_gpus_newer_and_older_than_the_compiler(compiler):
     assert b".entry matmul" in Compiler(990).compile(source("matmul", T=F32))
-    with pytest.raises(EPFail, match=r"compute capability 5\.0"):
-        Compiler(50)
+    with pytest.raises(EPFail, match=r"compute capability 3\.5"):
+        Compiler(35)
 
 
-def test_compiled_kernels_are_kept_on_disk(machine, monkeypatch, tmp_path):
+def test_compiled_kernels_are_kept_on_disk_until_our_code_changes(machine, monkeypatch, tmp_path):
     monkeypatch.setattr("ortcore_cuda.gpu.kernel_cache", kernel_cache)
-    nodes, feed = [make_node("Neg", ["x"], ["y"])], {"x": np.ones(3, F32)}
-    run(nodes, feed, kernel_cache_dir=tmp_path)
-    # As in another process, where compiling would fail.
-    monkeypatch.setattr("ortcore_cuda.card._cards", {})
-    monkeypatch.delattr("ortcore_cuda.native.nvrtc.Compiler.compile")
-    assert run(nodes, feed, kernel_cache_dir=tmp_path)[0].tolist() == [-1] * 3
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+    def run_in_a_new_process():
+        monkeypatch.setattr("ortcore_cuda.card._cards", {})
+        nodes, feed = [make_node("Neg", ["x"], ["y"])], {"x": np.ones(3, F32)}
+        assert run(nodes, feed, kernel_cache_dir="~/kernels")[0].tolist() == [-1] * 3
+
+    run_in_a_new_process()
+    with monkeypatch.context() as patch:
+        patch.delattr("ortcore_cuda.native.nvrtc.Compiler.compile")
+        run_in_a_new_process()
+    monkeypatch.setattr("ortcore_cuda.card.code_digest", lambda package: "other code")
+    run_in_a_new_process()
+    assert len(list((tmp_path / "kernels").iterdir())) == 2

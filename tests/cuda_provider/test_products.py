@@ -1,5 +1,7 @@
 """MatMul and Gemm: cuBLASLt's layouts and epilogues, and the plain kernel behind it."""
 
+import re
+
 import numpy as np
 import pytest
 from onnx.helper import make_node
@@ -67,25 +69,15 @@ def _linear(activation, **attributes):
     ]
 
 
-@pytest.mark.parametrize(
-    ("dtype", "form", "expected"),
-    [
-        (F32, "relu", {"matmul (cuBLASLt)+bias+relu": 1}),
-        (BF16, "relu", {"matmul (cuBLASLt)+bias+relu": 1}),
-        (F16, "tanh", {"matmul (cuBLASLt)+bias+gelu": 1}),
-        # The library's GELU is the tanh form, and only approximately.
-        (F32, "tanh", {"matmul (cuBLASLt)+bias": 1, "elementwise": 1}),
-        (F16, "none", {"matmul (cuBLASLt)+bias": 1, "elementwise": 1}),
-    ],
-    ids=str,
-)
-def test_bias_and_activation_are_fused_where_that_is_exact(gpu, dtype, form, expected):
+@pytest.mark.parametrize("form", ["relu", "tanh", "none"])
+@pytest.mark.parametrize("dtype", [F32, F16, BF16], ids=str)
+def test_the_library_adds_the_bias_and_our_kernel_activates(gpu, dtype, form):
     x, w, b = (random(*shape, dtype=dtype) for shape in ((2, 5, 16), (16, 24), (24,)))
     nodes = _linear("Relu") if form == "relu" else _linear("Gelu", approximate=form)
     (y,) = run(nodes, {"x": x}, None, {"w": w, "b": b})
     total = np.matmul(*wide(x, w)) + wide(b)[0]
     assert_near(y, np.maximum(total, 0) if form == "relu" else gelu(total, form), dtype)
-    assert_launched(gpu, expected)
+    assert_launched(gpu, {"matmul (cuBLASLt)+bias": 1, "elementwise": 1})
 
 
 @pytest.mark.parametrize("shape", [(), (5, 1), (1, 1, 1, 5), (5, 5)], ids=str)
@@ -127,11 +119,12 @@ def test_tf32_is_off_unless_asked_for(gpu, op_type):
 )
 @pytest.mark.parametrize("dtype", [F32, F16], ids=str)
 def test_what_cublaslt_turns_down_goes_to_the_plain_kernel(machine, failing, dtype):
-    machine.failing[failing] = lambda *arguments: True
+    machine.failing[failing] = lambda *arguments: "NOT_SUPPORTED"
     x, w, b = (random(*shape, dtype=dtype) for shape in ((2, 5, 7), (7, 3), (3,)))
     session = session_for(_linear("Relu"), {"x": x}, None, {"w": w, "b": b})
-    with pytest.warns(FallbackWarning, match="cuBLASLt cannot compute a float.* plain"):
+    with pytest.warns(FallbackWarning) as caught:
         session.run(None, {"x": x})
+    assert re.match(r"cuBLASLt cannot compute a float.* plain", str(caught[-1].message))
     machine.counts()
     assert_near(session.run(None, {"x": x})[0], np.maximum(np.matmul(*wide(x, w)) + b, 0), dtype)
     assert launches(machine) == {"matmul": 1, "elementwise": 1}
@@ -140,9 +133,10 @@ def test_what_cublaslt_turns_down_goes_to_the_plain_kernel(machine, failing, dty
 def test_a_missing_epilogue_costs_only_the_fusion(machine):
     operations = machine.libraries["cublasLt"].objects
     machine.failing["cublasLtMatmul"] = lambda _, operation, *rest: (
-        operations[operation].values[7] != 1
+        operations[operation].values[7] != 1 and "NOT_SUPPORTED"
     )
     x, w, b = random(5, 7), random(7, 3), random(3)
-    (y,) = run(_linear("Relu"), {"x": x}, None, {"w": w, "b": b})
+    with pytest.warns(FallbackWarning, match="cannot add a bias"):
+        (y,) = run(_linear("Relu"), {"x": x}, None, {"w": w, "b": b})
     assert_near(y, np.maximum(np.matmul(*wide(x, w)) + b, 0))
     assert launches(machine) == {"matmul (cuBLASLt)": 1, "elementwise": 1}

@@ -8,11 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from ortcore.errors import EPFail, FallbackWarning
-from ortcore_cuda import availability
-from ortcore_cuda.native import cublaslt, cudnn_api, library, nvrtc
+from ortcore.errors import EPFail
+from ortcore_cuda.native import cublaslt, cudnn_api, driver, library, nvrtc
 from ortcore_cuda.native.cudnn import Cudnn
-from ortcore_cuda.native.library import INT, POINTER, SIZE, Library, integers
+from ortcore_cuda.native.library import INT, POINTER, SIZE, Library, LibraryError, integers
 from tests.cuda_provider import shim
 from tests.cuda_provider.double import arrays, cuda
 from tests.cuda_provider.support import BF16, F16, F32, F64
@@ -97,11 +96,11 @@ def test_cublaslt_takes_our_descriptors_and_gives_them_back(dtype):
         return value.value
 
     left, right = cublaslt.Operand(True, 6, 48, 256), cublaslt.Operand(False, 9, 0, 8)
-    product = cublaslt.Product(dtype, 3, 5, 9, 7, left, right, True, "relu", tf32=True)
+    product = cublaslt.Product(dtype, 3, 5, 9, 7, left, right, True, tf32=True)
     d = cublaslt.Description(real, product, 1234)
     # Compute type, both transposes and the epilogue.
     compute = {F32: 77, F64: 70}.get(dtype, 68)
-    assert [get("MatmulDesc", d.operation, at) for at in (0, 3, 4, 7)] == [compute, 0, 1, 6]
+    assert [get("MatmulDesc", d.operation, at) for at in (0, 3, 4, 7)] == [compute, 0, 1, 4]
     # Rows, columns, leading dimension and batch stride.
     layouts = [
         [get("MatrixLayout", m, at, ctypes.c_int64) for at in (2, 3, 4, 6)] for m in (d.a, d.b, d.d)
@@ -117,7 +116,6 @@ def test_cublaslt_takes_our_descriptors_and_gives_them_back(dtype):
 def test_cudnn_takes_our_descriptors_and_agrees_on_the_output(dtype, channels_last):
     shapers = {
         "cudnnGetConvolutionNdForwardOutputDim": [POINTER] * 3 + [INT, POINTER],
-        "cudnnGetPoolingNdForwardOutputDim": [POINTER] * 2 + [INT, POINTER],
         "cudnnGetConvolutionMathType": [POINTER] * 2,
     }
     real, shape, math = load(cudnn_api, **shapers), integers([0] * 4), INT()
@@ -130,26 +128,17 @@ def test_cudnn_takes_our_descriptors_and_agrees_on_the_output(dtype, channels_la
     real.call("cudnnGetConvolutionMathType", d.operation, ctypes.byref(math))
     assert (tuple(shape), math.value) == (y, {F32: 3, F64: 0}.get(dtype, 1))
 
-    y = (2, 6, 6, 8)
-    d = cudnn_api.PoolingDescription(
-        real, cudnn_api.Pooling(dtype, channels_last, x, y, 0, (3, 2), (1, 0), (2, 1))
-    )
-    real.call("cudnnGetPoolingNdForwardOutputDim", d.operation, d.x, 4, shape)
-    assert tuple(shape) == y
 
-
-def test_libraries_that_find_no_device_offer_nothing():
+def test_libraries_that_find_no_device_fail_the_call():
     load(cublaslt), load(cudnn_api)
-    if availability.driver_version():
+    if driver.version():
         pytest.skip("this machine has an NVIDIA driver")
     packed, ones = cublaslt.Operand(False, 4, 0, 256), (1, 1)
-    with pytest.warns(FallbackWarning, match="cublasLt.* returned CUBLAS_STATUS_"):
-        assert (
-            cublaslt.CublasLt().routine(cublaslt.Product(F32, 1, 4, 4, 4, packed, packed)) is None
-        )
+    with pytest.raises(LibraryError, match=r"cublasLt.* returned CUBLAS_STATUS_"):
+        cublaslt.CublasLt().routine(cublaslt.Product(F32, 1, 4, 4, 4, packed, packed))
     problem = cudnn_api.Convolution(F32, False, *[(1, 1, 1, 1)] * 3, (0, 0), ones, ones, 1, False)
-    with pytest.warns(FallbackWarning, match="cudnnCreate returned CUDNN_STATUS_"):
-        assert Cudnn("DEFAULT", 0, None).convolution(problem, 0, fuse=False) is None
+    with pytest.raises(LibraryError, match="cudnnCreate returned CUDNN_STATUS_"):
+        Cudnn("DEFAULT", 0, None).convolution(problem, 0)
 
 
 def _parameters(function):

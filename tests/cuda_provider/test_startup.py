@@ -11,7 +11,7 @@ from onnx.helper import make_node
 import ortcore
 from ortcore.errors import EPFail, Fail, FallbackWarning, InvalidArgument
 from ortcore.testing import make_model, open_session
-from ortcore_cuda import availability
+from ortcore_cuda.native import driver
 from tests.cuda_provider.support import CUDA, random
 
 CPU = "CPUExecutionProvider"
@@ -35,11 +35,14 @@ ONNX_RUNTIME_OPTIONS = {
 }
 
 
-def test_onnx_runtimes_options_are_taken_and_only_tf32_has_another_default(machine):
+def test_onnx_runtimes_options_are_taken_and_only_inexact_ones_have_other_defaults(machine):
     given = open_session(MODEL, [(CUDA, ONNX_RUNTIME_OPTIONS)]).get_provider_options()[CUDA]
     default = open_session(MODEL, [CUDA]).get_provider_options()[CUDA]
     assert given.items() >= ONNX_RUNTIME_OPTIONS.items()
-    assert [name for name in given if given[name] != default[name]] == ["use_tf32"]
+    assert [name for name in given if given[name] != default[name]] == [
+        "use_tf32",
+        "cudnn_conv_algo_search",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -68,7 +71,9 @@ def test_tensorrt_warns_and_the_next_provider_is_used(machine):
     ("state", "message"),
     [
         ({"driver_version": 0}, "no NVIDIA driver"),
-        ({"driver_version": 12040}, "supports CUDA 12.4, which is too old"),
+        ({"driver_version": 12040}, "supports CUDA 12.4, which is too old.* 580 .*`cuda12` extra"),
+        ({"driver_version": 11080, "needed_cuda": 12}, "too old. Install version 525"),
+        ({"capability": 70}, r"compute capability 7\.0, and 7\.5 or more"),
         ({"start_error": 100}, "finds no GPU"),
         ({"start_error": 999}, "CUDA did not start"),
     ],
@@ -80,10 +85,15 @@ def test_without_a_usable_driver_the_cpu_runs_the_model(machine, state, message)
     assert session.get_providers() == [CPU]
 
 
+def test_cupy_for_cuda_12_runs_on_a_driver_for_cuda_12(machine):
+    machine.driver_version, machine.needed_cuda = 12000, 12
+    assert open_session(MODEL, [CUDA], strict=True).run(None, {"x": random(3)})[0].shape == (3,)
+
+
 @pytest.mark.parametrize(("name", "title"), [("cublasLt", "cuBLASLt"), ("cudnn", "cuDNN")])
 def test_a_missing_library_is_named_with_its_cure(machine, name, title):
     del machine.libraries[name]
-    with pytest.warns(FallbackWarning, match=f"{title} cannot be loaded.*`cuda` extra") as caught:
+    with pytest.warns(FallbackWarning, match=f"{title} cannot be loaded.*`cuda12` extra") as caught:
         assert open_session(MODEL, [CUDA]).get_providers() == [CPU]
     assert "\n" not in str(caught[0].message)
 
@@ -119,7 +129,7 @@ def test_listing_providers_does_not_start_cuda(machine, monkeypatch):
 
 
 def test_this_machine_without_a_driver_shows_no_traceback():
-    if availability.driver_version():
+    if driver.version():
         pytest.skip("this machine has an NVIDIA driver")
     if importlib.util.find_spec("cupy") is None:
         pytest.skip("CuPy is not installed")

@@ -1,4 +1,4 @@
-"""Convolution and pooling, through cuDNN and through the plain kernels."""
+"""Convolution through cuDNN and through the plain kernel, and pooling."""
 
 import pytest
 from onnx.helper import make_node
@@ -88,18 +88,18 @@ BLOCK = [
     make_node("Relu", ["sum"], ["y"]),
 ]
 FEED, CONSTANTS = {"x": random(2, 8, 5, 6)}, {"w": random(8, 8, 3, 3) / 8, "b": random(8)}
-FUSED = "conv (cuDNN)+bias+relu"
+DIRECT = {"conv (cuDNN)": 2, "elementwise": 2}
+WINOGRAD = {"conv (cuDNN, Winograd)": 2, "elementwise": 2}
 
 
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({}, {FUSED: 2}),
-        ({"cudnn_conv_algo_search": "DEFAULT"}, {FUSED: 2}),
-        # The double's heuristic prefers Winograd, which does not fuse.
-        ({"cudnn_conv_algo_search": "HEURISTIC"}, {"conv (cuDNN)": 2, "elementwise": 2}),
-        # The layout changes once on the way in and once on the way out.
-        ({"prefer_nhwc": True}, {FUSED: 2, "elementwise": 2}),
+        ({}, DIRECT),
+        ({"cudnn_conv_algo_search": "HEURISTIC"}, WINOGRAD),
+        ({"cudnn_conv_algo_search": "EXHAUSTIVE"}, WINOGRAD),
+        # The layout changes once on the way in, and on the way out within the last chain.
+        ({"prefer_nhwc": True}, {**DIRECT, "elementwise": 3}),
     ],
     ids=str,
 )
@@ -108,38 +108,30 @@ def test_a_residual_block(gpu, options, expected):
     assert_launched(gpu, expected)
 
 
-@pytest.mark.parametrize(
-    ("failing", "expected"),
-    [
-        (["cudnnConvolutionBiasActivationForward"], {"conv (cuDNN)": 2, "elementwise": 2}),
-        (
-            ["cudnnFindConvolutionForwardAlgorithmEx", "cudnnGetConvolutionForwardAlgorithm_v7"],
-            {FUSED: 2},
-        ),
-    ],
-    ids=["no fusion", "no search"],
-)
-def test_cudnn_falls_back_within_itself(machine, failing, expected):
-    machine.failing.update(dict.fromkeys(failing, lambda *arguments: True))
-    check(run(BLOCK, FEED, None, CONSTANTS)[0], BLOCK, FEED, CONSTANTS)
-    assert launches(machine) == expected
+def test_without_a_search_the_direct_algorithms_remain(machine):
+    failing = ["cudnnFindConvolutionForwardAlgorithmEx", "cudnnGetConvolutionForwardAlgorithm_v7"]
+    machine.failing.update(dict.fromkeys(failing, lambda *arguments: "NOT_SUPPORTED"))
+    (y,) = run(BLOCK, FEED, None, CONSTANTS, cudnn_conv_algo_search="EXHAUSTIVE")
+    check(y, BLOCK, FEED, CONSTANTS)
+    assert launches(machine) == DIRECT
+
+
+def test_an_algorithm_that_cudnn_turns_down_is_replaced_with_a_warning(machine):
+    machine.failing["cudnnConvolutionForward"] = lambda *given: given[7] == 1 and "NOT_SUPPORTED"
+    with pytest.warns(FallbackWarning, match="turned down its algorithm 1"):
+        check(run(BLOCK, FEED, None, CONSTANTS)[0], BLOCK, FEED, CONSTANTS)
+    assert launches(machine) == DIRECT
 
 
 @pytest.mark.parametrize(
-    "failing",
-    [
-        ["cudnnConvolutionBiasActivationForward", "cudnnConvolutionForward", "cudnnPoolingForward"],
-        ["cudnnSetTensorNdDescriptor"],
-        ["cudnnCreate"],
-    ],
-    ids=lambda names: names[0],
+    "failing", ["cudnnConvolutionForward", "cudnnSetTensorNdDescriptor", "cudnnCreate"]
 )
-def test_what_cudnn_turns_down_goes_to_the_plain_kernels(machine, failing):
-    machine.failing.update(dict.fromkeys(failing, lambda *arguments: True))
-    nodes = [*BLOCK, make_node("MaxPool", ["y"], ["z"], kernel_shape=[2, 2])]
-    session = session_for(nodes, FEED, None, CONSTANTS)
-    with pytest.warns(FallbackWarning, match="cuDNN cannot compute a float32 convolution"):
+def test_what_cudnn_turns_down_goes_to_the_plain_kernel(machine, failing):
+    machine.failing[failing] = lambda *arguments: "NOT_SUPPORTED"
+    session = session_for(BLOCK, FEED, None, CONSTANTS)
+    with pytest.warns(FallbackWarning) as caught:
         session.run(None, FEED)
+    assert "cuDNN cannot compute a float32 convolution" in str(caught[-1].message)
     machine.counts()
-    check(session.run(None, FEED)[0], nodes, FEED, CONSTANTS)
-    assert launches(machine) == {"convolve": 2, "elementwise": 2, "pool": 1}
+    check(session.run(None, FEED)[0], BLOCK, FEED, CONSTANTS)
+    assert launches(machine) == {"convolve": 2, "elementwise": 2}

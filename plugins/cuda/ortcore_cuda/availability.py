@@ -1,41 +1,39 @@
 """Whether this machine can run CUDA, and if not, why, in plain words."""
 
-import ctypes
+import importlib.metadata
 import importlib.util
 import os
 import sys
 from collections.abc import Mapping
 from typing import Any
 
+from ortcore_cuda.native import driver
 from ortcore_cuda.native.library import INSTALL
 
-# CUDA 13.0, which came with version 580 of the driver.
-_LEAST_DRIVER = 13000
+# The version of the driver that each major version of CUDA came with.
+_FIRST_DRIVERS = {12: 525, 13: 580}
 _NO_DEVICE = 100
 _NO_GPU = "the NVIDIA driver finds no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
 
 
-def driver_version() -> int:
-    """The newest CUDA that the driver supports, such as 13000, or 0 if there is no driver."""
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return 0
-    version = ctypes.c_int()
-    return 0 if driver.cuDriverGetVersion(ctypes.byref(version)) else version.value
+def _needed_cuda() -> int:
+    """The major version that CuPy's wheel is for. Of other builds, CUDA's start will tell."""
+    return 13 if any(importlib.metadata.distributions(name="cupy-cuda13x")) else 12
 
 
 def why_unavailable() -> str | None:
     """What can be told without starting CUDA, after which a forked child could not use it."""
     if "cupy" not in sys.modules and importlib.util.find_spec("cupy") is None:
         return f"CuPy is not installed; {INSTALL}."
-    version = driver_version()
+    version, needed = driver.version(), _needed_cuda()
+    cure = f"version {_FIRST_DRIVERS[needed]} or later"
     if not version:
-        return "this machine has no NVIDIA driver. With a GPU, install version 580 or later."
-    if version < _LEAST_DRIVER:
+        return f"this machine has no NVIDIA driver. With a GPU, install {cure}."
+    if version // 1000 < needed:
+        other = ", or the `cuda12` extra in place of `cuda`" if version // 1000 == 12 else ""
         return (
             f"the NVIDIA driver supports CUDA {_dotted(version)}, which is too old. "
-            "Install version 580 or later of the driver."
+            f"Install {cure} of the driver{other}."
         )
     return _NO_GPU if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") else None
 
@@ -68,6 +66,6 @@ def details() -> Mapping[str, Any]:
     runtime = cupy.cuda.runtime
     properties = map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
     return {
-        "version": f"CuPy {cupy.__version__}, driver for CUDA {_dotted(driver_version())}",
+        "version": f"CuPy {cupy.__version__}, driver for CUDA {_dotted(driver.version())}",
         "devices": [card["name"].decode() for card in properties],
     }

@@ -3,27 +3,45 @@
 One belongs here if it uses only what CuPy has, checks its own indices (CuPy wraps a bad one
 round), and relies on nothing that CuPy leaves undefined, such as converting a float that is out of
 range. Each runs ONNX's node cases against the double in the tests.
+
+CuPy compiles its float32 arithmetic to flush denormal numbers to zero, and has no switch for that.
+So a kernel that computes with float32 values gets them as float64, converted by our own kernels.
 """
 
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Kernel, Refusal
+from ortcore.plugin import Array, Declined, Kernel, Refusal
+from ortcore_cuda.kernels import FLOAT32, FLOAT64
+from ortcore_cuda.operators.elementwise import converted
+from ortcore_cuda.steps import Step
+from ortcore_numpy.arrays import namespace
 from ortcore_numpy.kernels import kernels as numpy_kernels
+from ortcore_numpy.kernels.indexing import gather_elements, gather_nd
 
-OPERATORS = frozenset(
+# These only copy floats, or compute with whole numbers.
+_UNHARMED = frozenset(
     {
-        *("ArgMax", "ArgMin", "CumProd", "CumSum", "Hardmax", "TopK", "NonZero", "Compress"),
-        *("Pad", "CenterCropPad", "Trilu", "EyeLike", "OneHot", "ReverseSequence"),
-        *("DepthToSpace", "SpaceToDepth", "Col2Im", "Resize", "Upsample", "GridSample"),
-        *("Scatter", "ScatterElements", "ScatterND", "TensorScatter"),
-        *("ConvTranspose", "CausalConvWithState", "LpPool", "GlobalLpPool", "Einsum"),
-        *("GroupNormalization", "LpNormalization", "MeanVarianceNormalization", "LRN"),
-        *("Attention", "LinearAttention", "RotaryEmbedding", "GeGLU", "SwiGLU", "Shrink"),
-        *("RNN", "GRU", "LSTM", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
-        *("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"),
-        *("MatMulInteger", "QLinearMatMul"),
+        *("Pad", "CenterCropPad", "Trilu", "EyeLike", "OneHot", "ReverseSequence", "Compress"),
+        *("DepthToSpace", "SpaceToDepth", "Scatter", "ScatterElements", "ScatterND"),
+        *("TensorScatter", "MatMulInteger", "QLinearMatMul"),
     }
 )
+OPERATORS = _UNHARMED | {
+    *("ArgMax", "ArgMin", "CumProd", "CumSum", "Hardmax", "TopK", "NonZero"),
+    *("Col2Im", "Resize", "Upsample", "GridSample"),
+    *("ConvTranspose", "CausalConvWithState", "LpPool", "GlobalLpPool", "Einsum"),
+    *("GroupNormalization", "LpNormalization", "MeanVarianceNormalization", "LRN"),
+    *("Attention", "LinearAttention", "RotaryEmbedding", "GeGLU", "SwiGLU", "Shrink"),
+    *("RNN", "GRU", "LSTM", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
+}
+# The product of two such scales is still a normal float32.
+_LEAST_SCALE = 2.0**-63
 
 
 def find(node: ir.Node) -> Kernel | Refusal:
@@ -38,4 +56,84 @@ def find(node: ir.Node) -> Kernel | Refusal:
         and node.attributes.get_string("reduction", "none") != "none"
     ):
         return Refusal(node, "attribute", "CuPy's scatter lacks reductions, or their rules for NaN")
+    if node.op_type == "LinearAttention" and any(map(_is_float32, node.outputs)):
+        return Refusal(node, "type", "its state is float32, whose denormal numbers CuPy flushes")
     return numpy_kernels.find(node)
+
+
+def exact_steps(node: ir.Node, step: Step, number: int, *, may_flush: bool) -> list[Step]:
+    """A borrowed step, with what keeps CuPy from changing its answer. `number` is unique to it."""
+    if node.op_type.startswith("Scatter"):
+        gather: Callable[..., Array] = gather_nd
+        if node.op_type != "ScatterND":
+            gather = functools.partial(gather_elements, axis=node.attributes.get_int("axis", 0))
+        step = _with(step, functools.partial(_scatter_in_order, step.function, gather))
+    if may_flush:
+        return [step]
+    if node.op_type == "QLinearMatMul":
+        return [_with(step, functools.partial(_with_normal_scales, step.function))]
+    if node.op_type in _UNHARMED or _picks_nearest(node):
+        return [step]
+    if node.attributes.get_int("softmax_precision") == ir.DataType.FLOAT and any(
+        map(_is_float32, node.outputs)
+    ):
+        step = _with(step, functools.partial(step.function, softmax_precision=ir.DataType.DOUBLE))
+    return _in_float64(node, step, number)
+
+
+def _with(step: Step, function: Callable[..., Any]) -> Step:
+    return dataclasses.replace(step, function=function)
+
+
+def _is_float32(value: ir.Value | None) -> bool:
+    return value is not None and bool(value.name) and value.dtype == ir.DataType.FLOAT
+
+
+def _picks_nearest(node: ir.Node) -> bool:
+    """Such a node only copies, and its own precision must decide between equally near pixels."""
+    default = "nearest" if node.op_type in ("Resize", "Upsample") else ""
+    return node.attributes.get_string("mode", default) == "nearest"
+
+
+def _in_float64(node: ir.Node, step: Step, number: int) -> list[Step]:
+    def renamed(values: Any) -> dict[str | None, str]:
+        chosen = (v.name for v in filter(_is_float32, values) if v.name not in step.host_inputs)
+        return {name: f"{name}\0{number}" for name in chosen}
+
+    inputs, outputs = renamed(node.inputs), renamed(node.outputs)
+    widen, narrow = (functools.partial(converted, dtype=dtype) for dtype in (FLOAT64, FLOAT32))
+    return [
+        *(Step(widen, [name], [wide], step.label) for name, wide in inputs.items()),
+        dataclasses.replace(
+            step,
+            inputs=[inputs.get(name, name) for name in step.inputs],
+            outputs=[outputs.get(name, name) for name in step.outputs],
+        ),
+        *(Step(narrow, [wide], [name], step.label) for name, wide in outputs.items()),
+    ]
+
+
+def _with_normal_scales(multiply: Callable[..., Array], *inputs: Any) -> Array:
+    """QLinearMatMul, which must combine its scales in float32 to round as the CPU does."""
+    for position in (1, 4, 6):
+        if (abs(inputs[position].get().astype(np.float64)) < _LEAST_SCALE).any():
+            raise Declined("a scale is so small that CuPy could flush it to zero")
+    return multiply(*inputs)
+
+
+def _scatter_in_order(
+    scatter: Callable[..., Array],
+    gather: Callable[..., Array],
+    x: Array,
+    indices: Array,
+    updates: Array,
+) -> Array:
+    """Of several updates to one element the last wins, as on the CPU. With CuPy any might."""
+    y, bits = scatter(x, indices, updates), f"u{x.itemsize}"
+    if not updates.size or (gather(y.view(bits), indices) == updates.view(bits)).all():
+        return y
+    xp = namespace(x)
+    targets = gather(xp.arange(x.size).reshape(x.shape), indices).ravel()
+    order = targets.argsort(kind="stable")
+    last = order[xp.searchsorted(targets[order], targets, "right") - 1]
+    return scatter(x, indices, updates.ravel()[last].reshape(updates.shape))

@@ -1,16 +1,20 @@
 """What all sessions on one GPU share: a stream, and the compiled kernels."""
 
+import contextlib
 import functools
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ortcore.plugin import BlobCache, InvalidArgument, cache_key
+from ortcore.plugin import BlobCache, EPFail, InvalidArgument, cache_key, code_digest
 from ortcore_cuda.kernels import Source
-from ortcore_cuda.native import nvrtc
+from ortcore_cuda.native import driver, nvrtc
 
 _MAX_CACHE_BYTES = 256 * 2**20
+# NVRTC 12 knows older GPUs, but cuDNN has dropped them.
+_LEAST_CAPABILITY = 75
 
 
 class Card:
@@ -25,14 +29,37 @@ class Card:
                 "numbered from 0."
             )
         properties = runtime.getDeviceProperties(device_id)
-        self.cupy = cupy
+        self.cupy, self.id = cupy, device_id
         self.name: str = properties["name"].decode()
         self.capability: int = properties["major"] * 10 + properties["minor"]
-        with cupy.cuda.Device(device_id):
+        if self.capability < _LEAST_CAPABILITY:
+            raise EPFail(
+                f"GPU {device_id} ({self.name}) has compute capability {self.capability / 10}, "
+                f"and {_LEAST_CAPABILITY / 10} or more is needed."
+            )
+        with self.current():
             # A blocking stream is ordered with the default one, where CuPy and PyTorch work.
             self.stream = cupy.cuda.Stream(non_blocking=False)
         self._functions: dict[Source, Any] = {}
         self._lock = threading.Lock()
+        # Waiting for the whole GPU is an error while any of its streams captures a graph.
+        self.capture_lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Make this the thread's GPU, then go back to the previous one if that is in use.
+
+        Selecting a GPU opens a context on it, and a new thread's previous one is always GPU 0. So
+        `cupy.cuda.Device`, which always goes back, would take memory there in every process.
+        """
+        runtime = self.cupy.cuda.runtime
+        previous = runtime.getDevice()
+        runtime.setDevice(self.id)
+        try:
+            yield
+        finally:
+            if previous != self.id and driver.has_context(previous):
+                runtime.setDevice(previous)
 
     @functools.cached_property
     def compiler(self) -> nvrtc.Compiler:
@@ -48,10 +75,13 @@ class Card:
             return self._functions[source]
 
     def _binary(self, source: Source, cache: BlobCache | None) -> bytes:
-        key = cache_key(source.text, self.compiler.options(source), self.compiler.version)
+        compiler = self.compiler
+        key = cache_key(
+            source.text, compiler.options(source), compiler.version, code_digest("ortcore_cuda")
+        )
         if cache and (known := cache.get(key)) is not None:
             return bytes(known)
-        binary = self.compiler.compile(source)
+        binary = compiler.compile(source)
         if cache:
             cache.put(key, binary)
         return binary
@@ -71,7 +101,7 @@ def open_card(device_id: int) -> Card:
 def kernel_cache(folder: str | None) -> BlobCache | None:
     """The cache in `folder`, else in the user's cache folder if there is a home directory."""
     if folder is None:
-        base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        base = os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
         if not os.path.isabs(base):
             return None
         folder = str(Path(base, "ortcore", "cuda-kernels"))

@@ -12,11 +12,11 @@ from ortcore.plugin import (
     Declined,
     Executable,
     Instruction,
-    OrtcoreError,
     RunContext,
     Tape,
     Value,
     constant,
+    node_error,
 )
 from ortcore_cuda.faults import FaultFlag
 from ortcore_cuda.gpu import Gpu
@@ -70,18 +70,22 @@ class CudaExecutable(Executable):
             is_on_host = value is None or isinstance(value, np.ndarray)
             if name in step.host_inputs:
                 return value if is_on_host else gpu.memory.download(value)
-            if value is None or not is_on_host:
-                return value
+            if value is None:
+                return None
+            if not is_on_host:
+                return gpu.memory.packed(value)
             return gpu.weight(value) if name in constants else gpu.memory.upload(value)
 
         def kernel(*inputs: Value) -> Any:
             try:
                 return step.function(*map(placed, step.inputs, inputs))
-            except (OrtcoreError, *gpu.memory.device_errors):
+            except gpu.memory.device_errors:
                 raise
+            except (NotImplementedError, gpu.cupy.cuda.compiler.CompileException) as error:
+                raise Declined(f"{step.label}: CuPy cannot run this: {error}") from error
             except Exception as error:
-                # Bad input, or something that CuPy lacks: the same kernel on NumPy will tell.
-                raise Declined(f"{step.label}: {type(error).__name__}: {error}") from error
+                # Bad input fails as it does in the same kernel on NumPy, and so does a bug.
+                raise node_error(step.label, error) from error
 
         return Instruction(kernel, step.inputs, step.outputs)
 

@@ -14,7 +14,6 @@ from ortcore.plugin import (
     Array,
     attributes,
     constant,
-    input_at,
     is_closed,
     made_by,
     match_nan_guard,
@@ -24,7 +23,7 @@ from ortcore.plugin import (
     scalar,
 )
 from ortcore_cuda.kernels import is_float
-from ortcore_cuda.operators import attention_kernel, convolution, normalization, products
+from ortcore_cuda.operators import attention_kernel, normalization, products
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
 from ortcore_cuda.steps import Step, names
@@ -38,8 +37,8 @@ class Match(NamedTuple):
     inputs: Sequence[ir.Value | None]
 
 
-def fuse(steps: Mapping[ir.Node, Step], candidates: Collection[ir.Node]) -> list[Step]:
-    """The steps in order, with fused ones in place of their members."""
+def fuse(steps: Mapping[ir.Node, Step], candidates: Collection[ir.Node]) -> dict[ir.Node, Step]:
+    """The steps in order, with a fused one in place of its members, under one of their nodes."""
     finder = _Finder(candidates)
     placed = dict(steps)
     order = {node: position for position, node in enumerate(steps)}
@@ -64,13 +63,12 @@ def fuse(steps: Mapping[ir.Node, Step], candidates: Collection[ir.Node]) -> list
         finder.attention,
         finder.layer_norm,
         finder.linear,
-        finder.conv,
         finder.transpose,
     ):
         for node in steps:
             if node in finder.free and (found := pattern(node)) and finder.can_merge(found):
                 merge(found, [*filter(None, found.nodes)][-1].outputs, max)
-    return [placed[node] for node in steps if node in placed]
+    return {node: placed[node] for node in steps if node in placed}
 
 
 def _other(node: ir.Node, producer: ir.Node) -> ir.Value | None:
@@ -106,7 +104,7 @@ class _Finder:
             add = (
                 self.after(node, "Add") if node in self.free and node.op_type == "MatMul" else None
             )
-            if add is None or self.after(add, "Relu", "Gelu"):
+            if add is None:
                 continue
             weight, bias = constant(node.inputs[1]), constant(_other(add, node))
             if weight is None or bias is None or weight.ndim != 2 or bias.shape != weight.shape[1:]:
@@ -129,31 +127,11 @@ class _Finder:
         ]
 
     def linear(self, node: ir.Node) -> Match | None:
-        """MatMul and a constant bias, or Gemm; then perhaps an activation."""
-        if node.op_type not in ("MatMul", "Gemm"):
-            return None
+        """MatMul and a constant bias."""
         add = self.after(node, "Add") if node.op_type == "MatMul" else None
-        add = add if add and constant(_other(add, node)) is not None else None
-        last = self.after(add or node, "Relu", "Gelu")
-        if last and last.op_type == "Gelu" and attributes(last)["approximate"] != "tanh":
-            last = None
-        activation = last and {"Relu": "relu", "Gelu": "gelu_tanh"}[last.op_type]
-        operator: Callable[..., Tensor] = products.product
-        if node.op_type == "Gemm":
-            operator = functools.partial(products.gemm, version=node.version or 0)
-        function = functools.partial(operator, activation=activation, **attributes(node))
-        bias = _other(add, node) if add else input_at(node, 2)
-        return Match([node, add, last], function, [*node.inputs[:2], bias])
-
-    def conv(self, node: ir.Node) -> Match | None:
-        """Conv, perhaps a residual Add, then Relu."""
-        add = self.after(node, "Add")
-        relu = self.after(add or node, "Relu")
-        if node.op_type != "Conv" or relu is None:
+        if add is None or constant(_other(add, node)) is None:
             return None
-        function = functools.partial(convolution.conv, rectify=True, **attributes(node))
-        inputs = [*node.inputs[:2], input_at(node, 2), _other(add, node) if add else None]
-        return Match([node, add, relu], function, inputs)
+        return Match([node, add], products.product, [*node.inputs, _other(add, node)])
 
     def layer_norm(self, quotient: ir.Node) -> Match | None:
         """A normalisation over one axis, times gamma, and perhaps plus beta."""
@@ -174,36 +152,42 @@ class _Finder:
             return None
         masked = self.before(softmax.inputs[0], "Add")
         given, mask = masked.inputs if masked else (softmax.inputs[0], None)
-        if not self.before(self._unscaled(given)[0], "MatMul"):
+        if not self.before(self._unscaled(given, "Mul", "Div")[0], "MatMul"):
             given, mask = mask, given
-        value, scalings, scale = self._unscaled(given)
+        value, scaling, scale = self._unscaled(given, "Mul", "Div")
         if not (scores := self.before(value, "MatMul")):
             return None
         guard = self._nan_guard(softmax)
         mix = self.after(guard[-1] if guard else softmax, "MatMul")
         if mix is None or mix.inputs[0] is not (guard[-1] if guard else softmax).outputs[0]:
             return None
-        q, q_scalings, q_scale = self._unscaled(scores.inputs[0])
-        k, k_scalings, k_scale = self._unscaled(scores.inputs[1])
+        q, q_scaling, q_scale = self._unscaled(scores.inputs[0], "Mul")
+        k, k_scaling, k_scale = self._unscaled(scores.inputs[1], "Mul")
+        divides = scaling is not None and scaling.op_type == "Div"
         function = functools.partial(
             _attention,
             axis=attributes(softmax)["axis"],
-            scale=scale * q_scale * k_scale,
             zero_nans=bool(guard),
+            q_scale=q_scale,
+            k_scale=k_scale,
+            scale=1.0 if divides else scale,
+            divisor=scale if divides else 1.0,
         )
-        nodes = [scores, *q_scalings, *k_scalings, *scalings, masked, softmax, *guard, mix]
+        nodes = [scores, q_scaling, k_scaling, scaling, masked, softmax, *guard, mix]
         return Match(nodes, function, [q, k, mix.inputs[1], mask])
 
-    def _unscaled(self, value: ir.Value | None) -> tuple[ir.Value | None, list[ir.Node], float]:
-        """`value` as another times a constant, with the node that multiplies."""
-        node = self.before(value, "Mul", "Div")
+    def _unscaled(
+        self, value: ir.Value | None, *op_types: str
+    ) -> tuple[ir.Value | None, ir.Node | None, float]:
+        """`value` as another times or over a constant: that other, the node and the constant."""
+        node = self.before(value, *op_types)
         if node and self.after(node, "MatMul", "Add", "Softmax"):
             left, right = node.inputs
             if factor := scalar(right, max_rank=1):
-                return left, [node], factor if node.op_type == "Mul" else 1 / factor
+                return left, node, factor
             if (factor := scalar(left, max_rank=1)) and node.op_type == "Mul":
-                return right, [node], factor
-        return value, [], 1.0
+                return right, node, factor
+        return value, None, 1.0
 
     def _nan_guard(self, softmax: ir.Node) -> Sequence[ir.Node]:
         weights = softmax.outputs[0]

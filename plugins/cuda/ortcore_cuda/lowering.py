@@ -34,7 +34,10 @@ def find_kernel(node: ir.Node) -> Kernel | Refusal:
     return found
 
 
-def lower(gpu: Gpu, graph: ir.Graph, wanted_on_host: Collection[str]) -> CudaExecutable:
+def lower(
+    gpu: Gpu, graph: ir.Graph, wanted_on_host: Collection[str], *, may_flush: bool
+) -> CudaExecutable:
+    """With `may_flush`, the user allows denormal numbers to become zero."""
     on_host = {str(value.name) for value in graph.inputs if value.name in wanted_on_host}
     steps: dict[ir.Node, Step] = {}
     planned = set()
@@ -55,7 +58,13 @@ def lower(gpu: Gpu, graph: ir.Graph, wanted_on_host: Collection[str]) -> CudaExe
         )
         if not is_borrowed:
             planned.add(node)
-    return CudaExecutable(gpu, graph, fuse(steps, planned), on_host)
+    final: list[Step] = []
+    for node, step in fuse(steps, planned).items():
+        if step.is_borrowed:
+            final += borrowed.exact_steps(node, step, len(final), may_flush=may_flush)
+        else:
+            final.append(step)
+    return CudaExecutable(gpu, graph, final, on_host)
 
 
 def _bound(kernel: Kernel, node: ir.Node) -> Callable[..., Any]:

@@ -10,6 +10,10 @@ import numpy as np
 from ortcore.plugin import Array, Device, EPFail, Fail, InvalidArgument, Memory, Value
 from ortcore_cuda.card import open_card
 from ortcore_cuda.options import NO_LIMIT
+from ortcore_cuda.planning.views import ALIGNMENT
+
+# The status of both the runtime and the driver.
+_OUT_OF_MEMORY = 2
 
 
 class _ForeignStream(NamedTuple):
@@ -34,7 +38,7 @@ class CudaMemory(Memory):
             self.stream = cuda.Stream.from_external(_ForeignStream(user_stream))
         self._pool = cuda.MemoryPool()
         if limit != NO_LIMIT:
-            with cuda.Device(device_id):
+            with self.card.current():
                 self._pool.set_limit(size=limit)
 
     @contextlib.contextmanager
@@ -46,7 +50,7 @@ class CudaMemory(Memory):
         """
         cuda, shared = self.cupy.cuda, self.card.stream
         try:
-            with cuda.Device(self.device.id), self.stream, cuda.using_allocator(self.allocate):
+            with self.card.current(), self._on_stream(), cuda.using_allocator(self.allocate):
                 if self.stream is shared:
                     yield
                     return
@@ -56,20 +60,39 @@ class CudaMemory(Memory):
                 finally:
                     shared.wait_event(self.stream.record(cuda.Event(disable_timing=True)))
         except self.device_errors as error:
+            # EPFail would move the session to the CPU for good, over a lack that may pass.
+            if error.status == _OUT_OF_MEMORY:
+                raise self.out_of_memory(str(error)) from None
             raise EPFail(f"GPU {self.device.id} ({self.card.name}) failed: {error}") from None
+
+    @contextlib.contextmanager
+    def _on_stream(self) -> Iterator[None]:
+        previous = self.cupy.cuda.get_current_stream()
+        try:
+            with self.stream:
+                yield
+        finally:
+            # CuPy goes back to the stream of the enclosing `with`, and forgets one set by `use`.
+            previous.use()
 
     def allocate(self, size: int) -> Any:
         """A CuPy memory pointer. Only while `active`."""
         try:
             return self._pool.malloc(size)
-        except MemoryError:
-            cure = "Use a smaller batch, or free the GPU's memory"
-            if self.limit != NO_LIMIT:
-                cure = f"Use a smaller batch, or raise gpu_mem_limit from {self.limit:,}"
-            raise Fail(
-                f"GPU {self.device.id} ({self.card.name}) is out of memory: {size:,} more bytes "
-                f"are needed, and this session holds {self._pool.used_bytes():,}. {cure}."
+        except (MemoryError, OverflowError):
+            held = self._pool.used_bytes()
+            raise self.out_of_memory(
+                f"{size:,} more bytes are needed, and this session holds {held:,}"
             ) from None
+
+    def out_of_memory(self, detail: str) -> Fail:
+        cure = "free the GPU's memory"
+        if self.limit != NO_LIMIT:
+            cure = f"raise gpu_mem_limit from {self.limit:,}"
+        return Fail(
+            f"GPU {self.device.id} ({self.card.name}) is out of memory: {detail}. "
+            f"Use a smaller batch, or {cure}."
+        )
 
     def release_unused(self) -> None:
         """Give the pool's free blocks back to the driver. Only while `active`."""
@@ -80,8 +103,13 @@ class CudaMemory(Memory):
         return self.cupy.ndarray(shape, dtype, self.allocate(math.prod(shape) * dtype.itemsize))
 
     def packed(self, tensor: Value) -> Value:
-        """`tensor` in row-major order, copied if need be. Only while `active`."""
-        return tensor if tensor.flags.c_contiguous else _bits(tensor).copy().view(tensor.dtype)
+        """`tensor` laid out as a new array is, copied if need be. Only while `active`.
+
+        Strides and alignment select kernels, so they would otherwise change a result's last bits.
+        """
+        if tensor.flags.c_contiguous and not tensor.data.ptr % ALIGNMENT:
+            return tensor
+        return _bits(tensor).copy().view(tensor.dtype)
 
     def holds(self, tensor: Value) -> bool:
         return isinstance(tensor, self.cupy.ndarray) and tensor.data.device_id == self.device.id
@@ -103,6 +131,10 @@ class CudaMemory(Memory):
     def synchronize(self) -> None:
         with self.active():
             self.stream.synchronize()
+
+    def synchronize_device(self) -> None:
+        with self.card.capture_lock, self.active():
+            self.cupy.cuda.runtime.deviceSynchronize()
 
     def copy_into(self, target: Value, source: Value) -> None:
         if (target.shape, target.dtype) != (source.shape, source.dtype):

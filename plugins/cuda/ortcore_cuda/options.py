@@ -16,7 +16,8 @@ class CudaOptions(ProviderOptions):
     # ONNX Runtime has this on.
     use_tf32: bool = False
     enable_cudnn: bool = True
-    cudnn_conv_algo_search: Literal["EXHAUSTIVE", "HEURISTIC", "DEFAULT"] = "EXHAUSTIVE"
+    # ONNX Runtime has EXHAUSTIVE, which chooses by timing and may choose inexact algorithms.
+    cudnn_conv_algo_search: Literal["EXHAUSTIVE", "HEURISTIC", "DEFAULT"] = "DEFAULT"
     cudnn_conv_use_max_workspace: bool = True
     prefer_nhwc: bool = False
     enable_cuda_graph: bool = False

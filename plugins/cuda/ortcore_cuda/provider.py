@@ -57,10 +57,12 @@ class CudaProvider(Provider):
     @classmethod
     def tunings(cls) -> Sequence[Mapping[str, Any]]:
         graphs = {"enable_cuda_graph": True}
+        searched = {**graphs, "cudnn_conv_algo_search": "EXHAUSTIVE"}
         return [
             graphs,
-            {**graphs, "use_tf32": True},
-            {**graphs, "use_tf32": True, "prefer_nhwc": True},
+            searched,
+            {**searched, "use_tf32": True},
+            {**searched, "use_tf32": True, "prefer_nhwc": True},
         ]
 
     @classmethod
@@ -84,7 +86,8 @@ class CudaProvider(Provider):
     def compile(self, part: Partition, context: Context) -> Executable:
         from ortcore_cuda.lowering import lower
 
-        return lower(self._gpu, part.graph, self._on_host)
+        may_flush = context.config.get("session.set_denormal_as_zero") == "1"
+        return lower(self._gpu, part.graph, self._on_host, may_flush=may_flush)
 
     def close(self) -> None:
         self._gpu.close()

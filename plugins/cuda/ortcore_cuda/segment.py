@@ -9,11 +9,11 @@ import numpy as np
 from ortcore.plugin import Array, RunContext, Value
 from ortcore_cuda.faults import FaultFlag
 from ortcore_cuda.gpu import Gpu
-from ortcore_cuda.native.library import RoutineFailed
+from ortcore_cuda.native.library import LibraryOutOfMemory, RoutineRefused
 from ortcore_cuda.planning.expressions import Expression, Tensor, settled
 from ortcore_cuda.planning.plan import GraphPlan, Plan
 from ortcore_cuda.planning.trace import Trace
-from ortcore_cuda.planning.views import Buffer, View, alignment_of, packed_strides
+from ortcore_cuda.planning.views import Buffer, View, packed_strides
 from ortcore_cuda.steps import Step
 
 _MAX_PLANS = 128
@@ -38,37 +38,43 @@ class Segment:
         self._weights = {id(array) for array in constants.values()}
         needed = {name for step in steps for name in step.host_inputs}
         self._is_known = [name in on_host or name in needed for name in inputs]
-        self._uses_graphs = gpu.options.enable_cuda_graph
         self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
 
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         inputs = list(map(self._placed, inputs, self._is_known))
-        key = tuple(map(self._signature, inputs))
+        try:
+            return self._run(inputs, run)
+        except LibraryOutOfMemory:
+            # The libraries allocate outside the pool, and cannot have its free blocks.
+            self._gpu.memory.release_unused()
+        try:
+            return self._run(inputs, run)
+        except LibraryOutOfMemory as error:
+            raise self._gpu.memory.out_of_memory(str(error)) from None
+
+    def _run(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
+        key = tuple(map(_signature, inputs))
         while True:
             plan = self._plan(key, inputs)
             self._fault.may_be_set |= plan.can_fault
             try:
-                return plan(inputs, run)
-            except RoutineFailed as error:
+                outputs = plan(inputs, run)
+            except RoutineRefused as error:
+                if plan.has_answered:
+                    raise
                 # A plan never writes to its inputs, so the next best can start over.
-                error.retire()
                 del self._plans[key]
+                error.retire()
+            else:
+                plan.has_answered = True
+                return outputs
 
     def _placed(self, value: Value, is_known: bool) -> Value:
         memory = self._gpu.memory
         if isinstance(value, np.ndarray):
             return value if is_known else memory.upload(value)
-        if is_known:
-            # Only a shape that depends on data gets here. It is the one reason to wait mid-run.
-            return memory.download(value)
-        return memory.packed(value) if self._uses_graphs else value
-
-    def _signature(self, value: Value) -> Hashable:
-        if isinstance(value, np.ndarray):
-            return value.shape, value.tobytes()
-        if self._uses_graphs:
-            return value.shape
-        return value.shape, value.strides, alignment_of(value.data.ptr)
+        # Only a shape that depends on data is downloaded. It is the one reason to wait mid-run.
+        return memory.download(value) if is_known else memory.packed(value)
 
     def _plan(self, key: Hashable, inputs: Sequence[Value]) -> Plan:
         if key in self._plans:
@@ -81,7 +87,7 @@ class Segment:
 
     def _traced(self, inputs: Sequence[Value]) -> Plan:
         trace = Trace(self._gpu, self._weights, self._fault.address)
-        views = [None if isinstance(x, np.ndarray) else self._described(x) for x in inputs]
+        views = [None if isinstance(x, np.ndarray) else _described(x) for x in inputs]
         values: dict[str | None, Any] = {None: None}
         values.update(self._constants.items())
         values.update((n, view or x.copy()) for n, view, x in zip(self._inputs, views, inputs))
@@ -95,18 +101,19 @@ class Segment:
             else _whole_buffer(trace, values[name], taken)
             for name in self._outputs
         ]
-        kind: Callable[..., Plan] = GraphPlan if self._uses_graphs else Plan
+        kind: Callable[..., Plan] = GraphPlan if self._gpu.options.enable_cuda_graph else Plan
         return kind(trace, views, outputs)
-
-    def _described(self, array: Value) -> View:
-        shape, dtype = tuple(array.shape), array.dtype
-        if self._uses_graphs:
-            return View(Buffer(array.nbytes), dtype, shape, packed_strides(shape))
-        strides = tuple(stride // dtype.itemsize for stride in array.strides)
-        return View(Buffer(array.nbytes, alignment_of(array.data.ptr)), dtype, shape, strides)
 
     def close(self) -> None:
         self._plans.clear()
+
+
+def _signature(value: Value) -> Hashable:
+    return (value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value.shape
+
+
+def _described(array: Value) -> View:
+    return View(Buffer(array.nbytes), array.dtype, tuple(array.shape), packed_strides(array.shape))
 
 
 def _read_only(array: Array) -> Array:

@@ -6,7 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortcore.plugin import Declined, describe, node_error
+from ortcore.plugin import describe, node_error
+from ortcore_cuda.native.library import LibraryOutOfMemory
 from ortcore_cuda.planning.trace import Trace
 
 
@@ -16,6 +17,9 @@ class Step:
 
     A fused step's function gives None if the shapes are not those it is for. Its `members` are
     then traced one by one, so a fusion never has to prove anything about shapes beforehand.
+
+    A function raises `Declined` for operands that it is not for, and the next provider decides
+    whether they are bad. Any other exception ends the call, so that no bug passes for a refusal.
     """
 
     function: Callable[..., Any]
@@ -38,9 +42,8 @@ class Step:
     def trace(self, trace: Trace, values: MutableMapping[str | None, Any]) -> None:
         try:
             result = self.function(trace, *[values[name] for name in self.inputs])
-        except (ValueError, IndexError, ArithmeticError) as error:
-            # The last provider decides whether the input is bad or only beyond these kernels.
-            raise Declined(f"{self.label}: {error}") from error
+        except (LibraryOutOfMemory, *trace.gpu.memory.device_errors):
+            raise
         except Exception as error:
             raise node_error(self.label, error) from error
         if result is None:

@@ -8,7 +8,7 @@ from types import ModuleType, SimpleNamespace
 from unittest import mock
 
 from ortcore_cuda import availability, card, gpu, provider
-from ortcore_cuda.native import library, nvrtc
+from ortcore_cuda.native import driver, library, nvrtc
 from tests.cuda_provider.double import arrays, cuda, machine
 from tests.cuda_provider.double.cudnn import Cudnn
 from tests.cuda_provider.double.libraries import CublasLt
@@ -56,7 +56,9 @@ def installed():
             mock.patch.object(library, "open_library", open_library),
             mock.patch.object(nvrtc, "Compiler", _Compiler),
             mock.patch.object(gpu, "kernel_cache", lambda folder: None),
-            mock.patch.object(availability, "driver_version", lambda: fresh.driver_version),
+            mock.patch.object(driver, "version", lambda: fresh.driver_version),
+            mock.patch.object(driver, "has_context", fresh.contexts.__contains__),
+            mock.patch.object(availability, "_needed_cuda", lambda: fresh.needed_cuda),
             mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="0,1"),
             mock.patch.object(card, "_cards", {}),
         ):

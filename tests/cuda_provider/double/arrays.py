@@ -1,7 +1,6 @@
 """The double of CuPy's arrays: NumPy inside, with only what CuPy has and accepts."""
 
 import math
-import operator
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -12,6 +11,14 @@ from tests.cuda_provider.double.machine import host_view
 
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _DLPACK_CUDA = 2
+# What only moves elements. Everything else is compiled with -ftz=true.
+_MOVERS = {
+    *("indexing", "assignment", "reshape", "transpose", "copy", "ravel", "flatten", "squeeze"),
+    *("swapaxes", "take", "repeat", "fill", "where", "concatenate", "stack", "flip", "roll"),
+    *("expand_dims", "moveaxis", "broadcast_to", "tile", "pad", "take_along_axis", "copyto"),
+    *("put_along_axis", "split", "ascontiguousarray", "atleast_1d", "full"),
+}
+_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
 
 
 def _check_dtype(dtype):
@@ -106,12 +113,8 @@ class ndarray:
     def __setitem__(self, index, value):
         if isinstance(value, np.ndarray) and value.ndim == 0:
             value = value[()]
-        call(
-            "assignment",
-            lambda x, v: operator.setitem(x, _on_host(_subscript(index)), v),
-            (self, value),
-            {},
-        )
+        index = _subscript(index)
+        call("assignment", lambda x, v: _assign(x, _on_host(index), v), (self, value), {})
 
     def __dlpack_device__(self):
         return _DLPACK_CUDA, self.data.device_id
@@ -128,6 +131,27 @@ def _on_host(index):
     if any(isinstance(part, ndarray) and part.dtype == bool for part in index):
         machine.current.wait("wait")
     return tuple(part._host if isinstance(part, ndarray) else part for part in index)
+
+
+def _assign(x, index, value):
+    """Of several writes to one element CuPy may keep any. Here it is the first, unlike in NumPy."""
+    if not any(isinstance(part, np.ndarray) for part in index):
+        x[index] = value
+        return
+    places = np.arange(x.size).reshape(x.shape)[index]
+    x.flat[places.ravel()[::-1]] = np.broadcast_to(value, places.shape).ravel()[::-1]
+
+
+def _flushed(value, *, in_place=False):
+    """`value` with float32's denormal numbers as zeros."""
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype != np.float32:
+        return value
+    is_denormal = (abs(value) < np.finfo(np.float32).tiny) & (value != 0)
+    if not is_denormal.any():
+        return value
+    value = np.asarray(value) if in_place else np.array(value)
+    value[is_denormal] *= 0
+    return value
 
 
 def call(name, function, arguments, keywords, *, needs_array=True):
@@ -168,7 +192,12 @@ def call(name, function, arguments, keywords, *, needs_array=True):
     with machine.current.lock, np.errstate(all="ignore"):
         machine.current.submit("cupy", lambda: None)
         machine.current.drain()
-        return wrapped(function(*given[0], **given[1]))
+        operands, named = given
+        if name in _MOVERS or (name == "astype" and operands[0].dtype == operands[1]):
+            return wrapped(function(*operands, **named))
+        is_update = name.startswith("i") and name[1:] in _OPERATORS
+        operands = [_flushed(x, in_place=is_update and not at) for at, x in enumerate(operands)]
+        return wrapped(_flushed(function(*operands, **named), in_place=True))
 
 
 def _limited(name, function, parameters, *, needs_array=True):
@@ -207,7 +236,7 @@ FUNCTIONS = _table("""
     put_along_axis(arr indices values axis) argmax(a axis * keepdims) argmin(a axis * keepdims)
     cumsum(a axis dtype) cumprod(a axis dtype) zeros_like(a dtype) ones_like(a dtype)
     empty_like(prototype dtype) clip(a a_min a_max out) nonzero(a) flatnonzero(a) count_nonzero(a)
-    split(ary indices_or_sections axis) ascontiguousarray(a dtype)
+    split(ary indices_or_sections axis) ascontiguousarray(a dtype) searchsorted(a v side)
 """)
 VARIADIC = {"atleast_1d": (), "ix_": (), "meshgrid": ("indexing",), "einsum": ("optimize",)}
 CREATORS = _table("""
@@ -217,7 +246,7 @@ CREATORS = _table("""
 UFUNCS = (
     *("abs", "add", "subtract", "multiply", "divide", "maximum", "minimum", "fmax", "fmin"),
     *("exp", "expm1", "log", "log1p", "sqrt", "square", "tanh", "power", "copysign", "matmul"),
-    *("floor", "ceil", "rint", "isnan", "isfinite"),
+    *("floor", "ceil", "rint", "isnan", "isfinite", "logaddexp"),
 )
 
 
@@ -232,11 +261,7 @@ for _name in ("reshape", "transpose"):
         ndarray, _name, lambda x, *sizes, _name=_name: call(_name, _method(_name), (x, *sizes), {})
     )
 for _name in (
-    *(
-        side + stem
-        for stem in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
-        for side in ("", "r", "i")
-    ),
+    *(side + stem for stem in _OPERATORS for side in ("", "r", "i")),
     *("eq", "ne", "lt", "le", "gt", "ge"),
 ):
     setattr(ndarray, f"__{_name}__", _limited(_name, _method(f"__{_name}__"), ("self", "other")))

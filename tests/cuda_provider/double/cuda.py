@@ -19,18 +19,21 @@ class OutOfMemoryError(MemoryError):
     pass
 
 
+class CompileException(Exception):
+    pass
+
+
 class Device:
     def __init__(self, device=None):
         self.id = machine.current.thread.device if device is None else device
 
     def __enter__(self):
-        if not 0 <= self.id < machine.current.device_count:
-            raise CUDARuntimeError(101, "cudaErrorInvalidDevice")
-        self._previous, machine.current.thread.device = machine.current.thread.device, self.id
+        self._previous = machine.current.thread.device
+        machine.current.set_device(self.id)
         return self
 
     def __exit__(self, *error):
-        machine.current.thread.device = self._previous
+        machine.current.set_device(self._previous)
 
 
 class Event:
@@ -62,14 +65,24 @@ class Stream:
         assert (version, type(address)) == (0, int)
         return machine.current.streams[address]
 
-    def __enter__(self):
-        if self.device_id not in (-1, machine.current.thread.device):
+    def use(self):
+        thread = machine.current.thread
+        if self.device_id not in (-1, thread.device):
             raise RuntimeError("the stream's device does not match the current device")
-        machine.current.thread.streams.append(self)
+        thread.chosen[thread.device] = self
+        return self
+
+    def __enter__(self):
+        thread = machine.current.thread
+        thread.entered[thread.device].append(self.use())
         return self
 
     def __exit__(self, *error):
-        machine.current.thread.streams.pop()
+        """As in CuPy, a stream that was chosen with `use` does not come back."""
+        thread = machine.current.thread
+        entered = thread.entered[thread.device]
+        entered.pop()
+        thread.chosen[thread.device] = entered[-1] if entered else None
 
     def synchronize(self):
         machine.current.wait("wait", self)
@@ -95,6 +108,10 @@ class Stream:
             raise CUDARuntimeError(401, "cudaErrorIllegalState")
         machine.current.log.append("capture")
         return Graph(nodes)
+
+
+def get_current_stream():
+    return machine.current.current_stream()
 
 
 class UnownedMemory:
@@ -134,8 +151,8 @@ class MemoryPool:
 
     def malloc(self, size):
         device = self._machine.thread.device
-        if size < 0:
-            raise OverflowError("can't convert negative value to size_t")
+        if not 0 <= size < 2**64:
+            raise OverflowError("the value does not fit size_t")
         if not size:
             return MemoryPointer(UnownedMemory(0, 0, None, device), 0)
         with self._machine.lock:
@@ -189,11 +206,11 @@ class Function:
         (blocks,), (threads,), (argument,) = grid, block, args
         if not isinstance(argument, np.ndarray) or argument.size != 1:
             raise TypeError("Only numpy.ndarrays of size one can be passed by value")
-        is_valid = 0 < blocks < 2**31 and 0 < threads <= 1024 and argument.nbytes <= 4096
-        if not is_valid or self._device != machine.current.thread.device:
-            raise CUDADriverError("CUDA_ERROR_INVALID_VALUE: invalid argument")
+        is_valid = 0 < blocks <= machine.current.max_blocks and 0 < threads <= 1024
+        if not is_valid or argument.nbytes > 4096 or self._device != machine.current.thread.device:
+            raise CUDADriverError(1, "CUDA_ERROR_INVALID_VALUE: invalid argument")
         if "launch" in machine.current.failing:
-            raise CUDADriverError("CUDA_ERROR_LAUNCH_FAILED: unspecified launch failure")
+            raise CUDADriverError(719, "CUDA_ERROR_LAUNCH_FAILED: unspecified launch failure")
         packed = argument.tobytes()
         kinds = [field.is_pointer for field in self._source.fields for _ in range(field.length)]
         words = struct.unpack(f"{len(kinds)}q", packed)
@@ -205,11 +222,13 @@ class Function:
 class Module:
     def load(self, cubin):
         assert type(cubin) is bytes
+        if "load" in machine.current.failing:
+            raise CUDADriverError(2, "CUDA_ERROR_OUT_OF_MEMORY: out of memory")
         self._source = next(s for s in machine.current.sources if s.text.encode() == cubin)
 
     def get_function(self, name):
         if name != self._source.name:
-            raise CUDADriverError("CUDA_ERROR_NOT_FOUND: named symbol not found")
+            raise CUDADriverError(500, "CUDA_ERROR_NOT_FOUND: named symbol not found")
         return Function(self._source)
 
 
@@ -217,6 +236,11 @@ def _device_count():
     if machine.current.start_error:
         raise CUDARuntimeError(machine.current.start_error)
     return machine.current.device_count
+
+
+def _properties(device):
+    major, minor = divmod(machine.current.capability, 10)
+    return {"name": b"Test double", "major": major, "minor": minor}
 
 
 def _copy_on_device(dst, src, size, kind, stream):
@@ -230,11 +254,16 @@ runtime = SimpleNamespace(
     memcpyDeviceToDevice=3,
     memcpyAsync=_copy_on_device,
     getDeviceCount=_device_count,
-    getDeviceProperties=lambda device: {"name": b"Test double", "major": 9, "minor": 0},
+    getDeviceProperties=_properties,
+    getDevice=lambda: machine.current.thread.device,
+    setDevice=lambda device: machine.current.set_device(device),
+    deviceSynchronize=lambda: machine.current.wait_for_device(),
 )
 driver = SimpleNamespace(CUDADriverError=CUDADriverError)
+compiler = SimpleNamespace(CompileException=CompileException)
 
 EXPORTS = (
     *("Device", "Event", "Graph", "Stream", "UnownedMemory", "MemoryPointer", "MemoryPool"),
     *("Module", "Function", "using_allocator", "alloc", "alloc_pinned_memory", "runtime", "driver"),
+    *("compiler", "get_current_stream"),
 )

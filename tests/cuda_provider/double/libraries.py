@@ -18,8 +18,12 @@ from tests.cuda_provider.double.machine import extent, host_view
 _addresses = itertools.count(0x100000, 0x10)
 
 
+# The libraries put the batch on a grid's second or third axis.
+MAX_GRID = 65535
+
+
 class Rejected(Exception):
-    """The library would return a status other than success."""
+    """The library would return a status other than success: by default, NOT_SUPPORTED."""
 
 
 def require(condition, reason):
@@ -56,24 +60,25 @@ def widened(array, tf32=False):
 
 
 class _Function:
-    def __init__(self, name, implementation):
-        self._name, self._implementation = name, implementation
+    def __init__(self, name, implementation, statuses):
+        self._name, self._implementation, self._statuses = name, implementation, statuses
 
     def __call__(self, *arguments):
         if self.restype is ctypes.c_char_p:
-            return b"STATUS_NOT_SUPPORTED"
+            return next(k for k, v in self._statuses.items() if v == arguments[0]).encode()
         bugs = []
 
         def guarded(*received):
             try:
                 fails = machine.current.failing.get(self._name)
-                require(not (fails and fails(*received)), None)
+                if fails and (status := fails(*received)):
+                    return self._statuses[status]
                 self._implementation(*received)
             except Exception as error:
                 # Only a failure that a test asked for may be handled by the product.
                 if not isinstance(error, Rejected) or error.args[0]:
                     bugs.append(traceback.format_exc())
-                return 15
+                return self._statuses["NOT_SUPPORTED"]
             return 0
 
         status = ctypes.CFUNCTYPE(self.restype, *self.argtypes)(guarded)(*arguments)
@@ -91,7 +96,7 @@ class LibraryDouble:
             implementation = self.objects.pop
         elif implementation is None and "Create" in name:
             implementation = self.create
-        return _Function(name, implementation)
+        return _Function(name, implementation, self.STATUSES)
 
     def create(self, target, **fields):
         address = next(_addresses)
@@ -108,6 +113,7 @@ class LibraryDouble:
 
 class CublasLt(LibraryDouble):
     TYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}  # noqa: RUF012
+    STATUSES = {"ALLOC_FAILED": 3, "EXECUTION_FAILED": 13, "NOT_SUPPORTED": 15}  # noqa: RUF012
     WORKSPACE = 1000
 
     def cublasLtMatmulDescCreate(self, target, compute, scale):
@@ -163,6 +169,7 @@ class CublasLt(LibraryDouble):
         d, d_range = self._matrices(d, d_layout, d_alignment)
         require(a.dtype == b.dtype == d.dtype and len(a) == len(b) == len(d), "operands differ")
         require(a.shape[2] == b.shape[1] and d.shape[1:] == (a.shape[1], b.shape[2]), "bad shapes")
+        require(len(d) <= MAX_GRID and d.shape[2] <= 16 * MAX_GRID, "the grid is too large")
         scratch, scratch_range = self.workspace(workspace, workspace_size, needed)
         touches = [a_range, b_range, d_range, scratch_range]
         bias = np.zeros((), d.dtype)
@@ -172,11 +179,13 @@ class CublasLt(LibraryDouble):
 
         def multiply():
             scratch[:], d[...] = 0xFF, np.nan  # Shows any overlap with an input.
-            y = alpha * (widened(a, tf32) @ widened(b, tf32)) + widened(bias)
+            y = (alpha * (widened(a, tf32) @ widened(b, tf32)) if alpha else 0) + widened(bias)
             if epilogue & 2:
-                y = np.maximum(y, 0)
+                y = np.fmax(y, 0)  # NaN becomes 0.
             if epilogue & 32:
-                y = y / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3)))
+                # The hardware's tanh has the precision of a float16.
+                tanh = np.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3)).astype(np.float16)
+                y = y / 2 * (1 + tanh.astype(y.dtype))
             d[...] = y
 
         label = "+".join(

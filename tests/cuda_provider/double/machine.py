@@ -3,7 +3,7 @@
 import bisect
 import ctypes
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -17,7 +17,9 @@ class CUDARuntimeError(RuntimeError):
 
 
 class CUDADriverError(RuntimeError):
-    pass
+    def __init__(self, status, text):
+        super().__init__(text)
+        self.status = status
 
 
 class Block:
@@ -41,22 +43,32 @@ class Block:
 
 class _PerThread(threading.local):
     def __init__(self):
-        self.device, self.streams, self.allocator = 0, [], None
+        self.device, self.allocator = 0, None
+        # For each device: the streams of the enclosing `with` blocks, and the current one.
+        self.entered, self.chosen = defaultdict(list), {}
 
 
 class Machine:
     def __init__(self, device_count=2, capacity=2**33):
         self.device_count, self.capacity = device_count, capacity
         self.driver_version, self.start_error = 13000, None
+        self.needed_cuda, self.capability = 13, 90
+        # The most blocks on a grid's first axis. Tests lower it, since they cannot reach it.
+        self.max_blocks = 2**31 - 1
         self.thread = _PerThread()
+        # The devices on which the process has a context, which takes memory there.
+        self.contexts = set()
         self.lock = threading.RLock()
         # Streams by address, and the addresses that were given work.
         self.streams, self.used_streams = {}, set()
         # What was asked for, in order: "upload", "download", "wait", "graph", kernels' names...
         self.log = []
-        # The functions of the libraries that fail, each with a test of its arguments.
+        # The functions of the libraries that fail. Each has a function of its arguments that gives
+        # a status's name, or nothing for success.
         self.failing = {}
         self.sources = set()
+        # Work that another library queued on a stream that nothing of ours is ordered with.
+        self.foreign_work = []
         self._queue, self._starts, self._blocks = [], [], {}
 
     def counts(self):
@@ -70,6 +82,7 @@ class Machine:
 
     def new_block(self, size, device_id):
         with self.lock:
+            self.contexts.add(self.thread.device)
             block = Block(size, device_id)
             bisect.insort(self._starts, block.ptr)
             self._blocks[block.ptr] = block
@@ -93,8 +106,21 @@ class Machine:
             raise CUDARuntimeError(700, "cudaErrorIllegalAddress")
 
     def current_stream(self):
-        own = [s for s in self.thread.streams if s.device_id in (-1, self.thread.device)]
-        return own[-1] if own else self.streams[0]
+        return self.thread.chosen.get(self.thread.device) or self.streams[0]
+
+    def set_device(self, device):
+        """Since CUDA 12 this also creates the device's context."""
+        if not 0 <= device < self.device_count:
+            raise CUDARuntimeError(101, "cudaErrorInvalidDevice")
+        self.thread.device = device
+        self.contexts.add(device)
+
+    def wait_for_device(self):
+        if any(stream.captured is not None for stream in list(self.streams.values())):
+            raise CUDARuntimeError(900, "cudaErrorStreamCaptureUnsupported")
+        self.wait("wait for the device")
+        while self.foreign_work:
+            self.foreign_work.pop(0)()
 
     def submit(self, label, work, stream=None, touches=()):
         """Queue `work`, or add it to the stream's capture. `touches` has (address, size) pairs."""

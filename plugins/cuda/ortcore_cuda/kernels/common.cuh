@@ -2,7 +2,8 @@
 //
 // A kernel has the name of its file and takes one `Args` by value. Every field of `Args` is eight
 // bytes wide, and the host fills the fields by name. A pointer to const is read and any other
-// pointer is written: the arena is planned from that. Launches are one-dimensional, in whole warps.
+// pointer is written: the arena is planned from that. Launches are one-dimensional, in whole warps,
+// and every kernel loops, so that no size meets a limit of the grid.
 
 #define DEVICE __device__ __forceinline__
 #define KERNEL(name, threads) \
@@ -10,6 +11,7 @@
 #define FOR_EACH_ITEM(item, count)                                         \
   for (i64 item = (i64)blockIdx.x * blockDim.x + threadIdx.x; item < (count); \
        item += (i64)gridDim.x * blockDim.x)
+#define FOR_EACH_BLOCK(block, count) for (i64 block = blockIdx.x; block < (count); block += gridDim.x)
 
 using i64 = long long;
 using u64 = unsigned long long;

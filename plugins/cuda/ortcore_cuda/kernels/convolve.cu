@@ -30,6 +30,7 @@ KERNEL(convolve, 256) {
     const T* weights = a.weights + filter * a.group_channels * taps;
     Wide<T> total = 0;
     for_each_tap(a, corner, [&](i64 tap, i64 offset) {
+#pragma unroll 1
       for (i64 c = 0; c < a.group_channels; ++c)
         total += widen(x[c * a.x_strides[1] + offset]) * widen(weights[c * taps + tap]);
     });

@@ -61,8 +61,9 @@ DEVICE T sigmoid(T x) {
 template <class T>
 DEVICE T softplus(T x) { return Max()(x, T(0)) + log1p(exp(-fabs(x))); }
 
+// On a tie Max and Min give their second operand, so a zero within the bounds keeps its sign.
 template <class T>
-DEVICE T clamp(T x, T low, T high) { return Min()(Max()(x, low), high); }
+DEVICE T clamp(T x, T low, T high) { return Min()(high, Max()(low, x)); }
 
 KERNEL(elementwise, 1024) {
   FOR_EACH_ITEM(item, a.items) {

@@ -12,6 +12,7 @@ struct Args {
   const T* bias;
   const T* gamma;
   const T* beta;
+  i64 rows;
   i64 width;
   i64 skip_rows;
   double epsilon;
@@ -28,10 +29,11 @@ DEVICE Pack<T, WIDTH> input(const Args& a, i64 start, i64 skip_start, i64 column
   return pack;
 }
 
-KERNEL(layer_norm, 1024) {
+DEVICE void one_row(const Args& a, i64 row) {
   using W = Wide<T>;
-  const i64 start = blockIdx.x * a.width;
-  const i64 skip_start = blockIdx.x % (unsigned)a.skip_rows * a.width;
+  const i64 start = row * a.width;
+  i64 repeat = row;
+  const i64 skip_start = take_digit(repeat, a.skip_rows) * a.width;
 
   W mean = 0;
   if (CENTRED) {
@@ -65,6 +67,8 @@ KERNEL(layer_norm, 1024) {
     }
     store(a.out + start + column, pack);
   }
-  if (threadIdx.x == 0 && a.mean) a.mean[blockIdx.x] = mean;
-  if (threadIdx.x == 0 && a.inverse_deviation) a.inverse_deviation[blockIdx.x] = scale;
+  if (threadIdx.x == 0 && a.mean) a.mean[row] = mean;
+  if (threadIdx.x == 0 && a.inverse_deviation) a.inverse_deviation[row] = scale;
 }
+
+KERNEL(layer_norm, 1024) { FOR_EACH_BLOCK(row, a.rows) one_row(a, row); }

@@ -1,11 +1,11 @@
-// Max pooling, or with AVERAGE average pooling, in the forms that cuDNN lacks: dilations, uneven
-// padding and ceil_mode. A thread an output.
+// Max pooling, or with AVERAGE average pooling. A thread an output, in the order of memory.
 
 struct Args {
   T* out;
   const T* x;
   i64 items;
   i64 channels;
+  i64 channels_last;
   i64 counts_padding;
   i64 x_strides[5];
   i64 image[3];
@@ -23,10 +23,8 @@ struct Args {
 DEVICE i64 taps_in_padded_image(const Args& a, Corner corner) {
   i64 count = 1;
 #pragma unroll
-  for (int axis = 0; axis < 3; ++axis) {
-    const i64 room = a.image[axis] + a.after[axis] - corner.at[axis];
-    count *= Min()(a.kernel[axis], (room + a.dilations[axis] - 1) / a.dilations[axis]);
-  }
+  for (int axis = 0; axis < 3; ++axis)
+    count *= taps_before(a, corner, axis, a.image[axis] + a.after[axis]);
   return count;
 }
 
@@ -34,8 +32,9 @@ KERNEL(pool, 256) {
   using W = Wide<T>;
   FOR_EACH_ITEM(item, a.items) {
     i64 batch = item;
+    i64 channel = a.channels_last ? take_digit(batch, a.channels) : 0;
     const Corner corner = take_corner(a, batch);
-    const i64 channel = take_digit(batch, a.channels);
+    if (!a.channels_last) channel = take_digit(batch, a.channels);
     const T* x = a.x + batch * a.x_strides[0] + channel * a.x_strides[1];
     W total = AVERAGE ? 0.0f : -infinity();
     i64 count = 0;

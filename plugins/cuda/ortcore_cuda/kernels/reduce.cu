@@ -31,8 +31,10 @@ DEVICE Out finished(const Args& a, Total total) {
 
 KERNEL(reduce, 1024) {
 #if COOPERATIVE
-  const Total total = across_block(gathered(a, blockIdx.x, threadIdx.x, blockDim.x), Combine());
-  if (threadIdx.x == 0) a.out[blockIdx.x] = finished(a, total);
+  FOR_EACH_BLOCK(result, a.results) {
+    const Total total = across_block(gathered(a, result, threadIdx.x, blockDim.x), Combine());
+    if (threadIdx.x == 0) a.out[result] = finished(a, total);
+  }
 #else
   FOR_EACH_ITEM(result, a.results) a.out[result] = finished(a, gathered(a, result, 0, 1));
 #endif

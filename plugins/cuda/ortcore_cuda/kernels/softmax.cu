@@ -3,6 +3,7 @@
 struct Args {
   T* out;
   const T* x;
+  i64 rows;
   i64 width;
   i64 inner;
 };
@@ -16,9 +17,9 @@ template <>
 DEVICE float as_defined<__half>(float x) { return x < 65504.0f ? rounded<__half>(x) : x; }
 #endif
 
-KERNEL(softmax, 1024) {
+DEVICE void one_row(const Args& a, i64 row) {
   using W = Wide<T>;
-  i64 outer = blockIdx.x;
+  i64 outer = row;
   const i64 column = take_digit(outer, a.inner);
   const i64 start = outer * a.width * a.inner + column;
   const T* x = a.x + start;
@@ -43,3 +44,5 @@ KERNEL(softmax, 1024) {
         narrow<T>(LOGARITHM ? shifted - log_total : as_defined<T>(exp(shifted)) / total);
   }
 }
+
+KERNEL(softmax, 1024) { FOR_EACH_BLOCK(row, a.rows) one_row(a, row); }

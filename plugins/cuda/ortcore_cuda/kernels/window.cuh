@@ -14,21 +14,27 @@ DEVICE Corner take_corner(const Args& a, i64& item) {
   return corner;
 }
 
-// Calls `visit(tap, offset)` for each position of the kernel that lies in the image.
+// How many of the kernel's positions along an axis lie before `edge`.
+DEVICE i64 taps_before(const Args& a, Corner corner, int axis, i64 edge) {
+  const i64 room = edge - corner.at[axis], step = a.dilations[axis];
+  return room <= 0 ? 0 : Min()(a.kernel[axis], step == 1 ? room : (room - 1) / step + 1);
+}
+
+// Calls `visit(tap, offset)` for each position of the kernel that lies in the image. The others
+// cost nothing, however large the window.
 template <class Visit>
 DEVICE void for_each_tap(const Args& a, Corner corner, Visit visit) {
-  for (i64 i = 0; i < a.kernel[0]; ++i) {
-    const i64 z = corner.at[0] + i * a.dilations[0];
-    if (z < 0 || z >= a.image[0]) continue;
-    for (i64 j = 0; j < a.kernel[1]; ++j) {
-      const i64 y = corner.at[1] + j * a.dilations[1];
-      if (y < 0 || y >= a.image[1]) continue;
-      for (i64 k = 0; k < a.kernel[2]; ++k) {
-        const i64 x = corner.at[2] + k * a.dilations[2];
-        if (x < 0 || x >= a.image[2]) continue;
-        visit((i * a.kernel[1] + j) * a.kernel[2] + k,
-              z * a.x_strides[2] + y * a.x_strides[3] + x * a.x_strides[4]);
-      }
-    }
+  i64 first[3], end[3];
+#pragma unroll
+  for (int axis = 0; axis < 3; ++axis) {
+    first[axis] = taps_before(a, corner, axis, 0);
+    end[axis] = taps_before(a, corner, axis, a.image[axis]);
   }
+  const auto offset = [&](int axis, i64 tap) {
+    return (corner.at[axis] + tap * a.dilations[axis]) * a.x_strides[2 + axis];
+  };
+  for (i64 i = first[0]; i < end[0]; ++i)
+    for (i64 j = first[1]; j < end[1]; ++j)
+      for (i64 k = first[2]; k < end[2]; ++k)
+        visit((i * a.kernel[1] + j) * a.kernel[2] + k, offset(0, i) + offset(1, j) + offset(2, k));
 }

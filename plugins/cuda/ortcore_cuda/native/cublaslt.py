@@ -19,12 +19,47 @@ from ortcore_cuda.native.library import (
     Handle,
     Interface,
     Library,
-    LibraryError,
-    RoutineFailed,
+    RoutineRefused,
+    Unsupported,
 )
 
 _I32, _U32, _I64, _U64 = ctypes.c_int32, ctypes.c_uint32, ctypes.c_int64, ctypes.c_uint64
 _SET_ATTRIBUTE = [POINTER, INT, POINTER, SIZE]
+
+
+class Constant(enum.IntEnum):
+    """As the headers name them."""
+
+    CUBLAS_STATUS_ALLOC_FAILED = 3
+    CUBLAS_STATUS_INVALID_VALUE = 7
+    CUBLAS_STATUS_ARCH_MISMATCH = 8
+    CUBLAS_STATUS_NOT_SUPPORTED = 15
+    CUDA_R_32F = 0
+    CUDA_R_64F = 1
+    CUDA_R_16F = 2
+    CUDA_R_16BF = 14
+    CUBLAS_COMPUTE_32F = 68
+    CUBLAS_COMPUTE_64F = 70
+    CUBLAS_COMPUTE_32F_FAST_TF32 = 77
+    CUBLAS_OP_N = 0
+    CUBLAS_OP_T = 1
+    CUBLASLT_EPILOGUE_BIAS = 4
+    CUBLASLT_MATMUL_DESC_TRANSA = 3
+    CUBLASLT_MATMUL_DESC_TRANSB = 4
+    CUBLASLT_MATMUL_DESC_EPILOGUE = 7
+    CUBLASLT_MATMUL_DESC_BIAS_POINTER = 8
+    CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT = 5
+    CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET = 6
+    CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES = 1
+    CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK = 3
+    CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES = 5
+    CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES = 6
+    CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES = 7
+    CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES = 8
+    CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE = 2
+
+
+C = Constant
 
 INTERFACE = Interface(
     "cublasLt",
@@ -45,55 +80,15 @@ INTERFACE = Interface(
         "cublasLtMatmulAlgoGetHeuristic": [*[POINTER] * 7, INT, POINTER, POINTER],
         "cublasLtMatmul": [*[POINTER] * 14, SIZE, POINTER],
     },
+    (C.CUBLAS_STATUS_NOT_SUPPORTED, C.CUBLAS_STATUS_INVALID_VALUE, C.CUBLAS_STATUS_ARCH_MISMATCH),
+    (C.CUBLAS_STATUS_ALLOC_FAILED,),
 )
-
-
-class Constant(enum.IntEnum):
-    """As the headers name them."""
-
-    CUDA_R_32F = 0
-    CUDA_R_64F = 1
-    CUDA_R_16F = 2
-    CUDA_R_16BF = 14
-    CUBLAS_COMPUTE_32F = 68
-    CUBLAS_COMPUTE_64F = 70
-    CUBLAS_COMPUTE_32F_FAST_TF32 = 77
-    CUBLAS_OP_N = 0
-    CUBLAS_OP_T = 1
-    CUBLASLT_EPILOGUE_DEFAULT = 1
-    CUBLASLT_EPILOGUE_RELU = 2
-    CUBLASLT_EPILOGUE_BIAS = 4
-    CUBLASLT_EPILOGUE_RELU_BIAS = 6
-    CUBLASLT_EPILOGUE_GELU = 32
-    CUBLASLT_EPILOGUE_GELU_BIAS = 36
-    CUBLASLT_MATMUL_DESC_TRANSA = 3
-    CUBLASLT_MATMUL_DESC_TRANSB = 4
-    CUBLASLT_MATMUL_DESC_EPILOGUE = 7
-    CUBLASLT_MATMUL_DESC_BIAS_POINTER = 8
-    CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT = 5
-    CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET = 6
-    CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES = 1
-    CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK = 3
-    CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES = 5
-    CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES = 6
-    CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES = 7
-    CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES = 8
-    CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE = 2
-
-
-C = Constant
 
 DATA_TYPES = {
     FLOAT16: C.CUDA_R_16F,
     BFLOAT16: C.CUDA_R_16BF,
     FLOAT32: C.CUDA_R_32F,
     FLOAT64: C.CUDA_R_64F,
-}
-# By activation, without and with a bias. The library's GELU is the tanh form.
-_EPILOGUES = {
-    None: (C.CUBLASLT_EPILOGUE_DEFAULT, C.CUBLASLT_EPILOGUE_BIAS),
-    "relu": (C.CUBLASLT_EPILOGUE_RELU, C.CUBLASLT_EPILOGUE_RELU_BIAS),
-    "gelu_tanh": (C.CUBLASLT_EPILOGUE_GELU, C.CUBLASLT_EPILOGUE_GELU_BIAS),
 }
 # What NVIDIA recommends for Hopper and later.
 MAX_WORKSPACE = 32 * 2**20
@@ -133,7 +128,6 @@ class Product(NamedTuple):
     left: Operand
     right: Operand
     has_bias: bool = False
-    activation: str | None = None
     tf32: bool = False
 
 
@@ -171,8 +165,9 @@ class Description:
             (C.CUBLASLT_MATMUL_DESC_TRANSB, p.left),
         ):
             put(attribute, _I32(C.CUBLAS_OP_T if operand.is_column_major else C.CUBLAS_OP_N))
-        put(C.CUBLASLT_MATMUL_DESC_EPILOGUE, _U32(_EPILOGUES[p.activation][p.has_bias]))
         if p.has_bias:
+            # The other epilogues are inexact: ReLU turns NaN into 0, and GELU approximates tanh.
+            put(C.CUBLASLT_MATMUL_DESC_EPILOGUE, _U32(C.CUBLASLT_EPILOGUE_BIAS))
             # The heuristic reads the bias's alignment off this pointer, and never follows it.
             put(C.CUBLASLT_MATMUL_DESC_BIAS_POINTER, POINTER(ALIGNMENT))
         return operation
@@ -226,7 +221,7 @@ class CublasLt:
     def __init__(self, max_workspace: int = MAX_WORKSPACE) -> None:
         self._library = Library(INTERFACE)
         self._max_workspace = max_workspace
-        self._failed: set[Product] = set()
+        self._refused: set[Product] = set()
         self._chosen = functools.lru_cache(maxsize=1024)(self._choose)
 
     @functools.cached_property
@@ -235,7 +230,7 @@ class CublasLt:
 
     def routine(self, product: Product) -> Routine | None:
         """The library's best way to compute `product`, if it has one that works."""
-        return None if product in self._failed else self._chosen(product)
+        return None if product in self._refused else self._chosen(product)
 
     def _choose(self, product: Product) -> Routine | None:
         choice, count = Heuristic(), INT()
@@ -246,7 +241,7 @@ class CublasLt:
                 *(self._handle, d.operation, d.a, d.b, d.d, d.d, d.preference),
                 *(1, ctypes.byref(choice), ctypes.byref(count)),
             )
-        except LibraryError as error:
+        except Unsupported as error:
             self._give_up(product, str(error))
             return None
         if not count.value or choice.state:
@@ -255,13 +250,12 @@ class CublasLt:
         return Routine(product, d, choice)
 
     def _give_up(self, product: Product, reason: str) -> None:
-        self._failed.add(product)
-        if not product.has_bias and not product.activation:
-            warn(
-                f"cuBLASLt cannot compute a {product.dtype} matrix product ({reason}), so a plain, "
-                "slower kernel does.",
-                FallbackWarning,
-            )
+        self._refused.add(product)
+        if product.has_bias:
+            outcome = f"add a bias to a {product.dtype} matrix product ({reason}), so another"
+        else:
+            outcome = f"compute a {product.dtype} matrix product ({reason}), so a plain, slower"
+        warn(f"cuBLASLt cannot {outcome} kernel does.", FallbackWarning)
 
     def bind(
         self, routine: Routine, alpha: float, stream: int, *addresses: int
@@ -286,9 +280,9 @@ class CublasLt:
                 if bias:
                     call(*set_bias)
                 call("cublasLtMatmul", *arguments)
-            except LibraryError as error:
+            except Unsupported as error:
                 retire = functools.partial(self._give_up, product, str(error))
-                raise RoutineFailed(error, retire) from None
+                raise RoutineRefused(error, retire) from None
 
         return multiply
 

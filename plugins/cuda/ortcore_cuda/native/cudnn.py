@@ -1,14 +1,18 @@
-"""Convolution and pooling through cuDNN: choosing an algorithm, and running it."""
+"""Convolution through cuDNN: choosing an algorithm, and running it.
+
+Its fused ReLU and its pooling are not used: the first may turn NaN into 0, and the second gives
+the lowest finite number for a window of minus infinities.
+"""
 
 import contextlib
 import ctypes
 import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ortcore.plugin import Fail, FallbackWarning, warn
-from ortcore_cuda.kernels import FLOAT16, FLOAT32, FLOAT64, DType
+from ortcore.plugin import FallbackWarning, warn
+from ortcore_cuda.kernels import FLOAT64
 from ortcore_cuda.memory import CudaMemory
 from ortcore_cuda.native.cudnn_api import (
     INTERFACE,
@@ -16,17 +20,19 @@ from ortcore_cuda.native.cudnn_api import (
     Convolution,
     ConvolutionDescription,
     Performance,
-    Pooling,
-    PoolingDescription,
 )
-from ortcore_cuda.native.library import INT, SIZE, Handle, Library, LibraryError, RoutineFailed
+from ortcore_cuda.native.library import INT, SIZE, Handle, Library, RoutineRefused, Unsupported
 
 # The tensors' addresses must be multiples of this.
 ALIGNMENT = 16
+_MAX_PROBLEMS = 1024
 
-_PRECOMPUTED = C.CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM
-# Between them, these two take nearly every convolution.
-_GENERAL = (_PRECOMPUTED, C.CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM)
+# These sum each window's own products, whereas Winograd's algorithm and the FFT carry an outlier
+# or a NaN to other outputs. Between them they take nearly every convolution.
+_DIRECT = (
+    C.CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
+    C.CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM,
+)
 
 
 class Routine(NamedTuple):
@@ -34,12 +40,6 @@ class Routine(NamedTuple):
     description: ConvolutionDescription
     algorithm: int
     workspace: int
-    # It also adds a bias and a residual, and applies ReLU.
-    is_fused: bool = False
-
-    @property
-    def key(self) -> Hashable:
-        return self.problem, self.algorithm, self.is_fused
 
 
 class Cudnn:
@@ -51,9 +51,11 @@ class Cudnn:
     def __init__(self, search: str, max_workspace: int, memory: CudaMemory) -> None:
         self._library = Library(INTERFACE)
         self._search, self._max_workspace, self._memory = search, max_workspace, memory
-        self._failed: set[Hashable] = set()
+        self._refused: set[tuple[Convolution, int]] = set()
+        # Never forgotten: a second timing could choose another algorithm, with other last bits.
+        self._timings: dict[Convolution, Sequence[int]] = {}
         self._stream: int | None = None
-        self._ranked = functools.lru_cache(maxsize=1024)(self._rank)
+        self._ranked = functools.lru_cache(maxsize=_MAX_PROBLEMS)(self._rank)
 
     @functools.cached_property
     def _handle(self) -> Handle:
@@ -64,20 +66,15 @@ class Cudnn:
             self._library.call("cudnnSetStream", self._handle, stream)
             self._stream = stream
 
-    def convolution(self, problem: Convolution, stream: int, *, fuse: bool) -> Routine | None:
-        """The best routine that has not failed, fused if that is wanted and is as good."""
+    def convolution(self, problem: Convolution, stream: int) -> Routine | None:
+        """The best routine that the library has not turned down."""
         try:
             self._use(stream)
             ranked, reason = self._ranked(problem), "no algorithm works"
-        except LibraryError as error:
+        except Unsupported as error:
             ranked, reason = [], str(error)
-        # With other algorithms the fused call is several kernels, and one of ours does better.
-        fuse &= problem.dtype in (FLOAT16, FLOAT32) and problem.groups == 1 and len(problem.x) == 4
         for routine in ranked:
-            fused = routine._replace(is_fused=True)
-            if fuse and routine.algorithm == _PRECOMPUTED and fused.key not in self._failed:
-                return fused
-            if routine.key not in self._failed:
+            if (problem, routine.algorithm) not in self._refused:
                 return routine
         warn(
             f"cuDNN cannot compute a {problem.dtype} convolution ({reason}), so a plain, slower "
@@ -90,18 +87,16 @@ class Cudnn:
         d = ConvolutionDescription(self._library, problem)
         suggested = []
         if self._search != "DEFAULT":
-            with contextlib.suppress(LibraryError):
-                suggested = self._ask(
-                    "cudnnGetConvolutionForwardAlgorithm_v7", (d.x, d.w, d.operation, d.y)
-                )
-        sized = (self._sized(problem, d, a) for a in dict.fromkeys([*suggested, *_GENERAL]))
+            suggested = self._ask(
+                "cudnnGetConvolutionForwardAlgorithm_v7", (d.x, d.w, d.operation, d.y)
+            )
+        sized = (self._sized(problem, d, a) for a in dict.fromkeys([*suggested, *_DIRECT]))
         routines = [routine for routine in sized if routine]
         if self._search == "EXHAUSTIVE" and len(routines) > 1:
-            # Without the memory to time them, the heuristic's order stands.
-            with contextlib.suppress(LibraryError, Fail):
-                timed = self._timed(problem, d, max(r.workspace for r in routines))
-                routines.sort(key=lambda r: [*timed, r.algorithm].index(r.algorithm))
-            self._memory.release_unused()
+            if problem not in self._timings:
+                self._timings[problem] = self._timed(problem, d, max(r.workspace for r in routines))
+                self._memory.release_unused()
+            routines.sort(key=lambda r: [*self._timings[problem], r.algorithm].index(r.algorithm))
         return routines
 
     def _sized(
@@ -113,7 +108,7 @@ class Cudnn:
                 "cudnnGetConvolutionForwardWorkspaceSize",
                 *(self._handle, d.x, d.w, d.operation, d.y, algorithm, ctypes.byref(size)),
             )
-        except LibraryError:
+        except Unsupported:
             return None
         return (
             Routine(problem, d, algorithm, size.value)
@@ -141,57 +136,40 @@ class Cudnn:
         The math type that comes with each is ignored: ours decides whether TF32 is allowed.
         """
         results, count = (Performance * (2 * C.CUDNN_CONVOLUTION_FWD_ALGO_COUNT))(), INT()
-        self._library.call(
-            function, self._handle, *before, len(results), ctypes.byref(count), results, *after
-        )
+        with contextlib.suppress(Unsupported):
+            self._library.call(
+                function, self._handle, *before, len(results), ctypes.byref(count), results, *after
+            )
         return [result.algo for result in results[: count.value] if not result.status]
 
-    def bind_convolution(
-        self, routine: Routine, stream: int, *addresses: int
-    ) -> Callable[[], None]:
-        """The call, given the addresses of the result, workspace, x, w, bias and residual."""
-        y, workspace, x, w, bias, residual = addresses
+    def bind(self, routine: Routine, stream: int, *addresses: int) -> Callable[[], None]:
+        """The call, given the addresses of the result, workspace, x and w."""
+        y, workspace, x, w = addresses
         d = routine.description
-        one, zero = _scalars(routine.problem.dtype)
-        common = (one, d.x, x, d.w, w, d.operation, routine.algorithm, workspace, routine.workspace)
-        if not routine.is_fused:
-            return self._bind(routine.key, stream, "cudnnConvolutionForward", *common, zero, d.y, y)
-        added = (one, d.y, residual) if residual else (zero, d.y, y)
-        function = "cudnnConvolutionBiasActivationForward"
-        return self._bind(
-            routine.key, stream, function, *common, *added, d.bias, bias, d.relu, d.y, y
+        scalar = ctypes.c_double if routine.problem.dtype == FLOAT64 else ctypes.c_float
+        arguments = (
+            *(ctypes.byref(scalar(1)), d.x, x, d.w, w, d.operation),
+            *(routine.algorithm, workspace, routine.workspace, ctypes.byref(scalar(0)), d.y, y),
         )
 
-    def pooling(self, problem: Pooling) -> PoolingDescription | None:
-        with contextlib.suppress(LibraryError):
-            if problem not in self._failed and self._handle:
-                return PoolingDescription(self._library, problem)
-        return None
-
-    def bind_pooling(
-        self, problem: Pooling, d: PoolingDescription, stream: int, y: int, x: int
-    ) -> Callable[[], None]:
-        one, zero = _scalars(problem.dtype)
-        arguments = d.operation, one, d.x, x, zero, d.y, y
-        return self._bind(problem, stream, "cudnnPoolingForward", *arguments)
-
-    def _bind(
-        self, key: Hashable, stream: int, function: str, *arguments: Any
-    ) -> Callable[[], None]:
-        def run() -> None:
+        def convolve() -> None:
             try:
                 self._use(stream)
-                self._library.call(function, self._handle, *arguments)
-            except LibraryError as error:
-                raise RoutineFailed(error, functools.partial(self._failed.add, key)) from None
+                self._library.call("cudnnConvolutionForward", self._handle, *arguments)
+            except Unsupported as error:
+                retire = functools.partial(self._retire, routine, str(error))
+                raise RoutineRefused(error, retire) from None
 
-        return run
+        return convolve
+
+    def _retire(self, routine: Routine, reason: str) -> None:
+        self._refused.add((routine.problem, routine.algorithm))
+        warn(
+            f"cuDNN turned down its algorithm {routine.algorithm} for a {routine.problem.dtype} "
+            f"convolution ({reason}), so the next best is used.",
+            FallbackWarning,
+        )
 
     def close(self) -> None:
         self._ranked.cache_clear()
         vars(self).pop("_handle", None)
-
-
-def _scalars(dtype: DType) -> tuple[Any, Any]:
-    scalar = ctypes.c_double if dtype == FLOAT64 else ctypes.c_float
-    return ctypes.byref(scalar(1)), ctypes.byref(scalar(0))

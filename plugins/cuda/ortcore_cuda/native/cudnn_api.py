@@ -21,28 +21,22 @@ INTERFACE = Interface(
         **{
             f"cudnn{verb}{kind}Descriptor": [POINTER]
             for verb in ("Create", "Destroy")
-            for kind in ("Tensor", "Filter", "Convolution", "Activation", "Pooling")
+            for kind in ("Tensor", "Filter", "Convolution")
         },
         "cudnnSetTensorNdDescriptor": [POINTER, INT, INT, POINTER, POINTER],
         "cudnnSetFilterNdDescriptor": [POINTER, INT, INT, INT, POINTER],
         "cudnnSetConvolutionNdDescriptor": [POINTER, INT, POINTER, POINTER, POINTER, INT, INT],
         "cudnnSetConvolutionGroupCount": [POINTER, INT],
         "cudnnSetConvolutionMathType": [POINTER, INT],
-        "cudnnSetActivationDescriptor": [POINTER, INT, INT, ctypes.c_double],
-        "cudnnSetPoolingNdDescriptor": [POINTER, INT, INT, INT, POINTER, POINTER, POINTER],
         "cudnnGetConvolutionForwardAlgorithm_v7": [*[POINTER] * 5, INT, POINTER, POINTER],
         "cudnnFindConvolutionForwardAlgorithmEx": [*[POINTER] * 8, INT, *[POINTER] * 3, SIZE],
         "cudnnGetConvolutionForwardWorkspaceSize": [*[POINTER] * 5, INT, POINTER],
         "cudnnConvolutionForward": [*[POINTER] * 7, INT, POINTER, SIZE, *[POINTER] * 3],
-        "cudnnConvolutionBiasActivationForward": [
-            *[POINTER] * 7,
-            INT,
-            POINTER,
-            SIZE,
-            *[POINTER] * 8,
-        ],
-        "cudnnPoolingForward": [POINTER] * 8,
     },
+    # The categories BAD_PARAM and NOT_SUPPORTED.
+    range(2000, 4000),
+    # INTERNAL_ERROR_HOST_ALLOCATION_FAILED and INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED.
+    (4003, 4004),
 )
 
 
@@ -59,11 +53,6 @@ class Constant(enum.IntEnum):
     CUDNN_DEFAULT_MATH = 0
     CUDNN_TENSOR_OP_MATH = 1
     CUDNN_FMA_MATH = 3
-    CUDNN_ACTIVATION_RELU = 1
-    CUDNN_PROPAGATE_NAN = 1
-    CUDNN_POOLING_MAX = 0
-    CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING = 1
-    CUDNN_POOLING_AVERAGE_COUNT_EXCLUDE_PADDING = 2
     CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM = 0
     CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM = 1
     CUDNN_CONVOLUTION_FWD_ALGO_COUNT = 8
@@ -108,22 +97,11 @@ class Convolution(NamedTuple):
     tf32: bool
 
 
-class Pooling(NamedTuple):
-    dtype: DType
-    channels_last: bool
-    x: Ints
-    y: Ints
-    mode: int
-    kernel: Ints
-    pads: Ints
-    strides: Ints
-
-
 def _create(library: Library, kind: str) -> Handle:
     return library.create(f"cudnnCreate{kind}Descriptor", f"cudnnDestroy{kind}Descriptor")
 
 
-def _tensor(library: Library, problem: Convolution | Pooling, shape: Ints) -> Handle:
+def _tensor(library: Library, problem: Convolution, shape: Ints) -> Handle:
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     if problem.channels_last:
         strides[1:] = [1, *(stride * shape[1] for stride in strides[2:])]
@@ -137,7 +115,6 @@ class ConvolutionDescription:
     def __init__(self, library: Library, problem: Convolution) -> None:
         p, call = problem, library.call
         self.x, self.y = _tensor(library, p, p.x), _tensor(library, p, p.y)
-        self.bias = _tensor(library, p, (1, p.y[1], *[1] * len(p.pads)))
         self.w = _create(library, "Filter")
         layout = C.CUDNN_TENSOR_NHWC if p.channels_last else C.CUDNN_TENSOR_NCHW
         call(
@@ -157,14 +134,6 @@ class ConvolutionDescription:
         )
         call("cudnnSetConvolutionGroupCount", self.operation, p.groups)
         call("cudnnSetConvolutionMathType", self.operation, _math_type(p))
-        self.relu = _create(library, "Activation")
-        call(
-            "cudnnSetActivationDescriptor",
-            self.relu,
-            C.CUDNN_ACTIVATION_RELU,
-            C.CUDNN_PROPAGATE_NAN,
-            0.0,
-        )
 
 
 def _math_type(problem: Convolution) -> int:
@@ -174,15 +143,3 @@ def _math_type(problem: Convolution) -> int:
     return (
         C.CUDNN_FMA_MATH if problem.dtype == FLOAT32 and not problem.tf32 else C.CUDNN_DEFAULT_MATH
     )
-
-
-class PoolingDescription:
-    def __init__(self, library: Library, problem: Pooling) -> None:
-        p = problem
-        self.x, self.y = _tensor(library, p, p.x), _tensor(library, p, p.y)
-        self.operation = _create(library, "Pooling")
-        library.call(
-            "cudnnSetPoolingNdDescriptor",
-            *(self.operation, p.mode, C.CUDNN_PROPAGATE_NAN, len(p.kernel)),
-            *map(integers, (p.kernel, p.pads, p.strides)),
-        )

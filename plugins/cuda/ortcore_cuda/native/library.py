@@ -3,25 +3,36 @@
 import ctypes
 import functools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ortcore.plugin import EPFail
+from ortcore.plugin import EPFail, Fail
 
-INSTALL = 'install the `cuda` extra, as in `pip install ".[cuda]"`'
+INSTALL = 'install the `cuda` or `cuda12` extra, as in `pip install ".[cuda]"`'
 
 POINTER, INT, SIZE = ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t
 
 
-class LibraryError(EPFail):
-    """A library's function returned a status other than success."""
+class LibraryError(Fail):
+    """A library's function returned a status other than success. The cause may pass."""
 
 
-class RoutineFailed(EPFail):
-    """A routine that a library had offered failed when run. After `retire` it is not offered."""
+class LibraryOutOfMemory(LibraryError):
+    pass
 
-    def __init__(self, error: LibraryError, retire: Callable[[], None]) -> None:
+
+class Unsupported(LibraryError):
+    """The library turns these arguments down, and always will. Only this changes a kernel."""
+
+
+class RoutineRefused(Fail):
+    """A routine that a library had offered was `Unsupported` when run.
+
+    After `retire` it is not offered.
+    """
+
+    def __init__(self, error: Unsupported, retire: Callable[[], None]) -> None:
         super().__init__(str(error))
         self.retire = retire
 
@@ -34,6 +45,8 @@ class Interface:
     title: str
     status_name: str
     functions: Mapping[str, Sequence[Any]]
+    unsupported_statuses: Container[int] = ()
+    out_of_memory_statuses: Container[int] = ()
 
 
 @functools.cache
@@ -46,6 +59,7 @@ def open_library(name: str) -> Any:
 
 class Library:
     def __init__(self, interface: Interface) -> None:
+        self._interface = interface
         try:
             library = open_library(interface.name)
             self._status_name = library[interface.status_name]
@@ -59,7 +73,12 @@ class Library:
 
     def call(self, name: str, *arguments: Any) -> None:
         if status := self._functions[name](*arguments):
-            raise LibraryError(f"{name} returned {self._status_name(status).decode()}")
+            message = f"{name} returned {self._status_name(status).decode()}"
+            if status in self._interface.unsupported_statuses:
+                raise Unsupported(message)
+            if status in self._interface.out_of_memory_statuses:
+                raise LibraryOutOfMemory(message)
+            raise LibraryError(message)
 
     def create(self, constructor: str, destructor: str, *arguments: Any) -> "Handle":
         pointer = POINTER()

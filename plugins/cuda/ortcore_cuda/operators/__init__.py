@@ -9,6 +9,7 @@ from ortcore_cuda.operators import (  # noqa: F401
     normalization,
     pooling,
     products,
+    quantization,
     reductions,
 )
 from ortcore_cuda.operators.table import kernels

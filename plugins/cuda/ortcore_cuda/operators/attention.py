@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import Declined, attributes
-from ortcore_cuda.kernels import wide
+from ortcore_cuda.kernels import FLOAT16, wide
 from ortcore_cuda.operators.attention_kernel import broadcasts, fused_attention
 from ortcore_cuda.operators.elementwise import check_same_type
 from ortcore_cuda.operators.movement import progression
@@ -27,15 +27,18 @@ def _attend(
     """Over [batch, heads, positions, size]; by products where the kernel is not for it."""
     check_same_type(q, k, v, mask)
     if len({x.shape[0] for x in (q, k, v)}) > 1 or k.shape[1:3] != v.shape[1:3]:
-        raise ValueError(f"Q, K and V of shapes {q.shape}, {k.shape} and {v.shape} do not match")
+        raise Declined(f"Q, K and V of shapes {q.shape}, {k.shape} and {v.shape} do not match")
     if not k.shape[1] or q.shape[1] % k.shape[1]:
-        raise ValueError(f"{q.shape[1]} query heads cannot share {k.shape[1]} key heads")
+        raise Declined(f"{q.shape[1]} query heads cannot share {k.shape[1]} key heads")
     if not broadcasts(mask, (*q.shape[:3], k.shape[2])):
         raise Declined("the mask does not broadcast to the scores")
     k, v = (_shared(trace, x, q.shape[1]) for x in (k, v))
     k, scale = k.swap_last_axes(), scale or 1 / math.sqrt(max(q.shape[3], 1))
-    if fused := fused_attention(trace, q, k, v, mask, scale=scale, zero_nans=False):
+    if fused := fused_attention(trace, q, k, v, mask, q_scale=scale, zero_nans=False):
         return fused
+    if q.dtype != FLOAT16:
+        # The unscaled product could overflow. Float16's is summed in float32, and cannot.
+        q, scale = trace.view(trace.apply("{0} * {1}", q, scale)), 1.0
     weights = softmax(trace, product(trace, q, k, mask, alpha=scale), 3, 3)
     return trace.view(product(trace, weights, v))
 
@@ -49,7 +52,7 @@ def _shared(trace: Trace, x: View, heads: int) -> View:
 
 def _split_heads(trace: Trace, x: Tensor, heads: int) -> View:
     if x.ndim != 3 or heads < 1 or x.shape[2] % heads:
-        raise ValueError(f"shape {x.shape} does not split into {heads} heads")
+        raise Declined(f"shape {x.shape} does not split into {heads} heads")
     return trace.reshaped(x, *x.shape[:2], heads, x.shape[2] // heads).transpose((0, 2, 1, 3))
 
 
@@ -108,7 +111,7 @@ def attention(
         q = _split_heads(trace, q, q_num_heads)
         k, v = _split_heads(trace, k, kv_num_heads), _split_heads(trace, v, kv_num_heads)
     if k.ndim != 4 or v.ndim != 4:
-        raise ValueError(f"Q, K and V of shapes {q.shape}, {k.shape} and {v.shape} do not match")
+        raise Declined(f"Q, K and V of shapes {q.shape}, {k.shape} and {v.shape} do not match")
     queries, keys = q.shape[2], k.shape[2]
     if mask is not None:
         formula = "{0} ? 0.0f : -infinity()" if mask.dtype.kind == "b" else "{0}"

@@ -22,10 +22,13 @@ def fused_attention(
     v: Tensor,
     mask: Tensor | None,
     *,
-    scale: float,
     zero_nans: bool,
+    scale: float = 1.0,
+    divisor: float = 1.0,
+    q_scale: float = 1.0,
+    k_scale: float = 1.0,
 ) -> View | None:
-    """`softmax(scale * q @ k_transposed + mask) @ v`, or None if the kernel is not for these.
+    """What attention.cu computes, or None if the kernel is not for these operands.
 
     With `zero_nans`, a row whose softmax is NaN gives zeros.
     """
@@ -60,17 +63,22 @@ def fused_attention(
         f"{name}_strides": (0, *x.strides)[-4:] if x else () for name, x in views.items()
     }
     padded_size = -(-max(head_size, value_size) // WARP) * WARP
+    blocks = batch * heads * -(-queries // (WARPS * ROWS_PER_WARP))
     trace.launch(
         source("attention", T=q.dtype, HEAD=padded_size, WARPS=WARPS, ROWS=ROWS_PER_WARP),
-        batch * heads * -(-queries // (WARPS * ROWS_PER_WARP)),
+        blocks,
         WARPS * WARP,
+        blocks=blocks,
         heads=heads,
         queries=queries,
         keys=keys,
         head_size=head_size,
         value_size=value_size,
         zero_nans=zero_nans,
+        q_scale=q_scale,
+        k_scale=k_scale,
         scale=scale,
+        divisor=divisor,
         **views,
         **strides,
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ortcore.plugin import numpy_dtype
+from ortcore.plugin import Declined, numpy_dtype
 from ortcore_cuda.kernels import FLOAT64, DType, is_float, source, wide
 from ortcore_cuda.operators.table import FLOATS, INTEGERS, MICROSOFT, NUMBERS, register
 from ortcore_cuda.planning.expressions import Tensor
@@ -55,7 +55,7 @@ GELUS = {"none": "gelu_erf({0})", "tanh": "gelu_tanh({0})"}
 def check_same_type(first: Tensor, *others: Tensor | None) -> None:
     for other in others:
         if other is not None and other.dtype != first.dtype:
-            raise ValueError(f"the inputs must have one type, not {first.dtype} and {other.dtype}")
+            raise Declined(f"the inputs must have one type, not {first.dtype} and {other.dtype}")
 
 
 def _operator(formula: str, dtype: DType | None = None) -> Callable[..., Tensor]:
@@ -66,7 +66,7 @@ def _operator(formula: str, dtype: DType | None = None) -> Callable[..., Tensor]
     return operator
 
 
-add, multiply, relu = _operator(ADDITION), _operator("{0} * {1}"), _operator(_OF_ANY["Relu"])
+add, multiply = _operator(ADDITION), _operator("{0} * {1}")
 
 for _op_type, _formula in _OF_FLOATS.items():
     register(_op_type, types=FLOATS)(_operator(_formula))
@@ -191,11 +191,9 @@ def clip(trace: Trace, x: Tensor, low: Tensor | None = None, high: Tensor | None
         if bound is None:
             bounds.append(np.array(default, wide(x.dtype)))
         elif bound.size != 1:
-            raise ValueError(f"min and max must be scalars, not of shape {bound.shape}")
+            raise Declined(f"min and max must be scalars, not of shape {bound.shape}")
         else:
-            bounds.append(
-                bound.reshape(()) if isinstance(bound, np.ndarray) else trace.reshaped(bound)
-            )
+            bounds.append(trace.scalar(bound))
     return trace.apply("clamp({0}, {1}, {2})", x, *bounds)
 
 
@@ -208,7 +206,7 @@ def clip_6(trace: Trace, x: Tensor, *, min: float, max: float) -> Tensor:
 def prelu(trace: Trace, x: Tensor, slope: Tensor) -> Tensor:
     y = _operator("{0} < 0 ? W({0} * {1}) : {0}")(trace, x, slope)
     if y.shape != x.shape:
-        raise ValueError(f"a slope of shape {slope.shape} does not broadcast to {x.shape}")
+        raise Declined(f"a slope of shape {slope.shape} does not broadcast to {x.shape}")
     return y
 
 
@@ -230,8 +228,8 @@ def elu(trace: Trace, x: Tensor, *, alpha: float, gamma: float = 1.0) -> Tensor:
 @register("Celu", types=FLOATS)
 def celu(trace: Trace, x: Tensor, *, alpha: float) -> Tensor:
     if alpha == 0:
-        raise ValueError("alpha cannot be 0")
-    return trace.apply("Max()({0}, W(0)) + Min()({1} * expm1({0} / {1}), W(0))", x, alpha)
+        raise Declined("alpha cannot be 0")
+    return trace.apply("Max()(W(0), {0}) + Min()(W(0), {1} * expm1({0} / {1}))", x, alpha)
 
 
 @register("HardSigmoid", since=6, types=FLOATS)
@@ -261,7 +259,7 @@ def _biased_gelu(trace: Trace, x: Tensor, bias: Tensor | None, approximate: str)
         return gelu(trace, x, approximate=approximate)
     check_same_type(x, bias)
     if bias.ndim != 1 or bias.shape != x.shape[-1:]:
-        raise ValueError(f"a bias of shape {bias.shape} does not fit the last axis of {x.shape}")
+        raise Declined(f"a bias of shape {bias.shape} does not fit the last axis of {x.shape}")
     x, bias, out = trace.packed(x), trace.packed(bias), trace.empty(x.shape, x.dtype)
     width = pack_width(bias.size, x, bias)
     kernel = source("bias_gelu", T=x.dtype, WIDTH=width, TANH=approximate == "tanh")

@@ -88,7 +88,7 @@ def gather_elements(trace: Trace, x: Tensor, indices: Tensor, *, axis: int = 0) 
     axis = checked_axis(axis, x.ndim)
     sizes = enumerate(zip(indices.shape, x.shape))
     if indices.ndim != x.ndim or any(at != axis and wanted > size for at, (wanted, size) in sizes):
-        raise ValueError(f"indices of shape {indices.shape} do not fit data of shape {x.shape}")
+        raise Declined(f"indices of shape {indices.shape} do not fit data of shape {x.shape}")
     data, out = trace.view(x), trace.empty(indices.shape, x.dtype)
     steps = [0 if at == axis else stride for at, stride in enumerate(data.strides)]
     merged, (strides,) = merged_axes(indices.shape, steps)

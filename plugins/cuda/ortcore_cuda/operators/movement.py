@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, input_at
+from ortcore.plugin import Array, Declined, input_at
 from ortcore_cuda.kernels import is_float
 from ortcore_cuda.operators.elementwise import check_same_type
 from ortcore_cuda.operators.table import kernels, register
@@ -74,7 +74,7 @@ def expand(trace: Trace, x: Tensor, shape: Array) -> Tensor:
 def tile(trace: Trace, x: Tensor, repeats: Array) -> Tensor:
     counts = integers(repeats)
     if len(counts) != x.ndim or min(counts, default=0) < 0:
-        raise ValueError(f"repeats {counts} must give a count for each of {x.ndim} axes")
+        raise Declined(f"repeats {counts} must give a count for each of {x.ndim} axes")
     spaced = trace.reshaped(x, *(n for size in x.shape for n in (1, size)))
     repeated = spaced.broadcast_to(tuple(n for pair in zip(counts, x.shape) for n in pair))
     return trace.reshaped(repeated, *(count * size for count, size in zip(counts, x.shape)))
@@ -83,10 +83,12 @@ def tile(trace: Trace, x: Tensor, repeats: Array) -> Tensor:
 @register("Concat", since=4)
 def concat(trace: Trace, *inputs: Tensor, axis: int) -> Tensor:
     check_same_type(*inputs)
+    # Exported models pass empty placeholders of any shape, which ONNX Runtime skips.
+    inputs = tuple(x for x in inputs if x.size) or inputs
     first = inputs[0]
     axis = checked_axis(axis, first.ndim)
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in inputs}) > 1:
-        raise ValueError(f"shapes {[x.shape for x in inputs]} differ in more than axis {axis}")
+        raise Declined(f"shapes {[x.shape for x in inputs]} differ in more than axis {axis}")
     length = sum(x.shape[axis] for x in inputs)
     out = trace.empty((*first.shape[:axis], length, *first.shape[axis + 1 :]), first.dtype)
     start = 0
@@ -99,7 +101,7 @@ def concat(trace: Trace, *inputs: Tensor, axis: int) -> Tensor:
 def filled(trace: Trace, shape: tuple[int, ...], value: Array) -> View:
     """One element, repeated by strides of 0."""
     if min(shape, default=0) < 0:
-        raise ValueError(f"shape {list(shape)} has a negative size")
+        raise Declined(f"shape {list(shape)} has a negative size")
     return trace.copy(value.reshape(())).broadcast_to(shape)
 
 
@@ -107,7 +109,7 @@ def filled(trace: Trace, shape: tuple[int, ...], value: Array) -> View:
 def constant_of_shape(trace: Trace, shape: Array, *, value: Array | None = None) -> Tensor:
     fill = np.zeros((), np.float32) if value is None else value
     if fill.size != 1:
-        raise ValueError(f"value must have one element, but has shape {fill.shape}")
+        raise Declined(f"value must have one element, but has shape {fill.shape}")
     return filled(trace, tuple(integers(shape)), fill)
 
 
@@ -117,7 +119,7 @@ def range_(
 ) -> Tensor:
     first, end, step = (scalar(widened(x), "each input") for x in (start, limit, delta))
     if step == 0:
-        raise ValueError("delta cannot be 0")
+        raise Declined("delta cannot be 0")
     count = math.ceil((end - first) / step) if is_float(start.dtype) else -((first - end) // step)
     return progression(trace, start.reshape(()), delta.reshape(()), max(count, 0))
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from ortcore.plugin import Declined
 from ortcore_cuda.kernels import FLOAT32, source, wide
 from ortcore_cuda.operators.elementwise import ADDITION, add, check_same_type, converted, multiply
 from ortcore_cuda.operators.table import FLOATS, MICROSOFT, register
@@ -36,7 +37,7 @@ def normalize(
         x, skip = pending.operands
     rows, width = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
     if rows and not width:
-        raise ValueError(f"shape {x.shape} leaves nothing to normalise from axis {axis}")
+        raise Declined(f"shape {x.shape} leaves nothing to normalise from axis {axis}")
     out, total = trace.empty(x.shape, x.dtype), trace.empty(x.shape, x.dtype)
     statistics = (*x.shape[:axis], *[1] * (x.ndim - axis))
     mean, inverse = trace.empty(statistics, FLOAT32), trace.empty(statistics, FLOAT32)
@@ -54,6 +55,7 @@ def normalize(
         sum=total,
         mean=mean,
         inverse_deviation=inverse,
+        rows=rows,
         width=width,
         skip_rows=rows if skip is None else skip.size // width,
         epsilon=epsilon,
@@ -97,7 +99,7 @@ def _layer_norm(
     y = multiply(trace, converted(trace, plain, gamma.dtype), gamma)
     y = y if beta is None else add(trace, y, beta)
     if y.shape != x.shape:
-        raise ValueError(f"the scale and bias do not broadcast to shape {x.shape}")
+        raise Declined(f"the scale and bias do not broadcast to shape {x.shape}")
     return y, mean, inverse
 
 
@@ -149,9 +151,9 @@ def _skip_norm(
 ) -> tuple[Tensor, ...]:
     check_same_type(x, skip, *rows)
     if not x.ndim or any(row is not None and row.shape != x.shape[-1:] for row in rows):
-        raise ValueError(f"gamma, beta and bias must each have the last dimension of {x.shape}")
+        raise Declined(f"gamma, beta and bias must each have the last dimension of {x.shape}")
     if np.broadcast_shapes(x.shape, skip.shape) != x.shape:
-        raise ValueError(f"a skip of shape {skip.shape} does not broadcast to {x.shape}")
+        raise Declined(f"a skip of shape {skip.shape} does not broadcast to {x.shape}")
     if not any(is_row(skip, x, axis) for axis in range(x.ndim)):
         skip = trace.view(skip).broadcast_to(x.shape)
     gamma, beta, bias = rows
@@ -190,7 +192,7 @@ def skip_rms_norm(
 def _per_channel(trace: Trace, x: Tensor, *vectors: Tensor) -> list[View]:
     channels = x.shape[1] if x.ndim > 1 else 1
     if any(vector.shape != (channels,) for vector in vectors):
-        raise ValueError(f"each parameter must have shape [{channels}], for an input of {x.shape}")
+        raise Declined(f"each parameter must have shape [{channels}], for an input of {x.shape}")
     return [trace.reshaped(vector, channels, *[1] * (x.ndim - 2)) for vector in vectors]
 
 
@@ -200,7 +202,7 @@ def instance_norm(
 ) -> Tensor:
     check_same_type(x, scale, bias)
     if x.ndim < 3:
-        raise ValueError(f"the input must have shape [N, C, D1, ...], not {list(x.shape)}")
+        raise Declined(f"the input must have shape [N, C, D1, ...], not {list(x.shape)}")
     plain = normalize(trace, x, None, None, 2, epsilon)[0] if x.size else x
     return trace.apply("{0} * {1} + {2}", plain, *_per_channel(trace, x, scale, bias))
 

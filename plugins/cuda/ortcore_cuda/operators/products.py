@@ -3,65 +3,50 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_cuda.kernels import FLOAT32, HALVES, is_float, source
+from ortcore.plugin import Array, Declined
+from ortcore_cuda.kernels import is_float, source
 from ortcore_cuda.native import cublaslt
-from ortcore_cuda.operators.elementwise import add, check_same_type, gelu, relu
+from ortcore_cuda.operators.elementwise import add, check_same_type
 from ortcore_cuda.operators.table import FLOATS, MICROSOFT, WIDE_INTEGERS, register
 from ortcore_cuda.planning.expressions import Tensor
-from ortcore_cuda.planning.launches import library_launch
+from ortcore_cuda.planning.launches import MAX_LIBRARY_BATCH, library_launch, pieces
 from ortcore_cuda.planning.trace import Trace
 from ortcore_cuda.planning.views import View
 
-_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
-    "relu": relu,
-    "gelu_tanh": functools.partial(gelu, approximate="tanh"),
-}
 _MAX_SIZE = 2**31 - 1
+# Tiles of 16 rows or more go on such a grid axis too.
+_MAX_ROWS = 16 * MAX_LIBRARY_BATCH
 _GEMM_OF_ANY_RANK_SINCE = 29
 
 
 def product(
-    trace: Trace,
-    a: Tensor,
-    b: Tensor,
-    bias: Tensor | None = None,
-    activation: str | None = None,
-    alpha: float = 1.0,
+    trace: Trace, a: Tensor, b: Tensor, bias: Tensor | None = None, alpha: float = 1.0
 ) -> Tensor:
-    """`activation(alpha * a @ b + bias)`, with as much of that in one launch as can be."""
+    """`alpha * a @ b + bias`, with as much of that in one launch as can be."""
     check_same_type(a, b, bias)
     left, right, shape = _as_batches(trace, trace.view(a), trace.view(b))
     out = trace.empty(shape, a.dtype)
     columns = right.shape[2]
-    is_row = bias is not None and b.ndim > 1 and bias.shape[-1:] == (columns,)
-    fuses_bias = bias is None or (is_row and bias.size == columns and bias.ndim <= len(shape))
-    # The library's tanh is approximate, which only shows in full float32 and above.
-    is_rough = a.dtype in HALVES or (a.dtype == FLOAT32 and trace.gpu.options.use_tf32)
-    fused = activation if activation == "relu" or is_rough else None
-
-    result: Tensor = out
-    if (
-        (bias is not None or fused)
-        and fuses_bias
-        and _tuned(trace, out, left, right, alpha, bias, fused)
-    ):
-        bias, activation = None, None if fused else activation
-    elif not _tuned(trace, out, left, right, alpha):
+    is_row = (
+        bias is not None
+        and b.ndim > 1
+        and bias.shape[-1:] == (columns,) == (bias.size,)
+        and bias.ndim <= len(shape)
+    )
+    if is_row and _tuned(trace, out, left, right, alpha, bias):
+        return out
+    if not _tuned(trace, out, left, right, alpha):
         _plain(trace, out, left, right, alpha)
-    if bias is not None:
-        result = add(trace, result, bias)
-    return _ACTIVATIONS[activation](trace, result) if activation else result
+    return out if bias is None else add(trace, out, bias)
 
 
 def _as_batches(trace: Trace, a: View, b: View) -> tuple[View, View, tuple[int, ...]]:
     """Both operands with one batch axis, and the shape of their product."""
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
-        raise ValueError(f"shapes {a.shape} and {b.shape} cannot be multiplied")
+        raise Declined(f"shapes {a.shape} and {b.shape} cannot be multiplied")
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
     depth, columns = a.shape[-1], b.shape[-1] if b.ndim > 1 else 1
@@ -89,30 +74,32 @@ def _operand(trace: Trace, view: View) -> tuple[View, cublaslt.Operand]:
 
 
 def _tuned(
-    trace: Trace,
-    out: View,
-    left: View,
-    right: View,
-    alpha: float,
-    bias: Tensor | None = None,
-    activation: str | None = None,
+    trace: Trace, out: View, left: View, right: View, alpha: float, bias: Tensor | None = None
 ) -> bool:
-    sizes = (left.shape[0], left.shape[1], right.shape[2], left.shape[2])
-    if not is_float(out.dtype) or not all(0 < size <= _MAX_SIZE for size in sizes):
+    (count, rows, depth), columns = left.shape, right.shape[2]
+    fits = all(0 < size <= _MAX_SIZE for size in (count, rows, columns, depth))
+    # With an alpha of 0 the library does not read the operands, and would miss a NaN.
+    if not is_float(out.dtype) or not fits or not alpha:
         return False
-    (left, left_layout), (right, right_layout) = _operand(trace, left), _operand(trace, right)
     library, tf32 = trace.gpu.cublas, trace.gpu.options.use_tf32
-    epilogue = bias is not None, activation
-    routine = library.routine(
-        cublaslt.Product(out.dtype, *sizes, left_layout, right_layout, *epilogue, tf32)
-    )
-    if routine is None:
-        return False
     row = None if bias is None else trace.packed(bias, alignment=cublaslt.ALIGNMENT)
-    bind = functools.partial(library.bind, routine, alpha)
-    trace.launches.append(
-        library_launch(bind, [out, trace.scratch(routine.workspace)], [left, right, row])
-    )
+    launches = []
+    # A piece of the result must be packed, so only a single matrix is cut by rows.
+    for batch, band in itertools.product(
+        pieces(count, MAX_LIBRARY_BATCH), pieces(rows, _MAX_ROWS if count == 1 else rows)
+    ):
+        y = out.reshape(count, rows, columns)[batch, band]
+        a, a_layout = _operand(trace, left[batch, band])
+        b, b_layout = _operand(trace, right[batch, ...])
+        sizes = y.shape[0], y.shape[1], columns, depth
+        routine = library.routine(
+            cublaslt.Product(y.dtype, *sizes, a_layout, b_layout, row is not None, tf32)
+        )
+        if routine is None:
+            return False
+        bind = functools.partial(library.bind, routine, alpha)
+        launches.append(library_launch(bind, [y, trace.scratch(routine.workspace)], [a, b, row]))
+    trace.launches += launches
     return True
 
 
@@ -158,12 +145,12 @@ def fused_matmul(
     return product(trace, left, arranged(trace.view(b), transBatchB, transB), alpha=alpha)
 
 
+@register("Gemm", since=7, types=FLOATS)
 def gemm(
     trace: Trace,
     a: Tensor,
     b: Tensor,
     c: Tensor | None = None,
-    activation: str | None = None,
     *,
     version: int,
     alpha: float = 1.0,
@@ -172,18 +159,15 @@ def gemm(
     transB: int = 0,
 ) -> Tensor:
     if not a.ndim or b.ndim != 2 or (a.ndim != 2 and version < _GEMM_OF_ANY_RANK_SINCE):
-        raise ValueError(f"the inputs must be matrices, not of shapes {a.shape} and {b.shape}")
+        raise Declined(f"the inputs must be matrices, not of shapes {a.shape} and {b.shape}")
     a = trace.view(a).swap_last_axes() if transA and a.ndim > 1 else a
     b = trace.view(b).T if transB else b
     shape = *a.shape[:-1], b.shape[1]
     if c is not None and np.broadcast_shapes(c.shape, shape) != shape:
-        raise ValueError(f"C has shape {c.shape}, which does not broadcast to {shape}")
+        raise Declined(f"C has shape {c.shape}, which does not broadcast to {shape}")
     if c is not None and beta != 1:
         c = trace.apply("{0} * {1}", c, beta) if beta else None
-    return product(trace, a, b, c, activation, alpha)
-
-
-register("Gemm", since=7, types=FLOATS)(gemm)
+    return product(trace, a, b, c, alpha)
 
 
 def _side_by_side(*arrays: Array) -> Array:

@@ -16,7 +16,7 @@ from ortcore_cuda.planning import trace as tracing
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace, blocks_for, threads_for_row
 from ortcore_cuda.planning.views import Ints, View, merged_axes
-from ortcore_numpy.arrays import Integers, checked_axes, checked_axis
+from ortcore_numpy.arrays import Integers, axis_set, checked_axis
 
 Reduction: TypeAlias = Callable[[Trace, Tensor, Ints], Tensor]
 
@@ -118,7 +118,7 @@ def _register(op_type: str, reduction: Reduction, types: Collection[ir.DataType]
         keepdims: int = 1,
         noop_with_empty_axes: int = 0,
     ) -> Tensor:
-        chosen = () if axes is None else checked_axes(axes, x.ndim)
+        chosen = () if axes is None else axis_set(axes, x.ndim)
         if not chosen and not noop_with_empty_axes:
             chosen = tuple(range(x.ndim))
         y = converted(trace, reduction(trace, x, chosen), x.dtype)
@@ -164,7 +164,8 @@ def softmax(trace: Trace, x: Tensor, first: int, last: int, *, logarithm: bool =
     if out.size:
         kernel = source("softmax", T=x.dtype, LOGARITHM=logarithm)
         rows, threads = out.size // width, threads_for_row(width // 2)
-        trace.launch(kernel, rows, threads, out=out, x=trace.packed(x), width=width, inner=inner)
+        x = trace.packed(x)
+        trace.launch(kernel, rows, threads, out=out, x=x, rows=rows, width=width, inner=inner)
     return out
 
 

@@ -3,23 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ortcore.plugin import Declined
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.views import Ints, View
 from ortcore_numpy.sliding import Window
 
 MAX_AXES = 3
-# cuDNN indexes with 32 bits.
-_MAX_ELEMENTS = 2**31 - 1
 
 
 def spatial_shape(x: Tensor) -> Ints:
     if x.ndim < 3:
-        raise ValueError(f"the input must have shape [N, C, D1, ...], not {list(x.shape)}")
+        raise Declined(f"the input must have shape [N, C, D1, ...], not {list(x.shape)}")
     return x.shape[2:]
-
-
-def fits_cudnn(*tensors: Tensor) -> bool:
-    return all(0 < tensor.size <= _MAX_ELEMENTS for tensor in tensors)
 
 
 def at_least(count: int, values: Sequence[int], fill: int) -> Ints:

@@ -8,10 +8,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ortcore_cuda.kernels import Source
-from ortcore_cuda.planning.views import View
+from ortcore_cuda.planning.views import ALIGNMENT, View
 
 Locate: TypeAlias = Callable[[View | None], int]
 Call: TypeAlias = Callable[[], None]
+
+# The libraries put the batch on a grid's second or third axis, which ends at 65,535. Pieces of this
+# size all start as aligned as the first.
+MAX_LIBRARY_BATCH = 65535 // ALIGNMENT * ALIGNMENT
 
 
 class Launch(NamedTuple):
@@ -68,3 +72,8 @@ def library_launch(
         [view for view in reads if view is not None],
         writes,
     )
+
+
+def pieces(count: int, most: int) -> list[slice]:
+    """Slices that cover `count` items, for a library that takes only so many in one call."""
+    return [slice(start, start + most) for start in range(0, count, most)]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ortcore.plugin import Array, FallbackWarning, RunContext, Value, warn
-from ortcore_cuda.native.library import RoutineFailed
+from ortcore_cuda.native.library import LibraryError, RoutineRefused
 from ortcore_cuda.planning.arena import lay_out, lifetimes, needed_launches
 from ortcore_cuda.planning.launches import Call
 from ortcore_cuda.planning.trace import Trace
@@ -17,14 +17,16 @@ from ortcore_cuda.planning.views import Buffer, View
 class Plan:
     """Reads its inputs where they are, and writes each output straight into a new array.
 
-    `inputs` has None for each input on the host. An output is a packed view that is the whole of a
-    buffer, or a NumPy array that the shapes alone decide.
+    `inputs` are packed, with None for each on the host. An output is a packed view that is the
+    whole of a buffer, or a NumPy array that the shapes alone decide.
     """
 
     def __init__(
         self, trace: Trace, inputs: Sequence[View | None], outputs: Sequence[View | Array]
     ) -> None:
         self.can_fault = trace.can_fault
+        # After that its kernels are never replaced, since others would give other last bits.
+        self.has_answered = False
         self._gpu, self._memory = trace.gpu, trace.gpu.memory
         self._outputs = outputs
         results = {at: view.buffer for at, view in enumerate(outputs) if isinstance(view, View)}
@@ -88,7 +90,7 @@ class Plan:
 class GraphPlan(Plan):
     """A graph's addresses are fixed, so inputs and outputs have places in the arena too.
 
-    They are copied in and out on the device. The inputs must be packed.
+    They are copied in and out on the device.
     """
 
     def __init__(
@@ -140,17 +142,19 @@ class GraphPlan(Plan):
         # On a stream of its own, where no other thread's work can spoil it or be caught in it.
         stream = self._gpu.capture_stream
         calls = self._bind_all(stream)
+        failures: tuple[Any, ...] = (LibraryError, RoutineRefused, *self._memory.device_errors)
         try:
-            stream.begin_capture()
-            try:
-                for call in calls:
-                    call()
-            except BaseException:
-                with contextlib.suppress(RuntimeError):
-                    stream.end_capture()
-                raise
-            self._graph = stream.end_capture()
-        except (RuntimeError, RoutineFailed) as error:
+            with self._gpu.card.capture_lock:
+                stream.begin_capture()
+                try:
+                    for call in calls:
+                        call()
+                except BaseException:
+                    with contextlib.suppress(*self._memory.device_errors):
+                        stream.end_capture()
+                    raise
+                self._graph = stream.end_capture()
+        except failures as error:
             self._can_capture = False
             warn(
                 f"CUDA graph capture failed ({error}), so kernels are launched one by one.",

@@ -1,6 +1,7 @@
 """What operators work with: it hands out tensors and records the launches that fill them."""
 
 import math
+import sys
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -70,6 +71,8 @@ class Trace:
         if min(shape, default=0) < 0:
             raise ValueError(f"shape {list(shape)} has a negative size")
         buffer = Buffer(math.prod(shape) * dtype.itemsize)
+        if buffer.size > sys.maxsize:
+            raise MemoryError(f"no memory can hold a tensor of shape {list(shape)}")
         return View(buffer, dtype, tuple(shape), packed_strides(shape))
 
     def scratch(self, size: int) -> View:
@@ -106,6 +109,10 @@ class Trace:
             return self.view(tensor).reshape(shape)
         except NeedsCopy:
             return self.packed(tensor).reshape(shape)
+
+    def scalar(self, tensor: Tensor) -> Tensor:
+        """A tensor of one element with no axes. A constant stays an argument of the kernel."""
+        return tensor.reshape(()) if isinstance(tensor, np.ndarray) else self.reshaped(tensor)
 
     def copy(self, tensor: Tensor, *, channels_last: bool = False) -> View:
         target = self.empty(tensor.shape, tensor.dtype, channels_last=channels_last)
@@ -159,8 +166,9 @@ class Trace:
         offers: Sequence[View] = (),
         **arguments: Any,
     ) -> None:
+        """`blocks` is how many would share the work best. The kernel loops if it gets fewer."""
         if blocks:
-            function = self.gpu.function(kernel)
+            function, blocks = self.gpu.function(kernel), min(blocks, _MAX_BLOCKS)
             self.launches.append(
                 kernel_launch(function, kernel, blocks, threads, arguments, offers)
             )
@@ -171,7 +179,7 @@ class Trace:
 
 
 def blocks_for(items: int) -> int:
-    return min(-(-items // BLOCK_THREADS), _MAX_BLOCKS)
+    return -(-items // BLOCK_THREADS)
 
 
 def _constant_view(array: Value) -> View:

@@ -14,10 +14,9 @@ ALIGNMENT = 256
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory that gets its address later, unless it is that of `array`, a constant."""
+    """Aligned memory that gets its address later, unless it is that of `array`, a constant."""
 
     size: int
-    alignment: int = ALIGNMENT
     array: Any = None
 
 
@@ -79,7 +78,7 @@ class View:
 
     @property
     def alignment(self) -> int:
-        return alignment_of(self.buffer.alignment | self.offset * self.dtype.itemsize)
+        return alignment_of(self.offset * self.dtype.itemsize)
 
     @property
     def is_packed(self) -> bool:

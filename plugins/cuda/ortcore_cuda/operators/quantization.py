@@ -1,0 +1,103 @@
+"""Linear quantization to and from integers, with each rounding where ONNX defines it."""
+
+import numpy as np
+
+from ortcore.plugin import Declined, numpy_dtype
+from ortcore_cuda.kernels import FLOAT32, FLOAT64, is_float, wide
+from ortcore_cuda.operators.elementwise import converted
+from ortcore_cuda.operators.reductions import reduce
+from ortcore_cuda.operators.table import register
+from ortcore_cuda.planning.expressions import Tensor
+from ortcore_cuda.planning.trace import Trace
+from ortcore_cuda.planning.views import Ints
+from ortcore_numpy.arrays import along, checked_axis, extremes
+
+_UINT8 = np.dtype(np.uint8)
+
+
+def _spread(trace: Trace, parameter: Tensor, shape: Ints, axis: int, block_size: int) -> Tensor:
+    """A scale or zero point, in a form that broadcasts to a tensor of `shape`."""
+    if block_size < 0:
+        raise Declined(f"block_size is {block_size}")
+    if parameter.size == 1 and parameter.ndim <= 1:
+        return trace.scalar(parameter)
+    axis = checked_axis(axis, len(shape))
+    before, length, after = shape[:axis], shape[axis], shape[axis + 1 :]
+    blocks = -(-length // max(block_size, 1))
+    if parameter.shape != ((*before, blocks, *after) if block_size else (length,)):
+        raise Declined(f"a scale or zero point of shape {parameter.shape} does not fit {shape}")
+    if not block_size:
+        return trace.reshaped(parameter, length, *[1] * len(after))
+    repeats = min(block_size, length)
+    spaced = trace.reshaped(parameter, *before, blocks, 1, *after)
+    repeated = spaced.broadcast_to((*before, blocks, repeats, *after))
+    return trace.reshaped(repeated, *before, blocks * repeats, *after)[along(axis, slice(length))]
+
+
+def _parameters(
+    trace: Trace, x: Tensor, scale: Tensor, zero_point: Tensor | None, axis: int, block_size: int
+) -> list[Tensor]:
+    if zero_point is None:
+        zero_point = np.zeros((), _UINT8)
+    elif scale.shape != zero_point.shape and not scale.size == zero_point.size == 1:
+        raise Declined(f"the scale has shape {scale.shape} and the zero point {zero_point.shape}")
+    return [_spread(trace, given, x.shape, axis, block_size) for given in (scale, zero_point)]
+
+
+# `saturate` concerns only float8 and its kin, which are refused.
+@register("QuantizeLinear")
+def quantize(
+    trace: Trace,
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Tensor:
+    dtype = numpy_dtype(output_dtype) if output_dtype else _UINT8
+    if zero_point is not None:
+        if output_dtype and zero_point.dtype != dtype:
+            raise Declined(f"output_dtype is not the zero point's type, {zero_point.dtype}")
+        dtype = zero_point.dtype
+    work = numpy_dtype(precision) if precision else scale.dtype
+    if dtype.kind not in "iu" or work.itemsize == 1:
+        raise Declined(f"the kernel does not quantize to {dtype} in {work}")
+    work = work if is_float(work) else FLOAT64
+    scale, zero_point = _parameters(trace, x, scale, zero_point, axis, block_size)
+    ratio = trace.apply("{0} / {1}", converted(trace, x, work), converted(trace, scale, work))
+    shifted = trace.apply("rint({0}) + W({1})", ratio, zero_point, dtype=wide(work))
+    # NaN becomes the lowest value, as on the CPU.
+    return trace.apply("{0} > {1} ? Min()({0}, {2}) : {1}", shifted, *extremes(dtype), dtype=dtype)
+
+
+@register("DequantizeLinear")
+def dequantize(
+    trace: Trace,
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    dtype = numpy_dtype(output_dtype) if output_dtype else scale.dtype
+    scale, zero_point = _parameters(trace, x, scale, zero_point, axis, block_size)
+    return trace.apply("(float({0}) - float({1})) * {2}", x, zero_point, scale, dtype=dtype)
+
+
+@register("DynamicQuantizeLinear")
+def quantize_dynamically(trace: Trace, x: Tensor) -> tuple[Tensor, ...]:
+    # As in ONNX Runtime, NaN is no part of the range.
+    numbers, axes = trace.apply("{0} == {0} ? {0} : W(0)", x, dtype=FLOAT32), tuple(range(x.ndim))
+    low, high = (
+        trace.apply(f"{side}()({{0}}, W(0))", reduce(trace, numbers, axes, side).reshape(()))
+        for side in ("Min", "Max")
+    )
+    scale = trace.view(trace.apply("{0} == {1} ? W(1) : ({1} - {0}) / W(255)", low, high))
+    zero_point = trace.view(quantize(trace, trace.apply("-{0}", low), scale))
+    return quantize(trace, x, scale, zero_point), scale, zero_point
