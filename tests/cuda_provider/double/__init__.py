@@ -69,3 +69,11 @@ def installed():
         del sys.modules["cupy"]
         if real:
             sys.modules["cupy"] = real
+
+
+_until_exit = contextlib.ExitStack()
+
+
+def pretend_in_worker():
+    """Installs the double for the rest of a worker process's life."""
+    _until_exit.enter_context(installed())
