@@ -151,6 +151,12 @@ def rotation(g):
     x = g.tensor(least=2)
     require(half := (x.shape[-1] or 0) // 2)
     first, second = (part(g, x, x.rank - 1, *ends) for ends in ((0, half), (half, 2**31 - 1)))
+    if g.chance(0.4):
+        cos, sin = g.operand(first), g.operand(first)
+        low = binary(g, "Sub", binary(g, "Mul", first, cos), binary(g, "Mul", second, sin))
+        high = binary(g, "Add", binary(g, "Mul", second, cos), binary(g, "Mul", first, sin))
+        concat(g, [low, high], -1)
+        return
     turned = concat(g, [unary(g, "Neg", second), first][:: g.pick([1, 1, -1])], -1)
     binary(g, "Add", binary(g, "Mul", x, g.operand(x)), binary(g, "Mul", turned, g.operand(x)))
 

@@ -1,6 +1,8 @@
 """The steps from which a graph is drawn. Each adds a few nodes."""
 
+import dataclasses
 import functools
+import itertools
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from tests.random_graphs import bounds, spelled, windows
 from tests.random_graphs import operators as op
 from tests.random_graphs.graph import BOOL, FLOAT, INT, Graph, Misfit, require
 
+_MAX_ATTEMPTS = 200
 _UNLIKE = [1, -1, 3, 41, 0.01, 1e-8, 1e-20, 4096, 1e4, 1.7e9, 1e20, spelled.LOWEST]
 
 
@@ -225,7 +228,50 @@ def _selection(g):
         op.move(g, form, [x, shape], lambda v: v * np.ones(shape))
 
 
+def _pieces(g):
+    """Cut a tensor up, and join the pieces again in some order."""
+    x = g.tensor(least=1)
+    axis = g.axis(x)
+    require((size := x.shape[axis] or 0) > 1)
+    cuts = [0, *sorted({g.pick(range(1, size)) for _ in range(g.pick([1, 2, 3]))}), size]
+    pieces = [op.part(g, x, axis, *ends) for ends in itertools.pairwise(cuts)]
+    if g.chance(0.3):
+        pieces = [op.unary(g, g.pick(["Neg", "Relu"]), piece) for piece in pieces]
+    pieces = [piece for piece in pieces for _ in range(g.pick([1, 1, 2]))]
+    op.concat(g, pieces[:: g.pick([1, -1])], g.pick([axis, axis, g.axis(x)]))
+
+
+def _stack(g):
+    x = g.tensor(most=4)
+    axis, parts = g.pick(range(x.rank + 1)), [x, g.tensor(least=x.rank, most=x.rank)]
+    parts = [op.move(g, "Unsqueeze", [p, [axis]], lambda v: np.expand_dims(v, axis)) for p in parts]
+    y = op.concat(g, parts, axis)
+    if g.chance(0.6):
+        op.reduce(g, g.pick(["Max", "Min", "Sum"]), y, (axis,), g.pick([0, 1]))
+
+
+def _shaped_like(g):
+    """Shapes that are computed in the run, as exporters write them."""
+    x, like = g.tensor(), g.pick([t for t in g.tensors if t.rank] or g.tensors)
+    require(like.rank)
+    shape = g.add("Shape", [like], lambda x: bounds.exact(x.shape), INT)
+    if g.chance(0.5):
+        x = op.move(g, "Reshape", [x, [-1]], np.ravel) if g.chance(0.5) else x
+        op_type, function = "Reshape", np.reshape
+    else:
+        x = g.beside(dataclasses.replace(like, dtype=FLOAT)) if g.chance(0.4) else x
+        op_type, function = "Expand", lambda v, sizes: v * np.ones(sizes)
+
+    def compute(x, sizes):
+        return bounds.moved(lambda v: function(v, sizes.value.astype(int)), x)
+
+    g.add(op_type, [x, shape], compute)
+
+
+# Compilers move and merge these past one another, which takes several in a row.
+_MOVING = [_layout, _layout, _selection, _selection, _pieces, _stack, _shaped_like, _reduction]
 _STEPS = [
+    *(_pieces, _stack, _shaped_like, _shaped_like),
     *[_arithmetic] * 12,
     *[_unlike_constants, _function, _reduction, _product, _layout, _selection] * 5,
     *[windows.convolution, windows.padded_window, _normalization, _tail, _choice] * 3,
@@ -244,6 +290,8 @@ def draw(seed, specials=True):
         except Misfit:
             continue
     wanted = g.pick([2, 3, 3, 4, 5, 7])
-    while wanted:
-        wanted -= g.attempt(g.pick(_STEPS))
+    favoured = g.pick([_STEPS, _STEPS, _STEPS, _MOVING, [windows.convolution, _arithmetic]])
+    for _ in range(_MAX_ATTEMPTS):
+        if wanted:
+            wanted -= g.attempt(g.pick(favoured if g.chance(0.6) else _STEPS))
     return g, g.outputs()

@@ -13,7 +13,7 @@ from tests.random_graphs.graph import FLOAT, require
 
 def _window(g, x, *, dilates=True):
     count = x.rank - 2
-    kernel = [g.pick([1, 2, 3, 3]) for _ in range(count)]
+    kernel = [1] * count if g.chance(0.2) else [g.pick([1, 2, 3, 3]) for _ in range(count)]
     return {
         "kernel_shape": kernel,
         "strides": [g.pick([1, 1, 2, 3])] * count,
@@ -57,7 +57,7 @@ def convolution(g, x=None):
     x = x or g.tensor(least=3)
     require(channels := x.shape[1])
     window, group = _window(g, x), g.pick([1, 1, channels, 2 - channels % 2])
-    made = g.pick([channels, channels, group, group * 3])
+    made = g.pick([channels, channels, group, group * 3, max(group, 32 // group * group)])
     op_type = g.pick(["Conv", "Conv", "ConvTranspose"])
     sides = (made, channels // group) if op_type == "Conv" else (channels, made // group)
     inputs = [x, g.weights(*sides, *window["kernel_shape"]), *[g.weights(made)] * g.pick([0, 1])]

@@ -164,4 +164,6 @@ def _properties_we_set(device: str) -> dict[str, Any]:
         found["CPU_RUNTIME_CACHE_CAPACITY"] = _KERNEL_CACHE_ENTRIES
         # Pinning would put every session and every process on the same first cores.
         found["ENABLE_CPU_PINNING"] = False
+        # This kernel generator crashes on some graphs, and leaves products unrounded within sums.
+        found["SNIPPETS_MODE"] = "DISABLE"
     return found

@@ -50,7 +50,6 @@ def attend(
         # Minus infinity is harmless as long as it leaves something of each row.
         dead = reduce("LogicalAnd", equal(mask, -math.inf), range(mask.rank)[-1:])
         checks.forbid(dead | ~(mask < math.inf), "the mask makes a row NaN", Remedy.CARE)
-    # In exactly this form, OpenVINO makes one kernel of it that keeps the scores in the cache.
     result = product(bounded(op("Softmax", _scores(q, k, mask, scale), axis=3), 1), v)
     return result if v.special else bounded(result, 2 * v.peak, v)
 

@@ -41,19 +41,13 @@ _MAX_SHIFT = 23
 
 @lowers(*_ARITHMETIC, since=7, types=NUMBERS)
 def add_subtract_multiply(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
-    if not a.is_float or node.op_type == "Mul":
-        return arithmetic(_ARITHMETIC[node.op_type], a, b)
-    return _add(a, b) if node.op_type == "Add" else _rounded(a) - _rounded(b)
+    if a.is_float and node.op_type == "Add":
+        return _add(a, b)
+    return arithmetic(_ARITHMETIC[node.op_type], a, b)
 
 
 def _add(a: Tensor, b: Tensor) -> Tensor:
-    return add_bias(*sorted(map(_rounded, (a, b)), key=lambda x: x.bias_axis is None))
-
-
-def _rounded(x: Tensor) -> Tensor:
-    """A product that is fused into a sum is not rounded, and then `x * y - y * x` is not zero."""
-    is_product = not x.is_constant and x.port.get_node().get_type_name() == "Multiply"
-    return x * 1 if is_product else x
+    return add_bias(b, a) if a.is_constant else add_bias(a, b)
 
 
 @lowers("Div", since=7, types=NUMBERS)

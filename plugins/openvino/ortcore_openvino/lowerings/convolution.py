@@ -42,11 +42,12 @@ def convolution(
     dilations: Sequence[int] | None = None,
 ) -> Tensor:
     found = window_of(x.dims[2:], w.dims[2:], auto_pad, pads, strides, dilations)
-    name = "Convolution" if group == 1 else "GroupConvolution"
-    x = with_channels(x, (w.dims[1] or 0) * group)
-    return with_bias(
-        op(name, x, _grouped(w, group, kernel_shape), **window_attributes(found)), bias
-    )
+    x, w = with_channels(x, (w.dims[1] or 0) * group), _grouped(w, group, kernel_shape)
+    if group == 1 and max(found.kernel) == 1 and max(found.strides) > 1:
+        # OpenVINO would move the strides of a plain one to the nodes before it, past any padding.
+        w = shapes.unsqueeze(w, 0)
+    name = "Convolution" if w.rank == x.rank else "GroupConvolution"
+    return with_bias(op(name, x, w, **window_attributes(found)), bias)
 
 
 def with_channels(x: Tensor, channels: int) -> Tensor:

@@ -74,11 +74,7 @@ def _only_convolved(value: ir.Value) -> bool:
 
 def padded_with(x: Tensor, before: Operand, after: Operand, fill: Tensor) -> Tensor:
     """OpenVINO merges padding with zeros into the next window, where it may mean something else."""
-    value = fill
-    if fill.is_constant and not fill.is_fusible:
-        # That pass sees through a hidden constant, but cannot evaluate Roll.
-        value = shapes.reshape(op("Roll", shapes.reshape(fill, [1]), 0, 0), [])
-    return shapes.drawn_from(op("Pad", x, before, after, value, pad_mode="constant"), x, fill)
+    return shapes.drawn_from(op("Pad", x, before, after, fill.hidden, pad_mode="constant"), x, fill)
 
 
 def _amounts(x: Tensor, pads: Tensor, axes: Tensor | None) -> list[Tensor]:

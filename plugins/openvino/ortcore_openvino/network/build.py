@@ -20,7 +20,6 @@ from ortcore_openvino import sdk
 from ortcore_openvino.lowerings import lowerings
 from ortcore_openvino.network import discards
 from ortcore_openvino.network.checks import CLAMP, Checks, Remedy
-from ortcore_openvino.network.hazards import safe_properties
 from ortcore_openvino.network.magnitudes import HUGE
 from ortcore_openvino.network.numbers import intersection
 from ortcore_openvino.network.tensor import (
@@ -70,7 +69,6 @@ def build_network(
             tensors[value] = Tensor(checks, data=constant(value))
         return tensors[value]
 
-    made_so_far: list[Any] = []
     for number, node in enumerate(graph):
         checks.subject, checks.nodes, checks.narrow_type = describe(node), [], narrow_type(node)
         try:
@@ -79,7 +77,6 @@ def build_network(
             raise CompileError(f"{describe(node)}: {sdk.brief(error)}", [node]) from error
         for count, made in enumerate(checks.nodes):
             made.set_friendly_name(f"{number}/{count}")
-        made_so_far += checks.nodes
 
     count = len(graph.outputs) - len(assumed)
     results = [_result(tensor(value), value) for value in graph.outputs[:count]]
@@ -90,7 +87,6 @@ def build_network(
         results.append(verdicts.port)
     ov = sdk.openvino()
     model = ov.Model([ov.op.Result(port) for port in results], parameters)
-    checks.properties |= safe_properties(made_so_far)
     return Network(model, positions)
 
 

@@ -10,8 +10,6 @@ from ortcore_openvino import sdk
 
 OPSET = 15
 
-_SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
-
 
 def constant_port(data: Array) -> Any:
     """A Constant node that shares the array's memory and keeps it alive."""
@@ -19,25 +17,28 @@ def constant_port(data: Array) -> Any:
     return sdk.openvino().op.Constant(sdk.shareable(data), shared_memory=shared).output(0)
 
 
-def opaque(data: Array) -> Any:
+def opaque(port: Any) -> Any:
     """A constant that OpenVINO computes once at load, and that none of its passes takes for one.
 
     Given a plain constant they regroup the arithmetic around it, read it along the wrong axis, or
-    take its neighbours for an operator that they only resemble. No option turns them off.
+    take its neighbours for an operator that they only resemble. No option turns them off, but
+    they cannot evaluate a Roll, even by no places.
     """
-    if data.dtype.kind == "f" and ((data != 0) & (np.abs(data) < _SMALLEST_NORMAL)).any():
-        # OpenVINO flushes the subnormal numbers of constants to zero, but not those it computes.
-        factor = np.where(np.abs(data) < _SMALLEST_NORMAL, np.float32(2**-24), np.float32(1))
-        return multiplied(opaque(np.asarray(data / factor)), factor)
-    ov = sdk.openvino()
-    target = ov.op.Constant(ov.Type.i32, ov.Shape([data.ndim]), list(data.shape)).output(0)
-    (port,) = create("Reshape", [constant_port(data[None]), target], {"special_zero": False})
-    port.get_node().get_rt_info()["DisableConstantFolding_0"] = True
-    return port
+    zero = constant_port(np.zeros((), np.int32))
+    if len(port.get_partial_shape()):
+        return create("Roll", [port, zero, zero], {})[0]
+    (vector,) = create("Unsqueeze", [port, zero], {})
+    return create("Squeeze", [opaque(vector), zero], {}, opset=13)[0]
 
 
-def multiplied(port: Any, factor: Array) -> Any:
-    return create("Multiply", [port, opaque(factor)], {"auto_broadcast": "numpy"})[0]
+def opaque_floats(data: Array) -> Any:
+    """OpenVINO flushes the subnormal numbers of constants to zero, but not those it computes."""
+    is_subnormal = (data != 0) & (np.abs(data) < np.finfo(np.float32).smallest_normal)
+    if not is_subnormal.any():
+        return opaque(constant_port(data))
+    factor = np.where(is_subnormal, np.float32(2**-24), np.float32(1))
+    ports = [opaque(constant_port(np.asarray(part))) for part in (data / factor, factor)]
+    return create("Multiply", ports, {"auto_broadcast": "numpy"})[0]
 
 
 def create(name: str, ports: list[Any], attributes: dict[str, Any], opset: int = OPSET) -> Any:

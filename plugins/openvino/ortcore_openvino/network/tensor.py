@@ -15,9 +15,9 @@ from ortcore_openvino.network.ports import (
     converted,
     create,
     is_known_empty,
-    multiplied,
     narrowed,
     opaque,
+    opaque_floats,
 )
 
 if TYPE_CHECKING:
@@ -159,10 +159,8 @@ class Tensor:
         if self.is_fusible or not self.is_constant or not all(self.dims):
             return self
         result = copy.copy(self)
-        if self.data is None:
-            result.port = multiplied(self.port, np.ones((), self.dtype))
-        else:
-            result.port = opaque(self._stored())
+        is_known = self.data is not None and self.is_float
+        result.port = opaque_floats(self._stored()) if is_known else opaque(self.port)
         return result
 
     @_Lazy
