@@ -210,6 +210,11 @@ def test_what_opset_7_cannot_say_is_refused(op_type, operands, attributes, reaso
         open_session(model, [NUMPY])
 
 
+def test_opset_0_defines_nothing():
+    with pytest.raises(ortcore.InvalidGraph, match="opset 0"):
+        open_session(model_of("Cast", 0, X, to=1), [NUMPY])
+
+
 def biased(output="y"):
     return make_node("Add", ["x", "b"], [output], broadcast=1, axis=1)
 

@@ -27,8 +27,8 @@ _DROPPED = ("consumed_inputs", "output_sequence")
 def is_outdated(node: ir.Node) -> bool:
     if node.domain or (node.version or 0) >= OLDEST_OPSET:
         return False
-    schema = find_schema("", node.op_type, OLDEST_OPSET)
-    return schema is not None and schema.version > (node.version or 0)
+    own, oldest = (find_schema("", node.op_type, v) for v in (node.version or 0, OLDEST_OPSET))
+    return own is not None and oldest is not None and oldest.version > own.version
 
 
 def upgrade(node: ir.Node, operands: Sequence[ir.Value | None], names: Names) -> Expansion:
