@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from ortcore.terminal import printable
+from ortcore.terminal import escape_causes, printable
 
 
 class OrtcoreError(Exception):
@@ -97,6 +97,21 @@ class FallbackWarning(OrtcoreWarning):
     """Work ran somewhere other than where it was asked for."""
 
 
+# Python raises these for faulty code. ValueError is left out: it also reports bad attributes.
+_BUGS = (
+    *(TypeError, LookupError, AttributeError, NameError, AssertionError),
+    *(ZeroDivisionError, RecursionError, RuntimeException),
+)
+
+
+def bug_behind(error: BaseException | None) -> BaseException | None:
+    """The programming error that `error` is or wraps, even through `raise ... from None`."""
+    while error is not None and not isinstance(error, _BUGS):
+        error = error.__cause__ or error.__context__
+    escape_causes(error)
+    return error
+
+
 _fallbacks_ignored = contextvars.ContextVar("fallbacks_ignored", default=False)
 
 
@@ -110,7 +125,9 @@ def fallbacks_ignored() -> Iterator[None]:
         _fallbacks_ignored.reset(token)
 
 
-def warn(message: str, category: type[Warning] = OrtcoreWarning) -> None:
+def warn(
+    message: str, category: type[Warning] = OrtcoreWarning, *, cause: BaseException | None = None
+) -> None:
     """Warn, blaming the caller's line rather than one inside ortcore or a plugin."""
     if category is FallbackWarning and _fallbacks_ignored.get():
         return
@@ -118,4 +135,6 @@ def warn(message: str, category: type[Warning] = OrtcoreWarning) -> None:
     level = 1
     while frame and frame.f_globals.get("__name__", "").startswith("ortcore"):
         frame, level = frame.f_back, level + 1
-    warnings.warn(printable(message), category, stacklevel=level)
+    warning = category(printable(message))
+    warning.__cause__ = cause
+    warnings.warn(warning, stacklevel=level)

@@ -172,6 +172,28 @@ class FailingCompiler(Fake):
         return super().compile(part, context)
 
 
+class HidesItsBug(Fake):
+    """Wraps the `bug` that it meets in its `place`, "compile" or "call", as a refusal."""
+
+    bug = TypeError
+    place = "compile"
+
+    def _meet(self, place, refusal):
+        try:
+            if place == self.place:
+                raise self.bug("oops")
+        except self.bug:
+            raise refusal("not today") from None
+
+    def compile(self, part, context):
+        self._meet("compile", CompileError)
+        return super().compile(part, context)
+
+    def execute(self, inner, inputs, run):
+        self._meet("call", Declined)
+        return inner(inputs, run)
+
+
 class Picky(Fake):
     name = "PickyExecutionProvider"
 

@@ -1,6 +1,5 @@
 """Running one generated case, and deciding what its results mean."""
 
-import warnings
 from typing import NamedTuple
 
 import ml_dtypes
@@ -10,6 +9,7 @@ import onnx
 from ortcore.errors import OrtcoreError, RuntimeException
 from ortcore.preparation import STRICT_ENTRY
 from ortcore.testing import mismatch, run_model
+from ortcore.testing.refusals import fallbacks_checked, is_refusal, one_line
 from tests.differential.case import NODE_NAME, ORT, REFERENCE
 from tests.differential.registry import generate
 
@@ -63,8 +63,7 @@ ORACLES = {ORT: _onnxruntime, REFERENCE: _reference}
 def attempt(run, *arguments, **options):
     """The outputs, or the exception."""
     try:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")
+        with fallbacks_checked(), np.errstate(all="ignore"):
             return run(*arguments, **options)
     except Exception as error:
         return error
@@ -82,16 +81,14 @@ def difference(actual, expected, slack, least=0.0):
     return None
 
 
-def _one_line(error):
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"
-
-
 def _refusal(result):
     """What an invalid case must end in: an error raised on purpose, which names the node."""
     if not isinstance(result, Exception):
         return "wrong", "invalid inputs gave an answer"
     is_deliberate = isinstance(result, OrtcoreError) and not isinstance(result, RuntimeException)
-    return ("agreed" if is_deliberate and NODE_NAME in str(result) else "error"), _one_line(result)
+    # A strict session's message names the node too, whatever made the provider give up.
+    is_deliberate &= STRICT_ENTRY not in str(result)
+    return ("agreed" if is_deliberate and NODE_NAME in str(result) else "error"), one_line(result)
 
 
 def _with_shapes(model, outputs):
@@ -113,11 +110,11 @@ def _against_oracles(case, model, feed, oracles):
     if case.invalid:
         return _refusal(ours)
     if isinstance(ours, Exception):
-        return "error", _one_line(ours)
+        return "error", one_line(ours)
     probed, shapes = _with_shapes(model, ours)
     inferred = attempt(run_model, probed, feed, [NUMPY], strict=True)
     if isinstance(inferred, Exception):
-        return "error", f"with Shape nodes: {_one_line(inferred)}"
+        return "error", f"with Shape nodes: {one_line(inferred)}"
     if fault := mismatch(inferred[len(ours) :], shapes):
         return "wrong", f"inferred shape: {fault}"
     answers = {
@@ -130,21 +127,21 @@ def _against_oracles(case, model, feed, oracles):
     }
     detail = "; ".join(f"{name}: {fault}" for name, fault in faults.items() if fault)
     if not faults:
-        return "unchecked", "; ".join(f"{n}: {_one_line(e):.150}" for n, e in answers.items())
+        return "unchecked", "; ".join(f"{n}: {one_line(e):.150}" for n, e in answers.items())
     return ("wrong" if all(faults.values()) else "disputed" if detail else "agreed"), detail
 
 
 def _against_numpy(case, model, feed, providers, strict, tolerance):
     ours = attempt(run_model, model, feed, providers, strict=strict)
-    if isinstance(ours, OrtcoreError) and STRICT_ENTRY in str(ours):
-        return "declined", _one_line(ours)
+    if is_refusal(ours):
+        return "declined", one_line(ours)
     expected = attempt(run_model, model, feed, [NUMPY], strict=True)
     if case.invalid:
         return _refusal(ours)
     if isinstance(expected, Exception):
-        return "error", f"on NumPy: {_one_line(expected)}"
+        return "error", f"on NumPy: {one_line(expected)}"
     if isinstance(ours, Exception):
-        return "error", _one_line(ours)
+        return "error", one_line(ours)
     fault = difference(ours, expected, case.slack, tolerance)
     return ("wrong", fault) if fault else ("agreed", "")
 

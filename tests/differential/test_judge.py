@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ortcore.plugin import KernelProvider, KernelRegistry
+from tests.core.fakes import HidesItsBug, fake
 from tests.differential import judge
 from tests.differential.registry import generate
 from tests.differential.runner import Runner
@@ -40,6 +41,15 @@ def details(op_type, status, providers=(Faulty,)):
 )
 def test_a_providers_fault_is_found(op_type, status, detail):
     assert detail in details(op_type, status)
+
+
+@pytest.mark.parametrize("place", ["compile", "call"])
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_bug_that_is_wrapped_as_a_refusal_is_an_error(place, strict):
+    providers = [fake(HidesItsBug, place=place), *[judge.NUMPY] * (not strict)]
+    verdicts = [judge.judge("Floor", seed, providers, strict=strict) for seed in range(6)]
+    assert "declined" not in {verdict.status for verdict in verdicts}
+    assert any(verdict.status == "error" and "TypeError" in verdict.detail for verdict in verdicts)
 
 
 def test_a_crash_is_a_verdict():

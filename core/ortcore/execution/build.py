@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from ortcore.errors import CompileError, Fail, FallbackWarning, NeedsShapes, warn
+from ortcore.errors import CompileError, Fail, FallbackWarning, NeedsShapes, bug_behind, warn
 from ortcore.execution.compiled import CompiledStage, PlannedStage
 from ortcore.execution.control_flow import CONTROL_FLOW
 from ortcore.execution.late import LateStage, has_huge_tensor, must_wait
@@ -136,7 +136,7 @@ class Builder:
             if isinstance(error, NeedsShapes) and not is_fixed and must_wait(copy(), Needs.SHAPES):
                 return self._late(copy(), Needs.SHAPES, entry)
             blamed = sorted({positions[node] for node in error.nodes if node in positions})
-            return self._after_failure(copy(), str(error), blamed, settled)
+            return self._after_failure(copy(), error, blamed, settled)
         finally:
             if self.observer:
                 end = time.perf_counter_ns()
@@ -158,23 +158,22 @@ class Builder:
         return self.build(self.context.simplify(graph, shapes, values), specialised=True)
 
     def _after_failure(
-        self, graph: ir.Graph, reason: str, blamed: Sequence[int], settled: bool
+        self, graph: ir.Graph, error: CompileError, blamed: Sequence[int], settled: bool
     ) -> Stage:
         name, nodes = self.seats[0].provider.name, list(graph)
         if not blamed or self.retries >= _MAX_RETRIES:
             blamed = range(len(nodes))
         others = f" and {len(blamed) - 1} more nodes" if len(blamed) > 1 else ""
-        message = f"{name} failed to compile {describe(nodes[blamed[0]])}{others}: {reason}"
+        message = f"{name} failed to compile {describe(nodes[blamed[0]])}{others}: {error}"
         if len(self.seats) == 1:
             raise Fail(
                 multiline(message, "Fallback is disabled by session.disable_cpu_ep_fallback.")
             )
-        barred = [
-            Refused(node, name, "compile", f"compilation failed: {reason}") for node in blamed
-        ]
+        barred = [Refused(node, name, "compile", f"compilation failed: {error}") for node in blamed]
         again = replace(self, retries=self.retries + 1)
         program = again.build(graph, barred=barred, specialised=settled)
-        warn(multiline(message, "That part runs on the next provider."), FallbackWarning)
+        message = multiline(message, "That part runs on the next provider.")
+        warn(message, FallbackWarning, cause=bug_behind(error))
         return program
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ortcore import errors
-from ortcore.errors import Declined, Fail, FallbackWarning, warn
+from ortcore.errors import Declined, Fail, FallbackWarning, bug_behind, warn
 from ortcore.execution.stage import Entry, Stage, device_of
 from ortcore.memory import Value
 from ortcore.provider import Executable, Partition, Provider, RunContext
@@ -49,13 +49,16 @@ class CompiledStage(Stage):
         try:
             outputs = self._call(inputs, run)
         except Declined as error:
-            reason = str(error)
+            # Not the error itself, whose traceback would keep the call's tensors alive.
+            reason, bug = str(error), bug_behind(error)
         else:
             self._has_answered = True
             return outputs
-        return self._fall_back(reason, inputs, run)
+        return self._fall_back(reason, bug, inputs, run)
 
-    def _fall_back(self, reason: str, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
+    def _fall_back(
+        self, reason: str, bug: BaseException | None, inputs: Sequence[Value], run: RunContext
+    ) -> Sequence[Value]:
         first = self.entry.nodes[0]
         message = (
             f"{self.provider.name} declined a call to the partition that starts at "
@@ -65,17 +68,19 @@ class CompiledStage(Stage):
             try:
                 self._fallback = self._fallback or self._build_fallback()
             except errors.NotImplemented as error:
-                raise Fail(f"{message} {error}") from None
+                raise Fail(f"{message} {error}") from bug
         outputs = self._fallback(inputs, run)
         if not self._allowed:
-            raise Fail(f"{message} Fallback is disabled by session.disable_cpu_ep_fallback.")
+            raise Fail(
+                f"{message} Fallback is disabled by session.disable_cpu_ep_fallback."
+            ) from bug
         with self._lock:
             self._declined_calls += 1
             is_new = reason not in self._reasons and len(self._reasons) < _MAX_REASONS
             if is_new:
                 self._reasons.append(reason)
         if is_new:
-            warn(f"{message} Such calls run on the next provider.", FallbackWarning)
+            warn(f"{message} Such calls run on the next provider.", FallbackWarning, cause=bug)
         return outputs
 
     def entries(self) -> Iterator[Entry]:

@@ -20,6 +20,7 @@ from ortcore.preparation import Settings, make_context, prepare
 from ortcore.provider import Claim, Provider, Refusal
 from ortcore.testing.compare import assert_close
 from ortcore.testing.models import make_model, open_session
+from ortcore.testing.refusals import fallbacks_checked
 
 _WIDTH = 8
 
@@ -28,7 +29,6 @@ def _random(*shape: int, seed: int = 0) -> Array:
     return np.random.default_rng(seed).uniform(-1, 1, shape).astype(np.float32)
 
 
-@pytest.mark.filterwarnings("ignore::ortcore.errors.FallbackWarning")
 class ProviderContract:
     """A provider may refuse or decline most of what is tried here, but never answer wrongly.
 
@@ -80,6 +80,11 @@ class ProviderContract:
         """The operators that the provider runs."""
         parts = session.explain().partitions
         return [n.op_type for p in parts if p.provider == self._request().name for n in p.nodes]
+
+    @pytest.fixture(autouse=True)
+    def _no_fallback_hides_a_bug(self) -> Iterator[None]:
+        with fallbacks_checked():
+            yield
 
     @pytest.fixture
     def started(self) -> Iterator[Provider]:

@@ -2,23 +2,24 @@
 
 import functools
 import multiprocessing
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, Literal, NamedTuple
 
-from ortcore.errors import Fail
-from ortcore.preparation import STRICT_ENTRY
 from ortcore.testing.cases import NodeCase, node_cases
 from ortcore.testing.compare import mismatch
 from ortcore.testing.models import run_model
+from ortcore.testing.refusals import fallbacks_checked, is_refusal, one_line
 
 _SECONDS_PER_CASE = 120
 
 
 class Outcome(NamedTuple):
-    """A case that raises is "declined" if a strict session refused it, else an "error"."""
+    """A case that raises is "declined" if a strict session refused it, else an "error".
+
+    A bug that a provider wraps as a refusal is an "error", even if the next provider then passes.
+    """
 
     name: str
     status: Literal["passed", "declined", "wrong", "error", "crashed"]
@@ -30,13 +31,10 @@ def run_case(
 ) -> Outcome:
     """`tolerance` raises the case's own relative and absolute tolerances to at least that."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with fallbacks_checked():
             actual = run_model(case.model, case.feed, providers, strict=strict)
     except Exception as error:
-        declined = isinstance(error, Fail) and STRICT_ENTRY in str(error)
-        detail = f"{type(error).__name__}: {' '.join(str(error).split())}"
-        return Outcome(case.name, "declined" if declined else "error", detail)
+        return Outcome(case.name, "declined" if is_refusal(error) else "error", one_line(error))
     fault = mismatch(actual, case.expected, max(case.rtol, tolerance), max(case.atol, tolerance))
     return Outcome(case.name, "wrong", fault) if fault else Outcome(case.name, "passed")
 
