@@ -18,8 +18,10 @@ def _serve(connection, setup):
 class Worker:
     """A context manager. `setup`, which each new process calls first, must pickle."""
 
-    def __init__(self, setup=None, seconds=120):
-        self._setup, self._seconds = setup, seconds
+    seconds_per_call = 120
+
+    def __init__(self, setup=None):
+        self._setup = setup
         self._process = None
 
     def __enter__(self):
@@ -37,12 +39,12 @@ class Worker:
             theirs.close()
         try:
             self._connection.send((function, arguments))
-            if self._connection.poll(self._seconds):
+            if self._connection.poll(self.seconds_per_call):
                 return self._connection.recv()
-            how = f"the process hung for {self._seconds} s"
+            how = f"the process hung for {self.seconds_per_call} s"
         except (EOFError, OSError):
             self._process.join(5)
-            how = f"the process died with exit code {self._process.exitcode}"
+            how = f"the process ended with status {self._process.exitcode}"
         self.stop()
         raise Died(how)
 
