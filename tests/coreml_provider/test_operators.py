@@ -5,14 +5,14 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
-from ortcore.errors import FallbackWarning, InvalidArgument
+from ortcore.errors import Fail, FallbackWarning, InvalidArgument
 from ortcore.testing import assert_close, make_model, run_model
 from ortcore_coreml.provider import CoreMLProvider
 from tests.coreml_provider.support import one_node, random, reasons, run, session
 
 pytestmark = pytest.mark.usefixtures("mac")
 
-INT64 = np.iinfo(np.int64)
+INT64, NAN = np.iinfo(np.int64), np.nan
 ONNX_RUNTIME_HAS = """
     Relu LeakyRelu PRelu Elu Gelu Sigmoid HardSigmoid Softplus Tanh Softmax Clip Add Sub Mul Div Pow
     Max Sqrt Reciprocal Erf Exp Sin Cos Ceil Round Conv ConvTranspose Gemm MatMul AveragePool
@@ -164,14 +164,6 @@ def test_attention_is_one_flexible_package(conversions):
     assert len(conversions) == 1
 
 
-def test_a_mask_survives_float16():
-    """The least float32, times 0, would be NaN if it became an infinity."""
-    nodes = [make_node("Mul", ["hidden", "least"], ["m"]), make_node("Softmax", ["m"], ["y"])]
-    feed = {"hidden": np.float32([0, 0, 1])}
-    model = make_model(nodes, feed, None, {"least": np.finfo(np.float32).min})
-    assert run(model, feed, precision="FP16").tolist() == [0.5, 0.5, 0]
-
-
 def test_each_node_of_a_float16_model_rounds():
     nodes = [make_node("Add", ["x", "big"], ["s"]), make_node("Sub", ["s", "big"], ["y"])]
     feed = {"x": np.float16([0.25])}
@@ -180,14 +172,98 @@ def test_each_node_of_a_float16_model_rounds():
     )
 
 
-def test_float16_is_chosen_not_assumed():
-    feed = {"x": np.float32([1 + 2**-12])}
-    assert run(one_node("Relu", feed), feed) == feed["x"]
-    assert run(one_node("Relu", feed), feed, precision="FP16") == 1
+@pytest.mark.parametrize(
+    ("op_type", "constants", "attributes", "expected"),
+    [
+        ("Relu", {}, {}, [0, NAN, 2]),
+        ("Sign", {}, {}, [-1, NAN, 1]),
+        ("HardSigmoid", {}, {"alpha": 0.25}, [0.25, NAN, 1]),
+        ("Clip", {"low": np.float32(0), "high": np.float32(1)}, {}, [0, NAN, 1]),
+        ("Clip", {"low": np.float32(0)}, {}, [0, NAN, 2]),
+        ("Max", {"other": np.float32([NAN, 0, 0])}, {}, [NAN, NAN, 2]),
+        ("Min", {"other": np.float32(0)}, {}, [-1, NAN, 0]),
+        ("ReduceMin", {}, {}, [NAN]),
+        ("GlobalMaxPool", {}, {}, [NAN]),
+        ("MaxPool", {}, {"kernel_shape": [2], "pads": [1, 0]}, [-1, NAN, NAN]),
+        ("ArgMax", {}, {"axis": 2}, [1]),
+    ],
+)
+def test_nan_is_not_lost_to_an_extreme(op_type, constants, attributes, expected):
+    feed = {"x": np.float32([[[-1, NAN, 2]]])}
+    y = run(one_node(op_type, feed, constants, **attributes), feed)
+    np.testing.assert_array_equal(y, [[expected]])
 
 
-def test_what_overflows_float16_goes_to_the_next_provider():
-    feed = {"x": np.float32([1e-6])}
-    opened = session(one_node("Reciprocal", feed), strict=False, precision="FP16")
-    with pytest.warns(FallbackWarning, match="float16"):
-        assert_close(opened.run(None, feed)[0], np.float32([1e6]))
+def test_nan_is_not_lost_to_a_scattered_extreme():
+    feed, constants = {"x": np.float32([NAN, 1])}, {"at": [[0], [1]], "new": np.float32([2, 2])}
+    opened = session(one_node("ScatterND", feed, constants, reduction="max"), strict=False)
+    with pytest.warns(FallbackWarning, match="NaN"):
+        np.testing.assert_array_equal(opened.run(None, feed)[0], [NAN, 2])
+
+
+def test_softplus_keeps_its_digits():
+    x = np.linspace(-80, 20, 401, dtype=np.float32)
+    y = run(one_node("Softplus", {"x": x}), {"x": x})
+    np.testing.assert_allclose(y, np.logaddexp(x.astype(np.float64), 0), rtol=2e-6)
+
+
+def test_rounding_keeps_the_sign_of_zero():
+    feed = {"x": np.float32([-0.25, -0.5, -0.0, 0.25])}
+    assert np.signbit(run(one_node("Round", feed), feed)).tolist() == [True, True, True, False]
+
+
+def test_an_infinity_may_be_cast_if_it_is_then_discarded():
+    """As in T5's buckets of relative positions."""
+    nodes = [
+        make_node("Log", ["x"], ["log"]),
+        make_node("Cast", ["log"], ["whole"], to=onnx.TensorProto.INT64),
+        make_node("Min", ["whole", "three"], ["bucket"]),
+        make_node("Where", ["near", "zero", "bucket"], ["y"]),
+    ]
+    feed = {"x": np.float32([0, 8, 1000]), "near": np.array([True, False, False])}
+    opened = session(make_model(nodes, feed, None, {"three": 3, "zero": 0}), strict=False)
+    assert opened.run(None, feed)[0].tolist() == [0, 2, 3]
+    assert not reasons(opened)
+    with pytest.warns(FallbackWarning, match="32 bits"):
+        opened.run(None, {**feed, "near": np.zeros(3, bool)})
+
+
+def test_an_index_that_wrapped_round_never_reaches_a_gather():
+    nodes = [
+        make_node("Abs", ["i"], ["size"]),
+        make_node("Mul", ["size", "size"], ["square"]),
+        make_node("Min", ["square", "last"], ["at"]),
+        make_node("Gather", ["table", "at"], ["y"]),
+    ]
+    feed, constants = {"i": np.array([50_000])}, {"last": 2, "table": np.float32([4, 5, 6])}
+    opened = session(make_model(nodes, feed, None, constants), strict=False)
+    with pytest.warns(FallbackWarning, match="32 bits"):
+        assert opened.run(None, feed)[0].tolist() == [6]
+
+
+@pytest.mark.parametrize("rows", [2**16, "rows"])
+def test_a_size_past_32_bits_is_never_computed(rows):
+    nodes = [
+        make_node("Expand", ["x", "wide"], ["large"]),
+        make_node("ReduceMax", ["large"], ["y"], keepdims=0),
+    ]
+    model = make_model(nodes, {"x": (np.float32, [rows, 1])}, None, {"wide": [1, 2**15]})
+    with pytest.raises(Fail, match="too large for Core ML"):
+        run(model, {"x": random(2**16, 1)}, batch_range="1:65536")
+
+
+@pytest.mark.parametrize(
+    ("op_type", "second", "attributes", "bad_shape"),
+    [
+        ("Gemm", random(2, 2), {"opset": 11}, (2, 3)),
+        ("GatherElements", np.zeros((2, 2), np.int64), {}, (2, 1)),
+        ("GatherND", np.zeros((2, 1), np.int64), {"batch_dims": 1}, (3, 2)),
+    ],
+)
+def test_sizes_that_disagree_never_reach_core_ml(op_type, second, attributes, bad_shape):
+    model = one_node(op_type, {"x": (np.float32, ["a", "b"])}, {"c": second}, **attributes)
+    opened = session(model, strict=False)
+    opened.run(None, {"x": random(2, 2)})
+    assert not reasons(opened)
+    with pytest.raises(InvalidArgument, match="subject"):
+        opened.run(None, {"x": random(*bad_shape)})

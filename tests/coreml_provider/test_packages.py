@@ -1,6 +1,7 @@
 """Preparing packages on a build machine, and finding them again on a Mac."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -129,6 +130,42 @@ def test_a_package_for_other_weights_says_so(prepare, mac):
     onnx.save(layer(weights=-WEIGHTS), "model.onnx")
     with pytest.warns(OrtcoreWarning, match="another graph or set of weights"):
         check(weights=-WEIGHTS)
+
+
+def test_a_package_from_other_code_is_not_used(prepare, mac, conversions, monkeypatch):
+    prepare()
+    monkeypatch.setattr("ortcore_coreml.running.store.code_digest", lambda package: "mended")
+    with pytest.warns(OrtcoreWarning, match="another build of ortcore"):
+        check()
+    assert len(conversions) == 2
+
+
+def test_the_cache_may_be_under_the_home_folder(mac, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    check("~/cache")
+    assert len(list(tmp_path.glob("home/cache/*.mlpackage"))) == 1
+
+
+@pytest.mark.parametrize("umask", [0o002, 0o077])
+def test_the_cache_heeds_the_umask(umask, mac):
+    before = os.umask(umask)
+    try:
+        check()
+    finally:
+        os.umask(before)
+    modes = {(path.is_dir(), path.stat().st_mode & 0o777) for path in Path("out").rglob("*")}
+    assert modes == {(True, 0o777 & ~umask), (False, 0o666 & ~umask)}
+
+
+@pytest.mark.parametrize("content", [b"", (-WEIGHTS).tobytes()], ids=["truncated", "overwritten"])
+def test_a_session_owns_the_weights_that_it_has_yet_to_convert(content, mac):
+    model, options = layer(), {"dynamic_shapes": "specialize", "ModelCacheDirectory": "out"}
+    onnx.save(model, "model.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    opened = session("model.onnx", **options)
+    Path("w").write_bytes(content)
+    assert_close(opened.run(None, {"x": X})[0], np.tanh(X @ WEIGHTS))
+    Path("w").write_bytes((-WEIGHTS).tobytes())
+    check(weights=-WEIGHTS, dynamic_shapes="specialize")
 
 
 def test_the_cache_saves_converting_and_compiling(stand_in, conversions, monkeypatch):

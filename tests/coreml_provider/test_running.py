@@ -133,6 +133,19 @@ def test_hints_reach_core_ml_where_it_has_them(loads, monkeypatch):
     assert loads == [("ALL", hints), ("ALL", {})]
 
 
+def test_a_flexible_float16_program_may_use_the_neural_engine(stand_in, monkeypatch):
+    models, predict = [], stand_in.predict
+    monkeypatch.setattr(stand_in, "predict", lambda *a: models.append(a[0]) or predict(*a))
+    run(layer(), {"x": random(2, 4)}, precision="FP16")
+    assert [model.may_use_neural_engine for model in models] == [True]
+
+
+@pytest.mark.parametrize("options", [{}, {"precision": "FP16", "MLComputeUnits": "CPUAndGPU"}])
+def test_other_flexible_programs_keep_their_quick_reshapes(options, loads):
+    session(layer(), **options)
+    assert [hints for _, hints in loads] == [{}]
+
+
 @pytest.mark.parametrize(
     "options",
     [

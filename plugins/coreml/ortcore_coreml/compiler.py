@@ -31,12 +31,12 @@ def compile_partition(graph: ir.Graph, options: CoreMLOptions, context: Context)
     package = interface = None
     notes: list[str] = []
     if options.ModelCacheDirectory:
-        shelf = Shelf(Path(options.ModelCacheDirectory).expanduser(), graph, options, context)
+        shelf = Shelf(Path(options.ModelCacheDirectory), graph, options, context)
         try:
             if interface := shelf.find():
                 notes.append(f"loaded from {shelf.package}")
             interface, package = interface or _add(shelf, graph, options, context), shelf.package
-            model = _load_cached(shelf, options, context, may_be_stale=bool(notes))
+            model = _load_cached(shelf, interface, options, context, may_be_stale=bool(notes))
             return CoreMLExecutable(model, interface, graph, options, context, notes=notes)
         except OSError as error:
             warn(f"Core ML cannot write to ModelCacheDirectory {str(shelf.folder)!r}: {error}")
@@ -51,7 +51,7 @@ def compile_partition(graph: ir.Graph, options: CoreMLOptions, context: Context)
             compiled = framework.compile_package(package, folder / "model.mlmodelc")
         except OSError as error:
             raise CompileError(f"its files cannot be written: {error}") from error
-        model = framework.load(compiled, options, context)
+        model = framework.load(compiled, interface, options, context)
         # Core ML maps the compiled files, so they must outlive the model.
         files = cleanup.pop_all()
         return CoreMLExecutable(model, interface, graph, options, context, files, notes)
@@ -67,15 +67,22 @@ def _add(shelf: Shelf, graph: ir.Graph, options: CoreMLOptions, context: Context
 
 
 def _load_cached(
-    shelf: Shelf, options: CoreMLOptions, context: Context, *, may_be_stale: bool
+    shelf: Shelf,
+    interface: Interface,
+    options: CoreMLOptions,
+    context: Context,
+    *,
+    may_be_stale: bool,
 ) -> Any:
     try:
-        return framework.load(shelf.compiled(framework.compile_package), options, context)
+        compiled = shelf.compiled(framework.compile_package)
+        return framework.load(compiled, interface, options, context)
     except CompileError:
         if not may_be_stale:
             raise
     # What an earlier build of the system compiled may no longer load.
-    return framework.load(shelf.compiled(framework.compile_package, afresh=True), options, context)
+    compiled = shelf.compiled(framework.compile_package, afresh=True)
+    return framework.load(compiled, interface, options, context)
 
 
 def _is_fixed(graph: ir.Graph) -> bool:

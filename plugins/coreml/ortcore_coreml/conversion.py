@@ -25,7 +25,8 @@ from ortcore_coreml.mil.tensor import INT, INT_RANGE, Dynamic, Tensor, Unsupport
 from ortcore_coreml.options import CoreMLOptions, Range
 
 # The default passes match constants loosely and turn divisions into products, and Core ML
-# optimises a program anyway when it loads it.
+# optimises a program anyway when it loads it. A pass that is left out here is also left out of
+# the back end's pipeline, where one would merge constants that are only close.
 _PASSES = ("common::const_elimination", "common::dead_code_elimination")
 
 
@@ -115,12 +116,13 @@ def _input(name: str, value: ir.Value, position: int, ranges: list[Range]) -> In
 
 def _convert(function: Any, ports: Sequence[Input], defaults: fitting.Shapes, path: Path) -> None:
     ct = sdk.coremltools()
+    inputs = [_tensor_type(port, defaults[port.onnx_name]) for port in ports]
+    program = sdk.mil().Program()
+    program.add_function("main", function)
     try:
-        program = sdk.mil().Program()
-        program.add_function("main", function)
         model = ct.convert(
             program,
-            inputs=[_tensor_type(port, defaults[port.onnx_name]) for port in ports],
+            inputs=inputs,
             convert_to="mlprogram",
             minimum_deployment_target=sdk.target(),
             # The builders chose the types already, and the default would halve them.
@@ -128,7 +130,7 @@ def _convert(function: Any, ports: Sequence[Input], defaults: fitting.Shapes, pa
             pass_pipeline=ct.PassPipeline(list(_PASSES), "ortcore"),
             skip_model_load=True,
         )
-    except Exception as error:  # coremltools raises every kind, plain Exception included.
+    except (ValueError, RuntimeError) as error:  # Its verdicts. Any other error is a bug.
         raise CompileError(f"coremltools cannot convert it: {sdk.brief(error)}") from error
     # Moved, not saved: the temporary package would otherwise stay until the process ends.
     shutil.move(model.package_path, path)

@@ -17,13 +17,14 @@ from ortcore.plugin import (
     constant,
     describe,
     dims,
-    inconsistency,
+    extract,
     is_read,
     shape_operands,
     static_shape,
 )
+from ortcore_coreml.agreement import disagreement
 from ortcore_coreml.lowering import has_builder
-from ortcore_coreml.mil.shapes import LONGEST_AXIS
+from ortcore_coreml.mil.shapes import LONGEST_AXIS, MAX_ELEMENTS
 from ortcore_coreml.options import Range
 
 Shapes = Mapping[str, Sequence[int]]
@@ -35,17 +36,19 @@ _TRIAL_SIZES = (1, 16, 64, 224, 256, 512)
 def misfit(
     graph: ir.Graph, shapes: Shapes, values: Mapping[str, Array], context: Context
 ) -> str | None:
+    # Simplifying would drop a value of which only the shape is read, but Core ML computes it.
+    results = [value for node in graph for value in filter(is_read, node.outputs)]
+    whole = extract(list(graph), results, graph.inputs)
     try:
-        fixed = context.simplify(graph, shapes, values, expand=lambda node: not has_builder(node))
+        fixed = context.simplify(whole, shapes, values, expand=lambda node: not has_builder(node))
     except InvalidGraph as error:
         return str(error)
-    made = {value.name for node in graph for value in node.outputs}
-    for value in (*fixed.initializers.values(), *(v for node in fixed for v in node.outputs)):
+    for value in (*filter(is_read, fixed.inputs), *fixed.outputs):
         sizes = [size for size in dims(value) or () if size is not None]
-        if value.name in made and not all(0 < size <= LONGEST_AXIS for size in sizes):
-            return f"{value.name!r} would be empty, or too long for Core ML"
+        if not 0 < math.prod(sizes) <= MAX_ELEMENTS or max(sizes, default=1) > LONGEST_AXIS:
+            return f"{value.name!r} would be empty, or too large for Core ML"
     for node in fixed:
-        if reason := inconsistency(node) or _lost_elements(node):
+        if reason := disagreement(node):
             return f"{describe(node)} does not fit these shapes: {reason}"
         if None in map(static_shape, filter(is_read, node.outputs)):
             return f"the shape that {describe(node)} gives cannot be worked out before a run"
@@ -55,15 +58,6 @@ def misfit(
 def data_dependent(fixed: ir.Graph) -> list[ir.Node]:
     """Of a graph whose input shapes are fixed, the nodes whose output shapes are not."""
     return [n for n in fixed if any(constant(n.inputs[i]) is None for i in shape_operands(n))]
-
-
-def _lost_elements(node: ir.Node) -> str | None:
-    if node.op_type != "Reshape":
-        return None
-    before, after = static_shape(node.inputs[0]), static_shape(node.outputs[0])
-    if before is None or after is None or math.prod(before) == math.prod(after):
-        return None
-    return f"{list(before)} cannot become {list(after)}"
 
 
 def default_shapes(graph: ir.Graph, ranges: Mapping[str, list[Range]], context: Context) -> Shapes:

@@ -1,6 +1,7 @@
 """From ONNX nodes to MIL operations, within a function that is being built."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,15 +17,17 @@ from ortcore.plugin import (
     constant,
     dims,
     extract,
-    inconsistency,
     is_read,
     numpy_dtype,
     tensor_dtype,
 )
 from ortcore_coreml import sdk
+from ortcore_coreml.agreement import disagreement
 from ortcore_coreml.builders import BUILDERS
 from ortcore_coreml.builders.table import TENSORS
 from ortcore_coreml.mil import guards, shapes
+from ortcore_coreml.mil.alarms import PendingAlarms
+from ortcore_coreml.mil.halves import HalfWatch
 from ortcore_coreml.mil.tensor import (
     HALF,
     INT,
@@ -56,11 +59,13 @@ def port_type(value: ir.Value) -> np.dtype[Any]:
 
 
 def check_values(node: ir.Node) -> None:
-    """Core ML's limits on types, ranks and empty tensors."""
+    """Core ML's limits on types, ranks, sizes and empty tensors."""
     for value in (*filter(None, node.inputs), *filter(is_read, node.outputs)):
         onnx_type(value)
         if len(dims(value) or ()) > MAX_RANK:
             raise Unsupported(f"{value.name!r} has more than {MAX_RANK} axes", "shape")
+        if math.prod(filter(None, dims(value) or ())) > shapes.MAX_ELEMENTS:
+            raise Unsupported(f"{value.name!r} is too large for Core ML's 32-bit sizes", "shape")
     for value in filter(is_read, node.outputs):
         if 0 in (dims(value) or ()):
             raise Unsupported("Core ML has no empty tensors", "shape")
@@ -92,7 +97,9 @@ def building(
     inputs: Mapping[str, ir.Value], options: CoreMLOptions, context: Context
 ) -> Iterator[tuple[Any, "Lowering"]]:
     """A MIL function that takes these values under these names, open for adding operations."""
-    with sdk.exclusive(), Draft(HALF if options.precision == "FP16" else SINGLE, context).opened():
+    is_half = options.precision == "FP16"
+    opening = Draft(HALF, context, HalfWatch()) if is_half else Draft(SINGLE, context)
+    with sdk.exclusive(), opening.opened():
         specs = {name: _placeholder(value) for name, value in inputs.items()}
         with sdk.mil().Function(specs, opset_version=sdk.target()) as function:
             given = {
@@ -127,15 +134,21 @@ class Lowering:
         self._tensors = dict(given)
         # The values that are computed from shapes alone.
         self._from_sizes: set[ir.Value] = set()
+        self._alarms = PendingAlarms()
 
     def tensor(self, value: ir.Value) -> Tensor:
         if value not in self._tensors:
             self._tensors[value] = Tensor(constant(value))
         return self._tensors[value]
 
+    def used(self, value: ir.Value) -> Tensor:
+        """The value's tensor, for a reader that may use any of its elements."""
+        self._alarms.arm(value)
+        return self.tensor(value)
+
     def lower(self, node: ir.Node) -> None:
         kernel = find_builder(node)
-        if reason := inconsistency(node):
+        if reason := disagreement(node):
             raise Unsupported(reason, "shape")
         check_values(node)
         self._track_sizes(node)
@@ -143,11 +156,10 @@ class Lowering:
             self._lower_definition(node)
             return
         operands = [value and self.tensor(value) for value in node.inputs]
-        try:
-            results = kernel.bind(node)(*operands)
-        except (ValueError, IndexError) as error:
-            raise Unsupported(f"its operands or attributes are wrong: {error}") from error
+        first_new = len(draft().alarms)
+        results = kernel.bind(node)(*operands)
         self._keep(node, results if isinstance(results, tuple) else [results])
+        self._alarms.follow(node, operands, first_new)
 
     def _keep(self, node: ir.Node, results: Sequence[Tensor | None]) -> None:
         for position, value in enumerate(node.outputs):
@@ -182,12 +194,12 @@ class Lowering:
             if not has_builder(inner):
                 raise Unsupported(f"no builder for {inner.op_type}, in its definition", "operator")
         outer = {value.name: value for value in node.inputs if value}
-        lowering = Lowering({value: self.tensor(outer[value.name]) for value in definition.inputs})
+        lowering = Lowering({value: self.used(outer[value.name]) for value in definition.inputs})
         for inner in definition:
             lowering.lower(inner)
-        self._tensors.update(zip(wanted, map(lowering.tensor, definition.outputs)))
+        self._tensors.update(zip(wanted, map(lowering.used, definition.outputs)))
 
     def leaving(self, value: ir.Value) -> Tensor:
         """The value as a package returns it."""
-        x = self.tensor(value)
+        x = self.used(value)
         return shapes.with_rank(x.to(port_type(value)), 1)

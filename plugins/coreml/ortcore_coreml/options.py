@@ -67,6 +67,10 @@ class CoreMLOptions(ProviderOptions):
     def needs_neural_engine(self) -> bool:
         return _Flag.ONLY_ENABLE_DEVICE_WITH_ANE in _parse_flags(self.flags)
 
+    @property
+    def may_use_neural_engine(self) -> bool:
+        return self.precision == "FP16" and self.compute_units in ("ALL", "CPUAndNeuralEngine")
+
     def range_of(self, axis: int, name: str | None) -> Range:
         default = self.size_range if axis else self.batch_range
         return _parse_range(self.ranges.get(name or "", default))

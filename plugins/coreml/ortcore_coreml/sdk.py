@@ -65,7 +65,7 @@ def can_write_weights() -> bool:
 def exclusive() -> Iterator[None]:
     """Hold this to build or convert a program."""
     pipelines = coremltools().converters.mil.mil.passes.pass_pipeline
-    with _lock, _quiet("coremltools|numpy|sympy"):
+    with _lock, _quiet("coremltools|numpy|sympy|tempfile"):
         # TQDM_DISABLE is read once, at import, and would hide the user's own bars too.
         progress_bar, pipelines.tqdm = pipelines.tqdm, lambda passes, **_: passes
         try:

@@ -85,7 +85,7 @@ def _pooled(reduce, x, value, kernel_sizes, strides, pad_type, pad=(), ceil_mode
 @operation(x=F)
 def max_pool(x, *, kernel_sizes, strides, pad_type, pad=(), ceil_mode=False):
     window = kernel_sizes, strides, pad_type, pad, ceil_mode
-    return _pooled(np.max, x, -np.inf, *window).astype(x.dtype)
+    return _pooled(np.fmax.reduce, x, -np.inf, *window).astype(x.dtype)
 
 
 @operation(x=F)

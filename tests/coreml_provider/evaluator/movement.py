@@ -141,7 +141,7 @@ def scatter_nd(data, indices, updates, *, mode="add", validate_indices=False):
     depth = indices.shape[-1]
     need(updates.shape == indices.shape[:-1] + data.shape[depth:], "the updates do not fit")
     _check_indices(indices, data.shape[:depth])
-    combine = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+    combine = {"add": np.add, "mul": np.multiply, "max": np.fmax, "min": np.fmin}
     result = data.copy()
     for at in np.ndindex(indices.shape[:-1]):
         place, new = tuple(indices[at]), updates[at]

@@ -29,18 +29,19 @@ for _name in ("sin", "cos", "tan", "tanh"):
     _unary(f"a{_name}", getattr(np, f"arc{_name}"))
 _unary("erf", special.erf)
 _unary("abs", np.abs, F + I)
-_unary("sign", np.sign, F + I)
-_unary("relu", lambda x: np.maximum(x, 0))
+# MIL does not say what an operation that picks an extreme makes of NaN, so here it is lost.
+_unary("sign", lambda x: np.subtract(x > 0, x < 0, dtype=x.dtype), F + I)
+_unary("relu", lambda x: np.fmax(x, 0))
 _unary("sigmoid", special.expit)
 _unary("silu", lambda x: x * special.expit(x))
-_unary("softplus", lambda x: np.logaddexp(x, 0))
+_unary("softplus", lambda x: np.log(1 + np.exp(-np.abs(x))) + np.maximum(x, 0))
 _unary("softsign", lambda x: x / (1 + np.abs(x)))
 
 _binary("add", np.add)
 _binary("sub", np.subtract)
 _binary("mul", np.multiply)
-_binary("maximum", np.maximum)
-_binary("minimum", np.minimum)
+_binary("maximum", np.fmax)
+_binary("minimum", np.fmin)
 _binary("floor_div", _floor_div)
 # The definitions do not say how these two round integers.
 _binary("real_div", np.divide, F)
@@ -86,7 +87,7 @@ def log(x, *, epsilon=1e-45):
 @operation(x=F, alpha=F, beta=F, same="x alpha beta")
 def clip(x, *, alpha, beta):
     need(not alpha.ndim and not beta.ndim and alpha < beta, "the limits must be ordered scalars")
-    return np.clip(x, alpha, beta)
+    return np.fmin(np.fmax(x, alpha), beta)
 
 
 @operation(x=F, alpha=F)
@@ -107,7 +108,7 @@ def prelu(x, *, alpha):
 
 @operation(x=F, alpha=F, beta=F, same="alpha beta")
 def sigmoid_hard(x, *, alpha, beta):
-    return np.clip(alpha * x + beta, 0, 1).astype(x.dtype)
+    return np.fmin(np.fmax(alpha * x + beta, 0), 1).astype(x.dtype)
 
 
 @operation(x=F)
@@ -126,18 +127,20 @@ def softmax(x, *, axis=-1):
     return (powers / powers.sum(axis, keepdims=True)).astype(x.dtype)
 
 
-def _reduction(name, types):
+def _reduction(name, function, types):
     def compute(x, *, axes, keep_dims=False):
         chosen = tuple(axis_of(axis, x.ndim) for axis in axes)
         need(len(set(chosen)) == len(chosen), "an axis repeats")
-        return getattr(np, name)(wide(x), chosen, keepdims=keep_dims).astype(x.dtype)
+        return function(wide(x), chosen, keepdims=keep_dims).astype(x.dtype)
 
     operation(f"reduce_{name}", x=types)(compute)
 
 
-for _name in ("sum", "prod", "max", "min"):
-    _reduction(_name, F + I)
-_reduction("mean", F)
+_reduction("sum", np.sum, F + I)
+_reduction("prod", np.prod, F + I)
+_reduction("max", np.fmax.reduce, F + I)
+_reduction("min", np.fmin.reduce, F + I)
+_reduction("mean", np.mean, F)
 
 
 @operation(x=F + I)

@@ -7,13 +7,18 @@ import onnx_ir as ir
 
 from ortcore_coreml.builders import reductions, unary
 from ortcore_coreml.builders.table import FLOATS, MICROSOFT, builder, refuse_if
-from ortcore_coreml.mil import shapes
+from ortcore_coreml.mil import nans, shapes
 from ortcore_coreml.mil.tensor import HALF, INT, Tensor, Unsupported, op
+
+# Below the limit, so many terms of the series of log(1 + e) have all the digits of float32.
+_LOG_SERIES_LIMIT, _LOG_TERMS = 1 / 16, 6
 
 
 @builder("Relu")
 def relu(x: Tensor) -> Tensor:
-    return op("relu", x=x) if x.is_float else x.apply("maximum", 0).within(0, max(x.bounds[1], 0))
+    if x.is_float:
+        return nans.restored(op("relu", x=x), x)
+    return x.apply("maximum", 0).within(0, max(x.bounds[1], 0))
 
 
 @builder("LeakyRelu")
@@ -48,12 +53,17 @@ def sigmoid(x: Tensor) -> Tensor:
 
 @builder("HardSigmoid")
 def hard_sigmoid(x: Tensor, *, alpha: float, beta: float) -> Tensor:
-    return op("sigmoid_hard", x=x, alpha=alpha, beta=beta)
+    return nans.restored(op("sigmoid_hard", x=x, alpha=alpha, beta=beta), x)
 
 
 @builder("Softplus")
 def softplus(x: Tensor) -> Tensor:
-    return op("softplus", x=x)
+    """MIL's `softplus` takes log(1 + e), which loses a small e, and MIL has no log1p."""
+    small = op("exp", x=-op("abs", x=x))
+    series = x.like(0)
+    for power in range(_LOG_TERMS, 0, -1):
+        series = small * (x.like(1 / power) - series)
+    return op("relu", x=x) + shapes.where(small < _LOG_SERIES_LIMIT, series, unary.log(small + 1))
 
 
 @builder("Softsign")
@@ -65,6 +75,7 @@ def softsign(x: Tensor) -> Tensor:
 @builder("Gelu", "BiasGelu", domain=MICROSOFT, types=FLOATS)
 def gelu(x: Tensor, bias: Tensor | None = None, *, approximate: str = "none") -> Tensor:
     refuse_if(approximate not in ("none", "tanh"), f"approximate={approximate!r} is unknown")
+    refuse_if(bias and bias.rank > x.rank, "its bias has more axes than its data")
     mode = "EXACT" if approximate == "none" else "TANH_APPROXIMATION"
     return op("gelu", x=x + bias if bias else x, mode=mode)
 
@@ -89,12 +100,13 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
     low, high = (limit and shapes.reshape(limit, []) for limit in (low, high))
     if x.is_float and low and high and low.data is not None and high.data is not None:  # noqa: SIM102
         if low.data < high.data:
-            return op("clip", x=x, alpha=low, beta=high)
+            return nans.restored(op("clip", x=x, alpha=low, beta=high), x)
+    given = x
     if low:
         x = x.apply("maximum", low).within(*np.maximum(x.bounds, low.bounds).tolist())
     if high:
         x = x.apply("minimum", high).within(*np.minimum(x.bounds, high.bounds).tolist())
-    return x
+    return nans.restored(x, given, low, high)
 
 
 def fused_activation(x: Tensor, name: str, parameters: Sequence[float]) -> Tensor:
@@ -102,7 +114,9 @@ def fused_activation(x: Tensor, name: str, parameters: Sequence[float]) -> Tenso
     match name, *parameters:
         case ("",):
             return x
-        case (("Relu" | "Sigmoid" | "Tanh"),):
+        case ("Relu",):
+            return relu(x)
+        case (("Sigmoid" | "Tanh"),):
             return op(name.lower(), x=x)
         case "LeakyRelu", float(alpha):
             return leaky_relu(x, alpha=alpha)

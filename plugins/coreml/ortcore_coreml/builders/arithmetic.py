@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from ortcore_coreml.builders.table import FLOATS, INTEGERS, builder, refuse_if
 from ortcore_coreml.builders.unary import absolute
-from ortcore_coreml.mil import guards, shapes
+from ortcore_coreml.mil import guards, nans, shapes
 from ortcore_coreml.mil.tensor import INT, Tensor, op
 
 _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -73,7 +73,7 @@ def power(x: Tensor, y: Tensor) -> Tensor:
         refuse_if(not is_small or exponent.item() % 1, "Core ML's powers of integers are not exact")
         factors = [shapes.with_rank(x, y.rank)] * int(exponent.item())
         return functools.reduce(functools.partial(checked, operator.mul), factors)
-    if y.data is not None and np.all(y.data == 2):
+    if y.data is not None and np.all(y.data.astype(x.dtype) == 2):
         # coremltools cancels a `pow` by 2 against a `sqrt`, which is wrong for negative numbers.
         return shapes.expand(x * x, y.data.shape)
     return x.apply("pow", y.to(x.dtype))
@@ -83,6 +83,7 @@ def power(x: Tensor, y: Tensor) -> Tensor:
 def extreme(*operands: Tensor, node: ir.Node) -> Tensor:
     name, pick = ("maximum", max) if node.op_type == "Max" else ("minimum", min)
     result = functools.reduce(lambda a, b: a.apply(name, b), operands)
+    result = nans.restored(result, *operands)
     return result.within(*map(pick, zip(*(operand.bounds for operand in operands))))
 
 

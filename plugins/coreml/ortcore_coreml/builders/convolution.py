@@ -8,9 +8,19 @@ from ortcore_coreml.builders.activations import fused_activation
 from ortcore_coreml.builders.slicing import pad_with
 from ortcore_coreml.builders.table import FLOATS, MICROSOFT, builder, refuse_if
 from ortcore_coreml.mil import shapes
-from ortcore_coreml.mil.tensor import Tensor, op
+from ortcore_coreml.mil.tensor import Tensor, Unsupported, op
 
 Ints = Sequence[int] | None
+
+
+def window_over(
+    x: Tensor, kernel: Sequence[int], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints
+) -> Window:
+    lengths = x.shape[2:]
+    try:
+        return Window.of(lengths, kernel, auto_pad, pads, strides, dilations)
+    except ValueError as error:  # Its way to report bad attributes.
+        raise Unsupported(str(error)) from None
 
 
 def padding(window: Window) -> dict[str, Any]:
@@ -45,7 +55,7 @@ def conv(
     strides: Ints = None,
 ) -> Tensor:
     kernel = _kernel(weight, kernel_shape)
-    window = Window.of(x.shape[2:], kernel, auto_pad, pads, strides, dilations)
+    window = window_over(x, kernel, auto_pad, pads, strides, dilations)
     if max(window.dilations) > 1 or x.rank == 5:
         weight.weights("the weights of a dilated or 3-D convolution")
     refuse_if(x.fixed(1) != weight.fixed(1) * group, "its weights do not fit its channels")
@@ -99,9 +109,7 @@ def conv_transpose(
     weight.weights("the weights of a transposed convolution")
     refuse_if(x.fixed(1) != weight.fixed(0), "its weights do not fit its channels")
     kernel, is_same = _kernel(weight, kernel_shape), auto_pad.startswith("SAME")
-    window = Window.of(
-        x.shape[2:], kernel, "VALID" if is_same else auto_pad, pads, strides, dilations
-    )
+    window = window_over(x, kernel, "VALID" if is_same else auto_pad, pads, strides, dilations)
     extra = list(output_padding or [0] * len(kernel))
     if output_shape or is_same:
         totals = [

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ortcore_coreml.builders.table import NUMBERS, builder, refuse_if
-from ortcore_coreml.mil import guards, shapes
+from ortcore_coreml.mil import guards, nans, shapes
 from ortcore_coreml.mil.tensor import BOOL, INT, Tensor, op
 
 
@@ -16,7 +16,8 @@ def _as_number(x: Tensor) -> Tensor:
 @builder("Gather")
 def gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     if x.entries and x.rank and indices.data is not None and indices.rank <= 1:
-        picked = [x.entries[index] for index in indices.data.ravel()]
+        places = guards.index(indices, len(x.entries)).settings("its indices")
+        picked = [x.entries[place] for place in places]
         return shapes.vector(picked) if indices.rank else shapes.scalar(picked[0])
     axis = x.axis(axis)
     return shapes.gather(x, guards.index(indices, shapes.size_of(x, axis)), axis)
@@ -63,6 +64,9 @@ def _scatter_mode(x: Tensor, reduction: str) -> str:
 
 @builder("ScatterND", types=NUMBERS)
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    if reduction in ("max", "min"):
+        for operand in filter(nans.possible_in, (x, updates)):
+            guards.forbid(operand.differs(operand), "Core ML may drop NaN from an extreme")
     added: Sequence[int] = [0] * (indices.rank == 1)
     result = op(
         "scatter_nd",

@@ -1,5 +1,6 @@
 """Pools over one to three axes."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,11 +9,11 @@ from typing import Any
 import onnx_ir as ir
 
 from ortcore.plugin import Window
-from ortcore_coreml.builders.convolution import Ints, padding
+from ortcore_coreml.builders.convolution import Ints, padding, window_over
 from ortcore_coreml.builders.normalization import magnitude, root
 from ortcore_coreml.builders.slicing import pad_with
 from ortcore_coreml.builders.table import FLOATS, builder, refuse_if
-from ortcore_coreml.mil import shapes
+from ortcore_coreml.mil import nans, shapes
 from ortcore_coreml.mil.tensor import Dynamic, Tensor, op
 
 
@@ -27,7 +28,7 @@ def _window(
     strides: Ints = None,
 ) -> tuple[Window, list[int]]:
     """The window, and the padding that `ceil_mode` adds. MIL's own needs symmetric pads."""
-    window = Window.of(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations)
+    window = window_over(x, kernel_shape, auto_pad, pads, strides, dilations)
     refuse_if(max(window.dilations) > 1, "Core ML's pools have no dilations")
     extra = []
     axes = zip(window.kernel, window.strides, window.before, window.after)
@@ -52,7 +53,9 @@ def _pool(name: str, x: Tensor, window: Window, extra: Sequence[int], **more: bo
 
 @builder("MaxPool", types=FLOATS)
 def max_pool(x: Tensor, *, storage_order: int = 0, **attributes: Any) -> Tensor:
-    return _pool("max_pool", x, *_window(x, **attributes))
+    window, extra = _window(x, **attributes)
+    greatest = functools.partial(_pool, "max_pool", window=window, extra=extra)
+    return nans.pooled(greatest(x), x, greatest)
 
 
 @builder("AveragePool", types=FLOATS)
@@ -74,11 +77,18 @@ def lp_pool(x: Tensor, *, p: int, **attributes: Any) -> Tensor:
     return root(mean * math.prod(window.kernel), p)
 
 
+def _spatial_axes(x: Tensor) -> range:
+    refuse_if(x.rank < 2, "its input has no axis of channels")
+    return range(2, x.rank)
+
+
 @builder("GlobalAveragePool", "GlobalMaxPool", types=FLOATS)
 def global_pool(x: Tensor, *, node: ir.Node) -> Tensor:
-    return shapes.reduce("max" if node.op_type == "GlobalMaxPool" else "mean", x, range(2, x.rank))
+    if node.op_type == "GlobalMaxPool":
+        return nans.extreme("max", x, _spatial_axes(x))
+    return shapes.reduce("mean", x, _spatial_axes(x))
 
 
 @builder("GlobalLpPool", since=2, types=FLOATS)
 def global_lp_pool(x: Tensor, *, p: int) -> Tensor:
-    return root(shapes.reduce("sum", magnitude(x, p), range(2, x.rank)), p)
+    return root(shapes.reduce("sum", magnitude(x, p), _spatial_axes(x)), p)

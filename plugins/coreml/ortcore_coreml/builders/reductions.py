@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ortcore_coreml.builders.arithmetic import checked
 from ortcore_coreml.builders.table import FLOATS, builder
 from ortcore_coreml.builders.unary import absolute, log
-from ortcore_coreml.mil import guards, shapes
+from ortcore_coreml.mil import guards, nans, shapes
 from ortcore_coreml.mil.tensor import BOOL, INT, INT_RANGE, SINGLE, Bounds, Tensor, op
 
 
@@ -28,7 +28,7 @@ def _guard_sum(x: Tensor, axes: Sequence[int]) -> Bounds:
 
 
 def _sum(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
-    return shapes.reduce("sum", x, axes, keep=keep).within(*_guard_sum(x, axes))
+    return guards.bounded(shapes.reduce("sum", x, axes, keep=keep), _guard_sum(x, axes))
 
 
 def _product(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
@@ -73,15 +73,17 @@ def reduction(
             return log(_sum(x, chosen, keep))
         case "LogSumExp":
             return _log_sum_exp(x, chosen, keep)
+        case "Mean":
+            return shapes.reduce("mean", x, chosen, keep=keep)
         case name:
             number = x.to(INT) if x.dtype == BOOL else x
-            return shapes.reduce(name.lower(), number, chosen, keep=keep).to(x.dtype)
+            return nans.extreme(name.lower(), number, chosen, keep=keep).to(x.dtype)
 
 
 def position_of(extreme: str, x: Tensor, axis: int, *, last: bool = False) -> Tensor:
     """The first or last "max" or "min". MIL's `reduce_argmax` may return any of a tie."""
     size = shapes.size_of(x, axis)
-    is_extreme = x.equals(shapes.reduce(extreme, x, [axis]))
+    is_extreme = x.equals(nans.extreme(extreme, x, [axis]))
     if x.is_float:
         is_extreme = is_extreme | x.differs(x)
     positions = shapes.along(shapes.iota(size), axis, x.rank)
@@ -104,7 +106,7 @@ def arg_extreme(
 
 @builder("CumSum")
 def running_sum(x: Tensor, axis: Tensor, *, exclusive: int, reverse: int) -> Tensor:
-    along = x.axis(axis.weights("the axis").item())
+    along = x.axis(shapes.reshape(axis, []).weights("the axis").item())
     low, high = _guard_sum(x, [along])
     result = op("cumsum", x=x, axis=along, exclusive=bool(exclusive), reverse=bool(reverse))
-    return result.within(min(low, 0), max(high, 0))
+    return guards.bounded(result, (min(low, 0), max(high, 0)))

@@ -29,6 +29,7 @@ def slice_(
     chosen = axes.settings("its axes") if axes else range(len(first))
     strides = steps.settings("its steps") if steps else [1] * len(first)
     refuse_if(0 in strides, "one of its steps is zero")
+    refuse_if(len({*map(len, (first, last, chosen, strides))}) > 1, "its operands differ in length")
     cuts = {
         x.axis(axis): _cut(x, x.axis(axis), start, end, max(-LONGEST_AXIS, min(step, LONGEST_AXIS)))
         for axis, start, end, step in zip(chosen, first, last, strides, strict=True)
@@ -40,6 +41,7 @@ def slice_(
 
 def _cut(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Cut:
     """Bounds within the axis: MIL does not say what it makes of others."""
+    refuse_if((x.shape[axis] or 0) > LONGEST_AXIS, "Core ML is not used to slice so long an axis")
     if step < 0 or (x.shape[axis] and isinstance(start, int) and isinstance(end, int)):
         length = x.fixed(axis)
         start, end = shapes.vector([start, end]).settings("the bounds of a backward slice")

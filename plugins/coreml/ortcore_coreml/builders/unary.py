@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ortcore.plugin import numpy_dtype
 from ortcore_coreml.builders.table import FLOATS, builder, refuse_if
-from ortcore_coreml.mil import guards, shapes
+from ortcore_coreml.mil import guards, nans, shapes
 from ortcore_coreml.mil.tensor import BOOL, INT, Tensor, op, storage_type
 
 
@@ -48,7 +48,7 @@ def _negatable(x: Tensor) -> Tensor:
 
 @builder("Sign")
 def sign(x: Tensor) -> Tensor:
-    return op("sign", x=x).within(-1, 1)
+    return nans.restored(op("sign", x=x), x).within(-1, 1)
 
 
 @builder("Round")
@@ -57,7 +57,9 @@ def round_to_even(x: Tensor) -> Tensor:
     below = op("floor", x=x)
     fraction, half = x - below, below * 0.5
     is_odd = op("floor", x=half).differs(half)
-    return shapes.where((fraction > 0.5) | (fraction.equals(0.5) & is_odd), below + 1, below)
+    goes_up = (fraction > 0.5) | (fraction.equals(0.5) & is_odd)
+    # Adding 1 would lose the sign of a result of -0.
+    return shapes.where(goes_up, op("ceil", x=x), below)
 
 
 @builder("IsNaN")

@@ -28,9 +28,10 @@ def forbid(bad: Tensor, fault: str) -> None:
 
 def verdicts() -> Tensor:
     """1 for each alarm that went off, else 0."""
-    flags = (bad.to(INT) for bad, _ in draft().alarms)
+    # Reduced as floats, since the Neural Engine has no integers.
+    flags = [bad.to(draft().floats) for bad, _ in draft().alarms]
     worst = (shapes.reduce("max", flag, range(flag.rank), keep=False) for flag in flags)
-    return shapes.concat([shapes.unsqueeze(flag, [0]) for flag in worst], 0)
+    return shapes.concat([shapes.unsqueeze(flag, [0]) for flag in worst], 0).to(INT)
 
 
 def require(x: Tensor, bounds: Bounds, fault: str) -> Tensor:
@@ -70,7 +71,16 @@ def exactly(compute: Callable[..., Tensor], bounds: Bounds, *operands: Tensor) -
         return result
     if bounds[0] < INT_RANGE[0] or bounds[1] > INT_RANGE[1]:
         forbid_large(compute(*(operand.to(SINGLE) for operand in operands)))
-    return result.within(*bounds)
+    return bounded(result, bounds)
+
+
+def bounded(x: Tensor, bounds: Bounds) -> Tensor:
+    """Integers whose true values are within `bounds`, kept so even where they wrapped round."""
+    low, high = bounds
+    if not x.is_float and (low < INT_RANGE[0] or high > INT_RANGE[1]):
+        x = x.apply("maximum", low) if low > INT_RANGE[0] else x
+        x = x.apply("minimum", high) if high < INT_RANGE[1] else x
+    return x.within(low, high)
 
 
 def forbid_large(estimate: Tensor) -> None:

@@ -11,13 +11,14 @@ from ortcore_coreml.mil.tensor import BOOL, INT, Operand, Tensor, Unsupported, i
 # A number, or a tensor of shape [1].
 Size: TypeAlias = int | Tensor
 
-# Calls with a longer axis are declined.
+# Calls with a longer dynamic axis, or a larger tensor, are declined.
 LONGEST_AXIS = 2**24
+MAX_ELEMENTS = 2**31 - 1
 _MAX_ENTRIES = 16
 
 
 def size_of(x: Tensor, axis: int) -> Size:
-    if (size := x.shape[axis]) is not None:
+    if (size := x.shape[x.axis(axis)]) is not None:
         return size
     return take(op("shape", x=x), 0, x.axis(axis), x.axis(axis) + 1).within(1, LONGEST_AXIS)
 
@@ -35,7 +36,7 @@ def product(sizes: Sequence[Size]) -> Size:
     total = unknown[0] if known == 1 else unknown[0] * known
     for size in unknown[1:]:
         total = total * size
-    return total.within(1, 2**31 - 1)
+    return total.within(1, MAX_ELEMENTS)
 
 
 def bounds_of(size: Size) -> tuple[int, int]:
@@ -86,8 +87,14 @@ def reshape(x: Tensor, sizes: Sequence[Size]) -> Tensor:
         if known == x.shape:
             return x
         if x.data is not None:
+            count, volume = x.data.size, abs(math.prod(known))
+            fits = volume and count % volume == 0 if -1 in known else count == volume
+            if not fits or known.count(-1) > 1:
+                raise Unsupported(f"shape {list(x.shape)} cannot become {list(known)}", "shape")
             return x.like(x.data.reshape(known))
     if not sizes:
+        if any(x.fixed(axis) != 1 for axis in range(x.rank)):
+            raise Unsupported("one of its operands is not a scalar", "shape")
         return squeeze(reshape(x, [1]), [0])
     if len(known) == len(sizes) - 1 and -1 not in known:
         # Core ML plans better for a target that is constant.

@@ -5,7 +5,7 @@ A program has three types: its float type, int32 for every integer, and bool.
 
 import contextlib
 import contextvars
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -16,6 +16,8 @@ from ortcore_coreml import sdk
 
 Bounds: TypeAlias = tuple[int, int]
 Operand: TypeAlias = "Tensor | Array | float"
+# Takes an operation's name, its tensors by parameter, and its results.
+Watch: TypeAlias = Callable[[str, Mapping[str, Sequence["Tensor"]], Sequence["Tensor"]], None]
 
 INT, BOOL = np.dtype(np.int32), np.dtype(np.bool_)
 SINGLE, HALF = np.dtype(np.float32), np.dtype(np.float16)
@@ -27,7 +29,7 @@ _DTYPES = {name: dtype for dtype, name in _MIL_NAMES.items()}
 # A constant this large stands for "as large as can be", as in attention masks.
 _SENTINEL = 1e9
 # These only select among the elements of their data, so they keep its bounds.
-_MOVERS = frozenset(
+MOVERS = frozenset(
     {"reshape", "transpose", "squeeze", "expand_dims", "slice_by_index", "tile", "split", "gather"}
     | {"gather_nd", "gather_along_axis", "reduce_max", "reduce_min", "identity"}
 )
@@ -54,6 +56,8 @@ class Draft:
 
     floats: np.dtype[Any]
     context: Context
+    # Sees each operation that is added, but for those that it adds itself.
+    watch: Watch | None = None
     # The node being built, as messages name it.
     subject: str = ""
     # By position: the values that an integer input may hold, and the fault if it holds others.
@@ -121,7 +125,7 @@ class Tensor:
         return axis % self.rank
 
     def fixed(self, axis: int) -> int:
-        if (size := self.shape[axis]) is None:
+        if (size := self.shape[self.axis(axis)]) is None:
             raise Dynamic(f"the size of axis {self.axis(axis)} must be known")
         return size
 
@@ -241,15 +245,25 @@ def _stored(data: Array, dtype: np.dtype[Any]) -> Array:
 
 def ops(name: str, **arguments: Any) -> list[Tensor]:
     """Add an operation. Floats among the arguments get the program's float type."""
-    given = {key: _argument(value) for key, value in arguments.items() if value is not None}
+    given = {key: value for key, value in arguments.items() if value is not None}
+    operands = {key: found for key, value in given.items() if (found := _tensors_in(value))}
+    for key, tensors in operands.items():
+        variables = [tensor.var for tensor in tensors]
+        given[key] = variables if isinstance(given[key], list) else variables[0]
     try:
         outputs = getattr(sdk.mil().Builder, name)(**given)
-    except (ValueError, TypeError, IndexError, AssertionError, NotImplementedError) as error:
+    except ValueError as error:  # Its verdict on the operands. Any other error is a bug.
         raise Unsupported(f"coremltools rejects it: {sdk.brief(error)}", "operator") from error
     results = list(map(_result, outputs if isinstance(outputs, list | tuple) else [outputs]))
-    if name in _MOVERS:
+    if name in MOVERS:
         for result in results:
             result.within(*arguments["x"].bounds)
+    if watch := draft().watch:
+        draft().watch = None
+        try:
+            watch(name, operands, results)
+        finally:
+            draft().watch = watch
     return results
 
 
@@ -257,14 +271,11 @@ def op(name: str, **arguments: Any) -> Tensor:
     return ops(name, **arguments)[0]
 
 
-def _argument(value: Any) -> Any:
-    if isinstance(value, float):
-        value = Tensor(np.float32(value))
-    if isinstance(value, Tensor):
-        return value.var
-    if isinstance(value, list) and value and isinstance(value[0], Tensor):
-        return [tensor.var for tensor in value]
-    return value
+def _tensors_in(argument: Any) -> list[Tensor]:
+    if isinstance(argument, float):
+        return [Tensor(np.float32(argument))]
+    entries = argument if isinstance(argument, list) else [argument]
+    return [entry for entry in entries if isinstance(entry, Tensor)]
 
 
 def _result(var: Any) -> Tensor:
@@ -273,6 +284,9 @@ def _result(var: Any) -> Tensor:
         raise Unsupported(f"it needs a tensor of more than {MAX_RANK} axes", "shape")
     if any(size is not None and size < 1 for size in tensor.shape):
         raise Unsupported("Core ML has no empty tensors", "shape")
+    if var.val is not None and tensor.dtype == HALF and not tensor.rank:
+        # coremltools would fold it into a float32.
+        return Tensor(np.float16(var.val))
     if var.val is not None:
         tensor.data = np.asarray(var.val).reshape(var.shape)
         if tensor.dtype == INT:

@@ -23,6 +23,7 @@ from ortcore_coreml import fitting, sdk
 from ortcore_coreml.interface import Input, Interface
 from ortcore_coreml.lowering import onnx_type
 from ortcore_coreml.options import CoreMLOptions
+from ortcore_coreml.running.buffers import InputBuffers
 
 _REMEMBERED_SHAPES = 4096
 _LARGEST_HALF = float(np.finfo(np.float16).max)
@@ -49,17 +50,16 @@ class CoreMLExecutable(Executable):
             self._shape_check = _ShapeCheck(graph, context)
         # Core ML's synchronous prediction must be called by one thread at a time.
         self._lock = threading.Lock()
+        self._buffers = InputBuffers()
         precision = ["floats are float16"] if self._is_half else []
         self.notes = [*precision, *interface.flexible_inputs(), *notes]
 
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         given = dict(zip(self._names, inputs))
-        feed = {
-            port.name: self._fed(port, given[port.onnx_name]) for port in self._interface.inputs
-        }
+        arrays = [self._checked(port, given[port.onnx_name]) for port in self._interface.inputs]
         if self._shape_check and (reason := self._shape_check(given)):
             raise Declined(reason)
-        results = self._predict(feed)
+        results = self._predict(arrays)
         for fault, verdict in zip(
             self._interface.faults, results.get(self._interface.faults_name, ())
         ):
@@ -74,7 +74,7 @@ class CoreMLExecutable(Executable):
             outputs[port.onnx_name] = array.reshape(()) if port.is_scalar else array
         return [outputs[name] for name in self._results]
 
-    def _fed(self, port: Input, array: Array) -> Array:
+    def _checked(self, port: Input, array: Array) -> Array:
         if not array.size:
             raise Declined("Core ML has no empty tensors")
         if array.ndim != len(port.ranges) and (port.ranges or array.size != 1):
@@ -90,14 +90,20 @@ class CoreMLExecutable(Executable):
             for low, high, fault in port.limits:
                 if least < low or greatest > high:
                     raise Declined(fault)
-        if self._is_half and array.dtype == np.float32 and np.abs(array).max() > _LARGEST_HALF:
-            raise Declined(f"{port.onnx_name!r} holds a value that float16 cannot")
-        return np.ascontiguousarray(array, port.dtype).reshape(array.shape if port.ranges else 1)
+        if self._is_half and array.dtype.kind == "f":
+            largest = np.abs(array).max()
+            if np.isnan(largest) or (array.dtype == np.float32 and largest > _LARGEST_HALF):
+                raise Declined(f"{port.onnx_name!r} holds NaN, or a value beyond float16")
+        return array if port.ranges else array.reshape(1)
 
-    def _predict(self, feed: dict[str, Array]) -> Mapping[str, Array]:
+    def _predict(self, arrays: Sequence[Array]) -> Mapping[str, Array]:
         with self._lock:
             if self._model is None:
                 raise Fail("The Core ML model is closed.")
+            feed = {
+                port.name: self._buffers.filled(port.name, array, port.dtype)
+                for port, array in zip(self._interface.inputs, arrays)
+            }
             try:
                 return self._model.predict(feed)
             except RuntimeError as error:
@@ -105,6 +111,7 @@ class CoreMLExecutable(Executable):
 
     def close(self) -> None:
         self._model = self._shape_check = None
+        self._buffers.close()
         if self._files:
             self._files.close()
 

@@ -10,6 +10,7 @@ import importlib.metadata
 import json
 import platform
 import shutil
+import stat
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,7 +19,7 @@ from typing import Any
 import onnx_ir as ir
 import xxhash
 
-from ortcore.plugin import Context, cache_key, digest, dims, extract, warn
+from ortcore.plugin import Context, cache_key, code_digest, digest, dims, extract, warn
 from ortcore_coreml.conversion import ranges_of
 from ortcore_coreml.interface import Interface, plain_name
 from ortcore_coreml.options import CoreMLOptions
@@ -35,11 +36,12 @@ class Shelf:
     def __init__(
         self, folder: Path, graph: ir.Graph, options: CoreMLOptions, context: Context
     ) -> None:
-        self.folder = folder.absolute()
+        self.folder = folder.expanduser().absolute()
         inputs = sorted(graph.inputs, key=_name)
         self._origin = {
             "format version": FORMAT_VERSION,
             "ortcore version": importlib.metadata.version("ortcore"),
+            "build of ortcore": code_digest("ortcore_coreml"),
             "precision": options.precision,
             "set of input shapes": {
                 _name(v): None if dims(v) is None else [list(r) for r in ranges_of(v, options)]
@@ -123,14 +125,23 @@ def _replacing(place: Path) -> Iterator[Path]:
     place.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=place.parent) as scratch:
         yield (path := Path(scratch, place.name))
+        _heed_umask(path)
         if place.exists() and _verified(place) is None:
             place.rename(Path(scratch, "damaged"))
         try:
-            path.chmod(0o755)
             path.rename(place)
         except OSError:
             if _verified(place) is None:
                 raise
+
+
+def _heed_umask(folder: Path) -> None:
+    """coremltools writes into temporary folders, which only their owner may read."""
+    # Reading the umask means setting it, for every thread. A new folder shows it.
+    (probe := folder.with_name("probe")).mkdir()
+    mode = stat.S_IMODE(probe.stat().st_mode)
+    for path in (folder, *folder.rglob("*")):
+        path.chmod(mode if path.is_dir() else mode & 0o666)
 
 
 def _checksum(folder: Path, fields: Record) -> str:
