@@ -1,10 +1,14 @@
 """What plain OpenVINO gets wrong or dies of: each is computed rightly, or left to NumPy."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
 from ortcore.errors import Fail, FallbackWarning, InvalidArgument
+from ortcore.plugin import CompileError
 from ortcore.testing import assert_close
+from ortcore_openvino.lowerings import activations
 from tests.openvino_provider.support import Nodes, check, dynamic, floats, notes, session_for
 
 SPECIAL = np.float32([np.nan, np.inf, -np.inf, 0, -1, 88.5, -100, 3e38])
@@ -32,6 +36,71 @@ def test_large_integers_go_to_numpy_and_small_ones_stay(op_type, a, b, expected)
     assert not declined(session)
     with pytest.warns(FallbackWarning, match="integer"):
         assert session.run(None, {"a": np.array([a]), "b": np.array([b])})[0].tolist() == [expected]
+
+
+@pytest.mark.parametrize("factor", [44100, 2**23])
+def test_arithmetic_on_sizes_has_64_bits(factor):
+    g = Nodes()
+    g.Div(g.Mul(g.Shape("x"), factor), 7)
+    session = session_for(g.model({"x": (np.float32, [None])}), strict=False)
+    assert session.run(None, {"x": floats(1)})[0].tolist() == [factor // 7]
+    with pytest.warns(FallbackWarning, match="integer"):
+        assert session.run(None, {"x": floats(10**5)})[0].tolist() == [10**5 * factor // 7]
+
+
+def test_an_empty_input_keeps_a_size_past_32_bits():
+    (g := Nodes()).Shape(g.Relu("x"))
+    session = session_for(g.model({"x": (np.float32, [None, None])}), strict=False)
+    with pytest.warns(FallbackWarning, match="32 bits"):
+        assert session.run(None, {"x": floats(0, 2**32 + 5)})[0].tolist() == [0, 2**32 + 5]
+
+
+@pytest.mark.parametrize("threshold", [1.0, -1.0])
+def test_an_infinity_that_is_cast_matters_only_if_it_is_kept(threshold):
+    g, feed = Nodes(), {"x": np.float32([0, 3, 25, 1000])}
+    g.Where(g.Less("x", threshold), 0, g.Min(g.Add(g.Cast(g.Log("x"), to=7), 2), 6))
+    session = session_for(g.model(dynamic(feed)), strict=threshold > 0)
+    with contextlib.nullcontext() if threshold > 0 else pytest.warns(FallbackWarning, match="fit"):
+        assert session.run(None, feed)[0].tolist()[threshold < 0 :] == [0, 3, 5, 6][threshold < 0 :]
+
+
+def test_a_sum_that_overflows_by_itself_is_noticed():
+    g, feed = Nodes(), {"x": np.float32([[1e18, 1e18], [1, 2]])}
+    y = g.MatMul(g.MatMul("x", np.float32([[1e18, 0], [0, 1e18]])), np.float32([[1e3], [1e3]]))
+    g.Relu(g.Sub(y, g.Abs(y)))
+    assert_close(session_for(g.model(feed)).run(None, feed)[0], np.float32([[np.nan], [0]]), 0, 0)
+
+
+@pytest.mark.parametrize("op_type", ["AveragePool", "MaxPool"])
+def test_a_window_far_larger_than_its_image_stays_on_openvino(op_type):
+    g, x = Nodes(), floats(1, 64, 7, 7)
+    getattr(g, op_type)("x", kernel_shape=[2000] * 2, strides=[2000] * 2, ceil_mode=1)
+    expected = (np.mean if op_type == "AveragePool" else np.max)(x, (2, 3), keepdims=True)
+    assert_close(session_for(g.model({"x": x})).run(None, {"x": x})[0], expected, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("rotated", [16, 32])
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_grouped_query_attention_rotates_part_of_a_head_or_all(rotated, interleaved):
+    g, angles = Nodes(), floats(8, rotated // 2)
+    feed = {"q": floats(1, 3, 128), "k": floats(1, 3, 64, seed=1), "v": floats(1, 3, 64, seed=2)}
+    feed |= {"past_k": floats(1, 2, 0, 32), "past_v": floats(1, 2, 0, 32)}
+    feed |= {"last": np.int32([2]), "total": np.array(3, np.int32)}
+    given = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "rotary_interleaved": interleaved}
+    outputs = g.GroupQueryAttention(
+        *feed, np.cos(angles), np.sin(angles), outputs=3, domain="com.microsoft", **given
+    )
+    pasts = dict.fromkeys(["past_k", "past_v"], (np.float32, [1, 2, None, 32]))
+    model = g.model(feed | pasts, outputs)
+    check(session_for(model), model, feed)
+
+
+def test_a_bug_in_a_lowering_is_not_a_refusal(monkeypatch):
+    monkeypatch.setattr(activations, "keeping_nan", lambda *_: [][0])
+    (g := Nodes()).Sigmoid("x")
+    with pytest.raises(Exception, match="list index") as caught:
+        session_for(g.model({"x": floats(3)}))
+    assert not isinstance(caught.value, CompileError)
 
 
 def test_a_sum_of_integers_past_24_bits_is_exact():

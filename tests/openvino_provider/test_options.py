@@ -76,7 +76,7 @@ def test_chosen_nodes_stay_in_float32():
     assert 1e-4 < error(precision="BF16", fp32_nodes="first") < 2e-2
     assert error(precision="BF16", fp32_nodes="first,second") < 1e-6
     assert error(precision="BF16", fp32_ops="MatMul") < 1e-6
-    assert {"precision": "BF16"} in OpenVINOProvider.tunings()
+    assert "BF16" in [each.get("precision") for each in OpenVINOProvider.tunings()]
 
 
 def test_a_precision_that_the_cpu_lacks_is_never_replaced_by_a_coarser_one():
@@ -103,6 +103,7 @@ def test_threads_and_properties_reach_openvino(properties, tmp_path):
         ({"num_streams": 0}, "at least 1"),
         ({"int8_ops": "Conv"}, "MatMul and Gemm, not .Conv."),
         ({"num_of_threads": -1}, "negative"),
+        ({"winograd_tile": 3}, "0, 2 or 4"),
         ({"load_config": "{broken"}, "JSON"),
         ({"load_config": {"CPU": 1}}, "map devices"),
         ({"load_config": {"CPU": {"NO_SUCH": "1"}}}, "NO_SUCH.*NUM_STREAMS"),

@@ -6,6 +6,7 @@ import pytest
 
 from ortcore.testing import run_model
 from ortcore_openvino import rewrites, sdk
+from ortcore_openvino.lowerings import compressed
 from ortcore_openvino.network import choices
 from ortcore_openvino.provider import OpenVINOProvider
 from ortcore_openvino.running import specializer
@@ -116,7 +117,7 @@ def test_only_the_products_that_are_named_are_quantized(options, inexact):
     first, second = session_for(model, **options).run(None, {"x": x})
     exact = x.astype(np.float64) @ W
     assert [relative_error(y, exact) > 1e-6 for y in (first, -second)] == inexact
-    assert {"int8_ops": ["MatMul", "Gemm"]} in OpenVINOProvider.tunings()
+    assert ["MatMul", "Gemm"] in [each.get("int8_ops") for each in OpenVINOProvider.tunings()]
 
 
 @pytest.mark.usefixtures("bits")
@@ -146,6 +147,29 @@ def test_int8_products_of_no_rows():
     session = session_for(g.model({"x": (np.float32, [None, None, 256])}), int8_ops="MatMul")
     for rows in [(2, 3), (0, 3), (2, 0), (1, 1)]:
         assert session.run(None, {"x": floats(*rows, 256)})[0].shape == (*rows, 160)
+
+
+@pytest.mark.parametrize("zero_points", [(0, 0), (131, 0), (7, 3), (255, "each column")])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("declared", [dynamic, dict])
+def test_products_of_bytes_on_integer_kernels_are_exact(zero_points, dtype, declared, monkeypatch):
+    # Codes of 7 bits saturate on no CPU, so any can run the kernels that need VNNI.
+    top = 128 if choices.sums_bytes_exactly() else 64
+    monkeypatch.setattr(choices, "sums_bytes_exactly", lambda: True)
+    random, middle, (x_zero, w_zero) = (
+        np.random.default_rng(0),
+        128 * (dtype is np.uint8),
+        zero_points,
+    )
+    x, w = random.integers(0, 256, (2, 9, 256)), random.integers(-top, top, (256, 160)) + middle
+    w_zero = middle + (random.integers(-9, 9, 160) if w_zero == "each column" else w_zero)
+    g, feed, products = Nodes(), {"x": x.astype(np.uint8)}, []
+    g.MatMulInteger("x", w.astype(dtype), np.uint8(x_zero), dtype(w_zero))
+    build = compressed._integer_product
+    monkeypatch.setattr(compressed, "_integer_product", lambda *a: products.append(a) or build(*a))
+    (y,) = session_for(g.model(declared(feed))).run(None, feed)
+    np.testing.assert_array_equal(y, (x - x_zero) @ (w - w_zero))
+    assert products
 
 
 def test_a_statically_quantized_model_needs_vnni_for_int8(bits):

@@ -206,13 +206,27 @@ def test_winograd(channels, size, attributes, used):
     g, feed = Nodes(), {"x": floats(2, channels, *size)}
     w = floats(channels + 2, channels, 3, 3, seed=1) / (3 * channels**0.5)
     g.Relu(g.Conv("x", w, floats(channels + 2, seed=2), **attributes))
-    session = session_for(model := g.model(feed), specialize_after=1)
+    session = session_for(model := g.model(feed), specialize_after=1, winograd_tile=4)
     session.run(None, feed)
     settle(session)
     check(session, model, feed, 3e-5)
     assert ("Winograd" in notes(session)) == used
     feed["x"][0, 0, 2, 2] = np.nan
     check(session, model, feed, 3e-5)
+
+
+def test_small_tiles_keep_an_outlier_inside_its_window():
+    g, x, w = Nodes(), floats(1, 256, 14, 14), floats(256, 256, 3, 3, seed=1) / 48
+    g.Conv("x", w, pads=[1] * 4)
+    (expected,) = run_model(model := g.model({"x": x}), {"x": x}, [NUMPY])
+    session = session_for(model, specialize_after=1)
+    session.run(None, {"x": x})
+    settle(session)
+    assert "Winograd" in notes(session)
+    x[0, 3, 6, 7] = 1e8
+    (y,) = session.run(None, {"x": x})
+    y[..., 5:8, 6:9] = expected[..., 5:8, 6:9]
+    np.testing.assert_allclose(y, expected, atol=3e-5)
 
 
 def dynamically_quantized(w, *, signed=True, per_column=True, other_scale=None):
@@ -238,19 +252,21 @@ def test_dynamic_quantization_is_no_further_from_the_float_product(width, positi
     x, w = floats(2, 9, width), floats(width, width, seed=1)
     feed = {"x": np.maximum(x, 0) if positive else x}
     model, exact = dynamically_quantized(w, **form).model(feed), feed["x"].astype(np.float64) @ w
-    session = session_for(model)
+    session = session_for(model, fuse_dynamic_quantization=True)
     (as_written,) = run_model(model, feed, [NUMPY])
     assert relative_error(session.run(None, feed)[0], exact) <= relative_error(as_written, exact)
     assert "fuse_dynamic_quantization" in notes(session)
 
-    session = session_for(model, fuse_dynamic_quantization=False)
+    session = session_for(model)
     check(session, model, feed)
     assert "quantization" not in notes(session)
 
 
 def test_dynamic_quantization_with_another_scale_is_computed_as_written():
-    g = dynamically_quantized(floats(16, 16, seed=1), other_scale=0.5)
-    assert "quantization" not in rewritten(g, {"x": floats(3, 16)})
+    g, feed = dynamically_quantized(floats(16, 16, seed=1), other_scale=0.5), {"x": floats(3, 16)}
+    session = session_for(model := g.model(feed), fuse_dynamic_quantization=True)
+    check(session, model, feed)
+    assert "quantization" not in notes(session)
 
 
 def test_a_statically_quantized_network_is_within_one_step():

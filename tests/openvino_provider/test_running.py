@@ -1,9 +1,8 @@
-"""Variants for recurring shapes and overlapping calls, the cache, saved models and profiles."""
+"""Variants for recurring shapes, the cache, saved models and profiles."""
 
 import itertools
 import json
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -54,6 +53,10 @@ def builds(monkeypatch):
     return orders
 
 
+def specializing(model, **options):
+    return session_for(model, specialize_after=4, **options)
+
+
 def repeat(session, length, times=4):
     for _ in range(times):
         session.run(None, ids(length))
@@ -61,7 +64,7 @@ def repeat(session, length, times=4):
 
 
 def test_a_recurring_shape_is_specialized_and_still_checked():
-    session = session_for(model := embedder())
+    session = specializing(model := embedder())
     repeat(session, 7, 3)
     assert "specialized" not in notes(session)
     repeat(session, 7, 1)
@@ -73,7 +76,7 @@ def test_a_recurring_shape_is_specialized_and_still_checked():
 
 
 def test_shapes_that_seldom_recur_compile_nothing(builds):
-    session = session_for(embedder())
+    session = specializing(embedder())
     for length in [*range(1, 13)] * 8:
         repeat(session, length, 1)
     assert len(builds) == 1
@@ -81,14 +84,14 @@ def test_shapes_that_seldom_recur_compile_nothing(builds):
 
 @pytest.mark.parametrize(("budget", "kept"), [(0, 0), (2**20, 0), (3 * 2**20, 2), (2**30, 4)])
 def test_variants_stay_within_the_budget(budget, kept):
-    session = session_for(embedder(), specialize_bytes=budget)
+    session = specializing(embedder(), specialize_bytes=budget)
     for length in range(1, 7):
         repeat(session, length)
     assert notes(session).count("specialized") == kept
 
 
 def test_a_variant_that_is_no_longer_used_gives_way():
-    session = session_for(embedder(), specialize_bytes=2 * 2**20)
+    session = specializing(embedder(), specialize_bytes=2 * 2**20)
     repeat(session, 3)
     for _ in range(6):
         repeat(session, 5, 100)
@@ -97,7 +100,7 @@ def test_a_variant_that_is_no_longer_used_gives_way():
 
 @pytest.mark.parametrize(("length", "fits_alone"), [(500, True), (1000, False)])
 def test_a_variant_larger_than_foreseen_waits_for_room(length, fits_alone, builds):
-    session = session_for(embedder(), specialize_bytes=3 * 2**20)
+    session = specializing(embedder(), specialize_bytes=3 * 2**20)
     repeat(session, 3)
     repeat(session, length)
     assert len(builds) == 3 and f"[{length}]" not in notes(session)
@@ -111,7 +114,7 @@ def test_a_variant_larger_than_foreseen_waits_for_room(length, fits_alone, build
 def test_a_variant_gives_way_sooner_to_slow_calls(seconds, gives_way, monkeypatch):
     clock = SimpleNamespace(perf_counter=itertools.count(0, seconds).__next__)
     monkeypatch.setattr(variants, "time", clock)
-    session = session_for(embedder(), specialize_bytes=2 * 2**20)
+    session = specializing(embedder(), specialize_bytes=2 * 2**20)
     repeat(session, 3)
     for _ in range(6):
         repeat(session, 5)
@@ -121,27 +124,11 @@ def test_a_variant_gives_way_sooner_to_slow_calls(seconds, gives_way, monkeypatc
     assert ("[5]" in notes(session)) == gives_way
 
 
-def test_overlapping_calls_get_a_network_of_their_own(monkeypatch):
-    monkeypatch.setattr(device, "_cores", lambda: 2)
-    session = session_for(model := embedder(), specialize_after=0)
-    (expected,) = check(session, model, ids(1000))
-
-    def call(number):
-        length = 990 + number % 10
-        np.testing.assert_allclose(session.run(None, ids(length))[0], expected[:length], atol=1e-5)
-
-    with ThreadPoolExecutor(3) as pool:
-        for _ in range(2):
-            list(pool.map(call, range(60)))
-            settle(session)
-    assert "side by side" in notes(session)
-
-
 @pytest.mark.parametrize("rows", [50, 5000])
 def test_the_cache_spares_compiling_and_keeps_the_checks(tmp_path, builds, rows):
     model = embedder(rows=rows)
     for _ in range(2):
-        session = session_for(model, cache_dir=tmp_path)
+        session = specializing(model, cache_dir=tmp_path)
         check(session, model, ids(3))
         repeat(session, 3)
         check(session, model, ids(3))

@@ -22,7 +22,10 @@ def sensitive_nodes(
     Independent rounding errors add in squares, so each group is probed alone, and groups are
     then added in order of the error that they remove.
     """
-    groups = _groups(list(walk(graph)))
+    nodes = list(walk(graph))
+    if error_with([node.name or "" for node in nodes]) > tolerance:
+        return  # The error has another cause than precision.
+    groups = _groups(nodes)
     ranked = sorted(((error_with(group), group) for group in groups), key=lambda pair: pair[0])
     kept: dict[str, None] = {}
     for count, (error, group) in enumerate(ranked[:-1]):

@@ -26,6 +26,8 @@ from ortcore_openvino.running.background import Budget
 if TYPE_CHECKING:
     from ortcore_openvino.running.store import Store
 
+_RECURRING_CALLS = 4
+
 
 class OpenVINOProvider(Provider):
     name = "OpenVINOExecutionProvider"
@@ -78,8 +80,10 @@ class OpenVINOProvider(Provider):
             precisions = [name for name in ("BF16", "FP16") if name in able]
             if device == "CPU":
                 narrow = [{"precision": name} for name in precisions]
-                found += [*narrow, {"num_of_threads": 1}]
-                found += [{**rest, "int8_ops": list(INT8_OPS)} for rest in ({}, *narrow)]
+                rest = [{}, {"winograd_tile": 4}, *narrow, {"num_of_threads": 1}]
+                rest += [{**base, "int8_ops": list(INT8_OPS)} for base in ({}, *narrow)]
+                rest.append({"fuse_dynamic_quantization": True})
+                found += [{"specialize_after": _RECURRING_CALLS, **options} for options in rest]
             else:
                 exact = ["FP32"] if "FP32" in able else []
                 found += [{"device_type": device, "precision": p} for p in exact + precisions]

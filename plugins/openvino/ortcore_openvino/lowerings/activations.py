@@ -58,7 +58,9 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
 
 @lowers("Sigmoid", since=6, types=FLOATS)
 def sigmoid(x: Tensor) -> Tensor:
-    return bounded(keeping_nan(op("Sigmoid", x), x), 1, x)
+    # OpenVINO takes x * Sigmoid(x * factor) for a Swish, which has no kernel for a hidden factor.
+    is_product = x.port.get_node().get_type_name() == "Multiply"
+    return bounded(keeping_nan(op("Sigmoid", x + 0 if is_product else x), x), 1, x)
 
 
 @lowers("LeakyRelu", since=6, types=FLOATS)
