@@ -12,6 +12,12 @@ from ortcore.registry import Kernel
 from ortcore.testing import make_model, node_cases, open_session, run_case
 from tests.numpy_provider.one_node import NUMPY
 
+# The core runs these itself, or their results' sizes are not known beforehand.
+UNFOLDABLE = {
+    *("Constant", "If", "Loop", "Scan", "Compress", "ImageDecoder", "NonMaxSuppression"),
+    *("NonZero", "SplitToSequence", "StringNormalizer", "StringSplit", "Unique"),
+}
+
 
 def test_every_node_case_passes_at_its_own_tolerance():
     cases = node_cases()
@@ -32,9 +38,13 @@ def test_folding_gives_each_operators_answer_and_swallows_no_error(monkeypatch):
 
     monkeypatch.setattr(folding, "evaluate", watched)
     monkeypatch.setattr(simplify, "evaluate", watched)
-    outcomes = [run_case(case, [NUMPY], strict=True) for case in with_constant_inputs()]
+    cases = list(with_constant_inputs())
+    outcomes = [run_case(case, [NUMPY], strict=True) for case in cases]
     assert [outcome for outcome in outcomes if outcome.status != "passed"] == []
-    assert failed == [] and len(evaluated) > 140
+    assert failed == []
+    nodes = (node for case in cases for node in onnx.load_from_string(case.model).graph.node)
+    standard = {node.op_type for node in nodes if not node.domain}
+    assert standard - evaluated - folding._NEVER == UNFOLDABLE
 
 
 def with_constant_inputs():
