@@ -91,7 +91,6 @@ def random_case(family, seed, activations=None):
         outputs = [model.rounded(name, array) for name, array in zip(outputs, expected)]
         expected = cpu_outputs(model.proto(outputs), model.feed)
         tolerance += 2 * model.constants.get("y0_scale", 0)
-    shapes = [None if value is None else np.shape(value) for value in node.inputs]
-    name = f"{family} {seed}: {node.op_type} {shapes} {node.attributes}"
+    name = f"{family}-{seed}-{np.dtype(activations or np.float32)}-{node.op_type}"
     proto = model.proto(outputs).SerializeToString()
     return NodeCase(name, proto, model.feed, expected, 0, float(tolerance))

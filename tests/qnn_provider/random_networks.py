@@ -65,7 +65,7 @@ def random_network(seed, activations=None, layers=4):
                 names.append(last if value else "")
             else:
                 names.append(model.weight(f"w{depth}_{at}", np.asarray(value), None))
-        story.append(f"{layer.op_type}{list(x.shape)}{layer.attributes or ''}")
+        story.append(layer.op_type)
         last = model.add(layer.op_type, names, f"y{depth}", **layer.attributes)
         (x,) = cpu_outputs(model.proto([last]), model.feed)
         last = model.rounded(last, x)
@@ -73,6 +73,5 @@ def random_network(seed, activations=None, layers=4):
     tolerance = (6e-2 if activations == np.uint8 else 1e-2) * max(1, float(np.abs(x).max()))
     proto = model.proto([last])
     expected = cpu_outputs(proto, model.feed)
-    return NodeCase(
-        f"{seed}: {' '.join(story)}", proto.SerializeToString(), model.feed, expected, 0, tolerance
-    )
+    name = f"network-{seed}-{'-'.join(story)}"
+    return NodeCase(name, proto.SerializeToString(), model.feed, expected, 0, tolerance)

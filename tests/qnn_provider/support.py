@@ -1,3 +1,4 @@
+import ast
 import subprocess
 import sys
 import textwrap
@@ -16,6 +17,17 @@ def random(*shape, seed=0, scale=1.0):
     return (np.random.default_rng(seed).standard_normal(shape) * scale).astype(np.float32)
 
 
+def parse(text):
+    """Nodes from lines such as `s = Add x one; y = Softmax s axis=0`. `_` is an absent input."""
+    nodes = []
+    for output, _, op_type, *words in map(str.split, text.split(";")):
+        inputs = [word.strip("_") for word in words if "=" not in word]
+        pairs = (word.split("=") for word in words if "=" in word)
+        attributes = {name: ast.literal_eval(value) for name, value in pairs}
+        nodes.append(make_node(op_type, inputs, [output], **attributes))
+    return nodes
+
+
 def open_qnn(model, *, strict=False, config=None, **options):
     """NumPy stands behind QNN, since it starts sooner than the CPU chain."""
     settings = ortcore.SessionOptions()
@@ -30,6 +42,12 @@ def quietly(function, *arguments, **keywords):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         return function(*arguments, **keywords)
+
+
+def answer(text, feed, constants=None):
+    """The result of the nodes in `text`, which must all run on QNN."""
+    session = open_qnn(make_model(parse(text), feed, None, constants), strict=True)
+    return session.run(None, feed)[0]
 
 
 def on_qnn(session):

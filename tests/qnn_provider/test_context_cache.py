@@ -9,6 +9,7 @@ import pytest
 from ortcore import errors
 from ortcore.plugin import OrtcoreWarning
 from ortcore.testing import assert_close, make_model
+from ortcore_qnn import compiler
 from ortcore_qnn.binding.backend import Backend
 from ortcore_qnn.binding.graph import Graph
 from tests.qnn_provider.oracle import cpu_outputs, quantized
@@ -106,6 +107,34 @@ def test_a_cache_of_another_model_soc_or_library_is_rebuilt(model, another_build
         cached(model, soc_model=43)
 
 
+def test_a_cache_made_by_other_code_is_rebuilt(model, builds, monkeypatch):
+    cached(model)
+    monkeypatch.setattr(compiler, "code_digest", lambda package: f"a later {package}")
+    with pytest.warns(OrtcoreWarning, match=r"another build of ortcore .* a later ortcore_qnn"):
+        check(cached(model))
+    assert len(builds) == 2
+
+
+def test_a_cache_path_may_start_at_the_home_folder(model, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(model.parent))
+    monkeypatch.chdir(model.parent)
+    cached(model, qnn_context_cache_path="~/cache.bin")
+    assert model.with_name("cache.bin").is_file()
+
+
+@pytest.mark.parametrize("spoil", [lambda data: b"", lambda data: bytes(len(data))])
+def test_a_shape_compiled_after_the_weights_file_changed_has_the_old_weights(tmp_path, spoil):
+    path, weights = tmp_path / "cnn.onnx", tmp_path / "cnn.data"
+    where = {"location": weights.name, "size_threshold": 0}
+    onnx.save(small_cnn(batch="n"), path, save_as_external_data=True, **where)
+    session, original = cached(path), weights.read_bytes()
+    weights.write_bytes(spoil(original))
+    check(session)
+    weights.write_bytes(original)
+    check(quietly(cached, path))
+
+
 def test_a_cache_path_never_costs_the_user_a_file(model):
     notes = model.with_name("notes")
     notes.write_text("mine")
@@ -136,6 +165,12 @@ def test_a_context_model_opens_with_no_original(model, builds, embed):
     assert [node.op_type for node in onnx.load(compiled).graph.node] == ["EPContext"]
     check(quietly(open_qnn, compiled, strict=True))
     assert len(builds) == 1
+
+
+def test_a_session_outlives_its_context_file(model):
+    session = open_qnn(write_context(model), strict=True)
+    model.with_name("cnn_qnn.bin").write_bytes(b"")
+    check(session)
 
 
 def test_a_context_model_keeps_other_providers_nodes(model):

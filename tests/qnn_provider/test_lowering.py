@@ -8,7 +8,7 @@ from onnx.helper import make_node
 from ortcore.testing import assert_close, make_model
 from ortcore_qnn.binding.graph import Graph
 from tests.qnn_provider.oracle import cpu_outputs, quantized
-from tests.qnn_provider.support import IMAGE, on_qnn, open_qnn, quietly, random, small_cnn
+from tests.qnn_provider.support import IMAGE, on_qnn, open_qnn, parse, quietly, random, small_cnn
 
 
 @pytest.fixture
@@ -28,12 +28,6 @@ def check(model, feed, tolerance=1e-2, **options):
     scale = max(np.abs(expected[0], dtype=float).max(), 1)
     assert_close(quietly(session.run, None, feed), expected, 0, tolerance * scale)
     return session
-
-
-def parse(text):
-    """Nodes from lines such as `y = Add x one`."""
-    lines = [line.split() for line in text.strip().split(";")]
-    return [make_node(op_type, inputs, [output]) for output, _, op_type, *inputs in lines]
 
 
 def test_layout_changes_only_at_the_edge(built):

@@ -1,6 +1,9 @@
 """Operators against ONNX's node cases and against random ones. None may be wrong or crash."""
 
+from pathlib import Path
+
 import numpy as np
+import onnx
 import pytest
 
 from ortcore.testing import node_cases, run_cases
@@ -14,32 +17,45 @@ KNOWN_FAULTS = (
     r"averagepool_2d_(pads|same|precomputed_pads|ceil_last)|convtranspose|top_k|single_class"
     r"|softmax_large_number|exclude_outside|pytorch_half_pixel|edge_pad|gemm_high_rank"
 )
+PASSING_RANDOM = "passing_random_cases.txt"
 
 
-def share_passed(cases, tolerance=0.0):
-    outcomes = run_cases([QNN], cases, strict=True, tolerance=tolerance)
-    assert [outcome for outcome in outcomes if outcome.status not in ("passed", "declined")] == []
-    return np.mean([outcome.status == "passed" for outcome in outcomes])
+def outcomes(cases, tolerance=0.0):
+    return run_cases([QNN], cases, strict=True, tolerance=tolerance)
 
 
-def test_onnxs_node_cases():
-    """A sample, for time's sake. docs/qnn.md has the command that runs them all."""
-    assert share_passed([*node_cases()[::5], *node_cases(KNOWN_FAULTS)], 1e-2) > 0.5
+def test_onnxs_node_cases(assert_pinned, request):
+    """A sample, for time's sake, with a pinned case of every operator. `--repin` runs them all."""
+    if request.config.getoption("--repin"):
+        cases = node_cases()
+    else:
+        chosen = [*node_cases()[::7], *node_cases(KNOWN_FAULTS), *pinned_by_operator().values()]
+        cases = {case.name: case for case in chosen}.values()
+    assert_pinned(outcomes(cases, 1e-2))
 
 
-def test_random_float_operators():
-    assert share_passed([random_case(name, seed) for name in MAKERS for seed in range(14)]) > 0.9
+def pinned_by_operator():
+    pinned = set(Path(__file__).with_name("passing_cases.txt").read_text().split())
+    cases = (case for case in node_cases() if case.name in pinned)
+    graphs = ((onnx.load_from_string(case.model).graph, case) for case in cases)
+    return {graph.node[0].op_type: case for graph, case in graphs if len(graph.node) == 1}
+
+
+def test_random_float_operators(assert_pinned):
+    cases = [random_case(name, seed) for name in MAKERS for seed in range(14)]
+    assert_pinned(outcomes(cases), PASSING_RANDOM)
 
 
 @pytest.mark.parametrize("activations", [np.uint8, np.uint16])
-def test_random_quantized_operators(activations):
+def test_random_quantized_operators(assert_pinned, activations):
     cases = [random_case(name, seed, activations) for name in MAKERS for seed in range(20, 25)]
-    assert share_passed(cases) > 0.9
+    assert_pinned(outcomes(cases), PASSING_RANDOM)
 
 
-def test_random_networks():
+def test_random_networks(assert_pinned):
     kinds = (None, np.uint8, np.uint16)
-    assert share_passed([random_network(seed, kinds[seed % 3]) for seed in range(45)]) > 0.9
+    cases = [random_network(seed, kinds[seed % 3]) for seed in range(45)]
+    assert_pinned(outcomes(cases), PASSING_RANDOM)
 
 
 def test_fallback_is_exact_where_the_npu_would_move_integers():

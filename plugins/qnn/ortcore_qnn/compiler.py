@@ -16,6 +16,7 @@ from ortcore.plugin import (
     InvalidArgument,
     Refusal,
     Tape,
+    code_digest,
     digest,
     extract,
 )
@@ -42,7 +43,7 @@ class Compiler:
         self._loader = Loader(self._backend)
         self._profile = None
         if options.profiling_level != "off" and options.profiling_file_path:
-            path = Path(options.profiling_file_path).absolute()
+            path = Path(options.profiling_file_path).expanduser().absolute()
             self._profile = ProfileLog(path, options.profiling_level)
         self._cache: ContextCache | None = None
         self._has_seen_model = False
@@ -140,13 +141,14 @@ class Compiler:
             reason = "the model has no path, and qnn_context_cache_path is not set"
             warn_no_effect("qnn_context_cache_enable", reason)
             return None
-        path = Path(options.qnn_context_cache_path or f"{model}.bin").absolute()
+        path = Path(options.qnn_context_cache_path or f"{model}.bin").expanduser().absolute()
         if model and path.resolve() == model.resolve():
             raise InvalidArgument(f"qnn_context_cache_path {str(path)!r} is the model itself.")
         origin = {
             "model": digest(graph),
             "SoC": str(self._backend.soc_model),
             "library build": self._backend.build,
+            "build of ortcore": code_digest("ortcore_qnn"),
             "offload_graph_io_quantization": str(options.offload_graph_io_quantization),
             **{option: str(getattr(options, option)) for option in _TUNING},
         }

@@ -60,7 +60,12 @@ class _Result(NamedTuple):
         return cls(name, dtype, tensor.shape if shape is None else shape, quant)
 
     def read(self, arrays: Mapping[str, Array]) -> Array:
-        array = self.quant.decode(arrays[self.name]) if self.quant else arrays[self.name]
+        array = arrays[self.name]
+        if self.quant:
+            array = self.quant.decode(array)
+        elif array.dtype == np.float32:
+            # Widening float16, the library sets the last bit, so that 3 would not be whole.
+            array = (array.view(np.uint32) & ~np.uint32(1)).view(np.float32)
         return array.reshape(self.shape).astype(self.dtype, copy=False)
 
 

@@ -38,7 +38,8 @@ def input_limit(name: str, dtype: np.dtype[np.generic]) -> Limit:
 
 
 def output_limit(name: str) -> Limit:
-    return Limit(-LARGEST_RESULT, LARGEST_RESULT, f"the result {name!r} overflows float16")
+    reason = f"the result {name!r}, or a value within its partition, overflows float16"
+    return Limit(-LARGEST_RESULT, LARGEST_RESULT, reason)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ortcore_qnn.builders.table import MICROSOFT, builder
+from ortcore_qnn.builders.table import MICROSOFT, builder, require_known
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, Unsupported, constant
@@ -19,15 +19,35 @@ def relu(net: Net, x: Operand) -> Operand:
     return a.elementwise(net, "Maximum", x, 0) if x.dtype == INT else a.unary(net, "Relu", x)
 
 
-@builder("Sigmoid", "Tanh", "HardSwish", since=6)
-def namesake(net: Net, x: Operand, *, node: ir.Node) -> Operand:
-    return a.unary(net, node.op_type, x)
+@builder("Sigmoid", since=6)
+def sigmoid(net: Net, x: Operand, *, node: ir.Node) -> Operand:
+    """The library's is off by up to 4e-4, which suits a gate but not a small probability."""
+    y = node.outputs[0]
+    is_gate = not y.is_graph_output() and all(reader.op_type == "Mul" for reader in y.consumers())
+    if is_gate or net.target:
+        return a.gate(net, x)
+    rising = a.exp_of_small(net, a.elementwise(net, "Minimum", x, 0))
+    return a.elementwise(net, "Divide", rising, a.add(net, _decay(net, x), 1))
+
+
+def _decay(net: Net, x: Operand) -> Operand:
+    """exp(-|x|)."""
+    return a.exp_of_small(net, a.elementwise(net, "Neg", a.elementwise(net, "Abs", x)))
+
+
+builder("Tanh", since=6)(a.tanh)
+
+
+@builder("HardSwish", since=6)
+def hard_swish(net: Net, x: Operand) -> Operand:
+    return a.unary(net, "HardSwish", x)
 
 
 @builder("Gelu")
 @builder("Gelu", domain=MICROSOFT)
 def gelu(net: Net, x: Operand, *, approximate: str = "none") -> Operand:
     """The two forms differ by less than float16 can show."""
+    require_known("approximate", approximate, "none", "tanh")
     return a.unary(net, "Gelu", x)
 
 
@@ -38,7 +58,10 @@ def bias_gelu(net: Net, x: Operand, bias: Operand | None = None) -> Operand:
 
 @builder("Elu", since=6)
 def elu(net: Net, x: Operand, *, alpha: float) -> Operand:
-    return a.unary(net, "Elu", x, alpha=float(alpha))
+    """The library's has the wrong sign near 0, where the curve is as good as straight."""
+    curve = a.unary(net, "Elu", x, alpha=float(alpha))
+    is_straight = a.compare(net, "Greater", x, -(2.0**-7))
+    return a.select(net, is_straight, prelu(net, x, constant(float(alpha))), curve)
 
 
 @builder("HardSigmoid", since=6)
@@ -49,9 +72,14 @@ def hard_sigmoid(net: Net, x: Operand, *, alpha: float, beta: float) -> Operand:
 
 @builder("Softplus")
 def softplus(net: Net, x: Operand) -> Operand:
-    """max(x, 0) - log(sigmoid(|x|)), in which nothing overflows."""
-    tail = a.elementwise(net, "Log", a.unary(net, "Sigmoid", a.elementwise(net, "Abs", x)))
-    return a.subtract(net, relu(net, x), tail)
+    """max(x, 0) + log(1 + exp(-|x|)), by its series where adding 1 would lose the digits."""
+    small = _decay(net, x)
+    series = a.multiply(net, small, 1 / 3)
+    for coefficient in (1 / 2, 1):
+        series = a.multiply(net, small, a.subtract(net, coefficient, series))
+    logarithm = a.elementwise(net, "Log", a.add(net, small, 1))
+    tail = a.select(net, a.compare(net, "Less", small, 0.2), series, logarithm)
+    return a.add(net, relu(net, x), tail)
 
 
 @builder("LeakyRelu", since=6)
@@ -63,9 +91,9 @@ def leaky_relu(net: Net, x: Operand, *, alpha: float) -> Operand:
 
 @builder("PRelu", since=7)
 def prelu(net: Net, x: Operand, slope: Operand) -> Operand:
-    if slope.rank > x.rank and slope.size != 1:
-        raise Unsupported("the slope has more axes than the input", "shape")
     sizes = (1,) * (x.rank - slope.rank) + slope.shape
+    if len(sizes) > x.rank or any(size not in (1, own) for size, own in zip(sizes, x.shape)):
+        raise Unsupported("the slope does not broadcast to the input", "shape")
     long_axes = [axis for axis, size in enumerate(sizes) if size != 1]
     if not slope.is_constant or len(long_axes) > 1:
         raise Unsupported("QNN takes one constant slope, or one for each channel")
@@ -86,7 +114,7 @@ def softmax(net: Net, x: Operand, *, axis: int, node: ir.Node, version: int) -> 
     a.require_fine_scores(net, tops)
     if node.op_type == "Softmax":
         # The library scales the scores first, which costs large ones their last bits.
-        x = x if x.quant else a.subtract(net, x.unmasked(), tops.unmasked())
+        x = x if x.quant else a.below_tops(net, x, tops)
         y = net.op("Softmax", [x], x.shape, a.axis_last(x, axis), axis=x.rank - 1)
     else:
         # The library's own is wrong for one class, and for scores that lie far apart.

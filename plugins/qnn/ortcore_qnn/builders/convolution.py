@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ortcore.plugin import Array
 from ortcore_qnn.binding.network import Shape, Tensor
 from ortcore_qnn.builders.movement import pad_with
-from ortcore_qnn.builders.table import builder, result_shape
+from ortcore_qnn.builders.table import builder, require_per_channel, result_shape
 from ortcore_qnn.builders.windows import Window, at_least_two, image, slide
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
@@ -22,8 +22,6 @@ def _filter(
     net: Net, x: Operand, w: Operand, bias: Operand | None, channels: tuple[int, int]
 ) -> list[Tensor]:
     """The weights, spatial axes first and then `channels`, and the bias."""
-    if w.masked:
-        net.require_unmasked(w)
     w = net.reshape(w, image(w.shape))
     weights = net.tensor(w, (*range(2, w.rank), *channels))
     return [weights] if bias is None else [weights, bias_tensor(net, bias, x.tensor, weights)]
@@ -36,6 +34,7 @@ def conv(
     shape, window = result_shape(node), Window.of(x, w.shape[2:], given)
     if x.shape[1] != w.shape[1] * given["group"]:
         raise Unsupported("the weights do not fit the input's channels", "shape")
+    require_per_channel(shape[1], bias)
     return convolve(net, x, w, bias, window, shape)
 
 
@@ -74,6 +73,7 @@ def conv_transpose(
     shape, window, group = result_shape(node), Window.of(x, w.shape[2:], given), given["group"]
     if x.rank > 4 or x.shape[1] != w.shape[0]:
         raise Unsupported("QNN transposes convolutions of one or two axes, whose channels fit")
+    require_per_channel(shape[1], bias)
     x, w, sizes = net.reshape(x, image(x.shape)), net.reshape(w, image(w.shape)), image(shape)[2:]
     spare = np.subtract(window.spans(x.shape[2:]), sizes)
     starts = [before for before, _ in window.pads]

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore_qnn.builders.table import builder, type_of
+from ortcore.plugin import tensor_dtype
+from ortcore_qnn.builders.table import builder, require_known, type_of
 from ortcore_qnn.interface import LARGEST_RESULT
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
@@ -24,6 +25,15 @@ from ortcore_qnn.lowering.operand import (
 
 # Past this, float16 steps are too coarse for an angle.
 _LARGEST_ANGLE = 16
+_LARGEST_EXPONENT = 64
+# The library's powers are garbage below float32's range.
+_LOWEST_LOG_OF_POWER = -80
+# These make whole numbers of whole numbers.
+_KEEPING_WHOLE = frozenset(
+    {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"}
+    | {"Slice", "Split", "Concat", "Gather", "Where", "Add", "Sub", "Mul", "Neg", "Abs"}
+    | {"Min", "Max", "Clip", "Relu"}
+)
 
 
 @builder("Add", "Sub", "Mul", since=7)
@@ -37,13 +47,32 @@ def arithmetic(net: Net, x: Operand, y: Operand, *, node: ir.Node) -> Operand:
 
 @builder("Div", since=7)
 def div(net: Net, x: Operand, y: Operand, *, node: ir.Node) -> Operand:
+    if x.dtype == FLOAT and _is_truncated(node.outputs[0]):
+        reason = "its result is truncated, and QNN's quotient of a multiple may not be whole"
+        raise Unsupported(reason, "inexact")
     return a.wrapped(net, a.divide(net, x, y), type_of(node.outputs[0]))
+
+
+def _is_truncated(quotient: ir.Value) -> bool:
+    """Whether a float goes on to Floor, Ceil or a cast to integers."""
+    pending, seen = [quotient], set[ir.Node]()
+    while pending:
+        for reader in set(pending.pop().consumers()) - seen:
+            seen.add(reader)
+            dtype = tensor_dtype(reader.outputs[0])
+            is_cast = reader.op_type in ("Cast", "CastLike")
+            if reader.op_type in ("Floor", "Ceil") or (is_cast and dtype and dtype.is_integer()):
+                return True
+            if is_cast or reader.op_type in _KEEPING_WHOLE:
+                pending += reader.outputs
+    return False
 
 
 @builder("Mod")
 def mod(net: Net, x: Operand, y: Operand, *, fmod: int) -> Operand:
     if x.dtype != INT:
         raise Unsupported("QNN has remainders only of integers", "type")
+    require_known("fmod", fmod, 0, 1)
     if fmod:
         return a.elementwise(
             net, "Subtract", x, a.elementwise(net, "Multiply", a.divide(net, x, y), y)
@@ -60,7 +89,8 @@ def power(net: Net, x: Operand, y: Operand) -> Operand:
     if data is None or data.size != 1:
         y = a.cast(net, y, FLOAT)
         logarithm = a.multiply(net, a.log(net, x), y)
-        net.require(logarithm, -math.inf, math.log(LARGEST_RESULT), "overflows float16")
+        what = "overflows float16, or underflows it by far"
+        net.require(logarithm, _LOWEST_LOG_OF_POWER, math.log(LARGEST_RESULT), what)
         return a.elementwise(net, "Power", x, y)
     exponent = float(data.item())
     x = net.reshape(x, np.broadcast_shapes(x.shape, y.shape))
@@ -74,11 +104,19 @@ def power(net: Net, x: Operand, y: Operand) -> Operand:
         )
     if not exponent:
         raise Unsupported("QNN makes 0 of 0 to the power 0")
+    if not abs(exponent) <= _LARGEST_EXPONENT:
+        raise Unsupported("its exponent would magnify the rounding of float16", "inexact")
     edge = LARGEST_RESULT ** (1 / math.copysign(max(abs(exponent), 1), exponent))
     low, high = (0, edge) if exponent > 0 else (max(edge, a.SMALLEST_NORMAL), LARGEST_RESULT)
     what = "has a result that is not finite in float16"
     net.require(x, low, high, what, absolute=exponent.is_integer())
-    return a.elementwise(net, "Power", x, exponent)
+    # The library's power of -0 can be any number, and so can one that underflows by far.
+    base = a.elementwise(net, "Abs", x)
+    if abs(exponent) > 2:
+        kind = "Maximum" if exponent > 0 else "Minimum"
+        base = a.elementwise(net, kind, base, math.exp(a.LOWEST_EXPONENT / exponent))
+    magnitude = a.elementwise(net, "Power", base, exponent)
+    return a.multiply(net, magnitude, sign(net, x)) if exponent % 2 == 1 else magnitude
 
 
 @builder("Sum", "Mean", since=6)
@@ -110,9 +148,23 @@ def equal(net: Net, x: Operand, y: Operand) -> Operand:
 
 
 @builder("And", "Or", "Xor", since=7)
-@builder("Not", "Floor", "Ceil", "Round", "Atan", "Asin")
+@builder("Not", "Floor", "Ceil", "Asin")
 def namesake(net: Net, *terms: Operand, node: ir.Node) -> Operand:
     return a.elementwise(net, node.op_type, *terms)
+
+
+@builder("Round")
+def round_to_even(net: Net, x: Operand) -> Operand:
+    """From 1024 on float16 has only whole numbers, and the library rounds that one up."""
+    is_whole = a.compare(net, "GreaterEqual", a.elementwise(net, "Abs", x), 1024)
+    return a.select(net, is_whole, x, a.elementwise(net, "Round", x))
+
+
+@builder("Atan")
+def arctangent(net: Net, x: Operand) -> Operand:
+    """The library's overflows for large values."""
+    x = a.clamp(net, x, -(2**14), 2**14)
+    return _straight_near_zero(net, x, a.elementwise(net, "Atan", x))
 
 
 @builder("Abs", since=6)
@@ -137,7 +189,13 @@ def sign(net: Net, x: Operand) -> Operand:
 @builder("Sin", "Cos")
 def wave(net: Net, x: Operand, *, node: ir.Node) -> Operand:
     net.require(x, -_LARGEST_ANGLE, _LARGEST_ANGLE, "has an angle too large for float16")
-    return a.elementwise(net, node.op_type, x)
+    y = a.elementwise(net, node.op_type, x)
+    return _straight_near_zero(net, x, y) if node.op_type == "Sin" else y
+
+
+def _straight_near_zero(net: Net, x: Operand, curve: Operand) -> Operand:
+    """Near 0 the library's Sin and Atan lose their digits or their sign, and `x` is closer."""
+    return a.select(net, a.compare(net, "Less", a.elementwise(net, "Abs", x), 0.125), x, curve)
 
 
 builder("Sqrt", since=6)(a.square_root)
@@ -198,21 +256,22 @@ def clip(
 ) -> Operand:
     low = constant(bounds["min"]) if "min" in bounds else low
     high = constant(bounds["max"]) if "max" in bounds else high
+    low, high = (bound and net.reshape(bound, ()) for bound in (low, high))
     lowest, highest = _bound(low, -1), _bound(high, 1)
     if x.dtype == FLOAT and lowest is not None and highest is not None and lowest < highest:
         # An overflow must not be clamped to a bound that the model never set.
         if net.target or max(-lowest, highest) < LARGEST_RESULT:
-            return a.unary(net, "ReluMinMax", x, min_value=lowest, max_value=highest)
+            return a.clamp(net, x, lowest, highest)
         low = None if lowest == -LARGEST_RESULT else low
         high = None if highest == LARGEST_RESULT else high
     for kind, bound in (("Maximum", low), ("Minimum", high)):
-        x = x if bound is None else a.elementwise(net, kind, x, net.reshape(bound, ()))
+        x = x if bound is None else a.elementwise(net, kind, x, bound)
     return x
 
 
 def _bound(bound: Operand | None, side: int) -> float | None:
     """A constant bound, brought within float16 on its own side."""
     data = np.array(side * math.inf) if bound is None else bound.data
-    if data is None or data.size != 1:
+    if data is None:
         return None
     return side * min(side * float(data.item()), LARGEST_RESULT)

@@ -1,8 +1,11 @@
 """Operators that take indices. The NPU has no negative index, and never sees a bad one."""
 
+from typing import Any
+
 import numpy as np
 
-from ortcore_qnn.builders.table import builder, integers
+from ortcore_qnn.builders.table import builder
+from ortcore_qnn.interface import INT32_MAX, LARGEST_RESULT
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import INT, Operand, Unsupported, constant
@@ -68,10 +71,15 @@ def gather_nd(net: Net, x: Operand, indices: Operand, *, batch_dims: int = 0) ->
     return net.reshape(a.take(net, net.reshape(x, (-1, *x.shape[end:])), rows.tolist(), 0), shape)
 
 
-def _reduction(x: Operand, name: str) -> int:
+def _scatter(net: Net, kind: str, inputs: list[Operand], name: str, **params: Any) -> Operand:
+    x = inputs[0]
     if name not in _REDUCTIONS or (name != "none" and x.dtype == INT):
         raise Unsupported(f"QNN does not scatter {x.dtype} with the reduction {name!r}")
-    return _REDUCTIONS[name]
+    y = net.op(kind, inputs, x.shape, reduction=_REDUCTIONS[name], **params)
+    if name in ("add", "mul"):
+        # A total that has overflowed stays so, even where the true one changes its sign.
+        net.require(y, -LARGEST_RESULT, LARGEST_RESULT, "overflows float16")
+    return y
 
 
 @builder("ScatterElements", "Scatter")
@@ -81,7 +89,7 @@ def scatter_elements(
     axis = x.axis(axis)
     _require_within(x, indices, axis)
     inputs = [x, _safe(net, indices, x.shape[axis]), updates]
-    return net.op("ScatterElements", inputs, x.shape, axis=axis, reduction=_reduction(x, reduction))
+    return _scatter(net, "ScatterElements", inputs, reduction, axis=axis)
 
 
 @builder("ScatterND")
@@ -89,13 +97,16 @@ def scatter_nd(
     net: Net, x: Operand, indices: Operand, updates: Operand, *, reduction: str = "none"
 ) -> Operand:
     inputs = [x, _safe(net, indices, *x.shape[: indices.shape[-1]]), updates]
-    return net.op("ScatterNd", inputs, x.shape, reduction=_reduction(x, reduction))
+    return _scatter(net, "ScatterNd", inputs, reduction)
 
 
 @builder("OneHot", since=11)
 def one_hot(net: Net, indices: Operand, depth: Operand, values: Operand, *, axis: int) -> Operand:
     """By comparison, because QNN's own takes neither negative indices nor computed values."""
-    count, rank = int(integers(depth, "the depth")[0]), indices.rank + 1
+    count, rank = net.reshape(depth, ()).known("the depth").item(), indices.rank + 1
+    if not 1 <= count <= INT32_MAX or values.shape != (2,):
+        raise Unsupported("it needs a positive depth, and two values")
+    count = int(count)
     axis %= rank
     shape = (*indices.shape[:axis], 1, *indices.shape[axis:])
     indices = net.reshape(a.cast(net, indices, INT), shape)

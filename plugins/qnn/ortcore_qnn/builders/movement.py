@@ -84,6 +84,8 @@ def pad(
     value: float = 0.0,
 ) -> Operand:
     amounts, chosen = integers(given, "pads", pads), integers(axes, "axes", range(x.rank))
+    if len(amounts) != 2 * len(chosen):
+        raise Unsupported("it does not have two pads for each axis")
     by_axis = dict(zip(map(x.axis, chosen), zip(amounts, amounts[len(chosen) :])))
     pairs = [by_axis.get(axis, (0, 0)) for axis in range(x.rank)]
     if min(amounts, default=0) < 0:

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from ortcore_qnn.binding.network import Tensor
-from ortcore_qnn.builders.table import builder
+from ortcore_qnn.builders.table import builder, require_known, require_per_channel
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, channels_last, constant
 from ortcore_qnn.lowering.quantization import bias_tensor
+
+# A larger one, once scaled, would cancel the digits of the scaled data.
+_LARGEST_FOLDED_MEAN = 8
 
 
 def _affine(
@@ -23,6 +26,12 @@ def _affine(
         raise Unsupported("QNN does not broadcast a normalization's scale or bias", "shape")
     weights = net.tensor(net.reshape(scale, [count]))
     return [weights, bias_tensor(net, net.reshape(bias, [count]), x.tensor, weights)]
+
+
+def _channel_affine(net: Net, x: Operand, scale: Operand, bias: Operand) -> list[Tensor]:
+    channels = x.shape[x.axis(1)]
+    require_per_channel(channels, scale, bias)
+    return _affine(net, x, channels, scale, bias)
 
 
 def _rows(
@@ -38,7 +47,7 @@ def _rows(
     axis = x.axis(axis)
     count, outer = math.prod(x.shape[axis:]), x.shape[:axis]
     for vector in filter(None, (scale, bias)):
-        if math.prod(vector.shape[axis - x.rank :]) != count:
+        if (1,) * (x.rank - vector.rank) + vector.shape != (1,) * axis + x.shape[axis:]:
             raise Unsupported("QNN does not broadcast a normalization's scale or bias", "shape")
     rows = net.reshape(x, (*outer, count) if 0 < len(outer) < 4 else (-1, count))
     inputs: list[Operand | Tensor] = [rows, *_affine(net, x, count, scale, bias)]
@@ -79,7 +88,7 @@ def _channelwise(net: Net, kind: str, x: Operand, others: list[Tensor], **params
 def instance_normalization(
     net: Net, x: Operand, scale: Operand, bias: Operand, *, epsilon: float
 ) -> Operand:
-    affine = _affine(net, x, x.shape[1], scale, bias)
+    affine = _channel_affine(net, x, scale, bias)
     return _channelwise(net, "InstanceNorm", x, affine, epsilon=float(epsilon))
 
 
@@ -94,7 +103,9 @@ def group_normalization(
     num_groups: int,
     stash_type: int,
 ) -> Operand:
-    affine = _affine(net, x, x.shape[1], scale, bias)
+    affine = _channel_affine(net, x, scale, bias)
+    if num_groups < 1 or x.shape[1] % num_groups:
+        raise Unsupported("its groups do not divide its channels", "shape")
     return _channelwise(net, "GroupNorm", x, affine, epsilon=float(epsilon), group=num_groups)
 
 
@@ -104,10 +115,14 @@ def batch_normalization(
 ) -> Operand:
     if given.get("training_mode") or not given.get("spatial", 1) or x.rank < 2:
         raise Unsupported("QNN normalizes batches only by channel, for inference")
+    require_per_channel(x.shape[1], *statistics)
     if all(vector.is_constant for vector in statistics):
         gain, offset, centre, spread = (v.known("it").astype(np.float64) for v in statistics)
         with np.errstate(all="ignore"):
             gain = gain / np.sqrt(spread + epsilon)
+        if not x.quant and (np.abs(centre * gain) > _LARGEST_FOLDED_MEAN).any():
+            x = a.subtract(net, x, a.along(net, statistics[2], 1, x.rank))
+            centre = np.zeros_like(centre)
         folded = constant(gain, FLOAT), constant(offset - centre * gain, FLOAT)
         return _channelwise(net, "Batchnorm", x, _affine(net, x, x.shape[1], *folded))
     scale, bias, mean, variance = (a.along(net, vector, 1, x.rank) for vector in statistics)
@@ -117,6 +132,7 @@ def batch_normalization(
 
 @builder("LpNormalization")
 def lp_normalization(net: Net, x: Operand, *, axis: int, p: int) -> Operand:
+    require_known("p", p, 1, 2)
     if p == 2:
         order = a.axis_last(x, axis)
         return net.op("L2Norm", [x], x.shape, order, axis=x.rank - 1, epsilon=1e-12)
@@ -125,7 +141,7 @@ def lp_normalization(net: Net, x: Operand, *, axis: int, p: int) -> Operand:
 
 @builder("LRN")
 def lrn(net: Net, x: Operand, *, alpha: float, beta: float, bias: float, size: int) -> Operand:
-    if size % 2 == 0:
+    if size < 1 or size % 2 == 0:  # A negative one hangs the library.
         raise Unsupported("QNN's window of channels has an odd size")
     params = {
         "alpha": alpha / size,

@@ -32,7 +32,12 @@ class Pool:
     def of(cls, x: Operand, shape: Shape, given: dict[str, Any]) -> Self:
         window = Window.of(x, given["kernel_shape"], given)
         sizes, counts = image(x.shape)[2:], image(shape)[2:]
-        pool = cls(window, sizes, counts)
+        # With ceil_mode a window may be far larger than the input. What hangs over is not counted.
+        axes = zip(window.kernel, sizes, window.pads, window.dilations)
+        kernel = tuple(min(k, -(-(size + sum(pads)) // gap)) for k, size, pads, gap in axes)
+        if kernel != window.kernel and not given.get("ceil_mode"):
+            raise Unsupported("its window is larger than its padded input", "shape")
+        pool = cls(replace(window, kernel=kernel), sizes, counts)
         if not pool.counted(with_pads=False).all():
             raise Unsupported("one of its windows lies wholly in the padding")
         return pool
@@ -111,12 +116,20 @@ def lp_pool(net: Net, x: Operand, *, p: int, node: ir.Node, **given: Any) -> Ope
     if p not in (1, 2):
         raise Unsupported("QNN pools with p of 1 or 2")
     shape = result_shape(node)
-    terms = a.multiply(net, x, x) if p == 2 else a.elementwise(net, "Abs", x)
-    mean = _mean_with_zeros(net, terms, Pool.of(x, shape, given), shape)
-    total = a.multiply(net, mean, float(math.prod(given["kernel_shape"])))
-    return a.square_root(net, total) if p == 2 else total
+    pool = Pool.of(x, shape, given)
+
+    def summed(terms: Operand) -> Operand:
+        mean = _mean_with_zeros(net, terms, pool, shape)
+        return a.multiply(net, mean, float(math.prod(pool.window.kernel)))
+
+    if p == 1:
+        return summed(a.elementwise(net, "Abs", x))
+    squares, unit = a.scaled_squares(net, x, range(2, x.rank))
+    return a.multiply(net, a.square_root(net, summed(squares)), unit)
 
 
 @builder("GlobalAveragePool", "GlobalMaxPool")
 def global_pool(net: Net, x: Operand, *, node: ir.Node) -> Operand:
+    if x.rank < 2:
+        raise Unsupported("its input has no axis of channels", "shape")
     return a.reduce(net, "Max" if node.op_type == "GlobalMaxPool" else "Mean", x, range(2, x.rank))

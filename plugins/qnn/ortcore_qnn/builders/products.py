@@ -8,7 +8,7 @@ import numpy as np
 from ortcore_qnn.builders.table import builder
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import Operand, Unsupported
+from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported
 from ortcore_qnn.lowering.quantization import bias_tensor
 
 
@@ -43,8 +43,6 @@ def _one_batch_axis(net: Net, x: Operand, batch: tuple[int, ...]) -> Operand:
 
 
 def _fully_connected(net: Net, x: Operand, w: Operand, bias: Operand | None) -> Operand:
-    if w.masked:
-        net.require_unmasked(w)
     weights = net.tensor(w, (1, 0))
     biases = [] if bias is None else [bias_tensor(net, net.reshape(bias, [-1]), x.tensor, weights)]
     rows = net.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
@@ -64,6 +62,8 @@ def gemm(
     transA: int,
     transB: int,
 ) -> Operand:
+    if x.dtype != FLOAT:
+        raise Unsupported("QNN multiplies only matrices of floats", "type")
     if transA and x.rank > 1:
         x = x.transposed(*range(x.rank - 2), x.rank - 1, x.rank - 2)
     w = w.transposed(1, 0) if transB else w
@@ -78,8 +78,13 @@ def gemm(
 
 @builder("Einsum")
 def einsum(net: Net, *operands: Operand, equation: str) -> Operand:
-    terms, result = _parse(equation, [x.rank for x in operands])
-    if any(len(set(term)) != len(term) for term in terms):
+    if not all(x.size for x in operands):
+        raise Unsupported("QNN has no empty tensors", "shape")
+    ranks = [x.rank for x in operands]
+    terms, result = _parse(equation, ranks)
+    if list(map(len, terms)) != ranks or not set(result) <= set("".join(terms)):
+        raise Unsupported("its equation does not fit its operands")
+    if any(len(set(term)) != len(term) for term in (*terms, result)):
         raise Unsupported("QNN takes no diagonals")
     x, labels = operands[0], terms[0]
     for position in range(1, len(operands)):
@@ -93,6 +98,8 @@ def _parse(equation: str, ranks: list[int]) -> tuple[list[str], str]:
     """One label for each axis of each term. Digits stand for the axes of an ellipsis."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = left.split(",")
+    if len(terms) != len(ranks):
+        raise Unsupported("its equation does not have a term for each operand")
     counts = [rank - len(term) + 3 if "..." in term else 0 for term, rank in zip(terms, ranks)]
     batch = string.digits[: max(counts)]
     if not arrow:

@@ -8,12 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore_qnn.builders.products import matmul
-from ortcore_qnn.builders.table import builder
+from ortcore_qnn.builders.table import builder, require_known
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, constant
 
 _MAX_STEPS = 128
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _DEFAULT_ACTIVATIONS = {
     "RNN": ["Tanh"],
     "GRU": ["Sigmoid", "Tanh"],
@@ -31,27 +32,25 @@ class Cell:
     linear_before_reset: bool
 
     def RNN(self, fed: Operand, h: Operand) -> list[Operand]:
-        return [a.unary(self.net, "Tanh", a.add(self.net, fed, self._recur(h)))]
+        return [a.tanh(self.net, a.add(self.net, fed, self._recur(h)))]
 
     def GRU(self, fed: Operand, h: Operand) -> list[Operand]:
         net = self.net
         x_parts, h_parts = _parts(net, fed, 3), _parts(net, self._recur(h), 3)
-        update, reset = (
-            a.unary(net, "Sigmoid", a.add(net, x_parts[i], h_parts[i])) for i in (0, 1)
-        )
+        update, reset = (a.gate(net, a.add(net, x_parts[i], h_parts[i])) for i in (0, 1))
         if self.linear_before_reset:
             recalled = a.multiply(net, reset, h_parts[2])
         else:
             recalled = _parts(net, self._recur(a.multiply(net, reset, h)), 3)[2]
-        new = a.unary(net, "Tanh", a.add(net, x_parts[2], recalled))
+        new = a.tanh(net, a.add(net, x_parts[2], recalled))
         return [a.add(net, new, a.multiply(net, update, a.subtract(net, h, new)))]
 
     def LSTM(self, fed: Operand, h: Operand, c: Operand) -> list[Operand]:
         net = self.net
         *gates, new = _parts(net, a.add(net, fed, self._recur(h)), 4)
-        admit, emit, keep = (a.unary(net, "Sigmoid", gate) for gate in gates)
-        c = a.add(net, a.multiply(net, keep, c), a.multiply(net, admit, a.unary(net, "Tanh", new)))
-        return [a.multiply(net, emit, a.unary(net, "Tanh", c)), c]
+        admit, emit, keep = (a.gate(net, gate) for gate in gates)
+        c = a.add(net, a.multiply(net, keep, c), a.multiply(net, admit, a.tanh(net, new)))
+        return [a.multiply(net, emit, a.tanh(net, c)), c]
 
     def _recur(self, h: Operand) -> Operand:
         return a.add(self.net, matmul(self.net, h, self.weights), self.bias)
@@ -92,11 +91,25 @@ def recurrent(
     **given: Any,
 ) -> list[Operand]:
     bias, lengths, *initial, peepholes = [*optional, *[None] * (5 - len(optional))][:5]
+    require_known("layout", given.get("layout", 0), 0, 1)
+    require_known("direction", given["direction"], "forward", "reverse", "bidirectional")
+    if any(operand and operand.rank != 3 for operand in (x, w, r, *initial)):
+        raise Unsupported("its data, weights and states do not all have 3 axes", "shape")
     batch_first = bool(given.get("layout"))
     if batch_first:
         x, initial = x.transposed(1, 0, 2), [s and s.transposed(1, 0, 2) for s in initial]
-    (steps, batch, _), (directions, width, hidden) = x.shape, r.shape
+    (steps, batch, features), hidden = x.shape, given.get("hidden_size", r.shape[2])
+    directions, width = 1 + (given["direction"] == "bidirectional"), _GATES[node.op_type] * hidden
     _require_plain(node.op_type, steps, peepholes, given)
+    shapes = [
+        (w, (directions, width, features)),
+        (r, (directions, width, hidden)),
+        (bias, (directions, 2 * width)),
+        (lengths, (batch,)),
+        *((state, (directions, batch, hidden)) for state in initial),
+    ]
+    if not r.size or any(operand and operand.shape != shape for operand, shape in shapes):
+        raise Unsupported("its weights or states do not fit its data", "shape")
     if lengths is not None:
         net.require(lengths, steps, steps, "has sequences of different lengths")
     bias = bias or constant(np.zeros((directions, 2 * width), FLOAT))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ortcore_qnn.builders.products import matmul
 from ortcore_qnn.builders.table import builder, integers, type_of
 from ortcore_qnn.interface import FLOAT16_MAX, LARGEST_RESULT
 from ortcore_qnn.lowering import algebra as a
@@ -12,6 +13,7 @@ from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, Unsupported, constant
 
 _MAX_RANKED = 16
+_LONGEST_FLOAT_SUM = 1024
 
 
 @builder("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin")
@@ -34,18 +36,18 @@ def reduction(
         top = a.reduce(net, "Max", x, chosen)
         total = a.add(net, a.log_sum_exp(net, a.subtract(net, x, top), chosen), top)
         return a.reduce(net, "Sum", total, chosen, keep)
+    if kind == "L2":
+        if x.dtype != FLOAT:
+            raise Unsupported("QNN has roots only of floats", "type")
+        squares, unit = a.scaled_squares(net, x, chosen)
+        norm = a.multiply(net, a.square_root(net, a.reduce(net, "Sum", squares, chosen)), unit)
+        return a.reduce(net, "Sum", norm, chosen, keep)
     if kind == "L1":
         x = a.elementwise(net, "Abs", x)
-    elif kind in ("L2", "SumSquare"):
+    elif kind == "SumSquare":
         x = a.multiply(net, x, x)
     total = a.wrapped(net, a.reduce(net, "Sum", x, chosen, keep), type_of(node.outputs[0]))
-    return (
-        a.square_root(net, total)
-        if kind == "L2"
-        else a.log(net, total)
-        if kind == "LogSum"
-        else total
-    )
+    return a.log(net, total) if kind == "LogSum" else total
 
 
 @builder("ArgMax", "ArgMin")
@@ -91,7 +93,7 @@ def _ranked(net: Net, x: Operand, axis: int, count: int, largest: bool) -> Opera
     if count > _MAX_RANKED:
         raise Unsupported(f"QNN orders ties its own way, so only {_MAX_RANKED} indices are ranked")
     net.require(x, -LARGEST_RESULT, LARGEST_RESULT, "ranks values that overflow float16")
-    kind, taken = ("Argmax", -FLOAT16_MAX) if largest else ("Argmin", FLOAT16_MAX)
+    kind, taken = ("Argmax", a.LOWEST) if largest else ("Argmin", constant(FLOAT16_MAX))
     found = []
     for _ in range(count):
         found.append(a.arg_extreme(net, kind, x, axis))
@@ -110,12 +112,11 @@ def _require_rankable(net: Net, x: Operand) -> None:
 def cumulative_sum(
     net: Net, x: Operand, given: Operand, *, exclusive: int, reverse: int
 ) -> Operand:
-    """For floats the library compiles only the plain sum, so the other forms are made from it."""
-    (axis,) = integers(given, "the axis")
-    axis = x.axis(axis)
+    axis = x.axis(net.reshape(given, ()).known("the axis").item())
     size = x.shape[axis]
-    if x.dtype == INT:
-        net.require(x, -(a.EXACT_IN_FLOAT32 // size), a.EXACT_IN_FLOAT32 // size, a.OVERFLOWS)
+    if x.dtype != INT:
+        return _sums_by_matrix(net, x, axis, exclusive, reverse)
+    net.require(x, -(a.EXACT_IN_FLOAT32 // size), a.EXACT_IN_FLOAT32 // size, a.OVERFLOWS)
     turned = {axis: range(size)[:: -1 if reverse else 1]}
     x = a.sliced(net, x, turned)
     if exclusive:
@@ -123,3 +124,13 @@ def cumulative_sum(
         x = a.concat(net, [zeros, a.sliced(net, x, {axis: range(size - 1)})], axis)
     params: dict[str, Any] = {"axis": x.position(axis), "exclusive": False, "reverse": False}
     return a.sliced(net, net.op("CumulativeSum", [x], x.shape, x.order, **params), turned)
+
+
+def _sums_by_matrix(net: Net, x: Operand, axis: int, exclusive: int, reverse: int) -> Operand:
+    """The library's running sum is kept in float16, so that adding ones stops at 4096."""
+    if (size := x.shape[axis]) > _LONGEST_FLOAT_SUM:
+        raise Unsupported(f"QNN sums at most {_LONGEST_FLOAT_SUM} floats in a row exactly", "shape")
+    counted = np.tri(size, k=-1 if exclusive else 0, dtype=FLOAT)
+    rows = x.transposed(*(order := a.axis_last(x, axis)))
+    sums = matmul(net, net.reshape(rows, (-1, size)), constant(counted if reverse else counted.T))
+    return net.reshape(sums, rows.shape).transposed(*map(order.index, range(x.rank)))

@@ -1,6 +1,7 @@
 """Resizing images, and sampling them at given points."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -42,12 +43,12 @@ def resize(
         raise Unsupported(f"QNN does not resize in {mode} mode by {transformation}")
     if given.get("keep_aspect_ratio_policy", "stretch") != "stretch" or given.get("antialias"):
         raise Unsupported("QNN resizes without antialiasing or an aspect ratio policy")
-    factors = [new / old for new, old in zip(shape, x.shape)]
+    factors = [Fraction(new, old) for new, old in zip(shape, x.shape)]
     for axis, scale in zip(given.get("axes") or range(x.rank), integers(scales, "scales", [])):
-        factors[axis] = scale
+        factors[axis] = Fraction(scale)
     if mode == "nearest":
         return _nearest(net, x, shape, factors, transformation, given["nearest_mode"])
-    if not np.allclose(np.multiply(factors, x.shape), shape, rtol=1e-6):
+    if not np.allclose(np.array(factors, float) * x.shape, shape, rtol=1e-6):
         raise Unsupported("QNN takes its scales from the shapes, and these scales differ from them")
     if transformation != "half_pixel" and any(new == 1 < old for new, old in zip(shape, x.shape)):
         raise Unsupported("QNN shrinks an axis to one pixel only by half_pixel")
@@ -75,7 +76,7 @@ def _nearest(
     net: Net,
     x: Operand,
     shape: Sequence[int],
-    factors: Sequence[float],
+    factors: Sequence[Fraction],
     transformation: str,
     rounding: str,
 ) -> Operand:
@@ -94,15 +95,16 @@ def _nearest(
     return x
 
 
-def _source_points(old: int, new: int, factor: float, transformation: str) -> Array:
+def _source_points(old: int, new: int, factor: Fraction, transformation: str) -> Array:
+    """Dividing last keeps a point that lies halfway between two pixels exactly there."""
     points = np.arange(new, dtype=np.float64)
     if transformation == "asymmetric":
-        return points / factor
+        return points * factor.denominator / factor.numerator
     if new == 1 and transformation != "half_pixel":
         return points
     if transformation == "align_corners":
         return points * (old - 1) / (new - 1)
-    return (points + 0.5) / factor - 0.5
+    return (points + 0.5) * factor.denominator / factor.numerator - 0.5
 
 
 @builder("Upsample", since=7)
@@ -120,7 +122,7 @@ def upsample(
     if not all(factor >= 1 and factor.is_integer() for factor in factors):
         raise Unsupported("before opset 11, only whole scales have a definite meaning")
     if mode == "nearest":
-        return _nearest(net, x, shape, factors, "asymmetric", "floor")
+        return _nearest(net, x, shape, list(map(Fraction, factors)), "asymmetric", "floor")
     return _resize_image(
         net, x, shape, "linear", transformation_mode=_TRANSFORMATIONS["asymmetric"]
     )

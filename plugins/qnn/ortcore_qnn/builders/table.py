@@ -30,3 +30,13 @@ def type_of(value: ir.Value | None) -> np.dtype[Any]:
 def integers(operand: Operand | None, what: str, default: Any = None) -> Any:
     """A constant input as a list. `default` may be the attribute that it has replaced."""
     return default if operand is None else operand.known(what).ravel().tolist()
+
+
+def require_per_channel(channels: int, *vectors: Operand | None) -> None:
+    if any(vector and vector.shape != (channels,) for vector in vectors):
+        raise Unsupported("a parameter does not have one entry for each channel", "shape")
+
+
+def require_known(name: str, value: object, *known: object) -> None:
+    if value not in known:
+        raise Unsupported(f"{name}={value!r} is unknown")

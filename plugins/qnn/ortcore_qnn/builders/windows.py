@@ -8,7 +8,7 @@ from typing import Any, Self
 from ortcore.plugin import Window as Declared
 from ortcore_qnn.binding.network import Shape, Tensor
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import Operand, channels_last
+from ortcore_qnn.lowering.operand import Operand, Unsupported, channels_last
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,13 @@ class Window:
     @classmethod
     def of(cls, x: Operand, kernel: Sequence[int], given: dict[str, Any]) -> Self:
         options = {name: given.get(name) for name in ("pads", "strides", "dilations")}
-        found = Declared.of(x.shape[2:], kernel, given["auto_pad"], **options)
+        if tuple(given.get("kernel_shape") or kernel) != tuple(kernel):
+            raise Unsupported("kernel_shape is not that of its weights", "shape")
+        lengths, auto_pad = x.shape[2:], given["auto_pad"]
+        try:
+            found = Declared.of(lengths, kernel, auto_pad, **options)
+        except ValueError as error:  # Its way to report bad attributes.
+            raise Unsupported(str(error)) from None
         pads = zip(at_least_two(found.before, 0), at_least_two(found.after, 0))
         steps = at_least_two(found.strides), at_least_two(found.dilations)
         return cls(at_least_two(found.kernel), *steps, list(pads))

@@ -11,7 +11,7 @@ import numpy as np
 from ortcore_qnn.interface import FLOAT16_MAX, INT32_MAX, LARGEST_RESULT
 from ortcore_qnn.lowering.layout import USUAL_RANK
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import BOOL, FLOAT, INT, Operand, Unsupported, constant
+from ortcore_qnn.lowering.operand import BOOL, FLOAT, INT, MASK, Operand, Unsupported, constant
 
 Term: TypeAlias = Operand | float
 
@@ -22,9 +22,13 @@ _LARGEST_DIVISOR = 2.0**14
 EXACT_IN_FLOAT32 = 2**24
 EXACT_IN_FLOAT16 = 2**11
 # Exp of this is 0 in float16. Far below it, the library's results are garbage.
-_LOWEST_EXPONENT = -20.0
+LOWEST_EXPONENT = -20.0
 _LARGEST_SCORE = 512
+# Beyond this, Tanh and Sigmoid are flat in float16.
+_FLAT = 20
 OVERFLOWS = "might overflow the NPU's 32-bit integers"
+# As a number of its own, and not as a mask.
+LOWEST = constant(-FLOAT16_MAX).unmasked()
 
 
 def elementwise(net: Net, kind: str, *terms: Term, dtype: np.dtype[Any] | None = None) -> Operand:
@@ -86,20 +90,30 @@ def multiply(net: Net, a: Operand, b: Term) -> Operand:
     data = b.data if b.masked or b.dtype == INT else None
     if b.masked and data is not None and np.isfinite(data).all():
         return _mask_where_one(net, a, b)
+    if _is_subnormal(b) and not a.quant:
+        # Float16 would keep few of this factor's digits, or none.
+        a = elementwise(net, "Multiply", a, constant(b.known("it") / SMALLEST_NORMAL, FLOAT))
+        return elementwise(net, "Multiply", a, SMALLEST_NORMAL)
     if a.dtype == INT:
-        factor = (
-            math.isqrt(INT32_MAX) + 1 if data is None else max(np.abs(data, dtype=float).max(), 1)
-        )
+        root = math.isqrt(INT32_MAX) + 1
+        factor = root if data is None else np.abs(data, dtype=float).max(initial=1)
         for term in (a, b) if data is None else (a,):
             net.require(term, -(INT32_MAX // factor), INT32_MAX // factor, OVERFLOWS)
     return elementwise(net, "Multiply", a, b)
+
+
+def _is_subnormal(x: Operand) -> bool:
+    data = x.data if x.dtype == FLOAT else None
+    return data is not None and 0 < np.abs(data).max(initial=0) < SMALLEST_NORMAL
 
 
 def _mask_where_one(net: Net, flags: Operand, lowest: Operand) -> Operand:
     """Transformers make a mask as (1 - attention_mask) * float32's lowest value."""
     off_flags = multiply(net, flags, subtract(net, 1.0, flags))
     net.require(off_flags, 0, 0, "has a factor that does not fit float16")
-    return replace(elementwise(net, "Multiply", flags, lowest.unmasked()), masked=True)
+    mask = elementwise(net, "Multiply", flags, lowest.unmasked())
+    net.assume(mask, -FLOAT16_MAX, FLOAT16_MAX)
+    return mask.as_mask()
 
 
 def divide(net: Net, a: Term, b: Operand) -> Operand:
@@ -122,6 +136,14 @@ def square_root(net: Net, x: Operand) -> Operand:
     return elementwise(net, "SquareRoot", x)
 
 
+def scaled_squares(net: Net, x: Operand, axes: Sequence[int]) -> tuple[Operand, Operand]:
+    """Squares that stay within float16, and the unit by which `x` was divided for that."""
+    largest = reduce(net, "Max", elementwise(net, "Abs", x), axes)
+    unit = clamp(net, largest, SMALLEST_NORMAL, _LARGEST_DIVISOR)
+    scaled = elementwise(net, "Divide", x, unit)
+    return multiply(net, scaled, scaled), unit
+
+
 def exp(net: Net, x: Operand) -> Operand:
     net.require(x, -math.inf, math.log(LARGEST_RESULT), "overflows float16")
     return exp_of_small(net, x)
@@ -129,8 +151,33 @@ def exp(net: Net, x: Operand) -> Operand:
 
 def exp_of_small(net: Net, x: Operand) -> Operand:
     """Exp of values that are known not to overflow."""
-    x = x if x.quant else elementwise(net, "Maximum", x, _LOWEST_EXPONENT)
+    x = x if x.quant else elementwise(net, "Maximum", x, LOWEST_EXPONENT)
     return elementwise(net, "Exp", x.unmasked())
+
+
+def tanh(net: Net, x: Operand) -> Operand:
+    return _unfused(net, "Tanh", x)
+
+
+def gate(net: Net, x: Operand) -> Operand:
+    return _unfused(net, "Sigmoid", x)
+
+
+def _unfused(net: Net, curve: str, x: Operand) -> Operand:
+    """Merged with a sum or product, the library's curves are coarser, and Tanh loses its sign."""
+    return unary(net, curve, x if net.target else clamp(net, x, -_FLAT, _FLAT))
+
+
+def clamp(net: Net, x: Operand, low: float, high: float) -> Operand:
+    return unary(net, "ReluMinMax", x, min_value=float(low), max_value=float(high))
+
+
+def below_tops(net: Net, x: Operand, tops: Operand) -> Operand:
+    """Scores less the largest of their rows, for an Exp, to which any very low one is 0."""
+    # So a score that has overflowed downwards does no harm, and needs no watching.
+    x = elementwise(net, "Maximum", x.unmasked(), MASK)
+    net.assume(x, MASK, _LARGEST_SCORE)
+    return subtract(net, x, tops.unmasked())
 
 
 def require_fine_scores(net: Net, tops: Operand) -> None:
@@ -169,7 +216,7 @@ def cast(net: Net, x: Operand, dtype: np.dtype[Any]) -> Operand:
         return compare(net, "NotEqual", x, 0)
     if (x.dtype, dtype) == (FLOAT, INT):
         what = "casts a value whose whole part float16 does not hold exactly"
-        net.require(x, -EXACT_IN_FLOAT16, EXACT_IN_FLOAT16, what)
+        net.require(x, 1 - EXACT_IN_FLOAT16, EXACT_IN_FLOAT16 - 1, what)
     elif (x.dtype, dtype) == (INT, FLOAT):
         net.require(x, -FLOAT16_MAX, FLOAT16_MAX, "casts an integer that does not fit float16")
     if (data := x.data) is not None:
@@ -194,7 +241,11 @@ def wrapped(net: Net, x: Operand, dtype: np.dtype[Any]) -> Operand:
 def reduce(net: Net, kind: str, x: Operand, axes: Sequence[int], keep: bool = True) -> Operand:
     axes = sorted({x.axis(axis) for axis in axes})
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-    if (count := x.size // math.prod(shape)) > 1:
+    if (count := math.prod(x.shape[axis] for axis in axes)) > 1 and x.rank > USUAL_RANK:
+        # With five axes the library is wrong for integers, or crashes.
+        rows = x.transposed(*(axis for axis in range(x.rank) if axis not in axes), *axes)
+        x = net.reshape(reduce(net, kind, net.reshape(rows, (-1, count)), [1]), shape)
+    elif count > 1:
         if kind == "Sum" and x.dtype == INT:
             net.require(x, -(EXACT_IN_FLOAT32 // count), EXACT_IN_FLOAT32 // count, OVERFLOWS)
         stored = sorted(map(x.position, axes))

@@ -1,7 +1,7 @@
 """Lowering units one after another, and closing the result as a network."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,19 +13,21 @@ from ortcore.plugin import (
     Refusal,
     describe,
     extract,
+    inconsistency,
     numpy_dtype,
     reads,
     static_shape,
     tensor_dtype,
 )
 from ortcore.plugin import constant as constant_data
-from ortcore_qnn.binding.network import Network, Op, Tensor
+from ortcore_qnn.binding.network import Network, Tensor
 from ortcore_qnn.builders import BUILDERS
 from ortcore_qnn.interface import Interface, Limit, input_limit, output_limit
 from ortcore_qnn.lowering import algebra
 from ortcore_qnn.lowering.layout import MAX_RANK
 from ortcore_qnn.lowering.net import Encoding, Net
 from ortcore_qnn.lowering.operand import BOOL, FLOAT, INT, Operand, Unsupported, carrier, constant
+from ortcore_qnn.lowering.overflow import watch_overflows
 from ortcore_qnn.lowering.quantization import dequantized, is_quantize, result_encoding
 from ortcore_qnn.lowering.setting import Setting
 from ortcore_qnn.lowering.units import Unit, find_units
@@ -71,6 +73,8 @@ class Lowering:
         """Add the unit by the best way that the library accepts, or raise `Unsupported`."""
         node = unit.nodes[-1]
         subject = subject or describe(node)
+        for reason in filter(None, map(inconsistency, unit.nodes)):
+            raise Unsupported(reason, "shape")
         try:
             results = self._build(unit, subject)
         except Unsupported as error:
@@ -95,12 +99,7 @@ class Lowering:
 
         def attempt(target: Encoding | None, prepare: Callable[[Operand], Operand]) -> Any:
             with net.attempt(subject, target):
-                try:
-                    results = builder(net, *(x and prepare(x) for x in given))
-                except (ArithmeticError, LookupError, ValueError) as error:
-                    # Shape inference lets some malformed nodes by. The last provider names them.
-                    reason = f"its shapes or attributes do not fit together: {error}"
-                    raise Unsupported(reason, "shape") from None
+                results = builder(net, *(x and prepare(x) for x in given))
             results = results if isinstance(results, tuple | list) else [results]
             if any(value.name for value in unit.outputs[len(results) :]):
                 raise Unsupported(f"QNN computes only the first {len(results)} of its outputs")
@@ -175,15 +174,14 @@ class Lowering:
         with net.attempt(f"the result {value.name!r}"):
             if value_dtype(value).kind == "f" and (x.is_constant or not net.host_quantizes):
                 x = dequantized(net, x)
-            if x.masked:
-                net.require_unmasked(x)
             return net.tensor(net.reshape(x, [-1]) if x.rank > MAX_RANK else x)
 
-    def finish(self, outputs: Iterable[tuple[ir.Value, Tensor]]) -> Lowered:
+    def finish(self, outputs: Sequence[tuple[ir.Value, Tensor]]) -> Lowered:
         net, names = self._net, _PortNames()
         results: dict[str, Tensor] = {}
         limits: list[tuple[str, Limit]] = []
-        for value, tensor in outputs:
+        watched = watch_overflows(net, [tensor for _, tensor in outputs])
+        for (value, _), tensor in zip(outputs, watched):
             is_computed = tensor.data is None and tensor not in net.inputs
             name = names.fresh(value.name)
             # An output must be written by an operator, and can have only one name.
@@ -196,7 +194,7 @@ class Lowering:
             if tensor not in ports and tensor not in net.inputs:
                 ports[tensor] = names.fresh(None)
                 results[ports[tensor]] = tensor
-        ops, needed = _live(net.ops, results.values())
+        ops, needed = net.needed_for(results.values())
         values, guarded = list(self._inputs), {tensor for tensor, _ in net.limits}
         fed: dict[str, Tensor] = {}
         positions, first = {}, []
@@ -242,12 +240,3 @@ def _integer_target(unit: Unit, given: Sequence[Operand | None]) -> Encoding | N
     if not any(x.quant for x in reals) or not all(x.quant or x.is_constant for x in reals):
         return None
     return result_encoding(unit.outputs[0])
-
-
-def _live(ops: Sequence[Op], results: Iterable[Tensor]) -> tuple[list[Op], set[Tensor]]:
-    needed, live = set(results), []
-    for op in reversed(ops):
-        if not needed.isdisjoint(op.outputs):
-            live.append(op)
-            needed.update(op.inputs)
-    return live[::-1], needed

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from ortcore_qnn.binding.backend import Backend
 from ortcore_qnn.binding.library import QnnError
 from ortcore_qnn.binding.network import Op, Quant, Shape, Tensor
-from ortcore_qnn.interface import Limit
+from ortcore_qnn.interface import FLOAT16_MAX, Limit
 from ortcore_qnn.lowering import layout
 from ortcore_qnn.lowering.operand import (
     FLOAT,
@@ -21,6 +21,7 @@ from ortcore_qnn.lowering.operand import (
     Unsupported,
     narrowed,
 )
+from ortcore_qnn.lowering.ranges import Range
 
 # Their results are elements of their first input, so they keep its quantization.
 _SELECTING = {
@@ -56,6 +57,8 @@ class Net:
         # The position of the partition's input that feeds each tensor.
         self.inputs: dict[Tensor, int] = {}
         self.limits: list[tuple[Tensor, Limit]] = []
+        # What is known of tensors' values in the calls that are not declined.
+        self.assumed: list[tuple[Tensor, Range]] = []
         # The node being lowered, as messages name it.
         self.subject = ""
         # Set while that node is lowered to integer arithmetic: the encoding of its result.
@@ -67,11 +70,11 @@ class Net:
     def attempt(self, subject: str, target: Encoding | None = None) -> Iterator[None]:
         """If it fails, its limits are dropped. Its operators are dead, and go at the end."""
         self.subject, self.target, self._computed = subject, target, False
-        count = len(self.limits)
+        limits, assumed = len(self.limits), len(self.assumed)
         try:
             yield
         except Unsupported:
-            del self.limits[count:]
+            del self.limits[limits:], self.assumed[assumed:]
             raise
         finally:
             self.target = None
@@ -109,13 +112,11 @@ class Net:
         order: Order | None = None,
         **params: Any,
     ) -> list[Operand]:
-        masks = [x for x in inputs if isinstance(x, Operand) and x.masked]
-        for mask in () if kind in _MASK_PRESERVING else masks:
-            self.require_unmasked(mask)
+        headroom = self._headroom_after(kind, [x for x in inputs if isinstance(x, Operand)])
         tensors = [
             x
             if isinstance(x, Tensor)
-            else self.tensor(x, order if order and x.rank == len(order) else None)
+            else self.tensor(x.unmasked(), order if order and x.rank == len(order) else None)
             for x in inputs
         ]
         _require_channel_scales(kind, tensors)
@@ -134,10 +135,28 @@ class Net:
             axes = tuple(range(len(shape))) if order is None else order
             stored = tuple(int(shape[axis]) for axis in axes) or (1,)
             tensor = self._result(tensors[0], stored, dtype, selects)
-            masked = bool(masks) and kind in _MASK_PRESERVING and tensor.dtype == FLOAT
-            operands.append(Operand(tensor, tuple(map(int, shape)), axes, masked))
+            result = Operand(tensor, tuple(map(int, shape)), axes)
+            if headroom and tensor.dtype == FLOAT:
+                result = replace(result, headroom=headroom)
+                self.assume(result, -FLOAT16_MAX, math.inf)  # Anything lower is masked anyway.
+            operands.append(result)
         self.add(kind, tensors, [operand.tensor for operand in operands], **params)
         return operands
+
+    def _headroom_after(self, kind: str, inputs: Sequence[Operand]) -> float:
+        """Require what keeps the masks among an operator's inputs true. 0 if none is passed on."""
+        masks = [x for x in inputs if x.masked]
+        if kind not in _MASK_PRESERVING:
+            for mask in masks:
+                self.require_unmasked(mask)
+            return 0.0
+        headroom = min((mask.headroom for mask in masks), default=0.0)
+        if masks and kind == "ElementWiseAdd":
+            headroom /= 2
+            for mask, other in (inputs, inputs[::-1]):
+                if mask.masked:
+                    self.require(other, -math.inf, headroom, "adds a large value to a mask")
+        return headroom
 
     def _result(
         self, like: Tensor, shape: Shape, dtype: np.dtype[Any] | None, selects: bool
@@ -148,6 +167,8 @@ class Net:
 
     def tensor(self, x: Operand, order: Order | None = None) -> Tensor:
         """`x` as a QNN tensor with its axes in `order`, by default ONNX's. Scalars have rank 1."""
+        if x.masked:
+            self.require_unmasked(x)
         order = tuple(range(x.rank)) if order is None else order
         shape, perm = x.stored(x.shape), tuple(map(x.order.index, order))
         tensor = x.tensor
@@ -176,8 +197,8 @@ class Net:
             )
             tensor = self._transposed(self._reshaped(x.tensor, stored), perm)
         else:
-            tensor = self.tensor(x)
-        return replace(Operand.of(tensor, sizes), masked=x.masked)
+            tensor = self.tensor(x.unmasked())
+        return replace(Operand.of(tensor, sizes), headroom=x.headroom)
 
     def recoded(self, kind: str, x: Operand, dtype: np.dtype[Any], quant: Quant | None) -> Operand:
         """`x` through an operator that changes only its type, at most once for each type."""
@@ -188,7 +209,7 @@ class Net:
             self.add(kind, [source], [result])
             return result
 
-        return replace(x, tensor=self._once((source, dtype, quant), convert), masked=False)
+        return replace(x, tensor=self._once((source, dtype, quant), convert)).unmasked()
 
     def encoded_input(self, x: Operand, encoding: Encoding) -> Operand:
         """An input of the partition, which the host passes in this encoding."""
@@ -209,24 +230,44 @@ class Net:
                 raise Unsupported(f"it {what}", "range")
         elif x.quant:
             pass  # Integer arithmetic saturates at the ends of its range, as the model expects.
-        elif x.tensor in self.inputs or x.size <= _MAX_CHECKED_ELEMENTS:
-            self.limits.append((x.tensor, limit))
         else:
-            self.limits += [(tensor, limit) for tensor in self._extremes(x, absolute)]
+            self.limits += [(tensor, limit) for tensor in self._checked(x, limit)]
+            self.assume(x, -high if absolute else low, high)
+
+    def assume(self, x: Operand, low: float, high: float) -> None:
+        """Note that `x` needs no watching for overflow on a side that is within float16."""
+        self.assumed.append((x.tensor, Range(low, high)))
 
     def require_unmasked(self, x: Operand) -> None:
         self.require(x, MASK_THRESHOLD, math.inf, "meets a value that does not fit float16")
 
-    def _extremes(self, x: Operand, absolute: bool) -> list[Tensor]:
+    def _checked(self, x: Operand, limit: Limit) -> list[Tensor]:
+        """The tensors that the host reads to check a limit on `x`."""
+        if x.tensor in self.inputs or x.size <= _MAX_CHECKED_ELEMENTS:
+            return [x.tensor]
+        if limit.absolute:
+            signed = self._flat_enough(x)
+            x = Operand.of(self.moved("ElementWiseAbs", signed, signed.shape))
+        ends = {"ReduceMin": limit.low, "ReduceMax": limit.high}
+        return [self.extreme(kind, x) for kind, end in ends.items() if math.isfinite(end)]
+
+    def extreme(self, kind: str, x: Operand) -> Tensor:
+        """The ReduceMin or ReduceMax of all of `x`."""
         source = self._flat_enough(x)
-        if absolute:
-            signed, source = source, replace(source)
-            self.add("ElementWiseAbs", [signed], [source])
-        axes = range(len(source.shape))
-        extremes = [Tensor(source.dtype, (1,) * len(axes)) for _ in range(2)]
-        for kind, extreme in zip(("ReduceMin", "ReduceMax"), extremes):
-            self.add(kind, [source], [extreme], axes=list(axes), keep_dims=True)
-        return extremes
+        axes = list(range(len(source.shape)))
+        return self._once(
+            (source, kind),
+            lambda: self.moved(kind, source, (1,) * len(axes), axes=axes, keep_dims=True),
+        )
+
+    def needed_for(self, results: Iterable[Tensor]) -> tuple[list[Op], set[Tensor]]:
+        """The operators and the tensors from which `results` are computed."""
+        needed, live = set(results), []
+        for op in reversed(self.ops):
+            if not needed.isdisjoint(op.outputs):
+                live.append(op)
+                needed.update(op.inputs)
+        return live[::-1], needed
 
     def _flat_enough(self, x: Operand) -> Tensor:
         """The elements of `x` as they are stored, for operators that treat each alike."""

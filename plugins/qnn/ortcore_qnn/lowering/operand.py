@@ -13,7 +13,7 @@ from ortcore_qnn.interface import FLOAT16_MAX, INT32_MAX
 
 FLOAT, INT, BOOL = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.bool_)
 
-# Attention masks hold -inf or float32's lowest value. This stands in for them, and whatever is
+# Attention masks hold -inf or their type's lowest value. This stands in for them, and whatever is
 # below the threshold after scores have been added counts as masked.
 MASK, MASK_THRESHOLD = -32768.0, -16384.0
 
@@ -39,8 +39,9 @@ class Operand:
     tensor: Tensor
     shape: Shape
     order: Order
-    # Some elements may be MASK in place of a far lower value.
-    masked: bool = False
+    # If some elements may be MASK in place of a far lower value: how much may still be added to
+    # them before they pass MASK_THRESHOLD.
+    headroom: float = 0.0
 
     @classmethod
     def of(cls, tensor: Tensor, shape: Shape | None = None) -> "Operand":
@@ -54,6 +55,10 @@ class Operand:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def masked(self) -> bool:
+        return self.headroom > 0
 
     @property
     def quant(self) -> Quant | None:
@@ -100,7 +105,10 @@ class Operand:
         return replace(self, shape=shape, order=tuple(perm.index(axis) for axis in self.order))
 
     def unmasked(self) -> "Operand":
-        return replace(self, masked=False)
+        return replace(self, headroom=0.0)
+
+    def as_mask(self) -> "Operand":
+        return replace(self, headroom=MASK_THRESHOLD - MASK)
 
 
 def carrier(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -115,8 +123,9 @@ def channels_last(rank: int) -> Order:
 def constant(value: Any, dtype: Any = None) -> Operand:
     """A Python float is float32. The data is checked only if an operator comes to read it."""
     array = np.asarray(value, FLOAT if dtype is None and type(value) is float else dtype)
-    masked = array.dtype.kind == "f" and array.size > 0 and array.min().item() < -FLOAT16_MAX
-    return replace(Operand.of(Tensor(array.dtype, array.shape, data=array)), masked=masked)
+    masked = array.dtype.kind == "f" and array.size > 0 and array.min().item() <= -FLOAT16_MAX
+    x = Operand.of(Tensor(array.dtype, array.shape, data=array))
+    return x.as_mask() if masked else x
 
 
 def narrowed(data: Array) -> Array:
