@@ -44,13 +44,13 @@ class Tensor:
 class Graph:
     """The feeds are exact quarters, full-width numbers, and quarters with NaN and infinities."""
 
-    def __init__(self, seed, specials=True):
+    def __init__(self, seed):
         self.random = np.random.default_rng(seed)
         self.nodes, self.constants, self.inputs, self.feeds = [], {}, {}, [{}, {}, {}]
         self.is_free = self.chance(0.5)
         shapes = self._shapes()
         self.tensors = [self._input("n", INT, shapes), self._input("keep", BOOL, shapes)]
-        self.tensors += [self._input("z", FLOAT, shapes), self._input("x", FLOAT, shapes, specials)]
+        self.tensors += [self._input(name, FLOAT, shapes) for name in "zx"]
 
     def _shapes(self):
         rank = self.pick([0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 4, 5, 5])
@@ -65,7 +65,7 @@ class Graph:
         self._declared = [f"d{at}" if free else first[at] for at, free in enumerate(is_named)]
         return first, second, first
 
-    def _input(self, name, dtype, shapes, specials=False):
+    def _input(self, name, dtype, shapes):
         for number, (feed, shape) in enumerate(zip(self.feeds, shapes)):
             if dtype is not FLOAT:
                 array = self.random.integers(-5, 6, shape)
@@ -74,7 +74,7 @@ class Graph:
             else:
                 array = self.random.integers(-12, 13, shape) / 4
             feed[name] = array = np.array(array > -3 if dtype is BOOL else array, dtype)
-            if specials and number == 2:
+            if name == "x" and number == 2:
                 for special in self.random.permutation([np.nan, np.inf, -np.inf])[:2]:
                     array.flat[self.random.integers(array.size)] = special
         self.inputs[name] = dtype, self._declared

@@ -39,21 +39,20 @@ def judge(seed, providers):
             return Verdict(seed, "error", f"{type(error).__name__}: {error}")
         for call, answer in enumerate(answers[:-1]):
             for tensor, actual in zip(outputs, answer, strict=True):
-                fault = bounds.difference(actual, tensor.values[call], SLACK)
-                if (
-                    fault := f"its type is {actual.dtype}"
-                    if actual.dtype != tensor.dtype
-                    else fault
-                ):
+                if fault := _fault(actual, tensor, call):
                     return Verdict(seed, "wrong", f"feed {call}, output {tensor.name}: {fault}")
     if any(a.tobytes() != b.tobytes() for a, b in zip(answers[0], answers[-1])):
         return Verdict(seed, "drifts", "the first feed got other bits the second time")
     reasons = [str(each.message) for each in seen if issubclass(each.category, FallbackWarning)]
-    return (
-        Verdict(seed, "fell back", reasons[0].splitlines()[0])
-        if reasons
-        else Verdict(seed, "right")
-    )
+    if reasons:
+        return Verdict(seed, "fell back", reasons[0].splitlines()[0])
+    return Verdict(seed, "right")
+
+
+def _fault(actual, tensor, call):
+    if actual.dtype != tensor.dtype:
+        return f"its type is {actual.dtype}"
+    return bounds.difference(actual, tensor.values[call], SLACK)
 
 
 def verdicts(seeds, providers, setup=None):

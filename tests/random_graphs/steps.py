@@ -281,11 +281,11 @@ _STEPS = [
 ]
 
 
-def draw(seed, specials=True):
+def draw(seed):
     """The graph of this seed, with its outputs."""
     for attempt in range(100):
         try:
-            g = Graph([seed, attempt], specials)
+            g = Graph([seed, attempt])
             break
         except Misfit:
             continue

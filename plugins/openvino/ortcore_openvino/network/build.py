@@ -107,6 +107,7 @@ def _parameter(value: ir.Value, position: int, checks: Checks) -> tuple[Any, Ten
     if is_empty_list:
         return parameter, Tensor(checks, data=np.zeros(0, dtype))
     if stored != dtype:
+        tensor.dtype = dtype
         tensor = op("Convert", tensor, destination_type="i32" if stored == INT else "f32")
     if value.const_value is not None:
         table = Tensor(checks, data=constant(value))
