@@ -1,6 +1,7 @@
 """The double's GPUs: host memory, a queue of work that runs only when waited for, and counters."""
 
 import bisect
+import contextvars
 import ctypes
 import threading
 from collections import Counter, defaultdict
@@ -139,6 +140,11 @@ class Machine:
                 self.log.append(label)
 
     def drain(self):
+        # Finalizers come here. Python 3.11 crashes if one sets a context variable, as errstate
+        # does, in a context that the garbage collector interrupted while it was being set.
+        contextvars.Context().run(self._run_queue)
+
+    def _run_queue(self):
         with self.lock, np.errstate(all="ignore"):
             while self._queue:
                 self._queue.pop(0)()
