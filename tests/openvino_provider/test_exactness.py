@@ -1,6 +1,6 @@
 """What plain OpenVINO gets wrong or dies of: each is computed rightly, or left to NumPy."""
 
-import contextlib
+import warnings
 
 import numpy as np
 import pytest
@@ -55,13 +55,22 @@ def test_an_empty_input_keeps_a_size_past_32_bits():
         assert session.run(None, {"x": floats(0, 2**32 + 5)})[0].tolist() == [0, 2**32 + 5]
 
 
-@pytest.mark.parametrize("threshold", [1.0, -1.0])
-def test_an_infinity_that_is_cast_matters_only_if_it_is_kept(threshold):
-    g, feed = Nodes(), {"x": np.float32([0, 3, 25, 1000])}
-    g.Where(g.Less("x", threshold), 0, g.Min(g.Add(g.Cast(g.Log("x"), to=7), 2), 6))
-    session = session_for(g.model(dynamic(feed)), strict=threshold > 0)
-    with contextlib.nullcontext() if threshold > 0 else pytest.warns(FallbackWarning, match="fit"):
-        assert session.run(None, feed)[0].tolist()[threshold < 0 :] == [0, 3, 5, 6][threshold < 0 :]
+BEFORE_THE_CHOICE = {
+    "nothing": lambda g, y: y,
+    "a limit of its shape": lambda g, y: g.Min(y, g.Expand(9, g.Shape(y))),
+    "movement": lambda g, y: g.Reshape(g.Transpose(g.Unsqueeze(g.Div(y, 1), [0])), [-1]),
+}
+
+
+@pytest.mark.parametrize("between", BEFORE_THE_CHOICE)
+def test_an_infinity_that_is_cast_matters_only_if_it_is_kept(between):
+    g, x = Nodes(), np.float32([0, 3, 25, 1000])
+    g.Where("discard", -1, BEFORE_THE_CHOICE[between](g, g.Add(g.Cast(g.Log("x"), to=7), 2)))
+    session = session_for(g.model(dynamic({"x": x, "discard": x < 1})), strict=False)
+    with warnings.catch_warnings(action="error"):
+        assert session.run(None, {"x": x, "discard": x < 1})[0].tolist() == [-1, 3, 5, 8]
+    with pytest.warns(FallbackWarning, match="does not fit"):
+        session.run(None, {"x": x, "discard": x > 1})
 
 
 def test_a_sum_that_overflows_by_itself_is_noticed():

@@ -132,8 +132,9 @@ def _lower(node: ir.Node, operands: list[Tensor | None]) -> dict[ir.Value, Tenso
         raise Unsupported(kernel.detail)
     if reason := node.doc_string or oversized_constant(node):
         raise Unsupported(reason)
-    doubts = discards.inherited(node, operands)
-    results = kernel.bind(node)(*operands)
+    lower = kernel.bind(node)
+    doubts = discards.inherited(node, operands, lower)
+    results = lower(*operands)
     if doubts:
         results = discards.with_doubts(results, doubts)
     return {
