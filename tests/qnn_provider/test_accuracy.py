@@ -84,6 +84,35 @@ def test_a_factor_too_small_for_float16_keeps_its_digits():
     assert_allclose(actual, [2e-4, -6e-4], rtol=2e-3)
 
 
+def test_a_factor_far_below_float16_is_left_to_the_next_provider():
+    feed, constants = {"x": f([3, -2])}, {"c": f(1e-20), "d": f(5e-21)}
+    session = quietly(
+        open_qnn, make_model(parse("p = Mul x c; y = Div p d"), feed, None, constants)
+    )
+    assert_allclose(session.run(None, feed)[0], [6, -4], rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(1,), (8, 1), (2, 3, 4, 1)])
+def test_a_product_after_repeating_the_last_axis(shape):
+    x, sizes = random(*shape), [*shape[:-1], 5]
+    actual = answer("t = Expand x sizes; y = Mul t t", {"x": x}, {"sizes": sizes})
+    assert_allclose(actual, np.broadcast_to(x, sizes) ** 2, rtol=3e-3)
+
+
+def test_a_slice_added_to_itself():
+    x, cut = random(1, 8, 5, 32), {"start": [1], "end": [4], "axis": [2]}
+    actual = answer("s = Slice x start end axis; y = Add s s", {"x": x}, cut)
+    assert_allclose(actual, 2 * x[:, :, 1:4], rtol=2e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("zero", [np.uint8(7), np.int8(-3)])
+def test_a_computed_value_is_quantized_to_the_nearest_code(zero):
+    x = f([*np.arange(-20, 20) + 0.3, *np.arange(-20, 20) + 0.7, -999, 999]) / 4
+    actual = answer("n = Neg x; y = QuantizeLinear n s z", {"x": x}, {"s": f(0.25), "z": zero})
+    codes = np.iinfo(zero.dtype)
+    assert_array_equal(actual, np.clip(np.rint(-4 * x) + zero, codes.min, codes.max))
+
+
 def test_integers_of_five_axes_are_reduced():
     x = np.arange(2 * 3 * 2 * 3 * 4).reshape(2, 3, 2, 3, 4) % 17
     for axes in ([0], [1, 2], [4]):

@@ -34,6 +34,13 @@ def _safe(net: Net, indices: Operand, *sizes: int) -> Operand:
     return result
 
 
+def _safe_tuples(net: Net, indices: Operand, shape: tuple[int, ...]) -> Operand:
+    """Along their last axis, `indices` name a place in the first axes of `shape`."""
+    if not indices.rank or not 0 < indices.shape[-1] <= len(shape):
+        raise Unsupported("the indices do not fit the data's shape", "shape")
+    return _safe(net, indices, *shape[: indices.shape[-1]])
+
+
 @builder("Gather")
 def gather(net: Net, x: Operand, indices: Operand, *, axis: int) -> Operand:
     axis = x.axis(axis)
@@ -59,11 +66,9 @@ def _require_within(x: Operand, indices: Operand, axis: int) -> None:
 
 @builder("GatherND")
 def gather_nd(net: Net, x: Operand, indices: Operand, *, batch_dims: int = 0) -> Operand:
+    indices = _safe_tuples(net, indices, x.shape[batch_dims:])
     end = batch_dims + indices.shape[-1]
-    indices, shape = (
-        _safe(net, indices, *x.shape[batch_dims:end]),
-        indices.shape[:-1] + x.shape[end:],
-    )
+    shape = indices.shape[:-1] + x.shape[end:]
     if batch_dims or (data := indices.data) is None:
         return net.op("GatherNd", [x, indices], shape, batch_dims=batch_dims)
     # With constant indices, the library's own often fails to compile.
@@ -96,7 +101,7 @@ def scatter_elements(
 def scatter_nd(
     net: Net, x: Operand, indices: Operand, updates: Operand, *, reduction: str = "none"
 ) -> Operand:
-    inputs = [x, _safe(net, indices, *x.shape[: indices.shape[-1]]), updates]
+    inputs = [x, _safe_tuples(net, indices, x.shape), updates]
     return _scatter(net, "ScatterNd", inputs, reduction)
 
 

@@ -17,7 +17,11 @@ Pads = Sequence[tuple[int, int]]
 
 @builder("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 def reshape(net: Net, x: Operand, *sizes: Operand | None, node: ir.Node, **how: Any) -> Operand:
-    return net.reshape(x, result_shape(node))
+    shape = result_shape(node)
+    # Before opset 13, shape inference skips an axis that is out of range.
+    if "axes" in how and abs(len(shape) - x.rank) != len(how["axes"]) > 0:
+        raise Unsupported("one of its axes is out of range or repeated")
+    return net.reshape(x, shape)
 
 
 @builder("Transpose")

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import Array
-from ortcore_qnn.builders.table import builder, integers, result_shape
+from ortcore_qnn.builders.table import builder, integers, require_known, result_shape
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import Operand, Unsupported, channels_last
@@ -81,6 +81,7 @@ def _nearest(
     rounding: str,
 ) -> Operand:
     """The library's own is trusted only to repeat floats. Anything else is gathered by index."""
+    require_known("nearest_mode", rounding, *_ROUNDINGS)
     picks = []
     for old, new, factor in zip(x.shape, shape, factors):
         points = _source_points(old, new, factor, transformation)
@@ -155,6 +156,8 @@ def roi_align(
 ) -> Operand:
     if given["mode"] != "avg":
         raise Unsupported("QNN aligns regions only by their average")
+    if not given["spatial_scale"] > 0:
+        raise Unsupported("its spatial_scale is not positive")
     net.require(images, 0, x.shape[0] - 1, "has an index out of range")
     images = a.elementwise(net, "Mod", images, x.shape[0])
     samples = np.int32(given["sampling_ratio"] or -1)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ortcore.plugin import KernelRegistry, numpy_dtype, static_shape, tensor_dtype
 from ortcore_qnn.binding.network import Shape
-from ortcore_qnn.lowering.operand import Operand, Unsupported
+from ortcore_qnn.lowering.operand import Malformed, Operand, Unsupported
 
 MICROSOFT = "com.microsoft"
 
@@ -39,4 +39,4 @@ def require_per_channel(channels: int, *vectors: Operand | None) -> None:
 
 def require_known(name: str, value: object, *known: object) -> None:
     if value not in known:
-        raise Unsupported(f"{name}={value!r} is unknown")
+        raise Malformed(f"{name}={value!r} is unknown")

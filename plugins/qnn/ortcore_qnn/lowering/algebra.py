@@ -73,6 +73,9 @@ def select(net: Net, condition: Operand, a: Term, b: Term) -> Operand:
 
 
 def add(net: Net, a: Term, b: Term, kind: str = "Add") -> Operand:
+    if kind == "Add" and isinstance(a, Operand) and a is b and a.dtype == FLOAT:
+        # The library misreads a slice that is added to itself.
+        return elementwise(net, "Multiply", a, 2)
     for term in (a, b):
         if isinstance(term, Operand) and term.dtype == INT:
             net.require(term, -(INT32_MAX // 2), INT32_MAX // 2, OVERFLOWS)
@@ -91,9 +94,13 @@ def multiply(net: Net, a: Operand, b: Term) -> Operand:
     if b.masked and data is not None and np.isfinite(data).all():
         return _mask_where_one(net, a, b)
     if _is_subnormal(b) and not a.quant:
-        # Float16 would keep few of this factor's digits, or none.
-        a = elementwise(net, "Multiply", a, constant(b.known("it") / SMALLEST_NORMAL, FLOAT))
-        return elementwise(net, "Multiply", a, SMALLEST_NORMAL)
+        # Float16 would keep few of this factor's digits, or none, so it is applied in two steps.
+        raised = constant(b.known("it").astype(FLOAT) / SMALLEST_NORMAL)
+        if _is_subnormal(raised):
+            raise Unsupported("its constant factor is too small for float16", "range")
+        return elementwise(
+            net, "Multiply", elementwise(net, "Multiply", a, raised), SMALLEST_NORMAL
+        )
     if a.dtype == INT:
         root = math.isqrt(INT32_MAX) + 1
         factor = root if data is None else np.abs(data, dtype=float).max(initial=1)
@@ -306,6 +313,10 @@ def broadcast(net: Net, x: Operand, shape: Sequence[int]) -> Operand:
 def tile(net: Net, x: Operand, multiples: Sequence[int]) -> Operand:
     if all(multiple == 1 for multiple in multiples):
         return x
+    if x.shape[last := x.order[-1]] == 1 < multiples[last]:
+        # The library's next product would be wrong.
+        others = tile(net, x, resized(multiples, last, 1))
+        return take(net, others, [0] * multiples[last], last)
     shape = [size * multiple for size, multiple in zip(x.shape, multiples)]
     return net.op("Tile", [x], shape, x.order, multiples=x.stored(multiples))
 

@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from ortcore.plugin import (
+    InvalidGraph,
     Refusal,
     describe,
     extract,
@@ -26,7 +27,16 @@ from ortcore_qnn.interface import Interface, Limit, input_limit, output_limit
 from ortcore_qnn.lowering import algebra
 from ortcore_qnn.lowering.layout import MAX_RANK
 from ortcore_qnn.lowering.net import Encoding, Net
-from ortcore_qnn.lowering.operand import BOOL, FLOAT, INT, Operand, Unsupported, carrier, constant
+from ortcore_qnn.lowering.operand import (
+    BOOL,
+    FLOAT,
+    INT,
+    Malformed,
+    Operand,
+    Unsupported,
+    carrier,
+    constant,
+)
 from ortcore_qnn.lowering.overflow import watch_overflows
 from ortcore_qnn.lowering.quantization import dequantized, is_quantize, result_encoding
 from ortcore_qnn.lowering.setting import Setting
@@ -78,7 +88,7 @@ class Lowering:
         try:
             results = self._build(unit, subject)
         except Unsupported as error:
-            if unit.fused or not is_function(node):
+            if unit.fused or isinstance(error, Malformed) or not is_function(node):
                 raise
             try:
                 results = self._expand(node, subject)
@@ -135,8 +145,14 @@ class Lowering:
             return inner.op_type == node.op_type or not BUILDERS.knows(inner.domain, inner.op_type)
 
         wanted = [value for value in node.outputs if value.name]
-        closed = extract([node], wanted)
-        graph = self._context.simplify(closed, expand=lacks_builder)
+        if node.op_type == "Celu" and node.attributes.get_float("alpha", 1.0) < 0:
+            raise Unsupported("ONNX's function for Celu holds only for a positive alpha")
+        try:
+            graph = self._context.simplify(extract([node], wanted), expand=lacks_builder)
+        except InvalidGraph as error:
+            raise Unsupported(
+                f"ONNX's function for it lacks these types: {error}", "type"
+            ) from None
         if any(inner.op_type == node.op_type for inner in graph):
             raise Unsupported(f"ONNX gives no definition for this form of {node.op_type}")
         outer = {value.name: value for value in reads(node)}
@@ -171,6 +187,10 @@ class Lowering:
     def output(self, value: ir.Value) -> Tensor:
         """The value as the host reads it: with its axes in ONNX's order."""
         net, x = self._net, self._operand(value)
+        if static_shape(value) is None and not 0 < x.rank <= MAX_RANK:
+            raise Unsupported(
+                f"{value.name!r} would leave QNN flat, and has no known shape", "shape"
+            )
         with net.attempt(f"the result {value.name!r}"):
             if value_dtype(value).kind == "f" and (x.is_constant or not net.host_quantizes):
                 x = dequantized(net, x)

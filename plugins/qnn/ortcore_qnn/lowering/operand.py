@@ -28,6 +28,10 @@ class Unsupported(Exception):
         self.code = code
 
 
+class Malformed(Unsupported):
+    """The node is invalid, so its function is not tried either. The last provider reports it."""
+
+
 @dataclass(frozen=True, eq=False)
 class Operand:
     """`tensor` holds the value's elements with its axes in `order`, under any shape.

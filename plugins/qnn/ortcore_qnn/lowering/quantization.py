@@ -8,6 +8,8 @@ import onnx_ir as ir
 from ortcore.plugin import Array, input_at, numpy_dtype, only_reader, tensor_dtype
 from ortcore.plugin import constant as constant_data
 from ortcore_qnn.binding.network import Quant, Tensor
+from ortcore_qnn.interface import FLOAT16_MAX, LARGEST_RESULT
+from ortcore_qnn.lowering.algebra import clamp
 from ortcore_qnn.lowering.net import Encoding, Net
 from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, Unsupported, constant
 
@@ -100,7 +102,15 @@ def quantized(net: Net, x: Operand, encoding: Encoding) -> Operand:
             return net.recoded("Convert", x, *encoding)
         except Unsupported:
             pass  # Not every pair of types has a conversion.
-    return net.recoded("Quantize", dequantized(net, x), *encoding)
+    x = dequantized(net, x)
+    if not x.is_constant and x.tensor not in net.inputs:
+        # Straight after most operators the library would round down, but not after this one.
+        codes = np.iinfo(encoding.dtype)
+        ends = encoding.quant.decode(np.array([codes.min - 1, codes.max + 1]))
+        if np.abs(ends).max() > LARGEST_RESULT:
+            net.require(x, -LARGEST_RESULT, LARGEST_RESULT, "meets a value that overflows float16")
+        x = clamp(net, x, *np.clip(ends, -FLOAT16_MAX, FLOAT16_MAX).tolist())
+    return net.recoded("Quantize", x, *encoding)
 
 
 def stored_as(values: Array, dtype: np.dtype[Any], quant: Quant) -> Operand:
