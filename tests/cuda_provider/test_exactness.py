@@ -49,6 +49,21 @@ def test_a_product_times_zero_keeps_nan():
     np.testing.assert_array_equal(y, [[np.nan], [0]])
 
 
+def test_a_weight_of_zero_keeps_nan():
+    feed = {"x": np.array([[[np.nan, 1]]], F32), "w": np.zeros((1, 1, 1), F32)}
+    np.testing.assert_array_equal(run([make_node("Conv", "xw", "y")], feed)[0], [[[np.nan, 0]]])
+
+
+@pytest.mark.parametrize("op_type", ["SkipLayerNormalization", "SkipSimplifiedLayerNormalization"])
+def test_the_statistics_of_a_sum_of_halves_keep_their_digits(op_type):
+    feed = {name: random(4, 8, dtype=F16, seed=seed) for seed, name in enumerate("xs")}
+    node = make_node(op_type, "xsg", ["y", "", "inverse"], domain="com.microsoft", epsilon=0.5)
+    model = make_model([node], feed, None, {"g": np.ones(8, F16)})
+    total = sum(wide(*feed.values()))
+    spread = (total**2).mean(1) if "Simplified" in op_type else total.var(1)
+    assert_near(run_model(model, feed, [CUDA, NUMPY])[1], (spread[:, None] + 0.5) ** -0.5)
+
+
 @pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
 def test_gelu_after_a_product_keeps_its_digits_below_zero(dtype):
     x = np.array([[-3.0, -3.5, -3.75]], dtype)

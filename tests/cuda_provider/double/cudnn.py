@@ -37,6 +37,12 @@ def _windows(x, kernel, pads, strides, dilations):
     return windows[:, :, *(slice(None, None, step) for step in (*strides, *dilations))]
 
 
+def _filtered(windows, w):
+    """[N, *output, M]. Not by `tensordot`, in which a lone weight of zero turns NaN into 0."""
+    rows = np.moveaxis(windows, 1, w.ndim - 1)
+    return rows.reshape(*rows.shape[: w.ndim - 1], -1) @ w.reshape(len(w), -1).T
+
+
 def _as_tiles(result):
     """Winograd's algorithm rounds all the outputs of a 4 by 4 tile at the size of the largest."""
     for row, column in np.ndindex(*(-(-size // 4) for size in result.shape[-2:])):
@@ -128,14 +134,13 @@ class Cudnn(LibraryDouble):
         if _WORKSPACES[algorithm]:
             scratch, covered = self.workspace(workspace, size, _WORKSPACES[algorithm])
             touches.append(covered)
-        tf32, rank = c.math != _FMA_MATH, x.ndim - 2
+        tf32 = c.math != _FMA_MATH
 
         def convolve():
             scratch[:], y[...] = 0xFF, np.nan  # Shows any overlap with an input.
             windows = _windows(widened(x, tf32), w.shape[2:], c.pads, c.strides, c.dilations)
-            axes = [1, *range(2 + rank, 2 + 2 * rank)], range(1, 2 + rank)
             pairs = zip(np.split(windows, c.groups, 1), np.split(widened(w, tf32), c.groups))
-            result = np.concatenate([np.tensordot(*pair, axes) for pair in pairs], -1)
+            result = np.concatenate([_filtered(*pair) for pair in pairs], -1)
             assert result.shape[1:-1] == y.shape[2:]
             result = np.moveaxis(result, -1, 1)
             y[...] = _as_tiles(result) if algorithm == _WINOGRAD else result

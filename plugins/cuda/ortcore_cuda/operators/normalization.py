@@ -1,11 +1,12 @@
 """Layer, RMS, instance and batch normalisation."""
 
+import functools
 import math
 
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Declined
+from ortcore.plugin import Declined, is_read
 from ortcore_cuda.kernels import FLOAT32, source, wide
 from ortcore_cuda.operators.elementwise import ADDITION, add, check_same_type, converted, multiply
 from ortcore_cuda.operators.table import FLOATS, MICROSOFT, register
@@ -162,7 +163,19 @@ def _skip_norm(
     )
 
 
-@register("SkipLayerNormalization", domain=MICROSOFT, types=FLOATS)
+def _why_statistics_lose_digits(node: ir.Node) -> str | None:
+    is_half = node.outputs[0].dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+    if is_half and any(map(is_read, node.outputs[1:3])):
+        return "its float32 statistics would be those of a sum rounded to 16 bits"
+    return None
+
+
+_register_skip_norm = functools.partial(
+    register, domain=MICROSOFT, types=FLOATS, check=_why_statistics_lose_digits
+)
+
+
+@_register_skip_norm("SkipLayerNormalization")
 def skip_layer_norm(
     trace: Trace,
     x: Tensor,
@@ -176,7 +189,7 @@ def skip_layer_norm(
     return _skip_norm(trace, x, skip, (gamma, beta, bias), epsilon, centred=True)
 
 
-@register("SkipSimplifiedLayerNormalization", domain=MICROSOFT, types=FLOATS)
+@_register_skip_norm("SkipSimplifiedLayerNormalization")
 def skip_rms_norm(
     trace: Trace,
     x: Tensor,
