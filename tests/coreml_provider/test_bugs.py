@@ -1,10 +1,12 @@
 """A bug is raised to the caller: as a refusal or a fallback, it would pass for a limit."""
 
+import numpy as np
 import pytest
 
+from ortcore.errors import InvalidArgument
 from ortcore_coreml import sdk
 from ortcore_coreml.builders import unary
-from tests.coreml_provider.support import layer, session
+from tests.coreml_provider.support import layer, one_node, random, session
 
 pytestmark = pytest.mark.usefixtures("mac")
 
@@ -35,3 +37,20 @@ def test_in_converting(monkeypatch):
 @pytest.mark.parametrize("step", ["compileModel", "__init__"])
 def test_in_calling_core_ml(step, stand_in, monkeypatch):
     assert_raised_from(stand_in, step, TypeError, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "operands"),
+    [
+        ("Unsqueeze", {"axes": [4]}),
+        ("Unsqueeze", {"axes": [0, -5]}),
+        ("Pad", {"pads": [1, 1]}),
+        ("Resize", {"roi": np.float32([0] * 6), "scales": np.float32([2, 2])}),
+        ("Slice", {"starts": [0], "ends": [1, 1]}),
+    ],
+)
+def test_a_bad_operand_is_not_taken_for_a_bug(op_type, operands):
+    """Fed, so that ONNX's inference cannot find the fault first."""
+    feed = {"x": random(1, 2, 3), **{name: np.asarray(v) for name, v in operands.items()}}
+    with pytest.raises(InvalidArgument, match="subject"):
+        session(one_node(op_type, feed), strict=False).run(None, feed)

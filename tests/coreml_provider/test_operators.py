@@ -135,6 +135,10 @@ def test_indices_may_be_negative_but_not_out_of_range(length):
         (one_node("Relu", {"x": np.zeros(2)}), "no double"),
         (one_node("Relu", {"x": random(0, 2)}), "no empty tensors"),
         (one_node("Add", {"x": np.array([1])}, {"c": [2**40]}), "32-bit"),
+        (
+            one_node("MeanVarianceNormalization", {"x": (np.float16, [2, 2, 2, 2])}, opset=9),
+            "its definition does not apply",
+        ),
         (one_node("Det", {"x": (np.float32, None)}), "no builder for Det"),
         (one_node("MaxPool", {"x": random(1, 1, 5)}, kernel_shape=[2], dilations=[2]), "dilations"),
         (one_node("ConvTranspose", {"x": random(1, 1, 3), "w": random(1, 1, 2)}), "constant"),
@@ -241,15 +245,25 @@ def test_an_index_that_wrapped_round_never_reaches_a_gather():
         assert opened.run(None, feed)[0].tolist() == [6]
 
 
-@pytest.mark.parametrize("rows", [2**16, "rows"])
-def test_a_size_past_32_bits_is_never_computed(rows):
+def widened(rows, columns):
     nodes = [
         make_node("Expand", ["x", "wide"], ["large"]),
         make_node("ReduceMax", ["large"], ["y"], keepdims=0),
     ]
-    model = make_model(nodes, {"x": (np.float32, [rows, 1])}, None, {"wide": [1, 2**15]})
+    return make_model(nodes, {"x": (np.float32, [rows, 1])}, None, {"wide": [1, columns]})
+
+
+def test_a_size_past_32_bits_is_refused():
     with pytest.raises(Fail, match="too large for Core ML"):
-        run(model, {"x": random(2**16, 1)}, batch_range="1:65536")
+        session(widened(2**16, 2**15))
+
+
+def test_a_call_that_makes_a_tensor_too_large_is_declined(monkeypatch):
+    # At the true limit, the next provider would need 8 GB.
+    monkeypatch.setattr("ortcore_coreml.fitting.MAX_ELEMENTS", 100)
+    opened, x = session(widened("rows", 50), strict=False), random(3, 1)
+    with pytest.warns(FallbackWarning, match="too large for Core ML"):
+        assert opened.run(None, {"x": x})[0] == x.max()
 
 
 @pytest.mark.parametrize(
@@ -267,3 +281,23 @@ def test_sizes_that_disagree_never_reach_core_ml(op_type, second, attributes, ba
     assert not reasons(opened)
     with pytest.raises(InvalidArgument, match="subject"):
         opened.run(None, {"x": random(*bad_shape)})
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge"])
+def test_a_flexible_axis_may_be_shorter_than_its_pad(mode):
+    model = one_node(
+        "Pad",
+        {"x": (np.float32, [1, 1, "n"])},
+        {"by": [3, 1], "v": np.float32(0), "on": [-1]},
+        mode=mode,
+    )
+    opened, widths = session(model, strict=False), [(0, 0), (0, 0), (3, 1)]
+    assert_close(opened.run(None, {"x": (x := random(1, 1, 4))})[0], np.pad(x, widths, mode))
+    assert not reasons(opened)
+    with pytest.warns(FallbackWarning, match="whole length"):
+        assert_close(opened.run(None, {"x": (x := random(1, 1, 2))})[0], np.pad(x, widths, mode))
+
+
+def test_a_flexible_axis_may_be_cropped_away_and_then_padded():
+    model = one_node("Pad", {"x": (np.float32, ["n"])}, {"pads": [-4, 2]})
+    assert session(model, strict=False).run(None, {"x": random(3)})[0].tolist() == [0]

@@ -14,6 +14,7 @@ from ortcore.plugin import (
     Context,
     InvalidGraph,
     NeedsShapes,
+    attributes,
     constant,
     describe,
     dims,
@@ -48,11 +49,23 @@ def misfit(
         if not 0 < math.prod(sizes) <= MAX_ELEMENTS or max(sizes, default=1) > LONGEST_AXIS:
             return f"{value.name!r} would be empty, or too large for Core ML"
     for node in fixed:
-        if reason := disagreement(node):
+        if reason := disagreement(node) or _wide_pad(node):
             return f"{describe(node)} does not fit these shapes: {reason}"
         if None in map(static_shape, filter(is_read, node.outputs)):
             return f"the shape that {describe(node)} gives cannot be worked out before a run"
     return None
+
+
+def _wide_pad(node: ir.Node) -> str | None:
+    """A flexible program reflects or replicates an axis only once."""
+    if node.op_type != "Pad" or attributes(node)["mode"] not in ("reflect", "edge"):
+        return None
+    _, pads, _, axes = map(constant, [*node.inputs, None, None, None][:4])
+    amounts = attributes(node).get("pads", ()) if pads is None else pads.tolist()
+    sizes = static_shape(node.inputs[0]) or ()
+    lengths = sizes if axes is None else [sizes[axis] for axis in axes]
+    is_wide = any(amount >= length for amount, length in zip(amounts, [*lengths, *lengths]))
+    return "it pads an axis by its whole length or more" if is_wide else None
 
 
 def data_dependent(fixed: ir.Graph) -> list[ir.Node]:

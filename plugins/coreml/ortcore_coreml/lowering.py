@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from ortcore.plugin import (
     Context,
+    InvalidGraph,
     Kernel,
     Refusal,
     bodies,
@@ -155,7 +156,7 @@ class Lowering:
         if kernel is None:
             self._lower_definition(node)
             return
-        operands = [value and self.tensor(value) for value in node.inputs]
+        operands = [self.tensor(value) if value else None for value in node.inputs]
         first_new = len(draft().alarms)
         results = kernel.bind(node)(*operands)
         self._keep(node, results if isinstance(results, tuple) else [results])
@@ -187,7 +188,10 @@ class Lowering:
     def _lower_definition(self, node: ir.Node) -> None:
         """An operator that ONNX defines as a function of others."""
         alone = extract([node], wanted := list(filter(is_read, node.outputs)))
-        definition = draft().context.simplify(alone, expand=lambda inner: not has_builder(inner))
+        try:
+            definition = draft().context.simplify(alone, expand=lambda n: not has_builder(n))
+        except InvalidGraph as error:  # Some definitions hold only for float32.
+            raise Unsupported(f"its definition does not apply: {error}", "type") from error
         for inner in definition:
             if inner.op_type == node.op_type:
                 raise Unsupported(f"no builder for {node.op_type}", "operator")

@@ -111,6 +111,8 @@ def conv_transpose(
     kernel, is_same = _kernel(weight, kernel_shape), auto_pad.startswith("SAME")
     window = window_over(x, kernel, "VALID" if is_same else auto_pad, pads, strides, dilations)
     extra = list(output_padding or [0] * len(kernel))
+    is_misfit = len(extra) != len(kernel) or len(output_shape or kernel) < len(kernel)
+    refuse_if(is_misfit, "its output_padding or output_shape does not fit its spatial axes")
     if output_shape or is_same:
         totals = [
             span + more - step for span, more, step in zip(window.spans, extra, window.strides)

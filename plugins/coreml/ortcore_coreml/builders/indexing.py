@@ -81,9 +81,10 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
 @builder("OneHot", since=11, types={0: NUMBERS})
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Tensor:
     refuse_if(indices.is_float, "Core ML is not used for indices that are floats")
-    count = int(depth.settings("its depth")[0])
-    refuse_if(not 0 < count <= shapes.LONGEST_AXIS, f"its depth is {count}")
-    indices = shapes.unsqueeze(indices, [axis := range(indices.rank + 1)[axis]])
+    (given,) = shapes.reshape(depth, [1]).settings("its depth")
+    refuse_if(not 1 <= given <= shapes.LONGEST_AXIS, f"its depth is {given}")
+    count, (axis,) = int(given), shapes.new_axes(indices, [axis])
+    indices = shapes.unsqueeze(indices, [axis])
     classes = shapes.along(indices.like(np.arange(count)), axis, indices.rank)
     is_hot = indices.equals(classes) | indices.equals(classes - count)
     return shapes.where(is_hot, shapes.take(values, 0, 1, 2), shapes.take(values, 0, 0, 1))

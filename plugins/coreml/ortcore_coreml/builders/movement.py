@@ -49,8 +49,7 @@ def unsqueeze(x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = (
     chosen = given.settings("its axes") if given else axes
     if x.entries and not x.rank and list(chosen) in ([0], [-1]):
         return shapes.vector(x.entries)
-    positions = range(x.rank + len(chosen))
-    return shapes.unsqueeze(x, [positions[axis] for axis in chosen])
+    return shapes.unsqueeze(x, shapes.new_axes(x, chosen))
 
 
 @builder("Transpose")

@@ -24,7 +24,7 @@ def legacy_resize(
     x: Tensor, given: Tensor | None = None, *, mode: str, scales: Sequence[float] = ()
 ) -> Tensor:
     factors = given or Tensor(np.array(scales, np.float32))
-    shrinks = min(factors.settings("its scales")) < 1
+    shrinks = min(factors.settings("its scales"), default=1) < 1
     refuse_if(shrinks and mode == "nearest", "this version does not say how to round in shrinking")
     return resize(x, None, factors, mode=mode, **_LEGACY)
 
@@ -49,7 +49,10 @@ def resize(
     if (operand := sizes if by_size else scales) is None:
         raise Unsupported("it has neither scales nor sizes")
     targets = operand.settings("its sizes or scales")
-    chosen = zip(map(x.axis, axes or range(x.rank)), targets, strict=True)
+    refuse_if(
+        len(targets) != len(axes or x.shape), "it does not have a size or scale for each axis"
+    )
+    chosen = zip(map(x.axis, axes or range(x.rank)), targets)
     changes = {axis: to for axis, to in chosen if to != (x.shape[axis] if by_size else 1)}
     if not by_size and _repeats_pixels(x, changes, method):
         height, width = (int(changes.get(axis, 1)) for axis in (2, 3))

@@ -20,6 +20,7 @@ def size(x: Tensor) -> Tensor:
 
 @builder("ConstantOfShape")
 def constant_of_shape(sizes: Tensor, *, value: Array | None = None) -> Tensor:
+    refuse_if(value is not None and value.size != 1, "its value is not one element")
     filler = Tensor(np.float32(0) if value is None else value.reshape(()))
     if sizes.shape == (0,):
         return filler

@@ -75,8 +75,9 @@ def pad(
     x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None, *, mode: str
 ) -> Tensor:
     given = pads.settings("its pads")
-    chosen = map(x.axis, axes.settings("its axes") if axes else range(x.rank))
-    half = len(given) // 2
+    chosen = list(map(x.axis, axes.settings("its axes") if axes else range(x.rank)))
+    half = len(chosen)
+    refuse_if(len(given) != 2 * half, "it does not have two pads for each axis")
     by_axis = dict(zip(chosen, zip(given[:half], given[half:]), strict=True))
     amounts = [by_axis.get(axis, (0, 0)) for axis in range(x.rank)]
     if mode == "constant":
@@ -94,7 +95,9 @@ def pad_with(x: Tensor, amounts: Sequence[tuple[int, int]], value: Tensor) -> Te
         for axis, (before, after) in enumerate(amounts)
         if min(before, after) < 0
     }
-    for length, (before, after) in zip(x.shape, amounts):
+    for axis, (before, after) in enumerate(amounts):
+        # A call that crops a whole axis away is found by its empty result, unless it pads too.
+        length = x.fixed(axis) if before * after < 0 else x.shape[axis]
         is_gone = length and length + min(before, 0) + min(after, 0) < 1
         refuse_if(is_gone, "it crops a whole axis away")
     x = shapes.sliced(x, cuts) if cuts else x

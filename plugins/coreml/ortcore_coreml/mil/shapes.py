@@ -117,6 +117,15 @@ def unsqueeze(x: Tensor, axes: Iterable[int]) -> Tensor:
     return _rearranged(x, op("expand_dims", x=x, axes=chosen))
 
 
+def new_axes(x: Tensor, axes: Sequence[int]) -> list[int]:
+    """The places of axes that are to be added, counted from the start of the result."""
+    rank = x.rank + len(axes)
+    places = [axis % rank for axis in axes if -rank <= axis < rank]
+    if len(set(places)) < len(axes):
+        raise Unsupported(f"the new axes {list(axes)} repeat, or are outside rank {rank}")
+    return places
+
+
 def squeeze(x: Tensor, axes: Iterable[int]) -> Tensor:
     if not (chosen := sorted(axes)):
         return x

@@ -53,7 +53,7 @@ def _asked_hints(options: CoreMLOptions) -> dict[str, Any]:
 
 def _hints(interface: Interface, options: CoreMLOptions) -> dict[str, Any]:
     hints = _asked_hints(options)
-    # Without this hint a flexible program stays off the Neural Engine. With it, each change of
+    # Without this hint a flexible program may stay off the Neural Engine. With it, each change of
     # shape is slow, so it is given only to programs that the Neural Engine could run.
     if interface.is_flexible and options.may_use_neural_engine:
         hints["reshapeFrequency"] = sdk.coremltools().ReshapeFrequency.Infrequent
