@@ -113,6 +113,33 @@ def test_a_computed_value_is_quantized_to_the_nearest_code(zero):
     assert_array_equal(actual, np.clip(np.rint(-4 * x) + zero, codes.min, codes.max))
 
 
+def test_quantizing_and_dequantizing_rounds_and_saturates():
+    x = f([-9, -0.3, 0.1, 0.2, 0.4, 63.7, 100])
+    text = "n = Neg x; q = QuantizeLinear n s z; d = DequantizeLinear q s z; y = Neg d"
+    actual = answer(text, {"x": -x}, {"s": f(0.25), "z": np.uint8(0)})
+    assert_allclose(-actual, [0, 0, 0, 0.25, 0.5, 63.75, 63.75], rtol=1e-3)
+
+
+def test_a_lone_window_of_the_images_size_keeps_its_padding():
+    x, w = random(2, 3, 3, 3), random(8, 3, 3, 3, seed=1)
+    actual = answer("y = Conv x w strides=[3,3] pads=[1,1,1,1]", {"x": x}, {"w": w})
+    exact = np.einsum("nchw,ochw->no", x[..., :2, :2].astype(float), w[..., 1:, 1:])
+    assert_allclose(actual[..., 0, 0], exact, atol=2e-2)
+
+
+def test_a_running_sum_of_one_element():
+    x, ones = random(8, 6, 6, 1), np.ones(6, f)
+    text = "n = BatchNormalization x g g g g; y = CumSum n axis"
+    assert_allclose(answer(text, {"x": x}, {"g": ones, "axis": 3}), x, atol=5e-3)
+
+
+@pytest.mark.parametrize("divisor", [2, 64, -4, 7])
+def test_an_integer_quotient_by_a_constant_is_truncated(divisor):
+    x, constants = np.arange(-130, 130), {"c": divisor}
+    assert_array_equal(answer("y = Div x c", {"x": x}, constants), np.trunc(x / divisor))
+    assert_array_equal(answer("y = Mod x c fmod=1", {"x": x}, constants), np.fmod(x, divisor))
+
+
 def test_integers_of_five_axes_are_reduced():
     x = np.arange(2 * 3 * 2 * 3 * 4).reshape(2, 3, 2, 3, 4) % 17
     for axes in ([0], [1, 2], [4]):

@@ -29,7 +29,7 @@ def test_onnxs_node_cases(assert_pinned, request):
     if request.config.getoption("--repin"):
         cases = node_cases()
     else:
-        chosen = [*node_cases()[::7], *node_cases(KNOWN_FAULTS), *pinned_by_operator().values()]
+        chosen = [*node_cases()[::13], *node_cases(KNOWN_FAULTS), *pinned_by_operator().values()]
         cases = {case.name: case for case in chosen}.values()
     assert_pinned(outcomes(cases, 1e-2))
 

@@ -43,8 +43,10 @@ def convolve(
 ) -> Operand:
     if w.size == x.shape[1] == shape[1]:
         return net.reshape(_scale_channels(net, x, w, bias, window), shape)
-    if any(max(pair) >= size for pair, size in zip(window.pads, window.spans([1] * x.rank))):
-        # The library is wrong for a window that lies wholly in its padding.
+    # The library is wrong for a window that lies wholly in its padding. It also forgets the
+    # padding of a lone window that has the image's size.
+    is_lone = window.kernel == image(x.shape)[2:] and math.prod(shape[2:]) == 1
+    if is_lone or any(max(p) >= span for p, span in zip(window.pads, window.spans([1] * x.rank))):
         x = pad_with(net, net.reshape(x, image(x.shape)), [(0, 0), (0, 0), *window.pads], 0.0)
         window = replace(window, pads=[(0, 0)] * len(window.pads))
     params = {"stride": window.strides, "pad_amount": window.pads, "dilation": window.dilations}

@@ -116,7 +116,7 @@ def power(net: Net, x: Operand, y: Operand) -> Operand:
         kind = "Maximum" if exponent > 0 else "Minimum"
         base = a.elementwise(net, kind, base, math.exp(a.LOWEST_EXPONENT / exponent))
     magnitude = a.elementwise(net, "Power", base, exponent)
-    return a.multiply(net, magnitude, sign(net, x)) if exponent % 2 == 1 else magnitude
+    return a.multiply(net, magnitude, a.sign(net, x)) if exponent % 2 == 1 else magnitude
 
 
 @builder("Sum", "Mean", since=6)
@@ -179,13 +179,6 @@ def neg(net: Net, x: Operand, *, node: ir.Node) -> Operand:
     return a.elementwise(net, "Neg", x)
 
 
-@builder("Sign")
-def sign(net: Net, x: Operand) -> Operand:
-    if x.dtype == INT:
-        return a.elementwise(net, "Minimum", a.elementwise(net, "Maximum", x, -1), 1)
-    return a.elementwise(net, "Sign", x)
-
-
 @builder("Sin", "Cos")
 def wave(net: Net, x: Operand, *, node: ir.Node) -> Operand:
     net.require(x, -_LARGEST_ANGLE, _LARGEST_ANGLE, "has an angle too large for float16")
@@ -201,6 +194,7 @@ def _straight_near_zero(net: Net, x: Operand, curve: Operand) -> Operand:
 builder("Sqrt", since=6)(a.square_root)
 builder("Exp", since=6)(a.exp)
 builder("Log", since=6)(a.log)
+builder("Sign")(a.sign)
 builder("Where")(a.select)
 
 

@@ -114,6 +114,8 @@ def cumulative_sum(
 ) -> Operand:
     axis = x.axis(net.reshape(given, ()).known("the axis").item())
     size = x.shape[axis]
+    if size == 1:
+        return a.multiply(net, x, 0) if exclusive else x
     if x.dtype != INT:
         return _sums_by_matrix(net, x, axis, exclusive, reverse)
     net.require(x, -(a.EXACT_IN_FLOAT32 // size), a.EXACT_IN_FLOAT32 // size, a.OVERFLOWS)

@@ -127,9 +127,19 @@ def divide(net: Net, a: Term, b: Operand) -> Operand:
     if b.dtype != INT:
         what = "divides by a value too small or too large for float16"
         net.require(b, SMALLEST_NORMAL, _LARGEST_DIVISOR, what, absolute=True)
-    else:
-        require_integer_division(net, a, b)
-    return elementwise(net, "Divide", a, b)
+        return elementwise(net, "Divide", a, b)
+    require_integer_division(net, a, b)
+    if not (b.is_constant and isinstance(a, Operand)):
+        return elementwise(net, "Divide", a, b)
+    # By a constant power of two the library shifts, which rounds a negative quotient down.
+    magnitude = elementwise(net, "Divide", elementwise(net, "Abs", a), b)
+    return elementwise(net, "Multiply", magnitude, sign(net, a))
+
+
+def sign(net: Net, x: Operand) -> Operand:
+    if x.dtype == INT:
+        return elementwise(net, "Minimum", elementwise(net, "Maximum", x, -1), 1)
+    return elementwise(net, "Sign", x)
 
 
 def require_integer_division(net: Net, a: Term, b: Operand) -> None:

@@ -260,6 +260,9 @@ class Net:
             lambda: self.moved(kind, source, (1,) * len(axes), axes=axes, keep_dims=True),
         )
 
+    def maker(self, tensor: Tensor) -> Op | None:
+        return next((op for op in reversed(self.ops) if tensor in op.outputs), None)
+
     def needed_for(self, results: Iterable[Tensor]) -> tuple[list[Op], set[Tensor]]:
         """The operators and the tensors from which `results` are computed."""
         needed, live = set(results), []

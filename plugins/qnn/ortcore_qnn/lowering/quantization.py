@@ -1,5 +1,6 @@
 """QuantizeLinear and DequantizeLinear as properties of tensors, which is how QNN has them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from ortcore.plugin import Array, input_at, numpy_dtype, only_reader, tensor_dty
 from ortcore.plugin import constant as constant_data
 from ortcore_qnn.binding.network import Quant, Tensor
 from ortcore_qnn.interface import FLOAT16_MAX, LARGEST_RESULT
-from ortcore_qnn.lowering.algebra import clamp
+from ortcore_qnn.lowering.algebra import clamp, elementwise, multiply
 from ortcore_qnn.lowering.net import Encoding, Net
 from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, Unsupported, constant
 
@@ -88,8 +89,14 @@ def as_real(net: Net, stored: Operand, dtype: np.dtype[Any], quant: Quant) -> Op
 def dequantized(net: Net, x: Operand) -> Operand:
     if not x.quant:
         return x
-    data = x.data
-    return net.recoded("Dequantize", x, FLOAT, None) if data is None else constant(data)
+    if (data := x.data) is not None:
+        return constant(data)
+    maker, step = net.maker(x.tensor), x.quant.scales[0]
+    if maker and maker.type == "Quantize" and x.tensor.dtype.itemsize == 1 and 2**-14 < step < 256:
+        # The library would drop the pair, and so the rounding. 16-bit steps are too fine to show.
+        steps = multiply(net, replace(x, tensor=maker.inputs[0]), 1 / step)
+        return multiply(net, elementwise(net, "Round", steps), step)
+    return net.recoded("Dequantize", x, FLOAT, None)
 
 
 def quantized(net: Net, x: Operand, encoding: Encoding) -> Operand:
@@ -103,10 +110,11 @@ def quantized(net: Net, x: Operand, encoding: Encoding) -> Operand:
         except Unsupported:
             pass  # Not every pair of types has a conversion.
     x = dequantized(net, x)
-    if not x.is_constant and x.tensor not in net.inputs:
-        # Straight after most operators the library would round down, but not after this one.
+    if not x.is_constant:
+        # The library drops a Quantize that a Dequantize follows, and after most operators but
+        # this one it rounds down.
         codes = np.iinfo(encoding.dtype)
-        ends = encoding.quant.decode(np.array([codes.min - 1, codes.max + 1]))
+        ends = encoding.quant.decode(np.array([codes.min, codes.max]))
         if np.abs(ends).max() > LARGEST_RESULT:
             net.require(x, -LARGEST_RESULT, LARGEST_RESULT, "meets a value that overflows float16")
         x = clamp(net, x, *np.clip(ends, -FLOAT16_MAX, FLOAT16_MAX).tolist())
