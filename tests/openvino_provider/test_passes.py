@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from ortcore.testing import assert_close, run_model
+from ortcore_openvino.network.checks import Checks
+from ortcore_openvino.network.choices import Choices
+from ortcore_openvino.network.tensor import Tensor
 from tests.openvino_provider.support import NUMPY, Nodes, floats, session_for
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -41,6 +44,15 @@ def test_each_step_of_a_chain_of_constants_is_rounded(steps, x, run):
         value = getattr(g, op_type)(value, number)
         expected = functions[op_type](expected, np.float32(number))
     assert_close(run(g, x), expected, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("value", "is_hidden"),
+    [(0, True), (1, True), ([0.1, 0.2], True), (0.1, False), (LOWEST, False), ([0, LOWEST], False)],
+)
+def test_bfloat16_spoils_no_mask_or_factor_by_way_of_hiding_it(value, is_hidden):
+    constant = Tensor(Checks(Choices(all_bfloat16=True)), data=np.asarray(value, np.float32))
+    assert (constant.hidden is not constant) == is_hidden
 
 
 def test_a_product_is_rounded_before_it_is_subtracted(run):

@@ -172,6 +172,16 @@ def test_products_of_bytes_on_integer_kernels_are_exact(zero_points, dtype, decl
     assert products
 
 
+def test_a_mask_and_a_quantized_vector_compile_beside_integer_kernels(monkeypatch):
+    monkeypatch.setattr(choices, "sums_bytes_exactly", lambda: True)
+    g, step = Nodes(), np.float32(0.25)
+    feed = {"x": floats(9, 256), "keep": floats(9, 1) > 0, "shift": floats(160)}
+    x, shift = (g.DequantizeLinear(g.QuantizeLinear(v, step), step) for v in ("x", "shift"))
+    w = g.DequantizeLinear(np.int8(np.clip(W * 256, -63, 63)), 2.0**-8)
+    g.Add(g.Add(g.MatMul(x, w), shift), g.Mul(g.Sub(1.0, g.Cast("keep", to=1)), -1e4))
+    check(session_for(model := g.model(dynamic(feed))), model, feed)
+
+
 def test_a_statically_quantized_model_needs_vnni_for_int8(bits):
     g, feed, step = Nodes(), {"x": floats(9, 256)}, np.float32(0.05)
     g.MatMul(g.Abs(g.DequantizeLinear(g.QuantizeLinear("x", step), step)), W)

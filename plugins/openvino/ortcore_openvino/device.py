@@ -88,6 +88,10 @@ class Target:
     def is_exact_cpu(self) -> bool:
         return self.is_cpu and self.precision == "f32"
 
+    @property
+    def is_all_bfloat16(self) -> bool:
+        return self.precision == "bf16" and not self._is_mixed
+
     def narrow_type(self, node: ir.Node) -> str | None:
         """The type to which the network itself converts the operands of the node's products."""
         options = self.options

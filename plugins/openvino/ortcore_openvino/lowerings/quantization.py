@@ -127,7 +127,7 @@ def quantized(x: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: np.dty
     """The parameters broadcast against `x`."""
     zero = zero_point.data if zero_point else np.zeros(())
     is_plain = scale.data is not None and zero is not None and not scale.rank and scale.data > 0
-    if not (x.checks.choices.static_int8 and dtype.itemsize == 1 and is_plain):
+    if not (x.checks.choices.static_int8 and dtype.itemsize == 1 and is_plain and x.rank > 1):
         return saturate(x / scale, zero_point, dtype)
     # The form in which OpenVINO fuses quantization into integer kernels.
     _forbid_nan(x)

@@ -37,13 +37,19 @@ class Choices:
     narrow_floats: bool = False
     # Products of bytes may run on integer kernels, which on this CPU never saturate.
     exact_bytes: bool = False
+    # OpenVINO rounds every computed tensor to bfloat16, a hidden constant too.
+    all_bfloat16: bool = False
+
+    @property
+    def uses_integer_kernels(self) -> bool:
+        return self.static_int8 or self.exact_bytes or bool(self.dynamic_codes)
 
 
 def choose(graph: ir.Graph, *, careful: bool, target: Target) -> Choices:
     kinds = {node.op_type for node in graph}
     is_static = is_statically_quantized(graph)
     if careful or not target.is_cpu:
-        return Choices(careful)
+        return Choices(careful, all_bfloat16=target.is_all_bfloat16)
     codes = 0
     if "DynamicMatMul" in kinds and sums_bytes_exactly():
         codes = 255
@@ -60,6 +66,7 @@ def choose(graph: ir.Graph, *, careful: bool, target: Target) -> Choices:
         target.is_exact_cpu and has_avx512(),
         target.is_exact_cpu and is_x86() and not has_avx512(),
         target.is_exact_cpu and bool(kinds & _BYTE_PRODUCTS) and sums_bytes_exactly(),
+        target.is_all_bfloat16,
     )
 
 

@@ -158,10 +158,17 @@ class Tensor:
         """This tensor, in a form that OpenVINO's passes leave alone if it is a constant."""
         if self.is_fusible or not self.is_constant or not all(self.dims):
             return self
+        if self.checks.choices.all_bfloat16 and self._needs_float32():
+            return self
         result = copy.copy(self)
         is_known = self.data is not None and self.is_float
         result.port = opaque_floats(self._stored()) if is_known else opaque(self.port)
         return result
+
+    def _needs_float32(self) -> bool:
+        """In bfloat16 a mask's lowest float is infinite, and a factor errs alike in all elements."""
+        is_number = self.is_float and self.data is not None and self.data.size == 1
+        return self.special or (is_number and self._stored().view(np.uint32).item() % 2**16 != 0)
 
     @_Lazy
     def dims(self) -> tuple[int | None, ...]:
@@ -207,6 +214,11 @@ class Tensor:
             return self.constant(self.data.astype(dtype), dtype)
         if dtype == FLOAT and self.as_floats:
             return self.as_floats
+        if self.dtype == BOOL and self.checks.choices.uses_integer_kernels:
+            # The passes for those would take the conversion for a dequantization, and fail.
+            result = where(self, self.constant(1, dtype), self.constant(0, dtype))
+            result.bounds = 0, 1
+            return result
         result = op("Convert", self, destination_type=_NAMES_BY_TYPE[dtype])
         if not self.is_float and dtype != FLOAT:
             result.bounds, result.source = self.bounds, self.source
