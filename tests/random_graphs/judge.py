@@ -43,9 +43,11 @@ def judge(seed, providers):
                     return Verdict(seed, "wrong", f"feed {call}, output {tensor.name}: {fault}")
     if any(a.tobytes() != b.tobytes() for a, b in zip(answers[0], answers[-1])):
         return Verdict(seed, "drifts", "the first feed got other bits the second time")
-    reasons = [str(each.message) for each in seen if issubclass(each.category, FallbackWarning)]
-    if reasons:
-        return Verdict(seed, "fell back", reasons[0].splitlines()[0])
+    fallbacks = [each.message for each in seen if issubclass(each.category, FallbackWarning)]
+    if bugs := [warning.__cause__ for warning in fallbacks if warning.__cause__]:
+        return Verdict(seed, "error", repr(bugs[0]))
+    if fallbacks:
+        return Verdict(seed, "fell back", str(fallbacks[0]).splitlines()[0])
     return Verdict(seed, "right")
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import onnx_ir as ir
@@ -113,6 +113,12 @@ class _Heads:
         return merge_heads(attend(q, k, v, bias, scale=self.scale or usual_scale(q)))
 
 
+def _check_heads(node: ir.Node) -> str | None:
+    if unknown := node.attributes.keys() - {field.name for field in fields(_Heads)}:
+        return f"OpenVINO is not used for {node.op_type} with {min(unknown)!r}"
+    return None if node.attributes.get_int("num_heads", 0) > 0 else "`num_heads` is not positive"
+
+
 def usual_scale(q: Tensor) -> float:
     if not q.dims[3]:
         raise Unsupported("the size of a head is not fixed")
@@ -164,7 +170,9 @@ def _check_weights(node: ir.Node) -> str | None:
     return "the shape of its weights is not fixed" if None in (dims(node.inputs[1]) or ()) else None
 
 
-_PLAIN = all_of(ranks(3, 3), only(do_rotary=(0,), past_present_share_buffer=(0,)), _check_weights)
+_PLAIN = all_of(
+    ranks(3, 3), only(do_rotary=(0,), past_present_share_buffer=(0,)), _check_weights, _check_heads
+)
 
 
 @lowers("Attention", domain=MICROSOFT, types=FLOATS, check=all_of(_PLAIN, ranks(1, 3, position=3)))
@@ -192,7 +200,9 @@ def _check_separate(node: ir.Node) -> str | None:
     "MultiHeadAttention",
     domain=MICROSOFT,
     types=FLOATS,
-    check=all_of(_check_separate, ranks(1, 3, position=4), without(inputs=(8, 9), outputs=(3,))),
+    check=all_of(
+        _check_separate, _check_heads, ranks(1, 3, position=4), without(inputs=(8, 9), outputs=(3,))
+    ),
 )
 def multi_head_attention(
     query: Tensor,

@@ -176,6 +176,8 @@ def slice_by_attributes(
 def slice_(
     x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
 ) -> Tensor:
+    if starts.rank != 1 or ends.rank != 1:
+        raise Unsupported("its starts and ends are not vectors")
     if (count := starts.dims[0]) is None and not axes:
         raise Unsupported("the number of sliced axes depends on the data")
     chosen = distinct_axes(x, axes.integers() if axes else range(count or 0))

@@ -54,6 +54,8 @@ def recurrent(
     **_: Any,
 ) -> tuple[Tensor, ...]:
     kind = node.op_type.removeprefix("DynamicQuantize")
+    if {x.rank, w.rank, r.rank} != {3}:
+        raise Unsupported("its input and weights are not all of rank 3")
     directions, _rows, hidden = r.dims
     if not directions or not hidden:
         raise Unsupported("the shape of its weights is not fixed")

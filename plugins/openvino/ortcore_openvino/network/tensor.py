@@ -166,7 +166,7 @@ class Tensor:
         return result
 
     def _needs_float32(self) -> bool:
-        """In bfloat16 a mask's lowest float is infinite, and a factor errs alike in all elements."""
+        """In bfloat16 a mask's lowest float is infinite, and one factor biases every element."""
         is_number = self.is_float and self.data is not None and self.data.size == 1
         return self.special or (is_number and self._stored().view(np.uint32).item() % 2**16 != 0)
 
