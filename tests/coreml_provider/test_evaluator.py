@@ -90,3 +90,10 @@ def test_a_result_must_have_its_declared_shape(package):
 def test_it_enforces_types_constants_and_ranks(name, arguments, constants, rule):
     with pytest.raises(Violation, match=rule):
         OPERATIONS[name](arguments, constants)
+
+
+def test_a_weight_of_zero_does_not_hide_nan():
+    settings = {"strides": [1], "pad_type": "valid", "dilations": [1], "groups": 1}
+    arguments = {name: np.array(value) for name, value in settings.items()}
+    arguments |= {"x": np.float32([[[np.nan, 1, 2]]]), "weight": np.float32([[[0]]])}
+    np.testing.assert_array_equal(OPERATIONS["conv"](arguments, settings), [[[np.nan, 0, 0]]])

@@ -55,9 +55,11 @@ def _windows(x, kernel, strides, dilations, pad_type, pad, value):
 def conv(x, weight, *, strides, pad_type, dilations, groups, pad=(), bias=None):
     need(x.shape[1] == weight.shape[1] * groups and len(weight) % groups == 0, "a channel misfit")
     windows = _windows(x, weight.shape[2:], strides, dilations, pad_type, pad, 0)
-    summed = [1, *range(x.ndim, windows.ndim)], range(1, x.ndim)
-    parts = zip(np.split(windows, groups, 1), np.split(wide(weight), groups))
-    result = np.moveaxis(np.concatenate([np.tensordot(*pair, summed) for pair in parts], -1), -1, 1)
+    # Not `tensordot`, which takes NaN times a lone weight of 0 for 0.
+    rows = np.moveaxis(windows, 1, x.ndim - 1).reshape(-1, groups, weight[0].size).swapaxes(0, 1)
+    products = rows @ wide(weight).reshape(groups, -1, weight[0].size).mT
+    places = (len(x), *windows.shape[2 : x.ndim])
+    result = np.moveaxis(products.swapaxes(0, 1).reshape(*places, -1), -1, 1)
     return (result if bias is None else result + _channels(bias, result)).astype(x.dtype)
 
 
