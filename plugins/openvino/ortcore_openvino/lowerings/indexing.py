@@ -29,6 +29,8 @@ def gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
 
 def _fitted(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """ONNX lets the indices be shorter than the data along other axes, and OpenVINO does not."""
+    if indices.rank != x.rank:
+        raise Unsupported("the data and the indices differ in rank")
     others = [
         other
         for other in range(x.rank)

@@ -5,7 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from ortcore_openvino.network.tensor import INT, INT_RANGE, Operand, Tensor, equal, op, ops
+from ortcore_openvino.network.tensor import (
+    INT,
+    INT_RANGE,
+    Operand,
+    Tensor,
+    Unsupported,
+    equal,
+    op,
+    ops,
+)
 
 END = INT_RANGE[1]
 
@@ -28,7 +37,7 @@ def rearranged(name: str, x: Tensor, *operands: Operand, **attributes: Any) -> T
 def shape_of(x: Tensor, axes: Iterable[int] | None = None) -> Tensor:
     """The sizes of `axes`, or of all, as a vector."""
     chosen = list(range(x.rank) if axes is None else axes)
-    sizes = [x.dims[axis] for axis in chosen]
+    sizes = [x.dims[x.axis(axis)] for axis in chosen]
     if None not in sizes:
         return x.constant(sizes, INT)
     result = op("ShapeOf", x, output_type="i32")
@@ -75,7 +84,10 @@ def _sized_like(first: Tensor, part: Tensor, axis: int) -> Tensor:
 
 def reshape(x: Tensor, shape: Tensor | Sequence[int], *, zero_copies: bool = False) -> Tensor:
     if x.data is not None and not isinstance(shape, Tensor) and not zero_copies:
-        return Tensor(x.checks, data=x.data.reshape(shape))
+        try:
+            return Tensor(x.checks, data=x.data.reshape(shape))
+        except ValueError:
+            raise Unsupported(f"an operand of shape {list(x.dims)} does not fit") from None
     return rearranged("Reshape", x, shape, special_zero=zero_copies)
 
 
