@@ -127,6 +127,14 @@ def test_a_lone_window_of_the_images_size_keeps_its_padding():
     assert_allclose(actual[..., 0, 0], exact, atol=2e-2)
 
 
+def test_a_dilated_convolution_of_one_row():
+    x, w = random(1, 6, 16), random(4, 6, 5, seed=1)
+    padded = np.pad(x[0].astype(float), [(0, 0), (4, 4)])
+    exact = sum(w[..., tap] @ padded[:, 2 * tap : 2 * tap + 16] for tap in range(5))
+    actual = answer("y = Conv x w dilations=[2] pads=[4,4]", {"x": x}, {"w": w})
+    assert_allclose(actual[0], exact, atol=2e-2)
+
+
 def test_a_running_sum_of_one_element():
     x, ones = random(8, 6, 6, 1), np.ones(6, f)
     text = "n = BatchNormalization x g g g g; y = CumSum n axis"

@@ -43,10 +43,7 @@ def convolve(
 ) -> Operand:
     if w.size == x.shape[1] == shape[1]:
         return net.reshape(_scale_channels(net, x, w, bias, window), shape)
-    # The library is wrong for a window that lies wholly in its padding. It also forgets the
-    # padding of a lone window that has the image's size.
-    is_lone = window.kernel == image(x.shape)[2:] and math.prod(shape[2:]) == 1
-    if is_lone or any(max(p) >= span for p, span in zip(window.pads, window.spans([1] * x.rank))):
+    if _is_padded_wrongly(image(x.shape)[2:], window, shape):
         x = pad_with(net, net.reshape(x, image(x.shape)), [(0, 0), (0, 0), *window.pads], 0.0)
         window = replace(window, pads=[(0, 0)] * len(window.pads))
     params = {"stride": window.strides, "pad_amount": window.pads, "dilation": window.dilations}
@@ -56,6 +53,15 @@ def convolve(
             raise Unsupported("QNN's quantized depthwise convolution fails with even windows")
         return slide(net, "DepthWiseConv", x, others, shape, **params)
     return slide(net, "Conv", x, others, shape, group=group, **params)
+
+
+def _is_padded_wrongly(sizes: Shape, window: Window, shape: Shape) -> bool:
+    """The forms in which the library's own padding gives wrong results."""
+    spans = window.spans([1] * len(sizes))
+    lies_in_padding = any(max(pair) >= span for pair, span in zip(window.pads, spans))
+    is_lone = window.kernel == sizes and math.prod(shape[2:]) == 1
+    is_dilated_row = sizes[0] == 1 and window.dilations[-1] > 1
+    return lies_in_padding or is_lone or is_dilated_row
 
 
 def _scale_channels(
