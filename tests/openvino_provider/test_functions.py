@@ -44,6 +44,18 @@ def test_the_relative_error_is_small_everywhere(op_type):
     np.testing.assert_allclose(run(g, X), FUNCTIONS[op_type](X.astype(np.float64)), rtol=2e-5)
 
 
+@pytest.mark.parametrize("op_type", ["Exp", "Softplus"])
+def test_a_subnormal_result_is_not_zero(op_type):
+    g, x = Nodes(), np.float32([-79.5, -80.5, -88, -92])
+    g.Log(getattr(g, op_type)("x"))
+    np.testing.assert_allclose(run(g, x), x, rtol=1e-6)
+
+
+def test_the_sum_of_a_long_vector_keeps_growing():
+    (g := Nodes()).ReduceSum("x", keepdims=0)
+    assert run(g, np.ones(2**25, np.float32)) == 2**25
+
+
 @pytest.mark.parametrize("after_product", [False, True])
 def test_negation_flips_the_sign_of_zero(after_product):
     g, x = Nodes(), np.float32([[0], [-0.0], [3]])

@@ -55,6 +55,13 @@ def test_bfloat16_spoils_no_mask_or_factor_by_way_of_hiding_it(value, is_hidden)
     assert (constant.hidden is not constant) == is_hidden
 
 
+def test_a_far_mean_is_taken_off_before_scaling_even_after_a_convolution(run):
+    g, one = Nodes(), np.ones(1, np.float32)
+    y = g.Conv("x", one.reshape(1, 1, 1))
+    g.BatchNormalization(y, one / 100, 0 * one, 3e9 * one, one, epsilon=0.0)
+    assert_close(run(g, np.float32([[[3e9 + 256, 3e9]]])), np.float32([[[2.56, 0]]]), 1e-6, 0)
+
+
 def test_a_product_is_rounded_before_it_is_subtracted(run):
     g = Nodes()
     g.Sub(g.Mul("x", g.Neg("x")), g.Mul(g.Abs("x"), g.Neg(g.Abs("x"))))

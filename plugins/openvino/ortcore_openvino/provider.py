@@ -80,7 +80,12 @@ class OpenVINOProvider(Provider):
             precisions = [name for name in ("BF16", "FP16") if name in able]
             if device == "CPU":
                 narrow = [{"precision": name} for name in precisions]
-                rest = [{}, {"winograd_tile": 4}, *narrow, {"num_of_threads": 1}]
+                rest: list[dict[str, Any]] = [
+                    {},
+                    {"winograd_tile": 4},
+                    {"num_of_threads": 1},
+                    *narrow,
+                ]
                 rest += [{**base, "int8_ops": list(INT8_OPS)} for base in ({}, *narrow)]
                 rest.append({"fuse_dynamic_quantization": True})
                 found += [{"specialize_after": _RECURRING_CALLS, **options} for options in rest]

@@ -7,7 +7,13 @@ import onnx_ir as ir
 
 from ortcore_openvino.lowerings.binary import extreme
 from ortcore_openvino.lowerings.movement import flatten
-from ortcore_openvino.lowerings.unary import SERIES_UP_TO, expm1, small_expm1, small_log1p
+from ortcore_openvino.lowerings.unary import (
+    SERIES_UP_TO,
+    expm1,
+    small_exp,
+    small_expm1,
+    small_log1p,
+)
 from ortcore_openvino.lowerings.windows import follows_convolution
 from ortcore_openvino.network.checks import bounded
 from ortcore_openvino.network.magnitudes import MODERATE
@@ -120,7 +126,7 @@ def hard_swish(x: Tensor) -> Tensor:
 @lowers("Softplus", types=FLOATS)
 def softplus(x: Tensor) -> Tensor:
     # The kernel adds 1 to the exponential, which loses the digits of a small one.
-    power = op("Exp", minimum(x, 0))
+    power = small_exp(minimum(x, 0))
     result = where(power < SERIES_UP_TO, small_log1p(power), op("SoftPlus", x))
     return _within(keeping_nan(result, x), x, 1)
 
@@ -133,7 +139,7 @@ def softsign(x: Tensor) -> Tensor:
 @lowers("Mish", types=FLOATS)
 def mish(x: Tensor) -> Tensor:
     """tanh(softplus(x)) as one fraction, which keeps its digits where OpenVINO's does not."""
-    power = op("Exp", minimum(x, _MISH_SATURATES))
+    power = small_exp(minimum(x, _MISH_SATURATES))
     above = power * (power + 2)
     return _within(x * (above / (above + 2)), x, 0)
 

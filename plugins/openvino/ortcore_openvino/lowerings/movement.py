@@ -232,9 +232,9 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
         raise Unsupported("Tile needs one count for each axis")
     repeats = _not_negative(repeats)
     if repeats.data is not None:
-        for axis, count in enumerate(repeats.integers()):
-            if count > 1 and x.dims[axis] is None:
-                limit = 0, shapes.END // count
+        for axis, times in enumerate(repeats.integers()):
+            if times > 1 and x.dims[axis] is None:
+                limit = 0, shapes.END // times
                 x.checks.require(shape_of(x, [axis]), limit, "a size does not fit 32 bits")
         return drawn_from(op("Tile", x, repeats), x)
     # With counts that come at run time, OpenVINO's Tile leaves its output unwritten.

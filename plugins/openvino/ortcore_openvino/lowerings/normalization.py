@@ -24,6 +24,8 @@ from ortcore_openvino.table import (
 )
 
 _IN_FLOAT = only(stash_type=(1,))
+# In standard deviations. Scaling before centring errs by this many roundings.
+_FAR = 256
 
 
 @lowers("Standardize", domain=FUSED)
@@ -149,10 +151,11 @@ def batch_normalization(
     if any(tensor.data is None for tensor in (scale, bias, mean, variance)):
         return (x - mean) * (scale / op("Sqrt", variance + epsilon)) + bias
     with np.errstate(all="ignore"):
-        factor = scale.known() / np.sqrt(variance.known().astype(np.float64) + epsilon)
-        if not follows_convolution(x):
+        deviation = np.sqrt(variance.known().astype(np.float64) + epsilon)
+        factor, is_central = scale.known() / deviation, abs(mean.known()) <= _FAR * deviation
+        if not (follows_convolution(x) and is_central.all()):
             return (x - mean) * factor + bias
-        # The convolution's own rounding is as large as what this form loses.
+        # This form goes into the convolution, and loses little while the mean is not far out.
         shift = bias.known() - mean.known() * factor
         return x * fusible(x.constant(factor)) + fusible(x.constant(shift))
 

@@ -15,9 +15,16 @@ from ortcore_openvino.table import FLOATS, NUMBERS, TENSORS, lowers, ranks
 
 Reduction = Callable[[Tensor, list[int], bool], Tensor]
 
+_SHORT = 1024
+
 
 def reduce(name: str, x: Tensor, axes: Sequence[int], keep: bool = True) -> Tensor:
     axes = sorted(map(x.axis, axes))
+    if name in ("Sum", "Mean") and axes and x.rank == 1 and (x.dims[0] or math.inf) > _SHORT:
+        # OpenVINO adds a vector up in one running sum, which loses digits, and a row in several.
+        # The factor keeps it from undoing the reshape.
+        total = reduce(name, shapes.reshape(x, [1, -1]) * 1, [1], keep=False)
+        return total if keep else shapes.reshape(total, [])
     return op(f"Reduce{name}", x, axes, keep_dims=keep) if axes else x
 
 
