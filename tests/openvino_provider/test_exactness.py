@@ -214,6 +214,35 @@ def test_attention_that_meets_another_operand_compiles():
     check(session_for(model := g.model(feed)), model, feed)
 
 
+def test_one_channel_of_free_size_is_tiled_twice():
+    g, x = Nodes(), floats(2, 1, 3, 8)
+    g.Tile(g.Tile("x", [1, 1, 1, 2]), [1, 1, 1, 2])
+    (y,) = session_for(g.model({"x": (np.float32, [2, 1, None, 8])})).run(None, {"x": x})
+    assert_close(y, np.tile(x, 4), 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "window"),
+    [
+        ((3, 5, 1), (32, 5, 1), {"pads": [1, 2], "strides": [2], "dilations": [2]}),
+        ((2, 3, 7, 1), (48, 3, 5, 2), {"pads": [0, 4, 2, 4], "strides": [1, 3]}),
+        ((2, 1, 7, 1, 20), (1, 1, 5, 2, 1), {"pads": [2, 4, 0, 0, 0, 2], "dilations": [1, 2, 1]}),
+        ((2, 1, 2, 1), (1, 1, 1, 3), {"pads": [1, 1, 0, 4]}),
+        ((2, 1, 7, 2, 20), (1, 1, 5, 3, 3), {"pads": [0, 0, 2, 2, 2, 2], "dilations": [2, 1, 1]}),
+    ],
+)
+def test_convolutions_of_more_padding_than_data(shape, filters, window):
+    (g := Nodes()).Conv("x", floats(*filters), floats(filters[0]), **window)
+    check(session_for(model := g.model(feed := {"x": floats(*shape)})), model, feed)
+
+
+@pytest.mark.parametrize(("side", "expected"), [("UPPER", [0, 1, 0, 2]), ("LOWER", [1, 0, 2, 0])])
+def test_a_transposed_window_shorter_than_its_stride_is_placed_by_the_formula(side, expected):
+    g, feed = Nodes(), {"x": np.float32([[[1, 2]]])}
+    g.ConvTranspose("x", np.ones((1, 1, 1), np.float32), strides=[2], auto_pad=f"SAME_{side}")
+    assert session_for(g.model(feed)).run(None, feed)[0].ravel().tolist() == expected
+
+
 def test_negative_padding_crops():
     (g := Nodes()).Pad("x", "pads", 7.0)
     feed = {"x": floats(3, 4), "pads": np.array([-1, 2, 1, -3])}

@@ -44,7 +44,7 @@ def test_the_relative_error_is_small_everywhere(op_type):
     np.testing.assert_allclose(run(g, X), FUNCTIONS[op_type](X.astype(np.float64)), rtol=2e-5)
 
 
-@pytest.mark.parametrize("op_type", ["Exp", "Softplus"])
+@pytest.mark.parametrize("op_type", ["Exp", "Softplus", "Sigmoid"])
 def test_a_subnormal_result_is_not_zero(op_type):
     g, x = Nodes(), np.float32([-79.5, -80.5, -88, -92])
     g.Log(getattr(g, op_type)("x"))

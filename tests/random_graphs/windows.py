@@ -57,6 +57,8 @@ def convolution(g, x=None):
     x = x or g.tensor(least=3)
     require(channels := x.shape[1])
     window, group = _window(g, x), g.pick([1, 1, channels, 2 - channels % 2])
+    if g.chance(0.2):  # Some windows then hold only padding.
+        window["pads"] = [g.pick([0, 1, 2, 4]) for _ in window["pads"]]
     made = g.pick([channels, channels, group, group * 3, max(group, 32 // group * group)])
     op_type = g.pick(["Conv", "Conv", "ConvTranspose"])
     sides = (made, channels // group) if op_type == "Conv" else (channels, made // group)

@@ -239,6 +239,13 @@ EXCLUDED = {
     "UperNet.*torchscript-free": "TorchScript cannot export adaptive pooling of a free size",
     "Longformer.*torchscript-free": "the trace holds for one length only",
     "(Cohere|Mamba|PatchTST).*torchscript": "TorchScript writes a graph that is not valid",
+    "(Longformer|Encodec).*dynamo": "Dynamo cannot trace a branch on the data",
+    "(XLNet|BigBirdModel/blocks).*dynamo": "Dynamo cannot export a number less a tensor",
+    "(Funnel|Mamba|Dinov2).*dynamo-free": "Dynamo fixes a size that should be free",
+    "MobileViTV2.*dynamo-free": "Dynamo cannot solve its constraint on the size",
+    "(T5Encoder|MT5|Beit|SwinModel|Wav2Vec2(Conformer|Bert)).*dynamo-free": (
+        "Dynamo cannot view the result of this attention"
+    ),
 }
 
 # This file is not among them: a case's arguments hold its row, so a new row exports only itself.

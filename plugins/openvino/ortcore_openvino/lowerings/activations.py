@@ -24,6 +24,7 @@ from ortcore_openvino.table import FLOATS, MICROSOFT, NUMBERS, lowers, only
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 _MISH_SATURATES = 20
+_SIGMOID_IS_EXP = 80
 
 
 def clamp(x: Tensor, low: float, high: float) -> Tensor:
@@ -63,10 +64,14 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
 
 
 @lowers("Sigmoid", since=6, types=FLOATS)
-def sigmoid(x: Tensor) -> Tensor:
+def sigmoid(x: Tensor, *, node: ir.Node) -> Tensor:
     # OpenVINO takes x * Sigmoid(x * factor) for a Swish, which has no kernel for a hidden factor.
     is_product = x.port.get_node().get_type_name() == "Multiply"
-    return bounded(keeping_nan(op("Sigmoid", x + 0 if is_product else x), x), 1, x)
+    result = op("Sigmoid", x + 0 if is_product else x)
+    if any(reader.op_type != "Mul" for reader in node.outputs[0].consumers()):
+        # The kernel gives zero below -87. A gate does not mind, but a logarithm would.
+        result = where(x < -_SIGMOID_IS_EXP, small_exp(minimum(x, 0)), result)
+    return bounded(keeping_nan(result, x), 1, x)
 
 
 @lowers("LeakyRelu", since=6, types=FLOATS)

@@ -42,6 +42,21 @@ def convolution(
     dilations: Sequence[int] | None = None,
 ) -> Tensor:
     found = window_of(x.dims[2:], w.dims[2:], auto_pad, pads, strides, dilations)
+    if w.dims[:2] == (1, 1):
+        # OpenVINO's kernel for a lone channel errs with padding and with dilations.
+        window: dict[str, Any] = {
+            "kernel_shape": kernel_shape,
+            "strides": strides,
+            "dilations": dilations,
+        }
+        both = convolution(
+            x, shapes.concat([w, w], 0), None, auto_pad=auto_pad, group=group, pads=pads, **window
+        )
+        return with_bias(shapes.part(both, 1, 0, 1), bias)
+    if any(max(sides) >= span for *sides, span in zip(found.before, found.after, found.spans)):
+        # Its kernels crash on a window that holds only padding.
+        x = padded_with(x, [0, 0, *found.before], [0, 0, *found.after], x.constant(0))
+        found = found.padded_by([0] * len(found.kernel), upper=True)
     x, w = with_channels(x, (w.dims[1] or 0) * group), _grouped(w, group, kernel_shape)
     if group == 1 and max(found.kernel) == 1 and max(found.strides) > 1:
         # OpenVINO would move the strides of a plain one to the nodes before it, past any padding.
@@ -89,15 +104,18 @@ def transposed_convolution(
         if output_shape:
             lengths = zip(totals, x.dims[2:], found.strides, output_shape[-count:])
             totals = [total + (size or 0) * step - wanted for total, size, step, wanted in lengths]
-        before = [max(t // 2 if auto_pad == "SAME_UPPER" else t - t // 2, 0) for t in totals]
+        # An `output_shape` beyond the full result extends only its end.
+        split = [max(total, 0) for total in totals] if output_shape else totals
+        before = found.padded_by(split, upper=auto_pad == "SAME_UPPER").before
         after = [total - first for total, first in zip(totals, before)]
     after = [last - more for last, more in zip(after, extra)]
     attributes: dict[str, Any] = window_attributes(found)
-    attributes |= {"pads_begin": before, "pads_end": [max(last, 0) for last in after]}
+    for key, side in (("pads_begin", before), ("pads_end", after)):
+        attributes[key] = [max(amount, 0) for amount in side]
     name = "ConvolutionBackpropData" if group == 1 else "GroupConvolutionBackpropData"
     x, w = with_channels(x, w.dims[0] or 0), _grouped(w, group, kernel_shape)
     result = op(name, x, w, output_padding=[0] * count, **attributes)
-    if min(after) < 0:  # Past the last position that any input reaches.
-        zeros = [0, 0, *(max(-last, 0) for last in after)]
-        result = padded_with(result, [0] * x.rank, zeros, x.constant(0))
+    if min(*before, *after) < 0:  # Beyond the positions that any input reaches.
+        first, last = ([0, 0, *(max(-amount, 0) for amount in side)] for side in (before, after))
+        result = padded_with(result, first, last, x.constant(0))
     return with_bias(result, bias)

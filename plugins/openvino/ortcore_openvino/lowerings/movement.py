@@ -230,17 +230,13 @@ def constant_of_shape(target: Tensor, *, value: Array | None = None) -> Tensor:
 def tile(x: Tensor, repeats: Tensor) -> Tensor:
     if repeats.dims != (x.rank,):
         raise Unsupported("Tile needs one count for each axis")
-    repeats = _not_negative(repeats)
-    if repeats.data is not None:
-        for axis, times in enumerate(repeats.integers()):
-            if times > 1 and x.dims[axis] is None:
-                limit = 0, shapes.END // times
-                x.checks.require(shape_of(x, [axis]), limit, "a size does not fit 32 bits")
-        return drawn_from(op("Tile", x, repeats), x)
-    # With counts that come at run time, OpenVINO's Tile leaves its output unwritten.
-    sizes = [shape_of(x, [axis]) for axis in range(x.rank)]
+    # OpenVINO's Tile errs with counts that come at run time, and with one channel of free size.
+    repeats, sizes = _not_negative(repeats), [shape_of(x, [axis]) for axis in range(x.rank)]
     for axis, size in enumerate(sizes):
-        count = shapes.take(repeats, [axis])
+        known = None if repeats.data is None else repeats.data[[axis]]
+        if known == 1:
+            continue
+        count = shapes.take(repeats, [axis]) if known is None else size.constant(known, np.int64)
         x = shapes.broadcast(
             shapes.unsqueeze(x, axis), shapes.vector(count, *[1] * (x.rank - axis))
         )

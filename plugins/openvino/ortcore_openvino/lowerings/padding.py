@@ -3,9 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-import onnx_ir as ir
 
-from ortcore.plugin import attributes
 from ortcore_openvino.lowerings.movement import distinct_axes
 from ortcore_openvino.network import shapes
 from ortcore_openvino.network.numbers import exact
@@ -15,7 +13,6 @@ from ortcore_openvino.network.tensor import (
     Tensor,
     Unsupported,
     equal,
-    fusible,
     maximum,
     minimum,
     op,
@@ -27,10 +24,8 @@ _TOO_MUCH = "the padding does not fit the tensor"
 
 
 @lowers("Pad", since=2, until=10, types=NUMBERS, check=_CHECK)
-def pad_by_attributes(
-    x: Tensor, *, mode: str, pads: Sequence[int], value: float, node: ir.Node
-) -> Tensor:
-    return pad(x, x.constant(pads, np.int64), x.constant(value), mode=mode, node=node)
+def pad_by_attributes(x: Tensor, *, mode: str, pads: Sequence[int], value: float) -> Tensor:
+    return pad(x, x.constant(pads, np.int64), x.constant(value), mode=mode)
 
 
 @lowers("Pad", since=11, types=NUMBERS, constants=(3,), check=_CHECK)
@@ -41,7 +36,6 @@ def pad(
     axes: Tensor | None = None,
     *,
     mode: str,
-    node: ir.Node,
 ) -> Tensor:
     before, after = _amounts(x, exact(pads), axes)
     padded = [
@@ -61,15 +55,7 @@ def pad(
         return x
     x = exact(x)
     fill = shapes.reshape(exact(value), []) if value and value.dims != (0,) else x.constant(0)
-    is_spatial = min(padded, default=0) >= 2 and _only_convolved(node.outputs[0])
-    return padded_with(x, before, after, fusible(fill) if is_spatial else fill)
-
-
-def _only_convolved(value: ir.Value) -> bool:
-    return not value.is_graph_output() and all(
-        (node.op_type, position) == ("Conv", 0) and attributes(node)["auto_pad"] == "NOTSET"
-        for node, position in value.uses()
-    )
+    return padded_with(x, before, after, fill)
 
 
 def padded_with(x: Tensor, before: Operand, after: Operand, fill: Tensor) -> Tensor:

@@ -30,9 +30,7 @@ def with_bias(x: Tensor, bias: Tensor | None) -> Tensor:
     return add_bias(x, bias and shapes.reshape(bias, [1, x.dims[1] or -1, *[1] * (x.rank - 2)]))
 
 
-def follows_convolution(
-    x: Tensor,
-) -> bool:
+def follows_convolution(x: Tensor) -> bool:
     """Whether `x` is a convolution's result, with only fusible constants applied to it."""
     node = x.port.get_node()
     while node.get_type_name() in ("Add", "Multiply"):
