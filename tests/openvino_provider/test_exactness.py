@@ -243,6 +243,14 @@ def test_a_transposed_window_shorter_than_its_stride_is_placed_by_the_formula(si
     assert session_for(g.model(feed)).run(None, feed)[0].ravel().tolist() == expected
 
 
+def test_a_lone_channel_keeps_its_layout_around_a_transposed_convolution():
+    g = Nodes()
+    y = g.ConvTranspose("x", floats(1, 1, 1, 1), floats(1), strides=[3, 3])
+    outputs = [g.Pad(y, [0, 0, 1, 2, 0, 0, 1, 0]), g.Concat("x", y, y, axis=3)]
+    model = g.model({"x": (np.float32, [None, 1, None, None])}, outputs)
+    check(session_for(model), model, {"x": floats(2, 1, 1, 1)})
+
+
 def test_negative_padding_crops():
     (g := Nodes()).Pad("x", "pads", 7.0)
     feed = {"x": floats(3, 4), "pads": np.array([-1, 2, 1, -3])}

@@ -62,6 +62,13 @@ def test_a_far_mean_is_taken_off_before_scaling_even_after_a_convolution(run):
     assert_close(run(g, np.float32([[[3e9 + 256, 3e9]]])), np.float32([[[2.56, 0]]]), 1e-6, 0)
 
 
+def test_the_absolute_value_of_a_joined_vector_leaves_it_as_it_is(run):
+    g, x = Nodes(), np.float32([-2, 3])
+    joined = g.Concat("x", "x", axis=0)
+    g.Sub(g.Abs(joined), joined)
+    assert run(g, x).tolist() == [4, 0, 4, 0]
+
+
 def test_a_product_is_rounded_before_it_is_subtracted(run):
     g = Nodes()
     g.Sub(g.Mul("x", g.Neg("x")), g.Mul(g.Abs("x"), g.Neg(g.Abs("x"))))

@@ -57,6 +57,8 @@ class Graph:
         # Equal sizes let a wrong axis pass unnoticed by shape checks; 17 leaves a vector's tail.
         common = self.pick([2, 3, 4, 6, 8])
         sizes = [1, 1, 2, 3, 5, 8, *[common] * 5, *([16, 17] if rank < 5 else [])]
+        if self.chance(0.15):  # Among axes of one, a kernel may mistake the layout.
+            sizes = [1, 1, 1, 2]
         first = [common] * rank if self.chance(0.2) else [self.pick(sizes) for _ in range(rank)]
         varies = [self.is_free and self.chance(0.1 if axis == 1 else 0.4) for axis in range(rank)]
         second = [self.pick(sizes) if free else size for size, free in zip(first, varies)]

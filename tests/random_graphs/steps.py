@@ -270,6 +270,7 @@ def _shaped_like(g):
 
 # Compilers move and merge these past one another, which takes several in a row.
 _MOVING = [_layout, _layout, _selection, _selection, _pieces, _stack, _shaped_like, _reduction]
+_IMAGING = [*[windows.convolution] * 2, windows.pool, windows.resize, windows.pad, _selection]
 _STEPS = [
     *(_pieces, _stack, _shaped_like, _shaped_like),
     *[_arithmetic] * 12,
@@ -290,7 +291,7 @@ def draw(seed):
         except Misfit:
             continue
     wanted = g.pick([2, 3, 3, 4, 5, 7])
-    favoured = g.pick([_STEPS, _STEPS, _STEPS, _MOVING, [windows.convolution, _arithmetic]])
+    favoured = g.pick([*[_STEPS] * 4, _MOVING, _IMAGING, [windows.convolution, _arithmetic]])
     for _ in range(_MAX_ATTEMPTS):
         if wanted:
             wanted -= g.attempt(g.pick(favoured if g.chance(0.6) else _STEPS))

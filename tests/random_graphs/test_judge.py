@@ -29,7 +29,7 @@ def test_every_rank_is_drawn_with_fixed_and_free_shapes():
     ("spoil", "status", "share"),
     [
         (lambda y, call: y * np.float32(1.001), "wrong", 0.85),
-        (lambda y, call: np.roll(y, 1), "wrong", 0.85),
+        (lambda y, call: np.roll(y, 1), "wrong", 0.75),  # Some outputs are one number.
         (lambda y, call: np.where(np.isnan(y), 0, y), "wrong", 0.5),
         (lambda y, call: y[None], "wrong", 0.95),
         (lambda y, call: np.nextafter(y, np.float32(0)) if call == 3 else y, "drifts", 0.95),

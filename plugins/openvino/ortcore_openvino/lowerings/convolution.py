@@ -114,7 +114,12 @@ def transposed_convolution(
         attributes[key] = [max(amount, 0) for amount in side]
     name = "ConvolutionBackpropData" if group == 1 else "GroupConvolutionBackpropData"
     x, w = with_channels(x, w.dims[0] or 0), _grouped(w, group, kernel_shape)
+    # With one channel and free sizes, other readers of its input or result mistake their layout.
+    is_lone = (group, w.dims[1]) == (1, 1) and None in x.dims
+    x = x * 1 if x.dims[1] == 1 and None in x.dims else x
+    w = shapes.concat([w, w], 1) if is_lone else w
     result = op(name, x, w, output_padding=[0] * count, **attributes)
+    result = shapes.part(result, 1, 0, 1) if is_lone else result
     if min(*before, *after) < 0:  # Beyond the positions that any input reaches.
         first, last = ([0, 0, *(max(-amount, 0) for amount in side)] for side in (before, after))
         result = padded_with(result, first, last, x.constant(0))

@@ -298,6 +298,9 @@ def ops(name: str, *operands: Operand, opset: int = OPSET, **attributes: Any) ->
     """The outputs of a new OpenVINO node. At least one operand is a tensor."""
     inputs = _tensors(operands)
     checks = inputs[0].checks
+    if name == "Abs" and inputs[0].rank == 1:
+        # OpenVINO would apply it to the parts of a Concat, for the Concat's other readers too.
+        inputs = [inputs[0] * 1]
     narrow = checks.narrow_type if name == "MatMul" or "Convolution" in name else None
     ports = [narrowed(t.port, t.data, narrow) if narrow else t.port for t in inputs]
     ports = create(name, ports, attributes, opset)
