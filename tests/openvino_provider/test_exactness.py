@@ -251,6 +251,12 @@ def test_a_lone_channel_keeps_its_layout_around_a_transposed_convolution():
     check(session_for(model), model, {"x": floats(2, 1, 1, 1)})
 
 
+def test_the_spare_channels_of_a_block_do_not_reach_a_transposed_convolution():
+    g, feed = Nodes(), {"x": 1 + abs(floats(2, 4, 16))}
+    g.ConvTranspose(g.Reciprocal(g.AveragePool("x", kernel_shape=[2])), floats(4, 4, 3))
+    check(session_for(model := g.model(feed)), model, feed)
+
+
 def test_negative_padding_crops():
     (g := Nodes()).Pad("x", "pads", 7.0)
     feed = {"x": floats(3, 4), "pads": np.array([-1, 2, 1, -3])}

@@ -12,6 +12,8 @@ from ortcore_openvino.network import shapes
 from ortcore_openvino.network.tensor import Tensor, Unsupported, op
 from ortcore_openvino.table import FLOATS, all_of, lowers
 
+_CHANNEL_BLOCK = 16
+
 
 def _check_filter(node: ir.Node) -> str | None:
     sizes = dims(node.inputs[3 if node.op_type == "QLinearConv" else 1])
@@ -114,9 +116,12 @@ def transposed_convolution(
         attributes[key] = [max(amount, 0) for amount in side]
     name = "ConvolutionBackpropData" if group == 1 else "GroupConvolutionBackpropData"
     x, w = with_channels(x, w.dims[0] or 0), _grouped(w, group, kernel_shape)
-    # With one channel and free sizes, other readers of its input or result mistake their layout.
+    if (x.dims[1] or 0) % _CHANNEL_BLOCK:
+        # The kernel reads whole blocks, whose spare channels may hold NaN. A copy clears them, and
+        # keeps its layout, which is ambiguous for one channel, from the input's other readers.
+        x = shapes.rearranged("Roll", x, 0, 0)
+    # The readers of its result would mistake that layout too.
     is_lone = (group, w.dims[1]) == (1, 1) and None in x.dims
-    x = x * 1 if x.dims[1] == 1 and None in x.dims else x
     w = shapes.concat([w, w], 1) if is_lone else w
     result = op(name, x, w, output_padding=[0] * count, **attributes)
     result = shapes.part(result, 1, 0, 1) if is_lone else result

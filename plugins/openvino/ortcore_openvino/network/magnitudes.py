@@ -29,7 +29,7 @@ _KEEPING = frozenset(
         *("Abs", "Relu", "Maximum", "Minimum", "Select", "Gelu", "HSwish", "Swish", "Asinh"),
         *("ReduceMax", "ReduceMin", "MaxPool", "TopK", "GridSample", "Pad", "Broadcast", "Tile"),
         *("Reshape", "Squeeze", "Unsqueeze", "Transpose", "Concat", "Slice", "VariadicSplit"),
-        *("Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth"),
+        *("Gather", "GatherElements", "GatherND", "DepthToSpace", "SpaceToDepth", "Roll"),
     }
 )
 _SATURATING = frozenset({"Sigmoid", "Tanh", "Erf", "Sin", "Cos", "Atan", "Sign", "Softmax"})
