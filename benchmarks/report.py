@@ -1,4 +1,4 @@
-"""The table and chart of docs/performance.md, from `workloads --tolerance T --json FILE`."""
+"""The table and chart of docs/performance.md, from `workloads --json FILE`."""
 
 import argparse
 import json
@@ -35,39 +35,52 @@ def product_flops(workload):
 
 
 def speeds(row):
-    return {name: row["ms"][ONNXRUNTIME] / row["ms"][name] for name in SERIES}
+    return {name: row["ms"][ONNXRUNTIME] / row["ms"][name] for name in SERIES if name in row["ms"]}
 
 
 def table(results):
-    yield "| Workload | ONNX Runtime | Plain OpenVINO | ortcore | Of peak | Tuned | Its error |"
-    yield "|---|---|---|---|---|---|---|"
+    """With two more columns if the results are from a run with `--tolerance`."""
     workloads = {workload.label: workload for workload in models.WORKLOADS}
     rows = results["workloads"]
+    is_tuned = TUNED in rows[0]["ms"]
+    heads = ["Workload", "ONNX Runtime", "Plain OpenVINO", "ortcore", "Of peak"]
+    heads += ["Tuned", "Its error"] * is_tuned
+    yield _line(heads)
+    yield "|---" * len(heads) + "|"
     for row in rows:
         speed = speeds(row)
         rate = product_flops(workloads[row["workload"]]) / row["ms"][ORTCORE] / 1e6
-        yield (
-            f"| {row['workload']} | {row['ms'][ONNXRUNTIME]:.1f} ms | {speed[OPENVINO]:.2f} "
-            f"| {speed[ORTCORE]:.2f} | {rate / results['gflops']:.0%} | {speed[TUNED]:.2f} "
-            f"| {row['error'][TUNED]:.1e} |"
-        )
-    plain, ours = (
-        statistics.geometric_mean(speeds(r)[n] for r in rows) for n in (OPENVINO, ORTCORE)
-    )
-    tuned = statistics.geometric_mean(speeds(r)[TUNED] for r in rows if "int8" not in r["workload"])
-    yield f"| Geometric mean | | {plain:.2f} | **{ours:.2f}** | | **{tuned:.2f}** (float) | |"
+        cells = [row["workload"], f"{row['ms'][ONNXRUNTIME]:.1f} ms", f"{speed[OPENVINO]:.2f}"]
+        cells += [f"{speed[ORTCORE]:.2f}", f"{rate / results['gflops']:.0%}"]
+        if is_tuned:
+            cells += [f"{speed[TUNED]:.2f}", f"{row['error'][TUNED]:.1e}"]
+        yield _line(cells)
+    cells = ["Geometric mean", "", _mean(rows, OPENVINO), f"**{_mean(rows, ORTCORE)}**", ""]
+    if is_tuned:
+        floats = [row for row in rows if "int8" not in row["workload"]]
+        cells += [f"**{_mean(floats, TUNED)}** (float)", ""]
+    yield _line(cells)
+
+
+def _line(cells):
+    return f"| {' | '.join(cells)} |"
+
+
+def _mean(rows, name):
+    return f"{statistics.geometric_mean(speeds(row)[name] for row in rows):.2f}"
 
 
 def chart(rows):
     left, top, bar, width = 150, 40, 11, 760
-    group = bar * len(SERIES) + 12
+    series = [SERIES[name] for name in speeds(rows[0])]
+    group = bar * len(series) + 12
     height = top + group * len(rows) + 14
     scale = (width - left - 50) / max(max(speeds(row).values()) for row in rows)
     yield (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" '
         'font-family="sans-serif" font-size="12"><rect width="100%" height="100%" fill="white"/>'
     )
-    for number, (label, colour) in enumerate(SERIES.values()):
+    for number, (label, colour) in enumerate(series):
         x = left + 140 * number
         yield f'<rect x="{x}" y="12" width="12" height="12" fill="{colour}"/>'
         yield f'<text x="{x + 17}" y="22">{label}</text>'
