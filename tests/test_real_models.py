@@ -9,6 +9,7 @@ from ortcore.tools.error import relative_error
 
 OPENVINO, NUMPY = "OpenVINOExecutionProvider", "NumPyExecutionProvider"
 EXCLUDED = {"minilm": "Softmax", "resnet50": "Add", "vit": "Softmax", "distilgpt2": "Softmax"}
+FINER = {"fuse_dynamic_quantization": True}
 
 
 def partitions(session):
@@ -30,13 +31,23 @@ def test_a_float_model_on_each_provider_and_cut_across_both(name, minilm, export
     assert name != "minilm" or cut.count(OPENVINO) <= 7
 
 
-@pytest.mark.parametrize("providers", [None, [NUMPY], [(OPENVINO, {"exclude_ops": "Softmax"})]])
-def test_int8_minilm_is_as_near_the_float_model_as_in_onnx_runtime(providers, minilm, minilm_int8):
+@pytest.mark.parametrize(
+    ("providers", "is_as_written"),
+    [
+        (None, True),
+        ([NUMPY], True),
+        ([(OPENVINO, FINER)], False),
+        ([(OPENVINO, FINER | {"exclude_ops": "Softmax"})], False),
+    ],
+)
+def test_int8_minilm_is_as_near_the_float_model_as_in_onnx_runtime(
+    providers, is_as_written, minilm, minilm_int8
+):
     """Its rounding is chaotic, so even the same arithmetic in another order lands elsewhere."""
     pytest.importorskip("openvino")
     feed = models.feed("minilm", 4, 32)
     original, peer = (
         onnxruntime.InferenceSession(p).run(None, feed) for p in (minilm, minilm_int8)
     )
-    allowed = relative_error(peer, original) * (1.1 if providers == [NUMPY] else 1)
+    allowed = relative_error(peer, original) * (1.1 if is_as_written else 1)
     assert relative_error(run_model(minilm_int8, feed, providers), original) <= allowed
