@@ -8,6 +8,7 @@ import onnx_ir as ir
 from ortcore_openvino.lowerings.binary import extreme
 from ortcore_openvino.lowerings.movement import flatten
 from ortcore_openvino.lowerings.unary import (
+    EXP_SAFE_UP_TO,
     SERIES_UP_TO,
     expm1,
     small_exp,
@@ -24,14 +25,11 @@ from ortcore_openvino.table import FLOATS, MICROSOFT, NUMBERS, lowers, only
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 _MISH_SATURATES = 20
-_SIGMOID_IS_EXP = 80
 
 
 def clamp(x: Tensor, low: float, high: float) -> Tensor:
-    result, widest = (
-        keeping_nan(op("Clamp", x, min=float(low), max=float(high)), x),
-        max(-low, high),
-    )
+    result = keeping_nan(op("Clamp", x, min=float(low), max=float(high)), x)
+    widest = max(-low, high)
     if x.special and widest > MODERATE:
         return result
     return bounded(result, widest if x.special else min(max(x.peak, low, -high), widest), x)
@@ -70,7 +68,7 @@ def sigmoid(x: Tensor, *, node: ir.Node) -> Tensor:
     result = op("Sigmoid", x + 0 if is_product else x)
     if any(reader.op_type != "Mul" for reader in node.outputs[0].consumers()):
         # The kernel gives zero below -87. A gate does not mind, but a logarithm would.
-        result = where(x < -_SIGMOID_IS_EXP, small_exp(minimum(x, 0)), result)
+        result = where(x < -EXP_SAFE_UP_TO, small_exp(minimum(x, 0)), result)
     return bounded(keeping_nan(result, x), 1, x)
 
 

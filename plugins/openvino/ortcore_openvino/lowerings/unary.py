@@ -22,7 +22,7 @@ from ortcore_openvino.network.tensor import (
 from ortcore_openvino.table import FLOATS, NUMBERS, lowers
 
 # OpenVINO's Exp overflows a little before float32 does, and gives no subnormal numbers.
-_EXP_SAFE_UP_TO = 80.0
+EXP_SAFE_UP_TO = 80.0
 SERIES_UP_TO = 0.125
 
 
@@ -61,14 +61,14 @@ def round_to_even(x: Tensor) -> Tensor:
 
 @lowers("Exp", since=6, types=FLOATS)
 def exp(x: Tensor) -> Tensor:
-    large = x > _EXP_SAFE_UP_TO
+    large = x > EXP_SAFE_UP_TO
     result = small_exp(x - where(large, 1, 0)) * where(large, math.e, 1)
     return risky(keeping_nan(result, x))
 
 
 def small_exp(x: Tensor) -> Tensor:
-    """For `x` up to `_EXP_SAFE_UP_TO` and a little more. It may lose NaN."""
-    tiny = x < -_EXP_SAFE_UP_TO
+    """For `x` up to `EXP_SAFE_UP_TO` and a little more. It may lose NaN."""
+    tiny = x < -EXP_SAFE_UP_TO
     return op("Exp", x + where(tiny, 32, 0)) * where(tiny, math.exp(-32), 1)
 
 

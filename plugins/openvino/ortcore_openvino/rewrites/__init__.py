@@ -49,7 +49,8 @@ def rewrite(graph: ir.Graph, target: Target, *, careful: bool, winograd: int) ->
         notes.append(_quantize(graph, target))
     if _apply(graph, narrow_to_row, ("Gather",)):
         notes.append("rows that no output depends on are not computed")
-    if not careful and (count := _apply(graph, partial(use_winograd, tile=winograd), ("Conv",))):
+    tiled = partial(use_winograd, tile=winograd)
+    if winograd and not careful and (count := _apply(graph, tiled, ("Conv",))):
         notes.append(f"convolutions by Winograd's algorithm for recurring shapes: {count}")
     return notes
 

@@ -14,6 +14,7 @@ from ortcore.plugin import Array, Declined, RunContext
 from ortcore_openvino import sdk
 from ortcore_openvino.network.checks import CLAMP, Remedy
 from ortcore_openvino.network.magnitudes import HUGE
+from ortcore_openvino.network.shapes import END
 from ortcore_openvino.running.compiled import CompiledNetwork, releasing
 from ortcore_openvino.running.profile import report_nodes
 
@@ -23,7 +24,6 @@ _COPY_UP_TO_BYTES = 2**16
 _LIST_UP_TO = 24
 # A longer dot product might wake the threads of BLAS, which would then spin beside OpenVINO's.
 _DOT_UP_TO = 2**13
-_MAX_SIZE = 2**31 - 1
 
 
 class Alarm(Declined):
@@ -65,7 +65,7 @@ class _Request:
         held = []
         for position, index in self._bound:
             array = inputs[position]
-            if not 0 < array.size <= _MAX_SIZE and max(array.shape) > _MAX_SIZE:
+            if not 0 < array.size <= END and max(array.shape) > END:
                 raise Alarm("the size of an input does not fit 32 bits")
             array = sdk.shareable(array)
             held.append(array)
