@@ -20,8 +20,8 @@ from onnx.helper import make_node
 import ortcore
 from benchmarks import models
 from ortcore.cluster import ClusterOptions, InferenceSession, LocalCluster, run_job
-from ortcore.cluster.connection import connected
 from ortcore.testing import make_model
+from ortcore_cluster.connection import connected
 
 BATCH = 32
 
@@ -107,7 +107,7 @@ def memory(_, folder):
     with two_nodes() as address:
         for rows in (10_000, 100_000):
             write_rows(data := folder / f"{rows}.parquet", rows, 2)
-            command = [sys.executable, "-c", "import ortcore.cli; exit(ortcore.cli.main())", "job"]
+            command = [sys.executable, "-c", "import ortcore_cli; exit(ortcore_cli.main())", "job"]
             command += [models.path("minilm"), "--input", data, "--output", folder / str(rows)]
             command += ["--address", address, "--no-progress"]
             driver, peaks = psutil.Popen(command, stdout=subprocess.DEVNULL), np.zeros(2)

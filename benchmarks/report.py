@@ -10,8 +10,8 @@ from benchmarks import models
 from benchmarks.turns import ONNXRUNTIME, OPENVINO, ORTCORE
 from benchmarks.workloads import TUNED
 from ortcore.graph.model import load
+from ortcore.planning.preparation import Settings, make_context, prepare
 from ortcore.plugin import attributes, static_shape
-from ortcore.preparation import Settings, make_context, prepare
 
 SERIES = {
     OPENVINO: ("plain OpenVINO", "#999999"),

@@ -32,7 +32,7 @@ def _start(state, runtime, model, cache):
     for module in _MODULES[runtime]:
         importlib.import_module(module)
     if runtime == ORTCORE:
-        importlib.import_module("ortcore.discovery").catalog()  # Imports the other plugins.
+        importlib.import_module("ortcore").get_all_providers()  # Imports the other plugins.
         importlib.import_module("ortcore_openvino.sdk").openvino()
     imported, before = time.perf_counter(), psutil.Process().memory_info().rss
     providers = [("CPUExecutionProvider", {"cache_dir": cache})] if cache else None

@@ -72,7 +72,7 @@ def product_rate(size=2048):
 
 
 def _arguments():
-    from ortcore.lineup import parse_providers
+    from ortcore.planning.selection import parse_providers
 
     parser = argparse.ArgumentParser("python -m benchmarks.workloads", description=__doc__)
     add = parser.add_argument

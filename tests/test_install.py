@@ -13,7 +13,7 @@ import onnxruntime
 import pytest
 
 from benchmarks import models
-from ortcore.tools.error import relative_error
+from ortcore_cli.tools.error import relative_error
 
 ROOT = Path(__file__).parents[1]
 PLUGIN = ROOT / "examples/precise-plugin"

@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks import models
 from ortcore.testing import open_session, run_model
-from ortcore.tools.error import relative_error
+from ortcore_cli.tools.error import relative_error
 
 OPENVINO, NUMPY = "OpenVINOExecutionProvider", "NumPyExecutionProvider"
 EXCLUDED = {"minilm": "Softmax", "resnet50": "Add", "vit": "Softmax", "distilgpt2": "Softmax"}

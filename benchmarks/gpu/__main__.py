@@ -18,7 +18,7 @@ from benchmarks.gpu import report
 from benchmarks.gpu.architectures import ARCHITECTURES
 from ortcore_cuda.availability import why_not_starting
 from ortcore_cuda.provider import CudaProvider
-from tests.cuda_provider.test_node_cases import SHARDS
+from tests.plugins.cuda.test_node_cases import SHARDS
 
 ROOT = Path(__file__).parents[2]
 _TESTS = {
@@ -28,7 +28,7 @@ _TESTS = {
     "Exactness and large sizes": ["test_exactness.py", "test_sizes.py"],
     "Random graphs": ["test_random_graphs.py"],
 }
-_CASES = "tests/cuda_provider/test_node_cases.py::test_none_is_wrong_and_the_pinned_ones_pass"
+_CASES = "tests/plugins/cuda/test_node_cases.py::test_none_is_wrong_and_the_pinned_ones_pass"
 _PYTEST = ("pytest", "-q", "--tb=short", "-p", "no:cacheprovider")
 # The checks run side by side in this share of the time. Timing then has the GPU to itself.
 _CHECKS_SHARE = 0.45
@@ -57,7 +57,7 @@ def run_stage(name, arguments, deadline):
 
 def checks():
     for name, files in _TESTS.items():
-        paths = [f"tests/cuda_provider/{file}" for file in files]
+        paths = [f"tests/plugins/cuda/{file}" for file in files]
         yield name, [*_PYTEST, *paths]
     for letters in SHARDS:
         yield f"Node cases [{letters}]", [*_PYTEST, f"{_CASES}[{letters}]"]

@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING
 
 # Public names from outside `ortcore.api`, and the modules that define them.
 _EXTENSIONS = {
-    "check": "ortcore.tools.check",
-    "custom_op": "ortcore.custom",
-    "install_as_onnxruntime": "ortcore.alias",
-    "memory_profile": "ortcore.tools.memory",
-    "register_plugin": "ortcore.discovery",
-    "tune": "ortcore.tools.tune",
+    "check": "ortcore_cli.tools.check",
+    "custom_op": "ortcore.planning.custom_operators",
+    "install_as_onnxruntime": "ortcore.api.alias",
+    "memory_profile": "ortcore_cli.tools.memory",
+    "register_plugin": "ortcore.planning.discovery",
+    "tune": "ortcore_cli.tools.tune",
 }
 
 if TYPE_CHECKING:
-    from ortcore.alias import install_as_onnxruntime as install_as_onnxruntime
     from ortcore.api import *  # noqa: F403
-    from ortcore.custom import custom_op as custom_op
-    from ortcore.discovery import register_plugin as register_plugin
-    from ortcore.tools.check import check as check
-    from ortcore.tools.memory import memory_profile as memory_profile
-    from ortcore.tools.tune import tune as tune
+    from ortcore.api.alias import install_as_onnxruntime as install_as_onnxruntime
+    from ortcore.planning.custom_operators import custom_op as custom_op
+    from ortcore.planning.discovery import register_plugin as register_plugin
+    from ortcore_cli.tools.check import check as check
+    from ortcore_cli.tools.memory import memory_profile as memory_profile
+    from ortcore_cli.tools.tune import tune as tune
 
     __version__: str
 else:

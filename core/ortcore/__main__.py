@@ -1,5 +1,5 @@
 import sys
 
-from ortcore.cli import main
+from ortcore_cli import main
 
 sys.exit(main())

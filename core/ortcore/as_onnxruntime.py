@@ -8,7 +8,7 @@ import os
 import runpy
 import sys
 
-from ortcore.alias import install_as_onnxruntime
+from ortcore.api.alias import install_as_onnxruntime
 
 
 def main(arguments: list[str]) -> None:

@@ -9,10 +9,10 @@ import onnx
 from onnx.backend import base
 
 from ortcore.api.session import InferenceSession
-from ortcore.discovery import catalog, why_unavailable
 from ortcore.errors import InvalidArgument
 from ortcore.graph.schemas import newest_opsets
-from ortcore.lineup import CPU
+from ortcore.planning.discovery import catalog, why_unavailable
+from ortcore.planning.selection import CPU
 
 
 class OrtcoreRep(base.BackendRep):

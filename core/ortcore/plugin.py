@@ -1,8 +1,7 @@
 """All that a plugin imports. See docs/plugins.md."""
 
-from ortcore.cache import CACHE_ENTRY, BlobCache, cache_key, code_digest
-from ortcore.custom import custom_op
-from ortcore.errors import (
+from ortcore.contract.cache import CACHE_ENTRY, BlobCache, cache_key, code_digest
+from ortcore.contract.errors import (
     CompileError,
     Declined,
     EPFail,
@@ -15,7 +14,24 @@ from ortcore.errors import (
     OrtcoreWarning,
     warn,
 )
-from ortcore.execution.late import shape_deciding_inputs
+from ortcore.contract.hooks import hookimpl
+from ortcore.contract.memory import HOST, Device, Memory, Value
+from ortcore.contract.options import ProviderOptions
+from ortcore.contract.provider import (
+    CONTRACT_VERSION,
+    Claim,
+    Compiled,
+    Context,
+    Executable,
+    Needs,
+    Observer,
+    Partition,
+    Provider,
+    Refusal,
+    RunContext,
+    Saved,
+    Span,
+)
 from ortcore.graph.cut import extract, remove_dead_nodes
 from ortcore.graph.files import release_pages
 from ortcore.graph.flat import digest
@@ -40,8 +56,12 @@ from ortcore.graph.nodes import (
     walk,
     weight_bytes,
 )
-from ortcore.graph.patterns.gelu import GeluPattern, match_gelu
-from ortcore.graph.patterns.matching import (
+from ortcore.graph.schemas import Operator, TensorInfo
+from ortcore.graph.serialize import to_proto
+from ortcore.graph.tensors import add_constant
+from ortcore.kit.kernel_provider import KernelProvider, node_error, node_instruction
+from ortcore.kit.patterns.gelu import GeluPattern, match_gelu
+from ortcore.kit.patterns.matching import (
     Pattern,
     either_order,
     feeds_only,
@@ -52,46 +72,98 @@ from ortcore.graph.patterns.matching import (
     read_only_by,
     scalar,
 )
-from ortcore.graph.patterns.normalization import NormalizationPattern, match_normalization
-from ortcore.graph.patterns.softmax import match_nan_guard
-from ortcore.graph.schemas import Operator, TensorInfo
-from ortcore.graph.serialize import to_proto
-from ortcore.graph.tensors import add_constant
-from ortcore.graph.windows import Window
-from ortcore.hooks import hookimpl
-from ortcore.kernel_provider import KernelProvider, node_error, node_instruction
-from ortcore.memory import HOST, Device, Memory, Value
-from ortcore.options import ProviderOptions
-from ortcore.provider import (
-    CONTRACT_VERSION,
-    Claim,
-    Compiled,
-    Context,
-    Executable,
-    Needs,
-    Observer,
-    Partition,
-    Provider,
-    Refusal,
-    RunContext,
-    Saved,
-    Span,
-)
-from ortcore.registry import Kernel, KernelRegistry
-from ortcore.tape import Instruction, Tape
+from ortcore.kit.patterns.normalization import NormalizationPattern, match_normalization
+from ortcore.kit.patterns.softmax import match_nan_guard
+from ortcore.kit.windows import Window
+from ortcore.planning.custom_operators import custom_op
+from ortcore.planning.registry import Kernel, KernelRegistry
+from ortcore.runtime.deferred import shape_deciding_inputs
+from ortcore.runtime.schedule import Instruction, Schedule
 
 __all__ = [
-    "CACHE_ENTRY", "CONTRACT_VERSION", "HOST", "Array", "BlobCache", "Claim", "CompileError",
-    "Compiled", "Context", "Declined", "Device", "EPFail", "Executable", "Fail", "FallbackWarning",
-    "GeluPattern", "Instruction", "InvalidArgument", "InvalidGraph", "Kernel", "KernelProvider",
-    "KernelRegistry", "Memory", "Needs", "NeedsShapes", "NormalizationPattern", "Observer",
-    "Operator", "OrtcoreError", "OrtcoreWarning", "Partition", "Pattern", "Provider",
-    "ProviderOptions", "Refusal", "RunContext", "Saved", "Span", "Tape", "TensorInfo", "Value",
-    "Window", "add_constant", "attributes", "bodies", "cache_key", "captures", "code_digest",
-    "constant", "custom_op", "describe", "digest", "dims", "either_order", "extract", "feeds_only",
-    "hookimpl", "inconsistency", "input_at", "is_closed", "is_control_flow", "is_read", "made_by",
-    "match_gelu", "match_nan_guard", "match_normalization", "node_error", "node_instruction",
-    "numpy_dtype", "only_reader", "other_operand", "rank", "read_only_by", "reads",
-    "release_pages", "remove_dead_nodes", "scalar", "shape_deciding_inputs", "shape_operands",
-    "static_shape", "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
+    "CACHE_ENTRY",
+    "CONTRACT_VERSION",
+    "HOST",
+    "Array",
+    "BlobCache",
+    "Claim",
+    "CompileError",
+    "Compiled",
+    "Context",
+    "Declined",
+    "Device",
+    "EPFail",
+    "Executable",
+    "Fail",
+    "FallbackWarning",
+    "GeluPattern",
+    "Instruction",
+    "InvalidArgument",
+    "InvalidGraph",
+    "Kernel",
+    "KernelProvider",
+    "KernelRegistry",
+    "Memory",
+    "Needs",
+    "NeedsShapes",
+    "NormalizationPattern",
+    "Observer",
+    "Operator",
+    "OrtcoreError",
+    "OrtcoreWarning",
+    "Partition",
+    "Pattern",
+    "Provider",
+    "ProviderOptions",
+    "Refusal",
+    "RunContext",
+    "Saved",
+    "Schedule",
+    "Span",
+    "TensorInfo",
+    "Value",
+    "Window",
+    "add_constant",
+    "attributes",
+    "bodies",
+    "cache_key",
+    "captures",
+    "code_digest",
+    "constant",
+    "custom_op",
+    "describe",
+    "digest",
+    "dims",
+    "either_order",
+    "extract",
+    "feeds_only",
+    "hookimpl",
+    "inconsistency",
+    "input_at",
+    "is_closed",
+    "is_control_flow",
+    "is_read",
+    "made_by",
+    "match_gelu",
+    "match_nan_guard",
+    "match_normalization",
+    "node_error",
+    "node_instruction",
+    "numpy_dtype",
+    "only_reader",
+    "other_operand",
+    "rank",
+    "read_only_by",
+    "reads",
+    "release_pages",
+    "remove_dead_nodes",
+    "scalar",
+    "shape_deciding_inputs",
+    "shape_operands",
+    "static_shape",
+    "tensor_dtype",
+    "to_proto",
+    "walk",
+    "warn",
+    "weight_bytes",
 ]  # fmt: skip

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections import Counter
 
-from ortcore.lineup import parse_providers
+from ortcore.planning.selection import parse_providers
 from ortcore.testing import run_model
 from tests.differential.judge import FAULTS, NUMPY, ORACLES, attempt
 from tests.differential.registry import generate, operators

@@ -1,7 +1,7 @@
 import pytest
 
 import ortcore
-from tests.api.support import CPU, NUMPY, OPENVINO
+from tests.core.api.support import CPU, NUMPY, OPENVINO
 
 
 @pytest.fixture(

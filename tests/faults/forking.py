@@ -15,7 +15,7 @@ import warnings
 from numpy.testing import assert_array_equal
 
 import ortcore
-from tests.api.support import NUMPY, matmul, whole
+from tests.core.api.support import NUMPY, matmul, whole
 from tests.core.fakes import FixedShapes
 
 WEIGHT, X = whole(256, 256), whole(64, 256, seed=1)

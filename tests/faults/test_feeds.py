@@ -11,7 +11,7 @@ from onnx.helper import make_node
 
 import ortcore
 from ortcore.testing import make_model
-from tests.api.support import NUMPY, W, X, matmul, parse, whole
+from tests.core.api.support import NUMPY, W, X, matmul, parse, whole
 
 
 def _read_only(x):

@@ -12,7 +12,7 @@ from ortcore import InferenceSession, InvalidGraph, InvalidProtobuf
 from ortcore.graph import limits
 from ortcore.plugin import Claim
 from ortcore.testing import make_model
-from tests.api.support import NUMPY, ROOT
+from tests.core.api.support import NUMPY, ROOT
 from tests.core.fakes import fake
 
 SCALAR = (np.float32, [])

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from ortcore import InferenceSession, InvalidGraph, InvalidProtobuf, NoSuchFile
-from tests.api.support import NUMPY, W, X, matmul, parse, python
+from tests.core.api.support import NUMPY, W, X, matmul, parse, python
 from tests.faults.mutations import CONTROL_FLOW
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 4096\n"

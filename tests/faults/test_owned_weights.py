@@ -11,12 +11,12 @@ from numpy.testing import assert_array_equal
 from onnx.helper import make_graph, make_node
 
 import ortcore
-from ortcore.cache import BlobCache
+from ortcore.contract.cache import BlobCache
 from ortcore.graph import source
 from ortcore.graph.flat import weights_of
 from ortcore.graph.model import load
 from ortcore.testing import make_model
-from tests.api.support import NUMPY, matmul, python, script, whole
+from tests.core.api.support import NUMPY, matmul, python, script, whole
 
 # 8 MiB, from which a cache keeps a copy.
 W, X = whole(2048, 1024), whole(2, 2048, seed=1)

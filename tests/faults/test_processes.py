@@ -16,7 +16,7 @@ from onnx.helper import make_node
 
 import ortcore
 from ortcore.testing import make_model
-from tests.api.support import CPU, X, counting_loop, matmul, python, whole
+from tests.core.api.support import CPU, X, counting_loop, matmul, python, whole
 
 FOR_EVER = {"steps": 2**62}
 

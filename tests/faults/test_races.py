@@ -16,10 +16,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ortcore
-from ortcore.api.handle import Handle
+from ortcore.api.open_session import OpenSession
 from ortcore.graph.collector import collector_paused
-from ortcore.observers import trace
-from tests.api.support import CPU, NUMPY, W, X, matmul, python, script
+from ortcore.runtime.observers import trace
+from tests.core.api.support import CPU, NUMPY, W, X, matmul, python, script
 from tests.core.fakes import fake
 
 # How long a thread that should be blocked is given to show that it is not.
@@ -103,7 +103,7 @@ def failing(together=1):
 
 def test_threads_that_meet_one_failure_rebuild_the_session_once(pool, monkeypatch):
     session = ortcore.InferenceSession(matmul(), providers=[failing(together=4)])
-    arrived, release = held_at_first_call(monkeypatch, Handle, "with_providers")
+    arrived, release = held_at_first_call(monkeypatch, OpenSession, "with_providers")
     with pytest.warns(ortcore.FallbackWarning) as caught:
         calls = [pool.submit(session.run, None, {"x": X}) for _ in range(4)]
         arrived.wait(60)
@@ -119,7 +119,7 @@ def test_a_fallback_undoes_no_change_made_meanwhile(pool, monkeypatch):
     seen = []
     watching = fake(execute=lambda _, inner, x, run: seen.append(run.config) or inner(x, run))
     session = ortcore.InferenceSession(matmul(), providers=[failing()])
-    arrived, release = held_at_first_call(monkeypatch, Handle, "with_providers")
+    arrived, release = held_at_first_call(monkeypatch, OpenSession, "with_providers")
     call = pool.submit(session.run, None, {"x": X})
     arrived.wait(60)
     changes = [
@@ -146,14 +146,16 @@ def test_dynamic_options_outlast_the_providers(monkeypatch, change):
     else:
         with warnings.catch_warnings(action="ignore"):
             session.run(None, {"x": X})
-    monkeypatch.setattr(ortcore.engine.Engine, "run", lambda _, names, feed, run: run.config)
+    monkeypatch.setattr(
+        ortcore.planning.opening.Engine, "run", lambda _, names, feed, run: run.config
+    )
     assert session.run(None, {"x": X}) == {"power": "low"}
 
 
 @pytest.mark.parametrize("method", ["explain", "get_provider_graph_assignment_info"])
 def test_a_report_is_whole_though_the_providers_change_meanwhile(pool, monkeypatch, method):
     session = ortcore.InferenceSession(matmul(), providers=[NUMPY])
-    arrived, release = held_at_first_call(monkeypatch, ortcore.engine.Engine, "explain")
+    arrived, release = held_at_first_call(monkeypatch, ortcore.planning.opening.Engine, "explain")
     report = pool.submit(getattr(session, method))
     arrived.wait(60)
     session.set_providers([NUMPY])
@@ -197,7 +199,7 @@ def test_a_dump_leaves_the_shared_graph_alone(tmp_path):
 
 
 def test_a_check_hides_no_other_threads_fallback(pool, monkeypatch):
-    check = importlib.import_module("ortcore.tools.check")
+    check = importlib.import_module("ortcore_cli.tools.check")
     arrived, release = held_at_first_call(monkeypatch, check, "trace_errors")
     with warnings.catch_warnings(action="error"):
         result = pool.submit(check.check, matmul(), {"x": X}, [NUMPY])

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx.helper import make_node
 
 from ortcore.testing import make_model
-from tests.api.support import W, X, matmul, parse
+from tests.core.api.support import W, X, matmul, parse
 
 pytestmark = pytest.mark.filterwarnings("ignore::ortcore.errors.FallbackWarning")
 

@@ -7,11 +7,11 @@ from collections import Counter
 
 import onnx
 
-from ortcore.lineup import CPU, parse_providers
+from ortcore.planning.selection import CPU, parse_providers
 from tests.random_graphs.judge import FAULTS, verdicts
 from tests.random_graphs.steps import draw
 
-_STAND_INS = {"cuda": "tests.cuda_provider.double", "coreml": "tests.coreml_provider.mac"}
+_STAND_INS = {"cuda": "tests.plugins.cuda.double", "coreml": "tests.plugins.coreml.mac"}
 
 
 def main():

@@ -7,7 +7,7 @@ import textwrap
 from collections import Counter
 from pathlib import Path
 
-from ortcore.lineup import parse_providers
+from ortcore.planning.selection import parse_providers
 from tests.zoo import store
 from tests.zoo.architectures import table as architectures
 from tests.zoo.estimators import table as estimators

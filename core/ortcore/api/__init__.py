@@ -54,7 +54,7 @@ from ortcore.api.metadata import ModelMetadata, NodeArg, OrtEpAssignedNode, OrtE
 from ortcore.api.options import RunOptions, SessionOptions
 from ortcore.api.session import InferenceSession
 from ortcore.api.values import OrtValue, copy_tensors
-from ortcore.errors import (
+from ortcore.contract.errors import (
     EngineError,
     EPFail,
     Fail,
@@ -71,7 +71,7 @@ from ortcore.errors import (
 )
 
 # Not in `__all__`, where it would hide Python's own NotImplemented from `import *`.
-from ortcore.errors import NotImplemented as NotImplemented
+from ortcore.contract.errors import NotImplemented as NotImplemented
 
 __all__ = [
     "DeviceReset", "EPFail", "EngineError", "ExecutionMode", "ExecutionOrder", "Fail",

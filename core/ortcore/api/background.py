@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ortcore import forks
+from ortcore.runtime import forks
 
 Callback = Callable[[list[Any], Any, str], object]
 

@@ -8,18 +8,18 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.api.errors import BoundRunFailed, Misuse
-from ortcore.api.handle import Handle
 from ortcore.api.memories import HOST_MEMORY, device_named, element_dtype, memory_of
+from ortcore.api.open_session import OpenSession
 from ortcore.api.options import RunOptions
 from ortcore.api.values import OrtValue, checked_shape
-from ortcore.engine import Engine
-from ortcore.errors import InvalidArgument, OrtcoreError
-from ortcore.feeds import owned
-from ortcore.memory import HOST, Device, Memory, Transfers, Value
+from ortcore.contract.errors import InvalidArgument, OrtcoreError
+from ortcore.contract.memory import HOST, Device, Memory, Transfers, Value
+from ortcore.planning.opening import Engine
+from ortcore.runtime.feeds import owned
 
 
 class _Session(Protocol):
-    _sess: Handle
+    _sess: OpenSession
 
 
 class IOBinding:
@@ -129,14 +129,14 @@ class IOBinding:
     def _run(self, run_options: RunOptions | None) -> None:
         if not self._targets:
             raise Misuse("At least one output should be requested: call bind_output.")
-        handle = self._session._sess
+        opened = self._session._sess
         try:
-            inputs, outputs = handle.execute(list(self._targets), self._inputs, run_options)
+            inputs, outputs = opened.execute(list(self._targets), self._inputs, run_options)
         except InvalidArgument as error:
             raise Misuse(str(error)) from error
         except OrtcoreError as error:
             raise BoundRunFailed(str(error)) from error
-        self._deliver(handle.engine, inputs, dict(zip(self._targets, outputs)))
+        self._deliver(opened.engine, inputs, dict(zip(self._targets, outputs)))
         self._transfers(self._results.values()).synchronize()
 
     def _deliver(self, engine: Engine, inputs: Sequence[Value], outputs: dict[str, Value]) -> None:

@@ -10,9 +10,9 @@ from ortcore.api.enums import GraphOptimizationLevel, OrtCompileApiFlags
 from ortcore.api.errors import Misuse, Unsupported
 from ortcore.api.opening import load_model, requests_for, settings_from
 from ortcore.api.options import SessionOptions
-from ortcore.context_model import ENABLE, export_partitions, write_context_model
-from ortcore.engine import Engine
-from ortcore.errors import Fail, warn
+from ortcore.contract.errors import Fail, warn
+from ortcore.planning.opening import Engine
+from ortcore.planning.saved_model import ENABLE, export_partitions, write_context_model
 
 _NO_CALLBACKS = "Compiled contexts and weights go into the model or into files beside it."
 

@@ -14,9 +14,9 @@ from ortcore.api.enums import (
 )
 from ortcore.api.errors import Unsupported
 from ortcore.api.memories import device_named
-from ortcore.discovery import catalog, why_unavailable
-from ortcore.lineup import CPU
-from ortcore.memory import HOST, Device
+from ortcore.contract.memory import HOST, Device
+from ortcore.planning.discovery import catalog, why_unavailable
+from ortcore.planning.selection import CPU
 
 _Policy, _Hardware = OrtExecutionProviderDevicePolicy, OrtHardwareDeviceType
 _PREFERRED = {

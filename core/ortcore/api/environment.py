@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ortcore.api.devices import OrtArenaCfg, OrtMemoryInfo
-from ortcore.discovery import catalog, why_unavailable
-from ortcore.errors import warn
-from ortcore.lineup import CPU, available_providers
+from ortcore.contract.errors import warn
+from ortcore.planning.discovery import catalog, why_unavailable
+from ortcore.planning.selection import CPU, available_providers
 
 
 @dataclass

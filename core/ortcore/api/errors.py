@@ -1,6 +1,6 @@
 """Where ONNX Runtime raises one of Python's own exceptions, ours is that class too."""
 
-from ortcore import errors
+from ortcore.contract import errors
 
 
 class Misuse(errors.InvalidArgument, RuntimeError):

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 
 from ortcore.api.errors import Misuse
-from ortcore.terminal import printable_record
+from ortcore.contract.text import printable_record
 
 # By severity: verbose, info, warning, error, fatal.
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ortcore import forks
 from ortcore.api.errors import Misuse
-from ortcore.discovery import catalog, why_unavailable
+from ortcore.contract.memory import HOST, Device, Memory, Value
 from ortcore.graph.nodes import Array, numpy_dtype
-from ortcore.memory import HOST, Device, Memory, Value
+from ortcore.planning.discovery import catalog, why_unavailable
+from ortcore.runtime import forks
 
 # DLPack's numbers for device types. Pinned memory, 3, is the host's.
 _DLPACK_KINDS = {1: HOST.kind, 2: "cuda", 3: HOST.kind, 10: "rocm", 13: "cuda"}

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ortcore.engine import Engine
 from ortcore.graph.model import Metadata, Port
 from ortcore.graph.nodes import walk
 from ortcore.graph.types import type_name
+from ortcore.planning.opening import Engine
 
 ModelMetadata = Metadata
 

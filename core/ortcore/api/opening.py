@@ -12,15 +12,15 @@ from ortcore.api.environment import PROCESS
 from ortcore.api.errors import BadProviders, ModelLoadCanceled
 from ortcore.api.logs import logger_for
 from ortcore.api.options import SessionOptions
-from ortcore.cache import CACHE_ENTRY, BlobCache
-from ortcore.context_model import FILE_PATH
+from ortcore.contract.cache import CACHE_ENTRY, BlobCache
 from ortcore.graph.folding import RANDOM
 from ortcore.graph.model import Model, load
 from ortcore.graph.nodes import walk
 from ortcore.graph.source import Source
-from ortcore.lineup import Request, requests_from
-from ortcore.observers.trace import Profiler
-from ortcore.preparation import Settings
+from ortcore.planning.preparation import Settings
+from ortcore.planning.saved_model import FILE_PATH
+from ortcore.planning.selection import ProviderRequest, requests_from
+from ortcore.runtime.observers.trace import Profiler
 
 FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 
@@ -29,7 +29,9 @@ _SEEDS = 2**24
 _MAX_SELECTIONS = 8
 
 
-def load_model(source: Source, options: SessionOptions, requests: Sequence[Request] = ()) -> Model:
+def load_model(
+    source: Source, options: SessionOptions, requests: Sequence[ProviderRequest] = ()
+) -> Model:
     stop_if_cancelled(options)
     model = load(
         source,
@@ -47,7 +49,7 @@ def load_model(source: Source, options: SessionOptions, requests: Sequence[Reque
     return model
 
 
-def _cache(config: Mapping[str, str], requests: Sequence[Request]) -> BlobCache | None:
+def _cache(config: Mapping[str, str], requests: Sequence[ProviderRequest]) -> BlobCache | None:
     folders = [*(request.options.get("cache_dir") for request in requests), config.get(CACHE_ENTRY)]
     return next((BlobCache(f) for f in folders if f and isinstance(f, str | os.PathLike)), None)
 
@@ -93,7 +95,7 @@ def requests_for(
     provider_options: Sequence[Mapping[str, Any]] | None,
     options: SessionOptions,
     model: Model | None,
-) -> list[Request]:
+) -> list[ProviderRequest]:
     """Without the `model`, a selection callback is not asked."""
     if not providers:
         return requests_from([*options._providers.items(), *_selected(options, model)])

@@ -17,9 +17,9 @@ from ortcore.api.enums import (
 from ortcore.api.errors import Misuse, Unsupported
 from ortcore.api.logs import DEFAULT_SEVERITY
 from ortcore.api.values import OrtValue
-from ortcore.custom import as_operator
 from ortcore.graph.nodes import Array
 from ortcore.graph.schemas import Operator
+from ortcore.planning.custom_operators import as_operator
 
 SelectionDelegate = Callable[
     [Sequence[OrtEpDevice], Mapping[str, str], Mapping[str, str], int], Sequence[OrtEpDevice]

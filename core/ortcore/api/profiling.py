@@ -6,7 +6,7 @@ import threading
 import weakref
 
 from ortcore.api.options import SessionOptions
-from ortcore.observers.trace import Profiler
+from ortcore.runtime.observers.trace import Profiler
 
 
 class Profile:

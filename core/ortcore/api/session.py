@@ -11,21 +11,21 @@ from ortcore.api import background
 from ortcore.api.binding import IOBinding
 from ortcore.api.devices import OrtEpDevice, OrtMemoryInfo, ep_device, memory_info
 from ortcore.api.errors import Unsupported
-from ortcore.api.handle import Handle
 from ortcore.api.metadata import ModelMetadata, NodeArg, OrtEpAssignedSubgraph, assignments
+from ortcore.api.open_session import OpenSession
 from ortcore.api.opening import load_model, requests_for, stop_if_cancelled
 from ortcore.api.options import RunOptions, SessionOptions
 from ortcore.api.profiling import profile_for, timing
 from ortcore.api.values import OrtValue
-from ortcore.context_model import write_context_model
-from ortcore.engine import Engine
-from ortcore.errors import EPFail, FallbackWarning, warn
+from ortcore.contract.errors import EPFail, FallbackWarning, warn
+from ortcore.contract.memory import HOST
+from ortcore.contract.text import multiline
 from ortcore.graph.source import Source
 from ortcore.graph.tensors import release_weights
-from ortcore.lineup import CPU
-from ortcore.memory import HOST
-from ortcore.report import Explanation
-from ortcore.terminal import multiline
+from ortcore.planning.opening import Engine
+from ortcore.planning.saved_model import write_context_model
+from ortcore.planning.selection import CPU
+from ortcore.runtime.report import Explanation
 
 
 class InferenceSession:
@@ -65,7 +65,7 @@ class InferenceSession:
             model = load_model(path_or_bytes, given, requests)
         if callable(options._selection):
             requests = requests_for(providers, provider_options, options, model)
-        self._bind_session(Handle(model, requests, copy.copy(options), profile))
+        self._bind_session(OpenSession(model, requests, copy.copy(options), profile))
         if self._sess.model().graph is not model.graph:
             release_weights(model.graph)
         stop_if_cancelled(given)
@@ -77,9 +77,9 @@ class InferenceSession:
             raise Unsupported(f"Cannot write {str(path)!r}: ortcore writes ONNX, not .ort files.")
         write_context_model(self._sess.engine.model, (), path)
 
-    def _bind_session(self, handle: Handle) -> None:
-        model, started = handle.engine.model, handle.engine.lineup.options
-        self._sess = handle
+    def _bind_session(self, opened: OpenSession) -> None:
+        model, started = opened.engine.model, opened.engine.selection.options
+        self._sess = opened
         self._inputs_meta = [NodeArg(port) for port in model.inputs]
         self._outputs_meta = [NodeArg(port) for port in model.outputs]
         self._overridable_initializers = [NodeArg(port) for port in model.overridable]
@@ -92,7 +92,7 @@ class InferenceSession:
         return self._sess.engine
 
     def __getstate__(self) -> dict[str, Any]:
-        # The handle carries the model, with its initializers.
+        # The opened carries the model, with its initializers.
         return {**vars(self), "_model_bytes": None, "_sess_options": None}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
@@ -107,15 +107,15 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Any]:
         """The named outputs, or all of them. They are the caller's to keep and to change."""
-        handle = self._sess
+        opened = self._sess
         try:
-            return handle.run(output_names, input_feed, run_options)
+            return opened.run(output_names, input_feed, run_options)
         except EPFail as error:
-            if not self._fall_back_to_cpu(handle, error):
+            if not self._fall_back_to_cpu(opened, error):
                 raise
         return self._sess.run(output_names, input_feed, run_options)
 
-    def _fall_back_to_cpu(self, failed: Handle, error: EPFail) -> bool:
+    def _fall_back_to_cpu(self, failed: OpenSession, error: EPFail) -> bool:
         with failed.changing:
             if failed is not self._sess:  # Another thread has replaced the providers.
                 return True
@@ -138,9 +138,9 @@ class InferenceSession:
 
         `error` is "" on success. The input arrays must not change until then.
         """
-        handle, feed = self._sess, dict(input_feed)
-        handle.engine.check_required(feed)
-        run = functools.partial(handle.run, copy.copy(output_names), feed, run_options)
+        opened, feed = self._sess, dict(input_feed)
+        opened.engine.check_required(feed)
+        run = functools.partial(opened.run, copy.copy(output_names), feed, run_options)
         background.submit(run, callback, user_data)
 
     def run_with_ort_values(
@@ -202,10 +202,10 @@ class InferenceSession:
         return self._sess_options
 
     def get_providers(self) -> list[str]:
-        return list(self._sess.engine.lineup.options)
+        return list(self._sess.engine.selection.options)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return copy.deepcopy(self._sess.engine.lineup.options)
+        return copy.deepcopy(self._sess.engine.selection.options)
 
     def set_providers(
         self,
@@ -230,8 +230,8 @@ class InferenceSession:
         return self._sess.explain()
 
     def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
-        handle = self._sess  # It keeps the engine open, should the providers change meanwhile.
-        return assignments(handle.engine)
+        opened = self._sess  # It keeps the engine open, should the providers change meanwhile.
+        return assignments(opened.engine)
 
     def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
         """The host's, where `run` takes its inputs."""

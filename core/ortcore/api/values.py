@@ -16,10 +16,10 @@ from ortcore.api.memories import (
     element_dtype,
     memory_of,
 )
-from ortcore.feeds import Located
+from ortcore.contract.memory import HOST, Memory, Value
 from ortcore.graph.nodes import Array
 from ortcore.graph.types import Type, type_name
-from ortcore.memory import HOST, Memory, Value
+from ortcore.runtime.feeds import Located
 
 _NO_SPARSE = "ortcore has no SparseTensor: feed dense arrays. Sparse weights in models do load."
 

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
-from ortcore.errors import InvalidGraph
+from ortcore.contract.errors import InvalidGraph
 from ortcore.graph.cut import detach
 from ortcore.graph.gradients import BODY, GRADIENT
 from ortcore.graph.nodes import attributes, bodies, describe, dims

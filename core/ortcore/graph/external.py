@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import onnx
 
-from ortcore.cache import BlobCache
-from ortcore.errors import InvalidGraph, OrtcoreError
+from ortcore.contract.cache import BlobCache
+from ortcore.contract.errors import InvalidGraph, OrtcoreError
 from ortcore.graph.files import DataFile, ExternalFiles
 from ortcore.graph.nodes import Array
 from ortcore.graph.storage import Piece, read_weights

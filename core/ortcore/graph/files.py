@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from ortcore.errors import InvalidGraph, NoSuchFile
+from ortcore.contract.errors import InvalidGraph, NoSuchFile
 from ortcore.graph.nodes import Array
 
 LFS_POINTER = b"version https://git-lfs"

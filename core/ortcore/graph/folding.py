@@ -7,10 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.errors import OrtcoreError, RuntimeException
+from ortcore.contract.errors import OrtcoreError, RuntimeException
+from ortcore.contract.text import escape_causes
 from ortcore.graph import limits
 from ortcore.graph.nodes import Array, constant, describe, numpy_dtype, static_shape, tensor_dtype
-from ortcore.terminal import escape_causes
 
 RANDOM = {
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),

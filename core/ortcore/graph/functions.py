@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import onnx
 
-from ortcore.errors import InvalidGraph
+from ortcore.contract.errors import InvalidGraph
 from ortcore.graph import limits
 from ortcore.graph.ordering import sort_nodes
 from ortcore.graph.schemas import find_schema, newest_opsets

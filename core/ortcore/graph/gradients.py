@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
 
-from ortcore.errors import InvalidGraph
+from ortcore.contract.errors import InvalidGraph
 from ortcore.graph import limits
 from ortcore.graph.ordering import read_names
 

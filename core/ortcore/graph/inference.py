@@ -6,7 +6,7 @@ from typing import NamedTuple
 import onnx
 import onnx_ir as ir
 
-from ortcore.errors import InvalidGraph
+from ortcore.contract.errors import InvalidGraph
 from ortcore.graph.corrections import corrected
 from ortcore.graph.flat import flat_attributes
 from ortcore.graph.nodes import Array, constant, describe, dims, input_at

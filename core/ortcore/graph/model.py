@@ -9,10 +9,10 @@ from pathlib import Path
 import onnx
 import onnx_ir as ir
 
-from ortcore.cache import BlobCache
-from ortcore.errors import InvalidArgument, InvalidGraph, warn
+from ortcore.contract.cache import BlobCache
+from ortcore.contract.errors import InvalidArgument, InvalidGraph, warn
 from ortcore.graph.collector import collector_paused
-from ortcore.graph.contexts import open_contexts
+from ortcore.graph.ep_context import open_contexts
 from ortcore.graph.external import ExternalData, external_tensors
 from ortcore.graph.files import ExternalFiles
 from ortcore.graph.functions import LocalFunctions, opset_imports

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore import errors
+from ortcore.contract import errors
 from ortcore.graph.expansion import Expansion
 from ortcore.graph.names import Names
 from ortcore.graph.nodes import attributes, constant, describe, dims, is_read, rank

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 
 import onnx
 
-from ortcore.errors import InvalidGraph
+from ortcore.contract.errors import InvalidGraph
 
 
 def sort_nodes(nodes: Sequence[onnx.NodeProto], known: Container[str]) -> list[onnx.NodeProto]:

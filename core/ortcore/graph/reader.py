@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ortcore.errors import InvalidGraph
+from ortcore.contract.errors import InvalidGraph
 from ortcore.graph import limits
 from ortcore.graph.functions import LocalFunctions, opset_imports, standard_domain
 from ortcore.graph.gradients import with_body

@@ -8,8 +8,8 @@ from typing import Any, BinaryIO, TypeAlias
 import onnx
 from google.protobuf.message import DecodeError
 
-from ortcore.cache import BlobCache
-from ortcore.errors import InvalidProtobuf, NoSuchFile
+from ortcore.contract.cache import BlobCache
+from ortcore.contract.errors import InvalidProtobuf, NoSuchFile
 from ortcore.graph.files import LFS_POINTER, stamp
 from ortcore.graph.limits import MAX_NESTING
 from ortcore.graph.nodes import Array

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from ortcore.cache import BlobCache, cache_key
+from ortcore.contract.cache import BlobCache, cache_key
 from ortcore.graph.nodes import Array
 
 LAYOUT_VERSION = 2

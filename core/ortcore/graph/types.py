@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import onnx
 import onnx_ir as ir
 
-from ortcore.errors import InvalidGraph
+from ortcore.contract.errors import InvalidGraph
 
 # ir.TensorType, ir.SequenceType, ir.OptionalType, MapType, or None where it is unknown.
 Type: TypeAlias = Any

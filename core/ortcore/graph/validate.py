@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from ortcore.errors import InvalidGraph
+from ortcore.contract.errors import InvalidGraph
 from ortcore.graph.gradients import BODY, GRADIENT
 from ortcore.graph.nodes import describe, input_at
 from ortcore.graph.schemas import Operator, Schema

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ortcore.errors import InvalidGraph
+from ortcore.contract.errors import InvalidGraph
 from ortcore.graph import limits
 from ortcore.graph.external import ExternalData
 from ortcore.graph.nodes import Array, numpy_dtype

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from ortcore.lineup import CPU, parse_providers
+from ortcore.planning.selection import CPU, parse_providers
 from ortcore.testing import node_cases, run_cases
 from ortcore.testing.runner import print_outcomes
 

@@ -10,14 +10,14 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
-from ortcore.errors import InvalidArgument, InvalidGraph, OrtcoreError
+from ortcore.contract.errors import InvalidArgument, InvalidGraph, OrtcoreError
+from ortcore.contract.options import options_as_strings, parse_options
+from ortcore.contract.provider import Claim, Provider, Refusal
 from ortcore.graph.flat import digest
 from ortcore.graph.model import load
 from ortcore.graph.nodes import Array
-from ortcore.lineup import Request, requests_from, start
-from ortcore.options import options_as_strings, parse_options
-from ortcore.preparation import Settings, make_context, prepare
-from ortcore.provider import Claim, Provider, Refusal
+from ortcore.planning.preparation import Settings, make_context, prepare
+from ortcore.planning.selection import ProviderRequest, requests_from, start
 from ortcore.testing.compare import assert_close
 from ortcore.testing.models import make_model, open_session
 from ortcore.testing.refusals import fallbacks_checked
@@ -58,7 +58,7 @@ class ProviderContract:
         scores = np.exp(np.maximum(x @ constants["weight"] + constants["bias"], 0) * x)
         return scores / scores.sum(-1, keepdims=True)
 
-    def _request(self) -> Request:
+    def _request(self) -> ProviderRequest:
         return requests_from([self.provider], environment=False)[0]
 
     def _open(self, model: onnx.ModelProto, **options: Any) -> Any:
@@ -88,9 +88,9 @@ class ProviderContract:
 
     @pytest.fixture
     def started(self) -> Iterator[Provider]:
-        lineup = start([self._request()], strict=True)
-        yield lineup.seats[0].provider
-        lineup.close()
+        selection = start([self._request()], strict=True)
+        yield selection.started[0].provider
+        selection.close()
 
     def test_options_are_frozen_and_survive_their_string_form(self, started: Provider) -> None:
         options = started.options
@@ -181,7 +181,7 @@ class ProviderContract:
             list(pool.map(call, range(40)))
 
     def test_any_operator_may_be_taken_away(self) -> None:
-        if start([self._request()], strict=True).seats[0].provider.last_resort:
+        if start([self._request()], strict=True).started[0].provider.last_resort:
             pytest.skip("nothing stands behind the last provider")
         x = _random(3, _WIDTH)
         for op_type in dict.fromkeys(node.op_type for node in self.example()[0]):

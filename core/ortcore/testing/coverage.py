@@ -11,10 +11,10 @@ from collections.abc import Collection, Iterator
 
 import onnx
 
-from ortcore.discovery import catalog
 from ortcore.graph.nodes import CONTROL_FLOW
 from ortcore.graph.schemas import find_schema, newest_opsets
-from ortcore.registry import KernelRegistry
+from ortcore.planning.discovery import catalog
+from ortcore.planning.registry import KernelRegistry
 
 OLDEST_OPSET = 7
 _RUN_BY_CORE = {*CONTROL_FLOW, "Constant"}

@@ -4,8 +4,8 @@ import contextlib
 import warnings
 from collections.abc import Iterator
 
-from ortcore.errors import Fail, FallbackWarning, RuntimeException, bug_behind
-from ortcore.preparation import STRICT_ENTRY
+from ortcore.contract.errors import Fail, FallbackWarning, RuntimeException, bug_behind
+from ortcore.planning.preparation import STRICT_ENTRY
 
 
 def is_refusal(error: BaseException) -> bool:

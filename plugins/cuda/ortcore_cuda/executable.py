@@ -13,7 +13,7 @@ from ortcore.plugin import (
     Executable,
     Instruction,
     RunContext,
-    Tape,
+    Schedule,
     Value,
     constant,
     node_error,
@@ -46,7 +46,7 @@ class CudaExecutable(Executable):
                 instructions.append(self._planned(run, wanted, constants, on_host))
             wanted.update(filter(None, instructions[-1].inputs))
         self.notes = _notes(gpu, steps)
-        self._tape = Tape(inputs, constants, instructions[::-1], outputs)
+        self._schedule = Schedule(inputs, constants, instructions[::-1], outputs)
 
     def _planned(
         self,
@@ -93,7 +93,7 @@ class CudaExecutable(Executable):
         memory = self._gpu.memory
         with self._gpu.lock, memory.active():
             try:
-                outputs = self._tape(inputs, run)
+                outputs = self._schedule(inputs, run)
             finally:
                 # Also after an error, which the bad data may be the cause of.
                 if self._fault.take():

@@ -15,7 +15,7 @@ from ortcore.plugin import (
     Partition,
     ProviderOptions,
     RunContext,
-    Tape,
+    Schedule,
     Value,
     constant,
     node_instruction,
@@ -55,16 +55,16 @@ def _returning_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
 class NumPyExecutable(Executable):
     """With `threads` at 0, BLAS keeps whatever count the program gave it."""
 
-    def __init__(self, tape: Tape, threads: int) -> None:
-        self._tape = tape
+    def __init__(self, schedule: Schedule, threads: int) -> None:
+        self._schedule = schedule
         self._threads = threads
 
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         with np.errstate(all="ignore"):
             if not self._threads:
-                return self._tape(inputs, run)
+                return self._schedule(inputs, run)
             with blas_threads.limited_to(self._threads):
-                return self._tape(inputs, run)
+                return self._schedule(inputs, run)
 
 
 class NumPyProvider(KernelProvider):
@@ -83,13 +83,13 @@ class NumPyProvider(KernelProvider):
 
     def compile(self, part: Partition, context: Context) -> Executable:
         graph = part.graph
-        tape = Tape(
+        schedule = Schedule(
             [str(value.name) for value in graph.inputs],
             {name: constant(value) for name, value in graph.initializers.items()},
             [node_instruction(node, self._kernel(node), self.name) for node in graph],
             [str(value.name) for value in graph.outputs],
         )
-        return NumPyExecutable(tape, self._threads(context))
+        return NumPyExecutable(schedule, self._threads(context))
 
     def _threads(self, context: Context) -> int:
         # BLAS's workers spin for tens of milliseconds after each product, on the very cores that

@@ -15,7 +15,7 @@ from ortcore.plugin import (
     Instruction,
     InvalidArgument,
     Refusal,
-    Tape,
+    Schedule,
     code_digest,
     digest,
     extract,
@@ -78,9 +78,9 @@ class Compiler:
                 piece, inputs, outputs = self._piece(nodes, context)
                 steps.append(Instruction(piece, _names(inputs), _names(outputs), takes_run=True))
                 notes += piece.notes
-        tape = Tape(_names(graph.inputs), {}, steps, _names(graph.outputs))
-        tape.notes = list(dict.fromkeys(notes))
-        return tape
+        schedule = Schedule(_names(graph.inputs), {}, steps, _names(graph.outputs))
+        schedule.notes = list(dict.fromkeys(notes))
+        return schedule
 
     def _setting(self, context: Context) -> Setting:
         return Setting(self._backend, context, self._options.offload_graph_io_quantization)

@@ -5,7 +5,7 @@ import itertools
 
 import onnx_ir as ir
 
-from ortcore.plugin import Compiled, Context, Executable, Instruction, Tape, constant, extract
+from ortcore.plugin import Compiled, Context, Executable, Instruction, Schedule, constant, extract
 from ortcore_openvino.device import Target
 from ortcore_openvino.running.background import Budget
 from ortcore_openvino.running.compiler import Compiler
@@ -31,7 +31,7 @@ def assemble(
 
 def _with_saved_parts(
     graph: ir.Graph, target: Target, budget: Budget, store: Store | None, context: Context
-) -> Tape:
+) -> Schedule:
     """Each EPContext node is called apart, as is each run of ordinary nodes between them."""
     instructions = []
     for _, group in itertools.groupby(graph, lambda node: Compiled.of(node) and node):
@@ -46,7 +46,7 @@ def _with_saved_parts(
             [v.name if v else None for v in side] for side in (piece.inputs, piece.outputs)
         )
         instructions.append(Instruction(executable.__call__, read, written, takes_run=True))
-    return Tape(
+    return Schedule(
         [str(value.name) for value in graph.inputs],
         {name: constant(value) for name, value in graph.initializers.items()},
         instructions,

@@ -1,0 +1,50 @@
+"""Sessions and batch jobs on a Ray cluster. Needs the `cluster` extra."""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+from ortcore.errors import Fail
+
+if TYPE_CHECKING:
+    from ortcore_cluster.jobs.job import run_job
+    from ortcore_cluster.jobs.predictor import BatchPredictor
+    from ortcore_cluster.launcher import LocalCluster
+    from ortcore_cluster.options import ClusterOptions
+    from ortcore_cluster.session import InferenceSession
+    from ortcore_cluster.survey import inventory
+
+__all__ = [
+    "BatchPredictor",
+    "ClusterOptions",
+    "InferenceSession",
+    "LocalCluster",
+    "inventory",
+    "run_job",
+]
+
+# Imported at first use: workers need neither PyArrow nor the driver's half of this package.
+_HOMES = {
+    "BatchPredictor": "jobs.predictor",
+    "ClusterOptions": "options",
+    "InferenceSession": "session",
+    "LocalCluster": "launcher",
+    "inventory": "survey",
+    "run_job": "jobs.job",
+}
+_EXTRA = ("ray", "pyarrow", "tqdm", "psutil", "filelock")
+
+
+class MissingExtra(Fail, ImportError):
+    """The `cluster` extra is not installed."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if missing := [package for package in _EXTRA if not importlib.util.find_spec(package)]:
+        raise MissingExtra(
+            f"ortcore.cluster needs {', '.join(missing)}. Install the `cluster` extra: "
+            'pip install ".[cluster]" in a checkout of ortcore.'
+        )
+    return getattr(importlib.import_module(f"ortcore_cluster.{_HOMES[name]}"), name)

@@ -1,1 +1,0 @@
-"""Turning a plan into something that runs: compiling, specialising and falling back."""

@@ -1,0 +1,1 @@
+"""Code that providers share. They import it through `ortcore.plugin`."""

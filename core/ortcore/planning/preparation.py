@@ -1,0 +1,109 @@
+"""A session's settings, and a loaded model made ready for providers under them."""
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import onnx_ir as ir
+
+from ortcore.contract.errors import InvalidArgument, InvalidGraph
+from ortcore.contract.memory import Transfers
+from ortcore.contract.provider import Context
+from ortcore.graph.collector import collector_paused
+from ortcore.graph.model import Model, Port
+from ortcore.graph.nodes import dims, tensor_dtype
+from ortcore.graph.schemas import Operator
+from ortcore.graph.simplify import Simplifier
+from ortcore.graph.types import type_name
+from ortcore.planning.discovery import catalog
+from ortcore.runtime.feeds import InputChecker
+from ortcore.runtime.observers.trace import Profiler
+
+STRICT_ENTRY = "session.disable_cpu_ep_fallback"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A session's choices, apart from its providers. `Context` explains those it shares."""
+
+    config: Mapping[str, str] = field(default_factory=dict)
+    threads: int = 0
+    shared_threads: bool = False
+    log: logging.Logger = field(default_factory=lambda: logging.getLogger("ortcore"))
+    # Sizes for the inputs' named dimensions, and whole shapes by input name.
+    dimensions: Mapping[str, int] = field(default_factory=dict)
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    # Sizes for the inputs' free dimensions, by denotation in lower case.
+    denotations: Mapping[str, int] = field(default_factory=dict, kw_only=True)
+    # Definitions of this session's own operators.
+    operators: Sequence[Operator] = ()
+    # Records every compilation and run.
+    profiler: Profiler | None = None
+    # Place the nodes but compile nothing, even on providers whose device is elsewhere.
+    plan_only: bool = False
+    # Do that only for the providers whose device is elsewhere, and compile for the rest.
+    plan_absent: bool = False
+
+    @property
+    def strict(self) -> bool:
+        return self.config.get(STRICT_ENTRY) == "1"
+
+
+def make_context(settings: Settings, model: Model | None = None) -> Context:
+    last = catalog().last_resort
+    operators = catalog().operators | {(o.domain, o.op_type): o for o in settings.operators}
+    return Context(
+        Simplifier(last(last.Options()), operators),
+        threads=settings.threads,
+        shared_threads=settings.shared_threads,
+        strict=settings.strict,
+        profiling=settings.profiler is not None,
+        config=dict(settings.config),
+        model_path=model.path if model else None,
+        log=settings.log,
+    )
+
+
+@collector_paused()
+def prepare(model: Model, settings: Settings, context: Context) -> Model:
+    """The model with its free dimensions fixed as asked, and its graph simplified."""
+    inputs = tuple(_fixed(port, settings) for port in model.inputs)
+    for name in settings.shapes.keys() - {port.name for port in inputs}:
+        raise unknown_name("input", name, [port.name for port in inputs])
+    changed = {new.name: new.sizes for new, old in zip(inputs, model.inputs) if new != old}
+    graph = context.simplify(model.graph, changed)
+    outputs = tuple(_described(port, value) for port, value in zip(model.outputs, graph.outputs))
+    return replace(model, graph=graph, inputs=inputs, outputs=outputs)
+
+
+def _fixed(port: Port, settings: Settings) -> Port:
+    if port.name in settings.shapes:
+        shape = tuple(settings.shapes[port.name])
+        InputChecker(port, Transfers(())).check_shape(shape)
+        return replace(port, shape=shape)
+    if port.shape is None:
+        return port
+    sizes = [settings.dimensions.get(d, d) if isinstance(d, str) else d for d in port.shape]
+    for axis, denotation in enumerate(port.denotations):
+        if not isinstance(sizes[axis], int):
+            sizes[axis] = settings.denotations.get(denotation.lower(), sizes[axis])
+    return replace(port, shape=tuple(sizes))
+
+
+def _described(port: Port, value: ir.Value) -> Port:
+    """The declared output, with what inference adds."""
+    declared = port.type.dtype if isinstance(port.type, ir.TensorType) else None
+    if declared and tensor_dtype(value) not in (None, declared):
+        raise InvalidGraph(
+            f"Output {port.name!r} is declared as {type_name(port.type)}, but the graph computes "
+            f"{type_name(value.type)}."
+        )
+    shape, inferred = port.shape, dims(value)
+    if inferred is not None:
+        names = shape if shape is not None and len(shape) == len(inferred) else inferred
+        shape = tuple(name if size is None else size for size, name in zip(inferred, names))
+    return Port(port.name, port.type or value.type, shape)
+
+
+def unknown_name(side: str, name: object, valid: Collection[str]) -> Exception:
+    return InvalidArgument(f"Invalid {side} name: {name}. The model's {side}s are {list(valid)}.")

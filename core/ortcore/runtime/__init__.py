@@ -1,0 +1,1 @@
+"""From a plan to answers. Nothing here imports `onnx` or `onnx_ir`."""

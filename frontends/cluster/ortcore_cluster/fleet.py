@@ -1,0 +1,241 @@
+"""A model's pipelines on a cluster: planned, replaced when they die, and added to as nodes join."""
+
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Iterator, Sequence
+
+from ortcore.errors import Fail, FallbackWarning, OrtcoreError, warn
+from ortcore.frontend import CPU, multiline
+from ortcore_cluster.blueprint import Blueprint
+from ortcore_cluster.calls import stop_if_closed
+from ortcore_cluster.connection import connected, is_connected
+from ortcore_cluster.deployment import Deployment
+from ortcore_cluster.options import ClusterOptions
+from ortcore_cluster.pipeline import Pipeline
+from ortcore_cluster.planning.offers import Host
+from ortcore_cluster.planning.planner import Replica
+from ortcore_cluster.resources import Lease, await_release
+from ortcore_cluster.survey import Survey
+
+_LOOK_EVERY_SECONDS = 2
+# How long a node that failed to answer, or to start an actor, is left alone.
+_RETRY_AFTER_SECONDS = 60
+_DEPLOYMENT_ATTEMPTS = 3
+
+
+class Fleet:
+    """Thread-safe. Callers do all their work with Ray within `in_use`.
+
+    Args:
+        any_chain: also use nodes that are slower for lack of a member of the CPU chain. That
+            suits work whose batches need not finish in order.
+    """
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        address: str | None,
+        options: ClusterOptions,
+        *,
+        any_chain: bool = False,
+    ) -> None:
+        self.blueprint = blueprint
+        self.options = options
+        self.closed = threading.Event()
+        self.survey = Survey(blueprint, options, self.closed)
+        # Replaced, never changed, so it can be read without a lock. The best comes first.
+        self.pipelines: Sequence[Pipeline] = ()
+        self._any_chain = any_chain
+        self._lock = threading.Condition()
+        self._users = 0
+        self._planning = threading.Lock()
+        # Pipelines whose actors were killed since the last plan.
+        self._lost: list[Pipeline] = []
+        self._next_look = time.monotonic() + _LOOK_EVERY_SECONDS
+        self._next_retry = time.monotonic() + _RETRY_AFTER_SECONDS
+        self._hosts_tried: list[tuple[str, int]] = []
+        self._last_loss: list[str] = []
+        self._connection = contextlib.ExitStack()
+        try:
+            self._connection.enter_context(connected(address))
+            self._establish()
+        except BaseException:
+            self.close()
+            raise
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keeps `close` from disconnecting under a thread that is still inside Ray."""
+        with self._lock:
+            stop_if_closed(self.closed)
+            if not is_connected():  # Ray would start a cluster of its own at the next call.
+                raise Fail("Ray was shut down while the session was open.")
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                self._lock.notify_all()
+
+    def least_busy(self) -> Pipeline:
+        """Plans again first if no pipeline is left, and raises if the survivors cannot serve."""
+        while not (pipelines := self.pipelines):
+            with self._planning:
+                if not self.pipelines:
+                    self._establish()
+        return min(pipelines, key=lambda p: len(p.in_flight) / max(len(p.workers), 1))
+
+    def retire(self, pipeline: Pipeline, fault: str) -> None:
+        with self._lock:
+            if pipeline.fault:
+                return
+            pipeline.fault = fault
+            self.pipelines = [other for other in self.pipelines if other is not pipeline]
+            pipeline.stop()
+            self._lost.append(pipeline)
+            self._next_look = 0
+            self._last_loss = [f"the replica on {pipeline.host_names()} was lost ({fault})"]
+        self.blueprint.settings.log.warning(
+            "The replica on %s is lost (%s). Planning again.", pipeline.host_names(), fault
+        )
+
+    def look_for_room(self) -> None:
+        """Now and then, and without making the caller wait, put idle nodes to work."""
+        if time.monotonic() >= self._next_look and self._planning.acquire(blocking=False):
+            threading.Thread(target=self._grow, name="ortcore-planner", daemon=True).start()
+
+    def _grow(self) -> None:
+        try:
+            self._next_look = time.monotonic() + _LOOK_EVERY_SECONDS
+            if time.monotonic() >= self._next_retry:
+                self._next_retry, self._hosts_tried = time.monotonic() + _RETRY_AFTER_SECONDS, []
+                self.survey.forget_failures()
+            with self.in_use():
+                hosts = self._free_hosts()
+                signature = [(host.node, host.cpus) for host in hosts]
+                if self.pipelines and signature != self._hosts_tried:
+                    self._hosts_tried = signature
+                    self._add(hosts)
+        except OrtcoreError as error:
+            self.blueprint.settings.log.info("No replica was added: %s", error)
+        finally:
+            self._planning.release()
+
+    def _add(self, hosts: Sequence[Host]) -> None:
+        replicas = self._wanted(self.blueprint.planner.replicas(hosts))
+        for fault in self._deploy(replicas):
+            self.blueprint.settings.log.warning("No replica was added: %s.", fault)
+
+    def _establish(self) -> None:
+        """Get from no pipeline to at least one."""
+        self.survey.forget_failures()
+        faults = list(self._last_loss)
+        for _ in range(_DEPLOYMENT_ATTEMPTS):
+            faults += self._deploy(self._first_plan(faults))
+            if self.pipelines:
+                self._warn_of_missing_providers()
+                return
+        raise Fail(f"The model could not be started on the cluster: {faults[-1]}.")
+
+    def _first_plan(self, faults: Sequence[str]) -> list[Replica]:
+        deadline = time.monotonic() + self.options.resource_timeout
+        while True:
+            hosts = self._free_hosts()
+            self.survey.raise_for_bad_settings()
+            try:
+                return self._wanted(self.blueprint.planner.replicas(hosts))
+            except OrtcoreError as error:
+                if not self.survey.is_busy or time.monotonic() > deadline:
+                    raise self._explained(error, faults) from None
+            self.closed.wait(0.5)
+
+    def _explained(self, error: OrtcoreError, faults: Sequence[str]) -> Exception:
+        nodes = self.survey.nodes
+        lines = [f"The surviving nodes cannot run the model: {faults[-1]}."] if faults else []
+        lines += [str(error)]
+        lines += [
+            f"  {nodes[n].name} is not used: {why}" for n, why in self.survey.obstacles.items()
+        ]
+        lines += [f"  {problem}" for problem in self._problems()]
+        return (Fail if faults or self.survey.is_busy else type(error))(multiline(*lines))
+
+    def _problems(self, provider: str = "") -> list[str]:
+        return [
+            f"On {node.name}: {problem}"
+            for node in self.survey.nodes.values()
+            if (findings := self.survey.findings(node.id))
+            for problem in findings.problems
+            if problem.startswith(provider)
+        ]
+
+    def _warn_of_missing_providers(self) -> None:
+        started = self.started_providers()
+        for request in self.blueprint.requests:
+            if request.name not in (*started, CPU):
+                reasons = (f"  {problem}" for problem in self._problems(request.name)[:3])
+                message = f"{request.name} is on no free node of the cluster."
+                warn(multiline(message, *reasons), FallbackWarning)
+
+    def started_providers(self) -> list[str]:
+        """The listed providers that some usable node has, in their order, as ONNX Runtime's are."""
+        nodes = self.survey.nodes.keys() - self.survey.obstacles.keys()
+        found = {name for f in map(self.survey.findings, nodes) if f for name in f.started}
+        listed = dict.fromkeys([*(request.name for request in self.blueprint.requests), CPU])
+        return [name for name in listed if name in found]
+
+    def _free_hosts(self) -> list[Host]:
+        stop_if_closed(self.closed)
+        with self._lock:
+            lost, self._lost = self._lost, []
+        if lost:
+            await_release([worker.lease for pipeline in lost for worker in pipeline.workers])
+            # Ray takes a while to call a node dead, but a dead node answers no question.
+            self.survey.forget([host.node for p in lost for host in p.replica.hosts])
+            self._hosts_tried = []
+        return self.survey.free_hosts([h for p in self.pipelines for h in p.replica.hosts])
+
+    def _wanted(self, replicas: Iterator[Replica]) -> list[Replica]:
+        """Those that follow the user's order as well as the best does."""
+        running = [pipeline.replica for pipeline in self.pipelines]
+        limit = 1 if not self.blueprint.planner.indexed.nodes else self.options.max_replicas
+        depth = 1 if self._any_chain else 2
+        wanted: list[Replica] = []
+        for replica in itertools.islice(replicas, limit and max(limit - len(running), 0)):
+            if any(replica.demerit[:depth] > other.demerit[:depth] for other in running + wanted):
+                break
+            wanted.append(replica)
+        return wanted
+
+    def _deploy(self, replicas: Sequence[Replica]) -> list[str]:
+        """Put the replicas into service, and say what became of any that did not start."""
+        pipelines = [Pipeline(self.blueprint, replica) for replica in replicas]
+        if not pipelines:
+            return []
+        try:
+            Deployment(pipelines, self.survey, self.options, self.closed).run()
+        except BaseException:
+            await_release(_stop(pipelines))
+            raise
+        failed = [pipeline for pipeline in pipelines if pipeline.fault]
+        _stop(failed)
+        with self._lock:
+            sound = [*self.pipelines, *(p for p in pipelines if not p.fault)]
+            self.pipelines = sorted(sound, key=lambda pipeline: pipeline.replica.demerit)
+        await_release([worker.lease for pipeline in failed for worker in pipeline.workers])
+        self.survey.forget([host.node for p in failed for host in p.replica.hosts])
+        return [str(pipeline.fault) for pipeline in failed]
+
+    def close(self) -> None:
+        self.closed.set()
+        with self._connection:
+            with self._lock:
+                self._lock.wait_for(lambda: not self._users, self.options.start_timeout)
+                pipelines, self.pipelines = self.pipelines, ()
+            await_release(_stop(pipelines))
+
+
+def _stop(pipelines: Sequence[Pipeline]) -> list[Lease]:
+    return [lease for pipeline in pipelines for lease in pipeline.stop()]

@@ -1,0 +1,101 @@
+"""From one cell of a data set to one example for a model's input, or to the reason why not."""
+
+import reprlib
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortcore.errors import InvalidArgument
+from ortcore.frontend import Array, Port, numpy_dtype, type_name
+
+# Beyond this a float may be a rounded integer.
+_EXACT_FLOATS = 2**53
+
+
+class BadRow(Exception):
+    """Its message goes into the row's `error`."""
+
+
+class CellReader:
+    """Converts only what loses nothing but a float's last digits."""
+
+    def __init__(self, port: Port) -> None:
+        if not isinstance(port.type, ir.TensorType) or port.shape == ():
+            what = "a scalar" if port.shape == () else type_name(port.type)
+            raise InvalidArgument(
+                f"A job stacks rows along each input's first axis, and {port.name!r} is {what}."
+            )
+        self.name = port.name
+        self._dtype = numpy_dtype(port.type.dtype)
+        self._is_float = port.type.dtype.is_floating_point() or self._dtype.kind == "c"
+        self._shape = None if port.shape is None else port.shape[1:]
+        self._accepted: tuple[int, ...] | None = None
+
+    def read(self, cell: Any) -> Array:
+        if cell is None:
+            raise self._bad("is missing or null")
+        array = self._texts(cell) if self._dtype.hasobject else self._numbers(cell)
+        return array if array.shape == self._accepted else self._shaped(array)
+
+    def _bad(self, fault: str) -> BadRow:
+        return BadRow(f"Column {self.name!r} {fault}.")
+
+    def _texts(self, cell: Any) -> Array:
+        array = np.array(cell, object)
+        for at, item in enumerate(array.flat):
+            try:
+                array.flat[at] = item.decode() if isinstance(item, bytes) else str.__str__(item)
+            except (UnicodeDecodeError, TypeError):
+                raise self._bad(f"has {reprlib.repr(item)} where the model takes text") from None
+        return array
+
+    def _numbers(self, cell: Any) -> Array:
+        try:
+            array = np.asarray(cell)
+            if array.dtype.hasobject:  # Perhaps an array of arrays, as pandas makes.
+                array = np.asarray(array.tolist())
+        except ValueError:
+            raise self._bad("is ragged: its lists differ in length") from None
+        if array.dtype == self._dtype:
+            return array
+        if array.dtype.kind not in "biuf":
+            array = self._as_floats(cell, array)
+        with np.errstate(all="ignore"):
+            cast = array.astype(self._dtype)
+            if self._is_float:
+                changed = np.isfinite(array) & ~np.isfinite(cast)
+            else:
+                changed = cast != array
+                if array.dtype.kind == "f":
+                    changed |= np.abs(array) >= _EXACT_FLOATS
+        if changed.any():
+            raise self._bad(f"has {array[changed].flat[0]}, which {self._dtype} cannot hold")
+        return cast
+
+    def _as_floats(self, cell: Any, array: Array) -> Array:
+        """For decimals and integers past 64 bits. Text is not read as a number."""
+        for item in np.array(cell, object).flat:
+            if item is None:
+                raise self._bad("has a null among its values")
+            if isinstance(item, str | bytes | complex) or not hasattr(item, "__float__"):
+                raise self._bad(f"has {reprlib.repr(item)} where the model takes {self._dtype}")
+        try:
+            return array.astype(np.float64)
+        except (OverflowError, TypeError, ValueError):
+            raise self._bad(f"has a value that {self._dtype} cannot hold") from None
+
+    def _shaped(self, array: Array) -> Array:
+        if self._shape is not None:
+            if array.ndim == 0 and self._shape == (1,):
+                return array.reshape(1)
+            sizes = zip(array.shape, self._shape)
+            if array.ndim != len(self._shape) or any(
+                isinstance(wanted, int) and size != wanted for size, wanted in sizes
+            ):
+                raise self._bad(
+                    f"has shape {list(array.shape)}, and the model takes rows of shape "
+                    f"{list(self._shape)}"
+                )
+        self._accepted = array.shape
+        return array

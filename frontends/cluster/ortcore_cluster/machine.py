@@ -1,0 +1,96 @@
+"""What runs on each node to find out about it."""
+
+import importlib.metadata
+import os
+import pickle
+import platform
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+
+from ortcore.errors import EPFail, Fail, FallbackWarning, InvalidArgument
+from ortcore.frontend import FlatValue, Selection, local_inventory, make_context, start
+from ortcore_cluster.planning.offers import Offer, Outline, infer_missing_types, make_offer
+
+BUDGET_VARIABLE = "ORTCORE_WEIGHT_BUDGET"
+
+# Compiling usually makes a second copy of the weights, and activations need room too.
+_SHARE_OF_FREE_MEMORY = 0.4
+_SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """One node's answer about one model."""
+
+    offer: Offer
+    budget: int
+    # Those of `selection.options`: the listed providers that started, with their options.
+    started: Mapping[str, Mapping[str, str]]
+    devices: Mapping[str, str]
+    # Why the other listed providers did not start.
+    problems: tuple[str, ...]
+    # Types that the outline lacked.
+    types: Sequence[FlatValue]
+
+
+def version() -> str:
+    return importlib.metadata.version("ortcore")
+
+
+def parse_size(text: str) -> int:
+    match = _SIZE.fullmatch(text)
+    if not match:
+        raise InvalidArgument(
+            f"{BUDGET_VARIABLE} is {text!r}, but must be a size such as 150MB or 1.5GB."
+        )
+    number, prefix, binary = match.groups()
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    return round(float(number) * (1024 if binary else 1000) ** power)
+
+
+def weight_budget(memory_limit: float) -> int:
+    """`memory_limit` is Ray's figure for the node, which heeds a container's limit."""
+    if text := os.environ.get(BUDGET_VARIABLE, "").strip():
+        return parse_size(text)
+    return int(_SHARE_OF_FREE_MEMORY * min(psutil.virtual_memory().available, memory_limit))
+
+
+def describe_machine(memory_limit: float) -> dict[str, Any]:
+    memory = psutil.virtual_memory()
+    versions = {name: importlib.metadata.version(name) for name in ("ortcore", "ray", "numpy")}
+    return {
+        "platform": platform.platform(),
+        "versions": {**versions, "python": platform.python_version()},
+        "memory_bytes": memory.total,
+        "free_memory_bytes": memory.available,
+        "weight_budget": weight_budget(memory_limit),
+        **local_inventory(),
+    }
+
+
+def examine(memory_limit: float, driver_version: str, choices: bytes, outline: Outline) -> Findings:
+    """Start the session's providers and ask them for their claims."""
+    if version() != driver_version:
+        raise EPFail(f"it has ortcore {version()}, and the driver has {driver_version}")
+    budget = weight_budget(memory_limit)
+    try:
+        requests, settings = pickle.loads(choices)
+    except ImportError as error:
+        raise Fail(f"it cannot load the session's operators or providers: {error}") from None
+    graph, context, selection = outline.graph(), make_context(settings), Selection()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", FallbackWarning)
+        try:
+            selection = start(requests, strict=settings.strict, operators=settings.operators)
+            offer = make_offer(graph, selection, requests, context)
+            devices = {seat.provider.name: seat.provider.device for seat in selection.started}
+        finally:
+            selection.close()
+    problems = tuple(str(entry.message) for entry in caught if entry.category is FallbackWarning)
+    types = infer_missing_types(graph, context)
+    return Findings(offer, budget, selection.options, devices, problems, types)

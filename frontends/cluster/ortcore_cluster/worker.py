@@ -1,0 +1,173 @@
+"""The actor that holds one host's stages, and the messages that it takes and gives."""
+
+import pickle
+import time
+import warnings
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import threadpoolctl
+
+from ortcore import errors
+from ortcore.frontend import (
+    Array,
+    Engine,
+    Event,
+    Explanation,
+    FlatGraph,
+    Model,
+    Port,
+    Profiler,
+    RunContext,
+    Value,
+    numpy_dtype,
+    parse_type,
+    size_in_bytes,
+    tensors,
+    unflatten,
+)
+
+# Values by name. None stands for those of a stage that failed, or that never ran.
+Bundle: TypeAlias = Mapping[str, Value] | None
+
+
+class StageOrder(NamedTuple):
+    graph: FlatGraph
+    # Its outputs, in groups that the same later stages read.
+    bundles: Sequence[Sequence[str]]
+    # Those that are the model's outputs.
+    results: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that a worker needs, apart from the weights' contents."""
+
+    stages: Mapping[int, StageOrder]
+    # The rest of the model, without its graph.
+    model: Model
+    choices: bytes
+    # The listed providers that start on this node.
+    started: Collection[str]
+    cpus: int
+    # The start of the session's profile, on this node's clock.
+    profile_origin: int | None
+
+
+class Receipt(NamedTuple):
+    """What the driver hears of a call."""
+
+    results: Mapping[str, Value]
+    error: Exception | None
+    seconds: float
+    # The sizes of the values that were left for later stages.
+    sent: Mapping[str, int]
+    warnings: Sequence[Warning]
+    events: Sequence[Event]
+
+
+class OrtcoreWorker:
+    def __init__(self) -> None:
+        self._weights: dict[str, Array] = {}
+        self._stages: dict[int, tuple[Engine, StageOrder]] = {}
+        self._profiler: Profiler | None = None
+        self._warnings: list[Warning] = []
+        warnings.simplefilter("always", errors.OrtcoreWarning)
+        warnings.showwarning = self._keep_warning
+
+    def _keep_warning(self, message: Warning | str, *_: Any, **__: Any) -> None:
+        if isinstance(message, errors.OrtcoreWarning):
+            self._warnings.append(_portable(message))
+
+    def clock(self) -> int:
+        return time.time_ns()
+
+    def expect(self, order: Order) -> None:
+        self._order = order
+        for stage in order.stages.values():
+            for name, kind, dims in stage.graph.weights:
+                shape = [size or 0 for size in dims or ()]
+                self._weights[name] = np.empty(shape, numpy_dtype(parse_type(kind).dtype))
+
+    def receive(self, pieces: Sequence[tuple[str, int, Array]]) -> None:
+        """Copy each piece to its offset, so that no weight stays in the object store."""
+        for name, offset, piece in pieces:
+            self._weights[name].reshape(-1)[offset : offset + piece.size] = piece
+
+    def compile(self) -> Receipt:
+        order, start = self._order, time.perf_counter()
+        requests, settings = pickle.loads(order.choices)
+        requests = [request for request in requests if request.name in order.started]
+        if order.profile_origin is not None:
+            self._profiler = Profiler(order.profile_origin)
+        threads = min(settings.threads or order.cpus, order.cpus)
+        threadpoolctl.threadpool_limits(threads)
+        settings = replace(settings, threads=threads, profiler=self._profiler)
+        try:
+            for number, stage in order.stages.items():
+                engine = Engine(self._model(stage.graph), requests, settings)
+                self._stages[number] = engine, stage
+        except Exception as error:
+            return self._receipt(start, error=error)
+        self._weights.clear()
+        return self._receipt(start)
+
+    def _model(self, flat: FlatGraph) -> Model:
+        graph = unflatten(flat, self._weights)
+        return replace(
+            self._order.model,
+            graph=graph,
+            inputs=tuple(Port(name, parse_type(kind), dims) for name, kind, dims in flat.inputs),
+            outputs=tuple(Port(name, None, None) for name in flat.outputs),
+        )
+
+    def run(self, number: int, *bundles: Bundle) -> Any:
+        """A receipt, then the stage's bundles. A failure is told once, by the stage that met it."""
+        engine, stage = self._stages[number]
+        start = time.perf_counter()
+        outputs: dict[str, Value] = {}
+        failure = None
+        if all(bundle is not None for bundle in bundles):
+            given = {name: value for bundle in bundles for name, value in (bundle or {}).items()}
+            feed = {value.name: given[value.name] for value in stage.graph.inputs}
+            try:
+                outputs = dict(zip(stage.graph.outputs, engine.run(None, feed, RunContext())))
+            except Exception as error:
+                failure = error
+        receipt = self._receipt(start, stage if outputs else None, outputs, failure)
+        onward = [{n: outputs[n] for n in names} if outputs else None for names in stage.bundles]
+        return (receipt, *onward) if onward else receipt
+
+    def _receipt(
+        self,
+        start: float,
+        stage: StageOrder | None = None,
+        outputs: Mapping[str, Value] | None = None,
+        error: Exception | None = None,
+    ) -> Receipt:
+        results, sent = {}, {}
+        if stage and outputs:
+            results = {name: outputs[name] for name in stage.results}
+            onward = (name for names in stage.bundles for name in names)
+            sent = {name: sum(map(size_in_bytes, tensors(outputs[name]))) for name in onward}
+        raised, self._warnings = self._warnings, []
+        events = self._profiler.take() if self._profiler else ()
+        seconds = time.perf_counter() - start
+        return Receipt(results, error and _portable(error), seconds, sent, raised, events)
+
+    def explain(self) -> dict[int, Explanation]:
+        return {number: engine.explain() for number, (engine, _) in self._stages.items()}
+
+    def stop_profiling(self) -> None:
+        if self._profiler:
+            self._profiler.active = False
+
+
+def _portable(error: Exception) -> Any:
+    """The error as one of the core's classes, since the driver may lack a plugin's."""
+    for kind in type(error).__mro__:
+        if kind.__module__ == errors.Fail.__module__:
+            return kind(str(error))
+    return errors.RuntimeException(f"{type(error).__name__}: {error}")
