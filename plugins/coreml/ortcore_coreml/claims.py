@@ -10,6 +10,7 @@ from ortcore.plugin import (
     attributes,
     constant,
     dims,
+    inconsistency,
     is_read,
     shape_operands,
     static_shape,
@@ -77,7 +78,7 @@ class Judge:
         ]
         values = [*node.inputs, *(value if is_read(value) else None for value in node.outputs)]
         described = (value and (value.dtype, dims(value), self._content(value)) for value in values)
-        return node.domain, node.op_type, node.version, node.doc_string, *given, *described
+        return node.domain, node.op_type, node.version, inconsistency(node), *given, *described
 
     def _content(self, value: ir.Value) -> Hashable:
         if (array := constant(value)) is None:

@@ -11,6 +11,7 @@ from ortcore.plugin import (
     describe,
     dims,
     extract,
+    inconsistency,
     tensor_dtype,
 )
 from ortcore_openvino.lowerings import lowerings
@@ -117,6 +118,6 @@ def _refuse_branching(node: ir.Node, graph: ir.Graph, context: Context) -> Refus
     for body in bodies(node).values():
         for inner in body:
             # A node that cannot run lies in a branch that good inputs never take.
-            if not inner.doc_string and (found := refusal(inner, graph, context)):
+            if not inconsistency(inner) and (found := refusal(inner, graph, context)):
                 return Refusal(node, found.code, f"{describe(inner)} in a branch: {found.detail}")
     return None

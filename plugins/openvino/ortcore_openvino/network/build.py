@@ -13,6 +13,7 @@ from ortcore.plugin import (
     constant,
     describe,
     dims,
+    inconsistency,
     numpy_dtype,
     shape_operands,
 )
@@ -130,7 +131,7 @@ def _lower(node: ir.Node, operands: list[Tensor | None]) -> dict[ir.Value, Tenso
     kernel = lowerings.find(node)
     if isinstance(kernel, Refusal):
         raise Unsupported(kernel.detail)
-    if reason := node.doc_string or oversized_constant(node):
+    if reason := inconsistency(node) or oversized_constant(node):
         raise Unsupported(reason)
     lower = kernel.bind(node)
     doubts = discards.inherited(node, operands, lower)

@@ -8,7 +8,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from ortcore.plugin import remove_dead_nodes
+from ortcore.plugin import inconsistency, remove_dead_nodes
 from ortcore_openvino.device import Target
 from ortcore_openvino.network.choices import is_statically_quantized, sums_bytes_exactly
 from ortcore_openvino.options import INT8_OPS
@@ -68,7 +68,7 @@ def _apply(
     graph: ir.Graph, rule: Callable[[ir.Node], bool], op_types: Collection[str], domain: str = ""
 ) -> int:
     nodes = [node for node in graph if node.op_type in op_types and node.domain == domain]
-    count = sum(rule(node) for node in nodes if not node.doc_string)
+    count = sum(rule(node) for node in nodes if not inconsistency(node))
     if count:
         remove_dead_nodes(graph)
     return count
