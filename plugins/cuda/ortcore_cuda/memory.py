@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ortcore.plugin import Array, Device, EPFail, Fail, InvalidArgument, Memory, Value
+from ortcore.plugin import Array, Buffer, Device, EPFail, Fail, InvalidArgument, Memory, Value
 from ortcore_cuda.card import open_card
 from ortcore_cuda.options import NO_LIMIT
-from ortcore_cuda.planning.views import ALIGNMENT
 
 # The status of both the runtime and the driver.
 _OUT_OF_MEMORY = 2
@@ -107,7 +106,7 @@ class CudaMemory(Memory):
 
         Strides and alignment select kernels, so they would otherwise change a result's last bits.
         """
-        if tensor.flags.c_contiguous and not tensor.data.ptr % ALIGNMENT:
+        if tensor.flags.c_contiguous and not tensor.data.ptr % Buffer.ALIGNMENT:
             return tensor
         return _bits(tensor).copy().view(tensor.dtype)
 

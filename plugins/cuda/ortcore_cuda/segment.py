@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, RunContext, Value
+from ortcore.plugin import Array, Buffer, RunContext, Value, View
 from ortcore_cuda.faults import FaultFlag
 from ortcore_cuda.gpu import Gpu
 from ortcore_cuda.native.library import LibraryOutOfMemory, RoutineRefused
 from ortcore_cuda.planning.expressions import Expression, Tensor, settled
 from ortcore_cuda.planning.plan import GraphPlan, Plan
 from ortcore_cuda.planning.trace import Trace
-from ortcore_cuda.planning.views import Buffer, View, packed_strides
 from ortcore_cuda.steps import Step
 
 _MAX_PLANS = 128
@@ -87,7 +86,9 @@ class Segment:
 
     def _traced(self, inputs: Sequence[Value]) -> Plan:
         trace = Trace(self._gpu, self._weights, self._fault.address)
-        views = [None if isinstance(x, np.ndarray) else _described(x) for x in inputs]
+        views = [
+            None if isinstance(x, np.ndarray) else View.packed(x.shape, x.dtype) for x in inputs
+        ]
         values: dict[str | None, Any] = {None: None}
         values.update(self._constants.items())
         values.update((n, view or x.copy()) for n, view, x in zip(self._inputs, views, inputs))
@@ -110,10 +111,6 @@ class Segment:
 
 def _signature(value: Value) -> Hashable:
     return (value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value.shape
-
-
-def _described(array: Value) -> View:
-    return View(Buffer(array.nbytes), array.dtype, tuple(array.shape), packed_strides(array.shape))
 
 
 def _read_only(array: Array) -> Array:

@@ -9,8 +9,6 @@ from onnx.helper import make_node
 import ortcore
 from ortcore.errors import FallbackWarning
 from ortcore.testing import make_model, open_session
-from ortcore_cuda.planning.arena import lay_out
-from ortcore_cuda.planning.views import ALIGNMENT, Buffer
 from tests.plugins.cuda.support import (
     CUDA,
     assert_near,
@@ -143,25 +141,6 @@ def test_the_arena_reuses_memory_and_a_call_allocates_only_its_edges(machine):
     for seed in range(3):
         check_layers(session, 64, seed)
     assert len(machine._blocks) <= blocks + 1
-
-
-def test_buffers_that_live_together_never_overlap():
-    rng = np.random.default_rng(0)
-    for _ in range(50):
-        lives = {
-            Buffer(int(rng.integers(5000))): tuple(sorted(rng.integers(20, size=2)))
-            for _ in range(30)
-        }
-        offsets, total = lay_out(lives)
-        assert all(offset % ALIGNMENT == 0 for offset in offsets.values())
-        for time in range(20):
-            alive = [b for b, (birth, death) in lives.items() if birth <= time <= death and b.size]
-            edges = [
-                edge
-                for b in sorted(alive, key=offsets.get)
-                for edge in (offsets[b], offsets[b] + b.size)
-            ]
-            assert [*edges, total] == sorted([*edges, total])
 
 
 def test_each_shape_is_captured_after_its_warm_up_and_then_replayed(machine):

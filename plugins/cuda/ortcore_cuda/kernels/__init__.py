@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any, NamedTuple, TypeAlias
@@ -9,7 +10,10 @@ from typing import Any, NamedTuple, TypeAlias
 import ml_dtypes
 import numpy as np
 
+from ortcore.plugin import Declined, merged_axes
+
 DType: TypeAlias = np.dtype[Any]
+Ints: TypeAlias = tuple[int, ...]
 
 MAX_RANK = 8
 WARP = 32
@@ -46,6 +50,14 @@ def wide(dtype: DType) -> DType:
 
 def is_float(dtype: DType) -> bool:
     return wide(dtype).kind == "f"
+
+
+def kernel_axes(shape: Sequence[int], *strides: Sequence[int]) -> tuple[list[int], list[list[int]]]:
+    """As `merged_axes`, but no more axes than a kernel's arguments hold."""
+    sizes, steps = merged_axes(shape, *strides)
+    if len(sizes) > MAX_RANK:
+        raise Declined(f"the kernels take at most {MAX_RANK} axes that do not merge")
+    return sizes, steps
 
 
 class Field(NamedTuple):

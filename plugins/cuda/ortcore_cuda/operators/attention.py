@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Declined, attributes
+from ortcore.plugin import Declined, View, attributes
 from ortcore_cuda.kernels import FLOAT16, wide
 from ortcore_cuda.operators.attention_kernel import broadcasts, fused_attention
 from ortcore_cuda.operators.elementwise import check_same_type
@@ -16,7 +16,6 @@ from ortcore_cuda.operators.reductions import reduce, softmax
 from ortcore_cuda.operators.table import FLOATS, MICROSOFT, register
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
-from ortcore_cuda.planning.views import View
 from ortcore_numpy.arrays import along
 from ortcore_numpy.kernels.movement import split_by_sizes
 

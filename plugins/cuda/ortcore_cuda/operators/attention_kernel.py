@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
+from ortcore.plugin import View
 from ortcore_cuda.kernels import FLOAT32, HALVES, WARP, source
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
-from ortcore_cuda.planning.views import View
 
 WARPS, ROWS_PER_WARP = 4, 4
 # The tiles of a larger head would not fit in 48 KB of shared memory.

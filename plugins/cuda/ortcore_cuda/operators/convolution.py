@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
-from ortcore.plugin import Array, Declined
-from ortcore_cuda.kernels import HALVES, source
+from ortcore.plugin import Array, Declined, View
+from ortcore_cuda.kernels import HALVES, Ints, source
 from ortcore_cuda.native import cudnn
 from ortcore_cuda.native.cudnn_api import Convolution
 from ortcore_cuda.operators.elementwise import add, check_same_type
@@ -21,7 +21,6 @@ from ortcore_cuda.operators.windows import (
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.launches import MAX_LIBRARY_BATCH, library_launch, pieces
 from ortcore_cuda.planning.trace import Trace
-from ortcore_cuda.planning.views import Ints, View
 from ortcore_numpy.sliding import Window, slide
 
 # cuDNN takes sizes, and indexes, with 32 bits.

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ortcore.plugin import Declined
-from ortcore_cuda.kernels import MAX_RANK, DType, source
+from ortcore_cuda.kernels import MAX_RANK, DType, kernel_axes, source
 from ortcore_cuda.operators.table import register
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace, pack_width
-from ortcore_cuda.planning.views import merged_axes
 from ortcore_numpy.arrays import along, check_indices, checked_axis
 
 
@@ -91,9 +90,7 @@ def gather_elements(trace: Trace, x: Tensor, indices: Tensor, *, axis: int = 0) 
         raise Declined(f"indices of shape {indices.shape} do not fit data of shape {x.shape}")
     data, out = trace.view(x), trace.empty(indices.shape, x.dtype)
     steps = [0 if at == axis else stride for at, stride in enumerate(data.strides)]
-    merged, (strides,) = merged_axes(indices.shape, steps)
-    if len(merged) > MAX_RANK:
-        raise Declined(f"the kernels take at most {MAX_RANK} axes that do not merge")
+    merged, (strides,) = kernel_axes(indices.shape, steps)
     trace.for_each(
         source("gather_elements", T=_bits(x.dtype), Index=indices.dtype),
         out=out,

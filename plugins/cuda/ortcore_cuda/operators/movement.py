@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, Declined, input_at
+from ortcore.plugin import Array, Declined, NeedsCopy, View, input_at
 from ortcore_cuda.kernels import is_float
 from ortcore_cuda.operators.elementwise import check_same_type
 from ortcore_cuda.operators.table import kernels, register
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
-from ortcore_cuda.planning.views import NeedsCopy, View
 from ortcore_numpy.arrays import along, checked_axis, integers, scalar, widened
 from ortcore_numpy.kernels import kernels as numpy_kernels
 

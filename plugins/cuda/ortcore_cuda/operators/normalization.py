@@ -6,13 +6,12 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Declined, is_read
+from ortcore.plugin import Declined, View, is_read
 from ortcore_cuda.kernels import FLOAT32, source, wide
 from ortcore_cuda.operators.elementwise import ADDITION, add, check_same_type, converted, multiply
 from ortcore_cuda.operators.table import FLOATS, MICROSOFT, register
 from ortcore_cuda.planning.expressions import Expression, Tensor
 from ortcore_cuda.planning.trace import Trace, pack_width, threads_for_row
-from ortcore_cuda.planning.views import View
 from ortcore_numpy.arrays import checked_axis
 
 

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from ortcore.plugin import Declined
-from ortcore_cuda.kernels import source
+from ortcore_cuda.kernels import Ints, source
 from ortcore_cuda.operators.reductions import reduce
 from ortcore_cuda.operators.table import FLOATS, register
 from ortcore_cuda.operators.windows import (
@@ -14,7 +14,6 @@ from ortcore_cuda.operators.windows import (
 )
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
-from ortcore_cuda.planning.views import Ints
 from ortcore_numpy.sliding import slide
 
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ortcore.plugin import Array, Declined
+from ortcore.plugin import Array, Declined, View
 from ortcore_cuda.kernels import is_float, source
 from ortcore_cuda.native import cublaslt
 from ortcore_cuda.operators.elementwise import add, check_same_type
@@ -14,7 +14,6 @@ from ortcore_cuda.operators.table import FLOATS, MICROSOFT, WIDE_INTEGERS, regis
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.launches import MAX_LIBRARY_BATCH, library_launch, pieces
 from ortcore_cuda.planning.trace import Trace
-from ortcore_cuda.planning.views import View
 
 _MAX_SIZE = 2**31 - 1
 # Tiles of 16 rows or more go on such a grid axis too.

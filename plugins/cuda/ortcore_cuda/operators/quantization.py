@@ -3,13 +3,12 @@
 import numpy as np
 
 from ortcore.plugin import Declined, numpy_dtype
-from ortcore_cuda.kernels import FLOAT32, FLOAT64, is_float, wide
+from ortcore_cuda.kernels import FLOAT32, FLOAT64, Ints, is_float, wide
 from ortcore_cuda.operators.elementwise import converted
 from ortcore_cuda.operators.reductions import reduce
 from ortcore_cuda.operators.table import register
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
-from ortcore_cuda.planning.views import Ints
 from ortcore_numpy.arrays import along, checked_axis, extremes
 
 _UINT8 = np.dtype(np.uint8)

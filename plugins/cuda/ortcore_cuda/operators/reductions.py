@@ -8,14 +8,13 @@ from typing import TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Declined
-from ortcore_cuda.kernels import MAX_RANK, WARP, DType, is_float, source, wide
+from ortcore.plugin import View
+from ortcore_cuda.kernels import WARP, DType, Ints, is_float, kernel_axes, source, wide
 from ortcore_cuda.operators.elementwise import converted
 from ortcore_cuda.operators.table import FLOATS, NUMBERS, register
 from ortcore_cuda.planning import trace as tracing
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace, blocks_for, threads_for_row
-from ortcore_cuda.planning.views import Ints, View, merged_axes
 from ortcore_numpy.arrays import Integers, axis_set, checked_axis
 
 Reduction: TypeAlias = Callable[[Trace, Tensor, Ints], Tensor]
@@ -62,9 +61,7 @@ def _identity(combine: str, dtype: DType) -> str:
 
 
 def _walk(x: View, axes: Collection[int]) -> tuple[list[int], list[int]]:
-    sizes, (strides,) = merged_axes([x.shape[a] for a in axes], [x.strides[a] for a in axes])
-    if len(sizes) > MAX_RANK:
-        raise Declined(f"the kernels take at most {MAX_RANK} axes that do not merge")
+    sizes, (strides,) = kernel_axes([x.shape[a] for a in axes], [x.strides[a] for a in axes])
     return sizes, strides
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ortcore.plugin import Declined
+from ortcore.plugin import Declined, View
+from ortcore_cuda.kernels import Ints
 from ortcore_cuda.planning.expressions import Tensor
-from ortcore_cuda.planning.views import Ints, View
 from ortcore_numpy.sliding import Window
 
 MAX_AXES = 3

@@ -1,14 +1,14 @@
 """Elementwise results that are not computed until needed, and the one kernel that then does it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ortcore.plugin import Array, Declined
-from ortcore_cuda.kernels import C_TYPES, MAX_RANK, DType, Source, source, wide
-from ortcore_cuda.planning.views import Ints, View, merged_axes
+from ortcore.plugin import Array, Chain, View
+from ortcore_cuda.kernels import C_TYPES, MAX_RANK, DType, Ints, Source, kernel_axes, source, wide
 
 VECTOR_WIDTH = 4
 
@@ -45,78 +45,85 @@ def settled(tensor: Tensor) -> Tensor:
     return (tensor.stored or tensor) if isinstance(tensor, Expression) else tensor
 
 
-class Chain:
-    """An expression as statements over distinct inputs and scalars."""
+def chain_of(tensor: View | Expression) -> Chain[Any]:
+    """The views that computing `tensor` loads, and the expressions that it evaluates."""
 
-    def __init__(self, root: Tensor) -> None:
-        self.inputs: list[View] = []
-        self.scalars: list[int] = []
-        self.statements: list[str] = []
-        self._names: dict[View | Expression, str] = {}
-        self._result = self._visit(root)
+    def operands(term: View | Expression) -> list[Tensor] | None:
+        if isinstance(term, View):
+            return None
+        return [settled(x) for x in term.operands if not isinstance(x, np.ndarray)]
 
-    def _visit(self, tensor: Tensor) -> str:
-        tensor = settled(tensor)
-        kind = C_TYPES[wide(tensor.dtype)]
-        if isinstance(tensor, np.ndarray):
-            self.scalars.append(_bits(tensor))
-            return f"from_bits<{kind}>(a.scalars[{len(self.scalars) - 1}])"
-        if tensor not in self._names:
-            if isinstance(tensor, View):
-                self._names[tensor] = f"widen(in{len(self.inputs)}.at[lane])"
-                self.inputs.append(tensor)
-            else:
-                value = tensor.formula.format(*map(self._visit, tensor.operands))
-                name = self._names[tensor] = f"v{len(self.statements)}"
-                self.statements.append(
-                    f"{kind} {name}; {{ using W [[maybe_unused]] = {kind}; "
-                    f"{name} = rounded<{C_TYPES[tensor.dtype]}>({value}); }}"
-                )
-        return self._names[tensor]
+    return Chain(settled(tensor), operands)
 
-    @property
-    def can_fault(self) -> bool:
-        return any("a.fault" in statement for statement in self.statements)
 
-    def kernel(self, target: View) -> tuple[Source, dict[str, Any]]:
-        """The kernel that writes the result into `target`, and its arguments but for `fault`."""
-        # Walking in the target's own order makes its writes coalesce.
-        order = sorted(range(target.ndim), key=lambda axis: -target.strides[axis])
-        views = [v.broadcast_to(target.shape).transpose(order) for v in (target, *self.inputs)]
-        sizes, strides = merged_axes(views[0].shape, *(view.strides for view in views))
-        if len(sizes) > MAX_RANK:
-            raise Declined(f"the kernels take at most {MAX_RANK} axes that do not merge")
-        width = 1
-        if sizes[0] % VECTOR_WIDTH == 0 and all(map(_moves_in_packs, views, strides)):
-            width = VECTOR_WIDTH
-            sizes[0] //= width
-            for steps in strides:
-                steps[0] *= width
-        count = max(len(self.inputs), 1)
-        loads = (
-            f"const auto in{i} = read<{C_TYPES[view.dtype]}>(a, {i}, offsets[{i}]);"
-            for i, view in enumerate(self.inputs)
+def _code(root: Tensor) -> tuple[str, list[View], list[int]]:
+    """C++ that defines `result`, with the views and the bits of the scalars that it reads."""
+    views: list[View] = []
+    steps: list[Expression] = []
+    if not isinstance(root, np.ndarray):
+        chain = chain_of(root)
+        views, steps = chain.inputs, chain.steps
+    names: dict[Tensor, str] = {view: f"widen(in{i}.at[lane])" for i, view in enumerate(views)}
+    scalars: list[int] = []
+
+    def spelled(tensor: Tensor) -> str:
+        if not isinstance(tensor, np.ndarray):
+            return names[settled(tensor)]
+        scalars.append(_bits(tensor))
+        return f"from_bits<{C_TYPES[wide(tensor.dtype)]}>(a.scalars[{len(scalars) - 1}])"
+
+    statements = []
+    for i, step in enumerate(steps):
+        kind, value = C_TYPES[wide(step.dtype)], step.formula.format(*map(spelled, step.operands))
+        names[step] = f"v{i}"
+        statements.append(
+            f"{kind} v{i}; {{ using W [[maybe_unused]] = {kind}; "
+            f"v{i} = rounded<{C_TYPES[step.dtype]}>({value}); }}"
         )
-        kernel = source(
-            "elementwise",
-            Out=target.dtype,
-            WIDTH=width,
-            INPUTS=count,
-            STRIDES=count * MAX_RANK,
-            SCALARS=max(len(self.scalars), 1),
-            LOADS=" ".join(loads),
-            FORMULA=" ".join([*self.statements, f"const auto result = {self._result};"]),
-        )
-        return kernel, {
-            "out": target,
-            "inputs": self.inputs,
-            "scalars": self.scalars,
-            "items": math.prod(sizes),
-            "rank": len(sizes),
-            "sizes": sizes,
-            "out_strides": strides[0],
-            "strides": [s for steps in strides[1:] for s in (*steps, *[0] * MAX_RANK)[:MAX_RANK]],
-        }
+    return " ".join([*statements, f"const auto result = {spelled(root)};"]), views, scalars
+
+
+def chain_kernel(
+    root: Tensor, target: View, fault: Callable[[], int]
+) -> tuple[Source, dict[str, Any]]:
+    """The kernel that writes `root` into `target`, and its arguments. See `Trace.fault`."""
+    code, inputs, scalars = _code(root)
+    # Walking in the target's own order makes its writes coalesce.
+    order = sorted(range(target.ndim), key=lambda axis: -target.strides[axis])
+    views = [view.broadcast_to(target.shape).transpose(order) for view in (target, *inputs)]
+    sizes, strides = kernel_axes(views[0].shape, *(view.strides for view in views))
+    width = 1
+    if sizes[0] % VECTOR_WIDTH == 0 and all(map(_moves_in_packs, views, strides)):
+        width = VECTOR_WIDTH
+        sizes[0] //= width
+        for steps in strides:
+            steps[0] *= width
+    count = max(len(inputs), 1)
+    loads = (
+        f"const auto in{i} = read<{C_TYPES[view.dtype]}>(a, {i}, offsets[{i}]);"
+        for i, view in enumerate(inputs)
+    )
+    kernel = source(
+        "elementwise",
+        Out=target.dtype,
+        WIDTH=width,
+        INPUTS=count,
+        STRIDES=count * MAX_RANK,
+        SCALARS=max(len(scalars), 1),
+        LOADS=" ".join(loads),
+        FORMULA=code,
+    )
+    return kernel, {
+        "out": target,
+        "inputs": inputs,
+        "scalars": scalars,
+        "fault": fault() if "a.fault" in code else 0,
+        "items": math.prod(sizes),
+        "rank": len(sizes),
+        "sizes": sizes,
+        "out_strides": strides[0],
+        "strides": [s for steps in strides[1:] for s in (*steps, *[0] * MAX_RANK)[:MAX_RANK]],
+    }
 
 
 def _moves_in_packs(view: View, strides: list[int]) -> bool:

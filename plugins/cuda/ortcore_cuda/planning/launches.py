@@ -2,20 +2,20 @@
 
 import functools
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ortcore.plugin import Buffer, View
 from ortcore_cuda.kernels import Source
-from ortcore_cuda.planning.views import ALIGNMENT, View
 
 Locate: TypeAlias = Callable[[View | None], int]
 Call: TypeAlias = Callable[[], None]
 
 # The libraries put the batch on a grid's second or third axis, which ends at 65,535. Pieces of this
 # size all start as aligned as the first.
-MAX_LIBRARY_BATCH = 65535 // ALIGNMENT * ALIGNMENT
+MAX_LIBRARY_BATCH = 65535 // Buffer.ALIGNMENT * Buffer.ALIGNMENT
 
 
 class Launch(NamedTuple):
@@ -72,6 +72,17 @@ def library_launch(
         [view for view in reads if view is not None],
         writes,
     )
+
+
+def needed_launches(launches: Sequence[Launch], outputs: Collection[Buffer]) -> list[Launch]:
+    """The launches that lead to an output, with each optional write either kept or dropped."""
+    needed, kept = set(outputs), []
+    for launch in reversed(launches):
+        writes = [*launch.writes, *(view for view in launch.offers if view.buffer in needed)]
+        if any(view.buffer in needed for view in writes):
+            needed.update(view.buffer for view in launch.reads)
+            kept.append(Launch(launch.bind, launch.reads, writes))
+    return kept[::-1]
 
 
 def pieces(count: int, most: int) -> list[slice]:

@@ -6,12 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, FallbackWarning, RunContext, Value, warn
+from ortcore.plugin import (
+    Array,
+    Buffer,
+    FallbackWarning,
+    RunContext,
+    Value,
+    View,
+    lay_out_arena,
+    warn,
+)
 from ortcore_cuda.native.library import LibraryError, RoutineRefused
-from ortcore_cuda.planning.arena import lay_out, lifetimes, needed_launches
-from ortcore_cuda.planning.launches import Call
+from ortcore_cuda.planning.launches import Call, needed_launches
 from ortcore_cuda.planning.trace import Trace
-from ortcore_cuda.planning.views import Buffer, View
 
 
 class Plan:
@@ -31,17 +38,22 @@ class Plan:
         self._outputs = outputs
         results = {at: view.buffer for at, view in enumerate(outputs) if isinstance(view, View)}
         self._launches = needed_launches(trace.launches, results.values())
-        lives = lifetimes(self._launches)
+        # The launches that touch each buffer, constants aside.
+        self._users: dict[Buffer, list[int]] = {}
+        for at, launch in enumerate(self._launches):
+            for view in (*launch.reads, *launch.writes):
+                if view.buffer.array is None:
+                    self._users.setdefault(view.buffer, []).append(at)
+        lives = {buffer: (users[0], users[-1]) for buffer, users in self._users.items()}
         self._read = {at: v.buffer for at, v in enumerate(inputs) if v and v.buffer in lives}
         self._written = {at: buffer for at, buffer in results.items() if buffer in lives}
         self._addresses: dict[Buffer, int] = {}
         self._base: int | None = None
         self._calls: list[Call] = []
-        self._offsets, self.arena_size = lay_out(self._in_arena(lives))
-        self._users: dict[Buffer, list[int]] = {}
-        for at, launch in enumerate(self._launches):
-            for view in (*launch.reads, *launch.writes):
-                self._users.setdefault(view.buffer, []).append(at)
+        inside = self._in_arena(lives)
+        sizes = [buffer.size for buffer in inside]
+        offsets, self.arena_size = lay_out_arena(sizes, list(inside.values()), Buffer.ALIGNMENT)
+        self._offsets = dict(zip(inside, offsets))
 
     def _in_arena(self, lives: dict[Buffer, tuple[int, int]]) -> dict[Buffer, tuple[int, int]]:
         outside = {*self._read.values(), *self._written.values()}

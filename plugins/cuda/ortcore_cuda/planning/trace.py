@@ -7,26 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, Value
+from ortcore.plugin import Array, NeedsCopy, Value, View
 from ortcore_cuda.gpu import Gpu
-from ortcore_cuda.kernels import WARP, DType, Source, wide
-from ortcore_cuda.planning.expressions import Chain, Expression, Tensor, settled
+from ortcore_cuda.kernels import WARP, DType, Ints, Source, wide
+from ortcore_cuda.planning.expressions import Expression, Tensor, chain_kernel, chain_of, settled
 from ortcore_cuda.planning.launches import Launch, kernel_launch
-from ortcore_cuda.planning.views import (
-    Buffer,
-    Ints,
-    NeedsCopy,
-    View,
-    channels_last_order,
-    packed_strides,
-)
 
 # Threads in a block of a kernel that loops over items, and the most that share a row.
 BLOCK_THREADS = 256
 MAX_ROW_THREADS = 1024
 _MAX_BLOCKS = 2**16
-# A longer or wider chain is cut, which bounds both its registers and any repeated work.
-_MAX_STATEMENTS, _MAX_INPUTS = 32, 8
 
 
 def threads_for_row(items: int) -> int:
@@ -65,15 +55,10 @@ class Trace:
         return _constant_view(self.gpu.weight(*arrays, arrange=arrange))
 
     def empty(self, shape: Sequence[int], dtype: DType, *, channels_last: bool = False) -> View:
-        if channels_last:
-            packed = self.empty([shape[axis] for axis in channels_last_order(len(shape))], dtype)
-            return packed.transpose((0, len(shape) - 1, *range(1, len(shape) - 1)))
-        if min(shape, default=0) < 0:
-            raise ValueError(f"shape {list(shape)} has a negative size")
-        buffer = Buffer(math.prod(shape) * dtype.itemsize)
-        if buffer.size > sys.maxsize:
+        view = (View.channels_last if channels_last else View.packed)(shape, dtype)
+        if view.buffer.size > sys.maxsize:
             raise MemoryError(f"no memory can hold a tensor of shape {list(shape)}")
-        return View(buffer, dtype, tuple(shape), packed_strides(shape))
+        return view
 
     def scratch(self, size: int) -> View:
         return self.empty((size,), np.dtype(np.uint8))
@@ -84,7 +69,7 @@ class Trace:
         if isinstance(tensor, View):
             return tensor
         if isinstance(tensor, Expression):
-            whole = [view for view in Chain(tensor).inputs if view.shape == tensor.shape]
+            whole = [view for view in chain_of(tensor).inputs if view.shape == tensor.shape]
             follows = bool(whole) and whole[0].is_channels_last and not whole[0].is_packed
             return self.copy(tensor, channels_last=follows)
         if self.is_weight(tensor):
@@ -124,9 +109,8 @@ class Trace:
     def write(self, target: View, tensor: Tensor) -> None:
         """Compute `tensor` straight into `target`, to whose shape it broadcasts."""
         if target.size:
-            chain = Chain(self._operand(tensor, target.size))
-            kernel, arguments = chain.kernel(target)
-            self.for_each(kernel, fault=self.fault() if chain.can_fault else 0, **arguments)
+            kernel, arguments = chain_kernel(self._operand(tensor, target.size), target, self.fault)
+            self.for_each(kernel, **arguments)
 
     def apply(
         self, formula: str, *operands: Tensor | float, dtype: DType | None = None
@@ -144,8 +128,7 @@ class Trace:
         size = math.prod(shape)
         kept = tuple([self._operand(tensor, size) for tensor in tensors])
         result = Expression(formula, kept, first.dtype if dtype is None else dtype, shape)
-        chain = Chain(result)
-        if len(chain.statements) > _MAX_STATEMENTS or len(chain.inputs) > _MAX_INPUTS:
+        if chain_of(result).is_too_large:
             for operand in kept:
                 if isinstance(operand, Expression):
                     self.view(operand)
@@ -183,8 +166,7 @@ def blocks_for(items: int) -> int:
 
 
 def _constant_view(array: Value) -> View:
-    shape = tuple(array.shape)
-    return View(Buffer(array.nbytes, array=array), array.dtype, shape, packed_strides(shape))
+    return View.packed(array.shape, array.dtype, array)
 
 
 def _broadcast(shapes: list[Ints]) -> Ints:

@@ -57,7 +57,7 @@ def installed():
             mock.patch.object(nvrtc, "Compiler", _Compiler),
             mock.patch.object(gpu, "kernel_cache", lambda folder: None),
             mock.patch.object(driver, "version", lambda: fresh.driver_version),
-            mock.patch.object(driver, "has_context", fresh.ep_context.__contains__),
+            mock.patch.object(driver, "has_context", fresh.contexts.__contains__),
             mock.patch.object(availability, "_needed_cuda", lambda: fresh.needed_cuda),
             mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="0,1"),
             mock.patch.object(card, "_cards", {}),

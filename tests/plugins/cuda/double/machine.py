@@ -83,7 +83,7 @@ class Machine:
 
     def new_block(self, size, device_id):
         with self.lock:
-            self.ep_context.add(self.thread.device)
+            self.contexts.add(self.thread.device)
             block = Block(size, device_id)
             bisect.insort(self._starts, block.ptr)
             self._blocks[block.ptr] = block
@@ -114,7 +114,7 @@ class Machine:
         if not 0 <= device < self.device_count:
             raise CUDARuntimeError(101, "cudaErrorInvalidDevice")
         self.thread.device = device
-        self.ep_context.add(device)
+        self.contexts.add(device)
 
     def wait_for_device(self):
         if any(stream.captured is not None for stream in list(self.streams.values())):

@@ -1,45 +1,36 @@
-"""Descriptions of tensors in device memory."""
+"""Strided views of buffers that have no address yet. Most data movement only changes a view."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
-from ortcore_cuda.kernels import DType
+import numpy as np
 
 Ints: TypeAlias = tuple[int, ...]
-
-ALIGNMENT = 256
 
 
 @dataclass(eq=False)
 class Buffer:
-    """Aligned memory that gets its address later, unless it is that of `array`, a constant."""
+    """`size` bytes that get their address later, unless `array` holds them, as for a constant."""
+
+    # Every buffer starts at a multiple of this many bytes.
+    ALIGNMENT: ClassVar[int] = 256
 
     size: int
     array: Any = None
 
 
 class NeedsCopy(Exception):
-    """No strides give these elements that shape."""
+    """A view cannot be reshaped by strides alone."""
 
 
-def alignment_of(address: int) -> int:
-    """The largest power of two that divides `address`, up to ALIGNMENT."""
-    address |= ALIGNMENT
-    return address & -address
-
-
-def packed_strides(shape: Sequence[int]) -> Ints:
+def _packed_strides(shape: Sequence[int]) -> Ints:
     strides, step = [], 1
     for size in reversed(shape):
         strides.append(step)
         step *= size
     return tuple(reversed(strides))
-
-
-def channels_last_order(rank: int) -> Ints:
-    return 0, *range(2, rank), 1
 
 
 def merged_axes(shape: Sequence[int], *strides: Sequence[int]) -> tuple[list[int], list[list[int]]]:
@@ -63,10 +54,24 @@ class View:
     """Strides and offset count elements. The methods that NumPy's arrays have mean the same."""
 
     buffer: Buffer
-    dtype: DType
+    dtype: np.dtype[Any]
     shape: Ints
     strides: Ints
     offset: int = 0
+
+    @classmethod
+    def packed(cls, shape: Sequence[int], dtype: np.dtype[Any], array: Any = None) -> "View":
+        """All of a new buffer, in row-major order."""
+        if min(shape, default=0) < 0:
+            raise ValueError(f"shape {list(shape)} has a negative size")
+        buffer = Buffer(math.prod(shape) * dtype.itemsize, array)
+        return cls(buffer, dtype, tuple(shape), _packed_strides(shape))
+
+    @classmethod
+    def channels_last(cls, shape: Sequence[int], dtype: np.dtype[Any]) -> "View":
+        """All of a new buffer, with the second axis innermost."""
+        stored = cls.packed((shape[0], *shape[2:], shape[1]), dtype)
+        return stored.transpose((0, len(shape) - 1, *range(1, len(shape) - 1)))
 
     @property
     def ndim(self) -> int:
@@ -78,25 +83,26 @@ class View:
 
     @property
     def alignment(self) -> int:
-        return alignment_of(self.offset * self.dtype.itemsize)
+        """The largest power of two, up to the buffer's, that divides the first byte's address."""
+        start = self.offset * self.dtype.itemsize | Buffer.ALIGNMENT
+        return start & -start
 
     @property
     def is_packed(self) -> bool:
-        pairs = zip(self.shape, self.strides, packed_strides(self.shape))
+        pairs = zip(self.shape, self.strides, _packed_strides(self.shape))
         return 0 in self.shape or all(size == 1 or have == want for size, have, want in pairs)
 
     @property
     def is_channels_last(self) -> bool:
-        return self.ndim > 2 and self.transpose(channels_last_order(self.ndim)).is_packed
+        return self.ndim > 2 and self.transpose((0, *range(2, self.ndim), 1)).is_packed
 
     @property
     def T(self) -> "View":
         return self.transpose(range(self.ndim)[::-1])
 
     def transpose(self, order: Sequence[int]) -> "View":
-        shape, strides = (
-            tuple([sizes[axis] for axis in order]) for sizes in (self.shape, self.strides)
-        )
+        shape = tuple([self.shape[axis] for axis in order])
+        strides = tuple([self.strides[axis] for axis in order])
         return View(self.buffer, self.dtype, shape, strides, self.offset)
 
     def swap_last_axes(self) -> "View":
@@ -120,9 +126,10 @@ class View:
         return replace(self, shape=shape, strides=(*[0] * added, *strides))
 
     def reshape(self, *sizes: Any) -> "View":
+        """Raises `NeedsCopy` where NumPy would copy."""
         shape = _resolved(sizes if len(sizes) != 1 or isinstance(sizes[0], int) else sizes[0], self)
         if self.is_packed:
-            return View(self.buffer, self.dtype, shape, packed_strides(shape), self.offset)
+            return View(self.buffer, self.dtype, shape, _packed_strides(shape), self.offset)
         runs, (steps,) = merged_axes(self.shape, self.strides)
         strides, left, step = [], 1, 1
         for size in reversed(shape):
@@ -146,6 +153,7 @@ class View:
 
 
 def _resolved(sizes: Sequence[int], view: View) -> Ints:
+    """A target shape with its -1 worked out."""
     shape = list(sizes)
     if shape.count(-1) == 1 and 0 not in shape:
         shape[shape.index(-1)] = view.size // -math.prod(shape)
