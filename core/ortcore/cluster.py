@@ -7,31 +7,26 @@ from typing import TYPE_CHECKING, Any
 from ortcore.errors import Fail
 
 if TYPE_CHECKING:
-    from ortcore_cluster.jobs.job import run_job
-    from ortcore_cluster.jobs.predictor import BatchPredictor
-    from ortcore_cluster.launcher import LocalCluster
-    from ortcore_cluster.options import ClusterOptions
-    from ortcore_cluster.session import InferenceSession
-    from ortcore_cluster.survey import inventory
-
-__all__ = [
-    "BatchPredictor",
-    "ClusterOptions",
-    "InferenceSession",
-    "LocalCluster",
-    "inventory",
-    "run_job",
-]
+    from ortcore_cluster.jobs.job import run_job as run_job
+    from ortcore_cluster.jobs.predictor import BatchPredictor as BatchPredictor
+    from ortcore_cluster.jobs.summary import JobSummary as JobSummary
+    from ortcore_cluster.launcher import LocalCluster as LocalCluster
+    from ortcore_cluster.options import ClusterOptions as ClusterOptions
+    from ortcore_cluster.session import InferenceSession as InferenceSession
+    from ortcore_cluster.survey import inventory as inventory
 
 # Imported at first use: workers need neither PyArrow nor the driver's half of this package.
 _HOMES = {
     "BatchPredictor": "jobs.predictor",
     "ClusterOptions": "options",
     "InferenceSession": "session",
+    "JobSummary": "jobs.summary",
     "LocalCluster": "launcher",
     "inventory": "survey",
     "run_job": "jobs.job",
 }
+if not TYPE_CHECKING:
+    __all__ = list(_HOMES)
 _EXTRA = ("ray", "pyarrow", "tqdm", "psutil", "filelock")
 
 

@@ -20,9 +20,11 @@ from ortcore.contract.errors import (
     RuntimeException,
     warn,
 )
+from ortcore.contract.text import printable
 
 __all__ = [
     "CompileError", "Declined", "EPFail", "EngineError", "Fail", "FallbackWarning",
     "InvalidArgument", "InvalidGraph", "InvalidProtobuf", "ModelLoaded", "NeedsShapes", "NoModel",
-    "NoSuchFile", "NotImplemented", "OrtcoreError", "OrtcoreWarning", "RuntimeException", "warn",
+    "NoSuchFile", "NotImplemented", "OrtcoreError", "OrtcoreWarning", "RuntimeException",
+    "printable", "warn",
 ]  # fmt: skip

@@ -6,6 +6,7 @@ from ortcore.api.opening import load_model, requests_for, settings_from
 from ortcore.api.options import SessionOptions
 from ortcore.api.session import InferenceSession
 from ortcore.contract.errors import fallbacks_ignored
+from ortcore.contract.hooks import hookimpl
 from ortcore.contract.memory import HOST, Transfers, Value
 from ortcore.contract.provider import Context, Provider, RunContext, Span
 from ortcore.contract.text import multiline, printable
@@ -61,7 +62,6 @@ from ortcore.runtime.report import (
     Explanation,
     PartitionEntry,
     format_bytes,
-    format_table,
     operator_counts,
 )
 from ortcore.runtime.stage import Stage
@@ -76,12 +76,11 @@ __all__ = [
     "SessionOptions", "Settings", "Simplifier", "Source", "Span", "Stage", "StartedProvider",
     "Step", "Transfers", "Type", "Value", "as_operator", "bodies", "catalog", "constant",
     "constant_bytes", "describe", "digest", "dims", "export_partitions", "extract",
-    "fallbacks_ignored", "flatten", "format_bytes", "format_table", "gather_claims",
-    "has_huge_tensor", "is_control_flow", "load", "load_model", "local_inventory", "make_context",
-    "moves_data", "multiline", "node_name", "numpy_dtype", "operator_counts", "owned", "owner",
-    "parse_providers", "parse_type", "partition", "prepare", "printable", "reads",
-    "remove_dead_nodes", "requests_for", "requests_from", "save_arrays", "settings_from",
-    "shape_of", "size_in_bytes", "start", "static_shape", "tangled", "tensor_dtype", "tensors",
-    "to_proto", "type_name", "unflatten", "unplaceable", "walk", "weights_of", "why_unavailable",
-    "write_context_model", "write_trace",
+    "fallbacks_ignored", "flatten", "format_bytes", "gather_claims", "has_huge_tensor", "hookimpl",
+    "is_control_flow", "load", "load_model", "local_inventory", "make_context", "moves_data",
+    "multiline", "node_name", "numpy_dtype", "operator_counts", "owned", "owner", "parse_providers",
+    "parse_type", "partition", "prepare", "printable", "reads", "remove_dead_nodes", "requests_for",
+    "requests_from", "save_arrays", "settings_from", "shape_of", "size_in_bytes", "start",
+    "static_shape", "tangled", "tensor_dtype", "tensors", "to_proto", "type_name", "unflatten",
+    "unplaceable", "walk", "weights_of", "why_unavailable", "write_context_model", "write_trace",
 ]  # fmt: skip

@@ -32,6 +32,7 @@ from ortcore.contract.provider import (
     Saved,
     Span,
 )
+from ortcore.contract.tuning import MixedPrecision
 from ortcore.graph.cut import extract, remove_dead_nodes
 from ortcore.graph.files import release_pages
 from ortcore.graph.flat import digest
@@ -87,15 +88,15 @@ __all__ = [
     "CACHE_ENTRY", "CONTRACT_VERSION", "HOST", "Array", "BlobCache", "Buffer", "Chain", "Claim",
     "CompileError", "Compiled", "Context", "Declined", "Device", "EPFail", "Executable", "Fail",
     "FallbackWarning", "GeluPattern", "Instruction", "InvalidArgument", "InvalidGraph", "Kernel",
-    "KernelProvider", "KernelRegistry", "Memory", "Needs", "NeedsCopy", "NeedsShapes",
-    "NormalizationPattern", "Observer", "Operator", "OrtcoreError", "OrtcoreWarning", "Partition",
-    "Pattern", "Provider", "ProviderOptions", "Refusal", "RunContext", "Saved", "Schedule", "Span",
-    "TensorInfo", "Value", "View", "Window", "add_constant", "attributes", "bodies", "cache_key",
-    "captures", "code_digest", "constant", "custom_op", "describe", "digest", "dims",
-    "either_order", "elementwise_chains", "extract", "feeds_only", "hookimpl", "inconsistency",
-    "input_at", "is_closed", "is_control_flow", "is_read", "lay_out_arena", "made_by", "match_gelu",
-    "match_nan_guard", "match_normalization", "merged_axes", "node_error", "node_instruction",
-    "numpy_dtype", "only_reader", "other_operand", "rank", "read_only_by", "reads", "release_pages",
-    "remove_dead_nodes", "scalar", "shape_deciding_inputs", "shape_operands", "static_shape",
-    "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
+    "KernelProvider", "KernelRegistry", "Memory", "MixedPrecision", "Needs", "NeedsCopy",
+    "NeedsShapes", "NormalizationPattern", "Observer", "Operator", "OrtcoreError", "OrtcoreWarning",
+    "Partition", "Pattern", "Provider", "ProviderOptions", "Refusal", "RunContext", "Saved",
+    "Schedule", "Span", "TensorInfo", "Value", "View", "Window", "add_constant", "attributes",
+    "bodies", "cache_key", "captures", "code_digest", "constant", "custom_op", "describe", "digest",
+    "dims", "either_order", "elementwise_chains", "extract", "feeds_only", "hookimpl",
+    "inconsistency", "input_at", "is_closed", "is_control_flow", "is_read", "lay_out_arena",
+    "made_by", "match_gelu", "match_nan_guard", "match_normalization", "merged_axes", "node_error",
+    "node_instruction", "numpy_dtype", "only_reader", "other_operand", "rank", "read_only_by",
+    "reads", "release_pages", "remove_dead_nodes", "scalar", "shape_deciding_inputs",
+    "shape_operands", "static_shape", "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
 ]  # fmt: skip

@@ -6,9 +6,10 @@ import os
 import types
 import typing
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from ortcore.contract.errors import InvalidArgument
+from ortcore.contract.tuning import MixedPrecision
 
 _TRUTH = {"1": True, "true": True, "0": False, "false": False}
 
@@ -23,6 +24,11 @@ class ProviderOptions:
 
     exclude_ops: tuple[str, ...] = ()
     exclude_nodes: tuple[str, ...] = ()
+
+    # By default, the names that version 1 of the contract reserves for these meanings.
+    mixed_precision: ClassVar[MixedPrecision] = MixedPrecision(
+        exact_nodes="fp32_nodes", quantized_ops="int8_ops", quantized_nodes="int8_nodes"
+    )
 
 
 OptionsT = TypeVar("OptionsT", bound=ProviderOptions)

@@ -271,8 +271,7 @@ class Provider(ABC):
     def tunings(cls) -> Sequence[Mapping[str, Any]]:
         """Option dicts that `tune` should try on this machine, besides the defaults.
 
-        If the options have `fp32_nodes`, `tune` fills it where one of these is too inexact.
-        One that sets `int8_ops` is retried with `int8_nodes` in its place, naming some of those.
+        One that is fast but too inexact is refined through `Options.mixed_precision`.
         """
         return ()
 

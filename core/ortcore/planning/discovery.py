@@ -29,6 +29,8 @@ class Catalog:
     # The plugin that each provider came from.
     plugins: dict[str, str] = field(default_factory=dict)
     operators: dict[tuple[str, str], Operator] = field(default_factory=dict)
+    # Each plugin that loaded, by name. Frontends call hooks of their own on these.
+    loaded: dict[str, object] = field(default_factory=dict)
     # Why each plugin that did not load failed, and the cure.
     failures: dict[str, str] = field(default_factory=dict)
     # Installed plugins that ORTCORE_PLUGINS leaves out.
@@ -121,5 +123,6 @@ def _add(found: Catalog, name: str, manager: pluggy.PluginManager) -> None:
         if provider.name in found.providers:
             raise ValueError(f"plugin {found.plugins[provider.name]!r} has {provider.name} too")
     found.operators = {(o.domain, o.op_type): o for o in operators} | found.operators
+    found.loaded[name] = manager.get_plugin(name)
     found.providers.update(providers)
     found.plugins.update(dict.fromkeys(providers, name))

@@ -1,13 +1,12 @@
 """What ran where, and why: the result of `explain()`."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import onnx_ir as ir
 
-from ortcore.contract.text import multiline, printable
+from ortcore.contract.text import multiline
 from ortcore.graph.nodes import walk
 from ortcore.graph.types import type_name
 
@@ -114,19 +113,6 @@ class Explanation:
             which = repr(names[0]) + (f" and {len(names) - 1} more" if len(names) > 1 else "")
             lines.append(f"  {provider}, {op_type} {which}: {reason}")
         return lines
-
-
-def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Columns whose cells all start with a digit are aligned to the right."""
-    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
-    columns = list(zip(*cells))
-    widths = [max(map(len, column)) for column in columns]
-    numeric = [all(cell[:1].isdigit() for cell in column[1:]) for column in columns]
-    lines = (
-        "  ".join(c.rjust(w) if n else c.ljust(w) for c, w, n in zip(row, widths, numeric)).rstrip()
-        for row in cells
-    )
-    return multiline(*lines)
 
 
 def format_bytes(count: float) -> str:

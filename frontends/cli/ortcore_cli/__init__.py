@@ -1,7 +1,6 @@
-"""The `ortcore` command. Each subcommand is a module with `add_arguments` and `run`."""
+"""The `ortcore` command: choosing a subcommand, and reporting its warnings and errors."""
 
 import argparse
-import importlib
 import importlib.metadata
 import json
 import os
@@ -9,32 +8,18 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from ortcore.errors import OrtcoreError
-from ortcore.frontend import printable
+from ortcore.errors import OrtcoreError, printable
 
-COMMANDS = {
-    "providers": "list the providers here or on a cluster, and why any is missing",
-    "run": "run a model once",
-    "explain": "show which provider takes each node, and why others do not",
-    "bench": "time a model, beside ONNX Runtime if that is installed",
-    "tune": "find the fastest providers and options within an error that you allow",
-    "check": "find the first node at which providers diverge from the exact run",
-    "compile": "save a model's compiled form, which opens without compiling",
-    "job": "run a model over a data set, on a Ray cluster",
-}
 TRACEBACK_VARIABLE = "ORTCORE_TRACEBACK"
 _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
-    arguments = _parser(argv).parse_args(argv)
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(
-            "warning:", printable(message), file=sys.stderr
-        )
+        warnings.showwarning = _warn
         try:
-            status: int = arguments.run(arguments)
+            status = _run(argv)
             sys.stdout.flush()
             return status
         except KeyboardInterrupt:
@@ -47,24 +32,37 @@ def main(argv: Sequence[str] | None = None) -> int:
         except Exception as error:
             if os.environ.get(TRACEBACK_VARIABLE):
                 raise
-            _report(error, arguments.json)
+            _report(error, as_json="--json" in argv)
             return 1
 
 
-def _parser(argv: Sequence[str]) -> argparse.ArgumentParser:
+def _run(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser("ortcore", description="Run ONNX models across plugins.")
-    parser.add_argument(
-        "--version", action="version", version=importlib.metadata.version("ortcore")
-    )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
-        if name in argv[:1]:  # Only the chosen command's imports are paid for.
-            module = importlib.import_module(f"{__name__}.{name}")
-            module.add_arguments(command)
-            command.add_argument("--json", action="store_true", help="print the result as JSON")
-            command.set_defaults(run=module.run)
-    return parser
+    version = importlib.metadata.version("ortcore")
+    parser.add_argument("--version", action="version", version=version)
+    chosen = argv[0] if argv else ""
+    if chosen == "--version":  # Prints and exits, before the cost of importing pluggy.
+        parser.parse_args([chosen])
+
+    from ortcore_cli.commands import find_commands
+
+    commands, problems = find_commands(chosen)
+    if chosen not in commands:
+        for problem in problems:
+            _warn(problem)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, command in commands.items():
+        summary = command.summary.replace("%", "%%")  # argparse treats help as a format.
+        subparser = subparsers.add_parser(name, help=summary, description=command.summary)
+        if name == chosen:  # Only the chosen command pays for its imports.
+            subparser.add_argument("--json", action="store_true", help="print the result as JSON")
+            command.add_arguments(subparser)
+    arguments = parser.parse_args(argv)
+    return commands[chosen].run(arguments) or 0
+
+
+def _warn(message: object, *_: object, **__: object) -> None:
+    print("warning:", printable(message), file=sys.stderr)
 
 
 def _report(error: Exception, as_json: bool) -> None:

@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 from onnx.helper import make_node
 
-from ortcore.graph.model import load
-from ortcore.planning.preparation import Settings
 from ortcore.testing import make_model
-from ortcore_cli.tools.engines import opened
-from ortcore_cli.tools.page import render_page
+from ortcore_cli.page import render_page
+from ortcore_cli.tools.setup import Setup
 from tests.core import fakes
 
 HOSTILE = "</code></title><img src=x onerror=alert(1)><script>alert(2)</script>\"'&amp;"
@@ -56,8 +54,10 @@ def test_five_thousand_nodes_stay_readable_and_names_stay_text(show, tmp_path):
         for n in range(5000)
     ]
     nodes[4999].name = HOSTILE
-    model = load(make_model(nodes, {"v0": np.float32([1])}))
-    with opened(model, [fakes.fake(ops={"Neg"}), fakes.NUMPY], Settings(plan_only=True)) as engine:
+    setup = Setup.parse(
+        make_model(nodes, {"v0": np.float32([1])}), [fakes.fake(ops={"Neg"}), fakes.NUMPY]
+    )
+    with setup.with_settings(plan_only=True).open() as engine:
         (path := tmp_path / "page.html").write_text(render_page(HOSTILE, engine.explain()), "utf-8")
     page = show(path)
 

@@ -1,6 +1,7 @@
 """Tuning, against a clock that says the coarse setting is fastest."""
 
 import types
+from dataclasses import dataclass
 
 import onnxruntime
 import pytest
@@ -8,12 +9,11 @@ from onnx.helper import make_node
 
 from ortcore import errors
 from ortcore.planning import discovery
-from ortcore.planning.preparation import Settings
-from ortcore.plugin import hookimpl
+from ortcore.plugin import MixedPrecision, ProviderOptions, hookimpl
 from ortcore.testing import make_model, run_model
 from ortcore_cli.tools import tune as tuning
-from ortcore_cli.tools.engines import as_model
 from ortcore_cli.tools.error import relative_error
+from ortcore_cli.tools.setup import Setup
 from tests.frontends.cli.faulty import Rounding
 
 CPU = "CPUExecutionProvider"
@@ -85,6 +85,21 @@ def test_only_the_products_that_tolerate_it_are_quantized(perceptron, feed, quan
     assert relative_error(run_model(perceptron, feed, providers), peer) <= 1e-2
 
 
+def test_a_provider_names_its_own_precision_options(perceptron, feed, rounding_plugin, monkeypatch):
+    @dataclass(frozen=True, kw_only=True)
+    class Options(ProviderOptions):
+        coarse: bool = False
+        spare: tuple[str, ...] = ()
+        mixed_precision = MixedPrecision(exact_nodes="spare", exact_label="full width")
+        fp32_nodes = property(lambda self: self.spare)  # What `Rounding` reads.
+
+    monkeypatch.setattr(rounding_plugin[1], "Options", Options)
+    trials = []
+    ((_, options),) = tuning.tune(perceptron, [feed], 1e-2, on_trial=trials.append)
+    assert options == {"coarse": True, "spare": ["product2", "tanh2"]}
+    assert "2 of 8 nodes in full width" in [trial.note for trial in trials]
+
+
 @pytest.mark.usefixtures("quantizing")
 def test_int8_is_not_tried_without_weights(feed):
     trials, model = [], make_model([make_node("Tanh", ["x"], ["y"])], feed)
@@ -104,7 +119,7 @@ def test_a_slow_spell_of_the_machine_does_not_decide(perceptron, feed, monkeypat
 
 
 def test_of_equally_fast_candidates_the_most_exact_is_chosen(perceptron, feed):
-    tuner = tuning.Tuner(as_model(perceptron), [feed], 0.1, Settings())
+    tuner = tuning.Tuner(Setup.parse(perceptron, None), [feed], 0.1)
     rows = [(1.0, 0), (0.5, 0.09), (0.51, 0.01), (0.6, 0.001), (0.1, 0.2)]
     trials = [tuning.Trial([], seconds, error) for seconds, error in rows]
     assert tuner.choose(trials) is trials[2]

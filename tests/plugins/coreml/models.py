@@ -13,10 +13,9 @@ import numpy as np
 import onnxruntime
 
 from benchmarks import models
-from ortcore.graph.model import load
-from ortcore.planning.preparation import Settings
 from ortcore.testing import open_session
-from ortcore_cli.tools.compile import compile_model
+from ortcore_cli.commands.compile import compile_model
+from ortcore_cli.tools.setup import Setup
 from tests.plugins.coreml.mac import NAME, pretend_in_worker
 
 TOLERANCE = 1e-4
@@ -24,7 +23,7 @@ TOLERANCE = 1e-4
 
 def errors(path, feeds, folder, **options):
     """For each feed, the largest absolute difference."""
-    (package,) = compile_model(load(path), [(NAME, options)], Settings(), folder).files
+    (package,) = compile_model(Setup.parse(path, [(NAME, options)]), folder).files
     session = open_session(path, [(NAME, {**options, "ModelCacheDirectory": folder})], strict=True)
     (part,) = session.explain().partitions
     assert f"loaded from {package}" in part.notes

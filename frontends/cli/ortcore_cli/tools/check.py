@@ -1,4 +1,4 @@
-"""Finding the node at which a placement departs from the exact run, and a way round it."""
+"""Finding the node at which a placement departs from the exact run, and a remedy."""
 
 import bisect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,23 +13,18 @@ import onnx_ir as ir
 from ortcore.errors import OrtcoreError
 from ortcore.frontend import (
     CPU,
-    Model,
     ProviderRequest,
-    Settings,
     Source,
     Value,
     catalog,
     extract,
     fallbacks_ignored,
-    make_context,
-    prepare,
     remove_dead_nodes,
-    requests_from,
     save_arrays,
     to_proto,
 )
 from ortcore_cli.tools.divergence import NodeError, distance, exact_outputs, is_random, trace_errors
-from ortcore_cli.tools.engines import Feed, as_model, outputs_of, with_custom_ops, with_graph
+from ortcore_cli.tools.setup import Feed, Setup, as_providers
 
 DEFAULT_TOLERANCE = 1e-4
 _GROWTH_ROWS = 10
@@ -61,57 +56,46 @@ class CheckResult:
 
 
 def check(
-    model: "Source | Model",
+    model: Source,
     feed: Feed,
     providers: Sequence[Any] | None = None,
     tolerance: float = DEFAULT_TOLERANCE,
     *,
     output: str | Path | None = None,
     custom_ops: Iterable[Any] = (),
-    settings: Settings | None = None,
 ) -> CheckResult:
     """Compare `providers` with the exact run. A reproducer goes in the folder `output`."""
-    settings = with_custom_ops(settings, custom_ops)
-    loaded = as_model(model)
-    prepared = prepare(loaded, settings, make_context(settings, loaded))
-    requests = requests_from(providers, environment=False) or [ProviderRequest(CPU, {})]
-    return _Check(prepared, feed, requests, tolerance, settings).run(output)
+    return Checker(Setup.parse(model, providers, custom_ops), feed, tolerance).run(output)
 
 
-class _Check:
-    def __init__(
-        self,
-        model: Model,
-        feed: Feed,
-        requests: list[ProviderRequest],
-        tolerance: float,
-        settings: Settings,
-    ) -> None:
-        self.model, self.feed, self.requests = model, feed, requests
-        self.tolerance, self.settings = tolerance, settings
-        self.nodes = list(model.graph)
-        self.exact = exact_outputs(model, feed, settings)
+class Checker:
+    def __init__(self, setup: Setup, feed: Feed, tolerance: float) -> None:
+        self.requests = setup.requests or [ProviderRequest(CPU, {})]
+        self.setup = setup.prepared().on(*self.requests)
+        self.feed, self.tolerance = feed, tolerance
+        self.nodes = list(self.setup.model.graph)
+        self.exact = exact_outputs(self.setup, feed)
         self.comparable = not any(map(is_random, self.nodes))
 
     def run(self, output: str | Path | None) -> CheckResult:
-        names = [port.name for port in self.model.outputs]
+        names = [port.name for port in self.setup.model.outputs]
         result = CheckResult(self.tolerance, dict(zip(names, self.output_errors(self.requests))))
         if not self.nodes:
             return result
         with fallbacks_ignored():
-            traced = trace_errors(self.model, self.feed, _providers(self.requests), self.settings)
-            position, result.cause = self.find_culprit(traced.errors, result.ok)
+            errors, values = trace_errors(self.setup, self.feed)
+            position, result.cause = self.find_culprit(errors, result.ok)
             if position is None:
                 return result
-            result.culprit, result.growth = traced.errors[position], _growth(traced.errors)
-            remedies = self.remedies(position, traced.errors) if self.comparable else ()
-            result.remedy = next((_providers(r) for r in remedies if not self.diverges(r)), None)
+            result.culprit, result.growth = errors[position], _growth(errors)
+            remedies = self.remedies(position, errors) if self.comparable else ()
+            result.remedy = next((as_providers(r) for r in remedies if not self.diverges(r)), None)
             if output is not None:
-                result.reproducer = self.write_reproducer(position, traced.values, Path(output))
+                result.reproducer = self.write_reproducer(position, values, Path(output))
         return result
 
     def output_errors(self, requests: Sequence[ProviderRequest]) -> list[float]:
-        (outputs,) = outputs_of(self.model, _providers(requests), self.settings, [self.feed])
+        (outputs,) = self.setup.on(*requests).outputs(self.feed)
         return list(map(distance, outputs, self.exact)) if self.comparable else []
 
     def diverges(self, requests: Sequence[ProviderRequest]) -> bool:
@@ -159,10 +143,10 @@ class _Check:
         while True:
             window = self.nodes[max(position + 1 - length, 0) : position + 1]
             graph = _needed_for(window, outputs)
-            small = with_graph(self.model, graph)
-            feed = {port.name: values[port.name] for port in small.inputs}
-            expected = exact_outputs(small, feed, self.settings)
-            (actual,) = outputs_of(small, _providers(self.requests), self.settings, [feed])
+            small = self.setup.with_graph(graph)
+            feed = {port.name: values[port.name] for port in small.model.inputs}
+            expected = exact_outputs(small, feed)
+            (actual,) = small.outputs(feed)
             if distance(actual, expected) > self.tolerance or length > position:
                 break
             length *= 2
@@ -173,7 +157,7 @@ class _Check:
         needed = onnx.helper.find_min_ir_version_for(list(proto.opset_import), ignore_unknown=True)
         proto.ir_version = max(needed, _PORTABLE_IR_VERSION)
         onnx.save(proto, paths[0])
-        results = {port.name: value for port, value in zip(small.outputs, expected)}
+        results = {port.name: value for port, value in zip(small.model.outputs, expected)}
         for path, arrays in zip(paths[1:], (feed, results)):
             save_arrays(path, {k: v for k, v in arrays.items() if isinstance(v, np.ndarray)})
         return paths
@@ -183,10 +167,6 @@ def _needed_for(nodes: Sequence[ir.Node], outputs: Sequence[ir.Value]) -> ir.Gra
     graph = extract(nodes, outputs)
     remove_dead_nodes(graph)
     return extract(list(graph), list(graph.outputs))
-
-
-def _providers(requests: Sequence[ProviderRequest]) -> list[Any]:
-    return [(r.kind or r.name, r.options) if r.options else r.kind or r.name for r in requests]
 
 
 def _excluding(

@@ -1,14 +1,11 @@
 """Where a run's time goes, from a trace."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
-from ortcore.frontend import Event, Explanation, Model, Profiler, RunContext, Settings
-from ortcore_cli.tools.bench import warm_up
-from ortcore_cli.tools.engines import Feed, opened
+from ortcore.frontend import Event, Explanation, Profiler
 from ortcore_cli.tools.memory import MemoryProfile, measure_memory
+from ortcore_cli.tools.setup import Feed, Setup, run_feeds, warm_up
 
 _RUNS = 5
 
@@ -36,13 +33,13 @@ class Measurements:
     events: list[Event]
 
 
-def measure(model: Model, feed: Feed, providers: Sequence[Any], settings: Settings) -> Measurements:
+def measure(setup: Setup, feed: Feed) -> Measurements:
     profiler = Profiler()
-    with opened(model, providers, replace(settings, profiler=profiler)) as engine:
-        warm_up(engine, [feed])
+    with setup.with_settings(profiler=profiler).open() as engine:
+        warm_up(engine, feed)
         compilations = [event for event in profiler.take() if event["cat"] == "Compile"]
         for _ in range(_RUNS):
-            engine.run(None, feed, RunContext())
+            run_feeds(engine, feed)
         events = profiler.take()
         profiler.active = False
         memory, explanation = measure_memory(engine, feed), engine.explain()

@@ -1,15 +1,13 @@
 """Each node's error in a placement, against the exact run."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ortcore.frontend import (
     RANDOM,
-    Model,
+    ProviderRequest,
     RunContext,
     Settings,
     Value,
@@ -18,8 +16,8 @@ from ortcore.frontend import (
     extract,
     walk,
 )
-from ortcore_cli.tools.engines import Feed, opened, outputs_of, with_graph
 from ortcore_cli.tools.error import relative_error
+from ortcore_cli.tools.setup import Feed, Setup, run_feeds
 
 
 @dataclass(frozen=True)
@@ -35,17 +33,11 @@ class NodeError:
     inherited_error: float
 
 
-@dataclass(frozen=True)
-class Divergence:
-    """`errors` follows the graph's nodes; `values` has all that the placement computed."""
-
-    errors: list[NodeError]
-    values: Mapping[str, Value]
-
-
-def exact_outputs(model: Model, feed: Feed, settings: Settings) -> list[Value]:
-    plain = Settings(threads=settings.threads, operators=settings.operators)
-    return outputs_of(model, [catalog().last_resort], plain, [feed])[0]
+def exact_outputs(setup: Setup, feed: Feed) -> list[Value]:
+    """From the provider of last resort alone, with no session config."""
+    kind = catalog().last_resort
+    plain = Settings(threads=setup.settings.threads, operators=setup.settings.operators)
+    return Setup(setup.model, [ProviderRequest(kind.name, {}, kind)], plain).outputs(feed)[0]
 
 
 def distance(actual: Value, exact: Value) -> float:
@@ -67,29 +59,33 @@ def is_random(node: ir.Node) -> bool:
     return any(map(draws, walk([node])))
 
 
-def trace_errors(
-    model: Model, feed: Feed, providers: Sequence[Any] | None, settings: Settings
-) -> Divergence:
-    """Run a prepared model with every value as an output, which also stops providers' fusions."""
+def trace_errors(setup: Setup, feed: Feed) -> tuple[list[NodeError], dict[str, Value]]:
+    """Each node's error, in order, and every value that the providers computed, by name.
+
+    The prepared model runs with every value as an output, which also stops providers' fusions.
+    """
+    model = setup.model
     nodes = list(model.graph)
     computed = [value for node in nodes for value in node.outputs if value.name]
-    exposed = with_graph(model, extract(nodes, computed, model.graph.inputs))
+    exposed = setup.with_graph(extract(nodes, computed, model.graph.inputs))
     names = [str(value.name) for value in (*model.graph.inputs, *computed)]
-    with opened(exposed, providers, settings) as engine:
+    with exposed.open() as engine:
         inputs, _ = engine.execute(None, feed, RunContext())
-        actual = dict(zip(names, [*inputs, *engine.run(None, feed, RunContext())]))
+        actual = dict(zip(names, [*inputs, *run_feeds(engine, feed)[0]]))
         placed = {name: p.provider for p in engine.explain().partitions for name in p.outputs}
-    exact = dict(zip(names, [*inputs, *exact_outputs(exposed, feed, settings)]))
+    exact = dict(zip(names, [*inputs, *exact_outputs(exposed, feed)]))
 
     errors: dict[str, float] = {}
     found = []
     after_random: set[str] = set()
     for node in nodes:
-        alone = with_graph(model, extract([node], [value for value in node.outputs if value.name]))
-        read, written = ([port.name for port in side] for side in (alone.inputs, alone.outputs))
+        alone = setup.with_graph(extract([node], [value for value in node.outputs if value.name]))
+        read, written = (
+            [p.name for p in side] for side in (alone.model.inputs, alone.model.outputs)
+        )
         own = 0.0
         if not is_random(node):
-            expected = exact_outputs(_open_shapes(alone), {n: actual[n] for n in read}, settings)
+            expected = exact_outputs(_open_shapes(alone), {n: actual[n] for n in read})
             own = distance([actual[name] for name in written], expected)
         # Two runs draw different numbers, so past a random node only a node's own error counts.
         if is_random(node) or not after_random.isdisjoint(read):
@@ -105,9 +101,10 @@ def trace_errors(
                 max((errors.get(name, 0.0) for name in read), default=0.0),
             )
         )
-    return Divergence(found, actual)
+    return found, actual
 
 
-def _open_shapes(model: Model) -> Model:
+def _open_shapes(setup: Setup) -> Setup:
     """A faulty node before this one may have given a shape that inference rules out."""
-    return replace(model, inputs=tuple(replace(port, shape=None) for port in model.inputs))
+    inputs = tuple(replace(port, shape=None) for port in setup.model.inputs)
+    return replace(setup, model=replace(setup.model, inputs=inputs))

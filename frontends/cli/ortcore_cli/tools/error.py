@@ -37,8 +37,3 @@ def relative_error(actual: Value, exact: Value) -> float:
     scale = float(np.abs(exact).max(initial=0)) or 1.0
     size = float(np.linalg.norm(exact / scale)) or 1.0
     return float(np.linalg.norm(actual / scale - exact / scale)) / size
-
-
-def json_number(value: float) -> float | str:
-    """JSON has no infinity."""
-    return value if math.isfinite(value) else "inf"

@@ -44,10 +44,10 @@ def _load(path: Path) -> Array | dict[str, Array]:
         raise InvalidArgument(f"{str(path)!r} is no usable .npy or .npz file: {reason}.") from error
 
 
-def resolve_shapes(
+def resolve_sizes(
     ports: Sequence[Port], given: Mapping[str, Sequence[int]], known: Mapping[str, Array] = {}
-) -> dict[str, tuple[int, ...]]:
-    """Shapes for the inputs that `given` and `known` settle.
+) -> tuple[dict[str, tuple[int, ...]], dict[str, int]]:
+    """The inputs' shapes and the named dimensions' sizes that `given` and `known` settle.
 
     `given` has shapes by input name, and single sizes by dimension name. A named dimension has
     the same size in every input.
@@ -55,7 +55,7 @@ def resolve_shapes(
     by_name = {port.name: port for port in ports}
     dimensions = {dim for port in ports for dim in port.shape or () if isinstance(dim, str)}
     shapes = {name: array.shape for name, array in known.items() if name in by_name}
-    sizes: dict[int | str | None, int] = {}
+    sizes: dict[str, int] = {}
     for name, shape in given.items():
         if name in by_name:
             shapes[name] = tuple(shape)
@@ -69,11 +69,7 @@ def resolve_shapes(
     for name, shape in shapes.items():
         declared = zip(by_name[name].shape or (), shape)
         sizes = {dim: size for dim, size in declared if isinstance(dim, str)} | sizes
-    for port in ports:
-        dims = [dim if isinstance(dim, int) else sizes.get(dim, -1) for dim in port.shape or ()]
-        if port.shape is not None and -1 not in dims:
-            shapes.setdefault(port.name, tuple(dims))
-    return shapes
+    return shapes, sizes
 
 
 def random_inputs(
@@ -83,11 +79,7 @@ def random_inputs(
     seed: int = 0,
 ) -> dict[str, Array]:
     """`known`, with seeded values for the other inputs. A dimension that nothing settles is 1."""
-    settled = resolve_shapes(ports, shapes, known)
-    sizes = {name: shape[0] for name, shape in shapes.items() if name not in settled}
-    for port in ports:
-        sizes.update(zip(map(str, port.shape or ()), settled.get(port.name, ())))
-    sizes.pop("None", None)
+    settled, sizes = resolve_sizes(ports, shapes, known)
     rng = np.random.default_rng(seed)
     feed = dict(known)
     for port in ports:
@@ -97,7 +89,7 @@ def random_inputs(
             raise InvalidArgument(
                 f"Input {port.name!r} is a {type_name(port.type)}, which cannot be made at random."
             )
-        guessed = [d if isinstance(d, int) else sizes.get(str(d), 1) for d in port.shape or ()]
+        guessed = [d if isinstance(d, int) else sizes.get(d or "", 1) for d in port.shape or ()]
         feed[port.name] = _random(rng, port, settled.get(port.name, tuple(guessed)))
     return feed
 

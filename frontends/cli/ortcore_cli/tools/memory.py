@@ -19,14 +19,14 @@ from ortcore.frontend import (
     Span,
     Value,
     format_bytes,
-    format_table,
     multiline,
     owner,
     size_in_bytes,
     tensors,
     weights_of,
 )
-from ortcore_cli.tools.engines import Feed, as_model, opened, with_custom_ops
+from ortcore_cli.output import format_table
+from ortcore_cli.tools.setup import Feed, Setup, run_feeds
 
 _ROWS_SHOWN = 10
 
@@ -99,8 +99,8 @@ def memory_profile(
     custom_ops: Iterable[Any] = (),
 ) -> MemoryProfile:
     """Run the model on `feed` and report its memory on each device."""
-    with opened(as_model(model), providers, with_custom_ops(None, custom_ops)) as engine:
-        engine.run(None, feed, RunContext())
+    with Setup.parse(model, providers, custom_ops).open() as engine:
+        run_feeds(engine, feed)
         return measure_memory(engine, feed)
 
 

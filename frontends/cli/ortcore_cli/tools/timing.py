@@ -9,6 +9,11 @@ from typing import Any
 
 import numpy as np
 
+# The least seconds and calls of a warm-up.
+WARM_UP = 0.3, 4
+# A shared machine's speed drifts, so two things that are compared take this many turns each.
+TURNS = 5
+
 
 def time_calls(call: Callable[[], object], seconds: float, fewest: int = 1) -> list[float]:
     """The duration of each call, for at least `seconds` and `fewest` calls."""

@@ -11,24 +11,22 @@ from ortcore.frontend import (
     STRICT_ENTRY,
     Array,
     Port,
-    ProviderRequest,
     Settings,
+    load,
     parse_providers,
     requests_from,
 )
-from ortcore_cli.tools.inputs import random_inputs, read_inputs
+from ortcore_cli.tools.inputs import random_inputs, read_inputs, resolve_sizes
+from ortcore_cli.tools.setup import Setup
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
+def add_session(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an .onnx file")
     parser.add_argument(
         "--providers",
         default=os.environ.get(PROVIDERS_VARIABLE, ""),
         help="comma-separated names, or a JSON list of names and [name, options] pairs",
     )
-
-
-def add_session(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="allow no fallback to the CPU")
     parser.add_argument("--threads", type=natural, default=0, help="threads within an operator")
     parser.add_argument(
@@ -67,31 +65,32 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=natural, default=0, help="for random inputs")
 
 
-def providers(arguments: argparse.Namespace) -> list[Any]:
+def config(arguments: argparse.Namespace) -> dict[str, str]:
+    return dict(arguments.config) | ({STRICT_ENTRY: "1"} if arguments.strict else {})
+
+
+def setup(arguments: argparse.Namespace) -> Setup:
+    requests = requests_from(parse_providers(arguments.providers), environment=False)
+    return Setup(load(arguments.model), requests, Settings(config(arguments), arguments.threads))
+
+
+def with_fixed_shapes(arguments: argparse.Namespace, setup: Setup) -> Setup:
+    """Apply --shape to the model itself, not only to a feed."""
+    if not arguments.shape:
+        return setup
+    shapes, dimensions = resolve_sizes(setup.model.inputs, dict(arguments.shape))
+    return setup.with_settings(shapes=shapes, dimensions=dimensions)
+
+
+def cluster_providers(arguments: argparse.Namespace) -> list[Any]:
+    """The cluster would let the environment's list win, but here that is only the default."""
+    os.environ.pop(PROVIDERS_VARIABLE, None)
     return parse_providers(arguments.providers)
-
-
-def requests(arguments: argparse.Namespace) -> list[ProviderRequest]:
-    return requests_from(providers(arguments), environment=False)
-
-
-def settings(arguments: argparse.Namespace, **more: Any) -> Settings:
-    config = dict(arguments.config) | ({STRICT_ENTRY: "1"} if arguments.strict else {})
-    return Settings(config, arguments.threads, **more)
 
 
 def feed(arguments: argparse.Namespace, ports: Sequence[Port]) -> dict[str, Array]:
     known = read_inputs(arguments.input, ports)
     return random_inputs(ports, dict(arguments.shape), known, arguments.seed)
-
-
-def feeds(arguments: argparse.Namespace, ports: Sequence[Port]) -> list[dict[str, Array]]:
-    """Several samples where each file has every input, else the one feed."""
-    if len(arguments.input) > 1:
-        samples = [read_inputs([spec], ports) for spec in arguments.input]
-        if all(port.name in sample for sample in samples for port in ports):
-            return samples
-    return [feed(arguments, ports)]
 
 
 def natural(text: str) -> int:

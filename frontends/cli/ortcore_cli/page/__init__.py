@@ -1,4 +1,4 @@
-"""The page's parts."""
+"""`explain` as one self-contained HTML page."""
 
 import base64
 import hashlib
@@ -13,10 +13,11 @@ from ortcore.frontend import (
     format_bytes,
     operator_counts,
 )
+from ortcore_cli.page.markup import Markup, table, tag
+from ortcore_cli.page.picture import lane_colours, lane_of, picture
 from ortcore_cli.tools.costs import Cost, Measurements
-from ortcore_cli.tools.page.markup import Markup, table, tag
-from ortcore_cli.tools.page.picture import lane_colours, lane_of, picture
 
+OPERATOR_COLUMNS = "operator", "domain", "version", "nodes", "types"
 _ROWS = 8
 
 
@@ -44,7 +45,8 @@ def render_page(title: str, report: Explanation, measured: Measurements | None =
         _measurements(measured, report.partitions) if measured else (),
         _partitions(report.partitions, measured),
         _control_flow(report),
-        _operators(report),
+        tag("h2", "Operators that the model needs"),
+        table([name.title() for name in OPERATOR_COLUMNS], operator_rows(report)),
         tag("script", Markup(script)),
     )
     return "<!doctype html>\n" + tag("html", head, body, lang="en")
@@ -143,13 +145,9 @@ def _control_flow(report: Explanation) -> Iterator[Markup]:
         yield tag("ul", (_node(node.name, node.op_type) for node in report.control_flow))
 
 
-def _operators(report: Explanation) -> Iterator[Markup]:
-    rows = (
-        [o.op_type, o.domain or "ai.onnx", o.version, o.count, ", ".join(o.types)]
-        for o in report.operators
-    )
-    yield tag("h2", "Operators that the model needs")
-    yield table(["Operator", "Domain", "Version", "Nodes", "Types"], rows)
+def operator_rows(report: Explanation) -> Iterator[Sequence[object]]:
+    for o in report.operators:
+        yield o.op_type, o.domain or "ai.onnx", o.version, o.count, ", ".join(o.types)
 
 
 def _node(name: str, op_type: str) -> Markup:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ortcore.frontend import PartitionEntry, operator_counts
-from ortcore_cli.tools.page.markup import Markup, tag
+from ortcore_cli.page.markup import Markup, tag
 
 # Okabe and Ito's palette, which stays distinct for colour-blind readers.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#999999")

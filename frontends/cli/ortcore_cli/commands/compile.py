@@ -1,24 +1,23 @@
-"""Saving what providers compile, for opening later without compiling."""
+"""`ortcore compile`."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+import argparse
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from ortcore.errors import Fail, InvalidArgument
 from ortcore.frontend import (
     EMBED_MODE,
-    Model,
     PlannedStage,
     Provider,
-    Settings,
     Stage,
     catalog,
     export_partitions,
-    requests_from,
     write_context_model,
 )
-from ortcore_cli.tools.engines import opened
+from ortcore_cli.commands import arguments as shared
+from ortcore_cli.output import show
+from ortcore_cli.tools.setup import Setup
 
 
 @dataclass(frozen=True)
@@ -29,37 +28,50 @@ class CompileResult:
     notes: list[str]
 
 
-def compile_model(
-    model: Model, providers: Sequence[Any], settings: Settings, output: Path
-) -> CompileResult:
-    """`output` is a folder, or the .onnx file to write."""
-    folder = output.parent if output.suffix == ".onnx" else output
-    stem = model.path.stem if model.path else "model"
-    target = output if output.suffix == ".onnx" else folder / f"{stem}_ctx.onnx"
-    if model.path and target.exists() and target.samefile(model.path):
-        raise InvalidArgument(f"{str(target)!r} is the model itself: choose another output.")
-    requests = requests_from(providers, environment=False)
-    kinds = [request.kind or catalog().providers.get(request.name) for request in requests]
-    if any(kind and kind.save is not Provider.save for kind in kinds):
-        return _save_in_vendor_format(model, providers, settings, folder)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_session(parser)
+    shared.add_shapes(parser)
+    parser.add_argument(
+        "--output", type=Path, required=True, metavar="DIR", help="a folder, or an .onnx file"
+    )
 
-    with opened(model, providers, settings) as engine:
+
+def run(arguments: argparse.Namespace) -> None:
+    setup = shared.with_fixed_shapes(arguments, shared.setup(arguments))
+    result = compile_model(setup, arguments.output)
+    lines = [*result.notes, *(f"Wrote {path}" for path in result.files)]
+    if result.model:
+        lines.append(f"Open {result.model} in place of the original, with the same providers.")
+    show(arguments, asdict(result), lines)
+
+
+def compile_model(setup: Setup, output: Path) -> CompileResult:
+    """`output` is a folder, or the .onnx file to write."""
+    original = setup.model.path
+    folder = output.parent if output.suffix == ".onnx" else output
+    stem = original.stem if original else "model"
+    target = output if output.suffix == ".onnx" else folder / f"{stem}_ctx.onnx"
+    if original and target.exists() and target.samefile(original):
+        raise InvalidArgument(f"{str(target)!r} is the model itself: choose another output.")
+    kinds = [request.kind or catalog().providers.get(request.name) for request in setup.requests]
+    if any(kind and kind.save is not Provider.save for kind in kinds):
+        return _save_in_vendor_format(setup, folder)
+
+    with setup.open() as engine:
         exported = export_partitions(engine.model, engine.program)
         notes = list(dict.fromkeys(exported.left))
         if not exported.saved:
             raise Fail(f"There is nothing to save. {' '.join(notes)}".strip())
-        embed = settings.config.get(EMBED_MODE) == "1"
+        embed = setup.settings.config.get(EMBED_MODE) == "1"
         files = write_context_model(engine.model, exported.saved, target, embed=embed)
     return CompileResult(target, files, notes)
 
 
-def _save_in_vendor_format(
-    model: Model, providers: Sequence[Any], settings: Settings, folder: Path
-) -> CompileResult:
-    """Only planned, since a build machine may lack the device."""
+def _save_in_vendor_format(setup: Setup, folder: Path) -> CompileResult:
+    """Nodes are placed but not compiled, since a build machine may lack the device."""
     files: list[Path] = []
     notes: list[str] = []
-    with opened(model, providers, replace(settings, plan_only=True)) as engine:
+    with setup.with_settings(plan_only=True).open() as engine:
         for stage in _planned(engine.program):
             folder.mkdir(parents=True, exist_ok=True)
             saved = stage.provider.save(stage.part, engine.context, folder)
