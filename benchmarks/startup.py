@@ -14,7 +14,7 @@ from benchmarks.turns import ONNXRUNTIME, ORTCORE
 # All that a first session would import.
 _MODULES = {
     ONNXRUNTIME: ["onnxruntime"],
-    ORTCORE: ["ortcore.api.session", "ortcore_numpy", "ortcore_openvino.running.assembly"],
+    ORTCORE: ["ortcore.api.session", "ortcore_numpy", "ortcore_openvino.running.executables"],
 }
 
 

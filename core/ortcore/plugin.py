@@ -60,9 +60,11 @@ from ortcore.graph.nodes import (
 from ortcore.graph.schemas import Operator, TensorInfo
 from ortcore.graph.serialize import to_proto
 from ortcore.graph.tensors import add_constant
+from ortcore.kit.algebra import TensorAlgebra
 from ortcore.kit.arena import lay_out_arena
 from ortcore.kit.chains import Chain, elementwise_chains
 from ortcore.kit.kernel_provider import KernelProvider, node_error, node_instruction
+from ortcore.kit.lowering import Unsupported, definition_of, element_type, has_definition
 from ortcore.kit.patterns.gelu import GeluPattern, match_gelu
 from ortcore.kit.patterns.matching import (
     Pattern,
@@ -77,6 +79,7 @@ from ortcore.kit.patterns.matching import (
 )
 from ortcore.kit.patterns.normalization import NormalizationPattern, match_normalization
 from ortcore.kit.patterns.softmax import match_nan_guard
+from ortcore.kit.saved_parts import load_or_build
 from ortcore.kit.views import Buffer, NeedsCopy, View, merged_axes
 from ortcore.kit.windows import Window
 from ortcore.planning.custom_operators import custom_op
@@ -91,10 +94,11 @@ __all__ = [
     "KernelProvider", "KernelRegistry", "Memory", "MixedPrecision", "Needs", "NeedsCopy",
     "NeedsShapes", "NormalizationPattern", "Observer", "Operator", "OrtcoreError", "OrtcoreWarning",
     "Partition", "Pattern", "Provider", "ProviderOptions", "Refusal", "RunContext", "Saved",
-    "Schedule", "Span", "TensorInfo", "Value", "View", "Window", "add_constant", "attributes",
-    "bodies", "cache_key", "captures", "code_digest", "constant", "custom_op", "describe", "digest",
-    "dims", "either_order", "elementwise_chains", "extract", "feeds_only", "hookimpl",
-    "inconsistency", "input_at", "is_closed", "is_control_flow", "is_read", "lay_out_arena",
+    "Schedule", "Span", "TensorAlgebra", "TensorInfo", "Unsupported", "Value", "View", "Window",
+    "add_constant", "attributes", "bodies", "cache_key", "captures", "code_digest", "constant",
+    "custom_op", "definition_of", "describe", "digest", "dims", "either_order", "element_type",
+    "elementwise_chains", "extract", "feeds_only", "has_definition", "hookimpl", "inconsistency",
+    "input_at", "is_closed", "is_control_flow", "is_read", "lay_out_arena", "load_or_build",
     "made_by", "match_gelu", "match_nan_guard", "match_normalization", "merged_axes", "node_error",
     "node_instruction", "numpy_dtype", "only_reader", "other_operand", "rank", "read_only_by",
     "reads", "release_pages", "remove_dead_nodes", "scalar", "shape_deciding_inputs",

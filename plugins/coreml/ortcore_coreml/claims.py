@@ -7,6 +7,7 @@ import onnx_ir as ir
 from ortcore.plugin import (
     Context,
     Refusal,
+    Unsupported,
     attributes,
     constant,
     dims,
@@ -16,7 +17,7 @@ from ortcore.plugin import (
     static_shape,
 )
 from ortcore_coreml.lowering import building, check_values, find_builder
-from ortcore_coreml.mil.tensor import Dynamic, Unsupported
+from ortcore_coreml.mil.tensor import Dynamic
 from ortcore_coreml.options import CoreMLOptions
 
 # Of a larger float32 constant, only the shape bears on a claim.
@@ -36,7 +37,7 @@ class Judge:
             self._check_place(node, context)
             check_values(node)
         except Unsupported as error:
-            return Refusal(node, error.code, str(error))
+            return error.refusal(node)
         signature = self._signature(node)
         if signature not in self._verdicts:
             self._verdicts[signature] = self._trial(node, context)

@@ -12,6 +12,7 @@ from ortcore.plugin import (
     CompileError,
     Context,
     NeedsShapes,
+    Unsupported,
     describe,
     is_read,
     shape_deciding_inputs,
@@ -21,7 +22,7 @@ from ortcore_coreml import fitting, sdk
 from ortcore_coreml.interface import Input, Interface, Output, port_names
 from ortcore_coreml.lowering import Lowering, building, onnx_type, port_type
 from ortcore_coreml.mil import guards
-from ortcore_coreml.mil.tensor import INT, INT_RANGE, Dynamic, Tensor, Unsupported, draft
+from ortcore_coreml.mil.tensor import INT, INT_RANGE, Dynamic, Tensor, draft
 from ortcore_coreml.options import CoreMLOptions, Range
 
 # The default passes match constants loosely and turn divisions into products, and Core ML

@@ -6,21 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from ortcore.plugin import (
     Context,
-    InvalidGraph,
     Kernel,
     Refusal,
+    Unsupported,
     bodies,
     constant,
+    definition_of,
     dims,
-    extract,
+    element_type,
+    has_definition,
     is_read,
-    numpy_dtype,
-    tensor_dtype,
 )
 from ortcore_coreml import sdk
 from ortcore_coreml.agreement import disagreement
@@ -37,7 +36,6 @@ from ortcore_coreml.mil.tensor import (
     Draft,
     Dynamic,
     Tensor,
-    Unsupported,
     draft,
     mil_type,
     storage_type,
@@ -46,12 +44,10 @@ from ortcore_coreml.options import CoreMLOptions
 
 
 def onnx_type(value: ir.Value) -> np.dtype[Any]:
-    dtype = tensor_dtype(value)
-    if dtype is None:
-        raise Unsupported(f"{value.name!r} is not known to be a tensor", "type")
-    if dtype not in TENSORS:
-        raise Unsupported(f"Core ML has no {dtype.name.lower()}", "type")
-    return numpy_dtype(dtype)
+    dtype = element_type(value)
+    if value.dtype not in TENSORS:
+        raise Unsupported(f"Core ML has no {str(value.dtype).lower()}", "type")
+    return dtype
 
 
 def port_type(value: ir.Value) -> np.dtype[Any]:
@@ -81,16 +77,9 @@ def find_builder(node: ir.Node) -> Kernel | None:
     found = BUILDERS.find(node)
     if not isinstance(found, Refusal):
         return found
-    if not (has_builder(node) or node.domain or bodies(node)) and _has_definition(node):
+    if not (has_builder(node) or node.domain or bodies(node)) and has_definition(node):
         return None
     raise Unsupported(found.detail.replace("kernel", "builder"), found.code)
-
-
-def _has_definition(node: ir.Node) -> bool:
-    if not onnx.defs.has(node.op_type, node.version or 0):
-        return False
-    schema: Any = onnx.defs.get_schema(node.op_type, node.version or 0)
-    return schema.has_function or schema.has_context_dependent_function
 
 
 @contextlib.contextmanager
@@ -187,14 +176,9 @@ class Lowering:
 
     def _lower_definition(self, node: ir.Node) -> None:
         """An operator that ONNX defines as a function of others."""
-        alone = extract([node], wanted := list(filter(is_read, node.outputs)))
-        try:
-            definition = draft().context.simplify(alone, expand=lambda n: not has_builder(n))
-        except InvalidGraph as error:  # Some definitions hold only for float32.
-            raise Unsupported(f"its definition does not apply: {error}", "type") from error
+        wanted = list(filter(is_read, node.outputs))
+        definition = definition_of(node, wanted, draft().context, lambda n: not has_builder(n))
         for inner in definition:
-            if inner.op_type == node.op_type:
-                raise Unsupported(f"no builder for {node.op_type}", "operator")
             if not has_builder(inner):
                 raise Unsupported(f"no builder for {inner.op_type}, in its definition", "operator")
         outer = {value.name: value for value in node.inputs if value}

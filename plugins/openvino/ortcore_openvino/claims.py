@@ -4,20 +4,20 @@ import onnx_ir as ir
 
 from ortcore.plugin import (
     Context,
-    InvalidGraph,
     Refusal,
+    Unsupported,
     bodies,
     constant,
+    definition_of,
     describe,
     dims,
-    extract,
     inconsistency,
     tensor_dtype,
 )
+from ortcore_openvino.branches import deciders
+from ortcore_openvino.building.tensor import INT_RANGE
 from ortcore_openvino.lowerings import lowerings
-from ortcore_openvino.network.tensor import INT_RANGE
 from ortcore_openvino.ranges import oversized_constant
-from ortcore_openvino.steering import deciders
 from ortcore_openvino.table import FLOATS, FUSED, NIBBLES, TENSORS, constant_operands
 
 _MAX_RANK = 8
@@ -56,7 +56,7 @@ def refusal(node: ir.Node, graph: ir.Graph, context: Context) -> Refusal | None:
         return Refusal(node, "operator", f"the domain {FUSED} is not for models")
     kernel = lowerings.find(node)
     if isinstance(kernel, Refusal):
-        return _refuse_definition(kernel, context) if needs_expanding(node) else kernel
+        return _refuse_definition(node, context) if needs_expanding(node) else kernel
     if reason := oversized_constant(node):
         return Refusal(node, "inexact", reason)
     if _is_empty(node):
@@ -94,16 +94,13 @@ def _is_empty(node: ir.Node) -> bool:
     return bool(empty)
 
 
-def _refuse_definition(missing: Refusal, context: Context) -> Refusal | None:
-    node = missing.node
-    alone = extract([node], [value for value in node.outputs if value.name])
+def _refuse_definition(node: ir.Node, context: Context) -> Refusal | None:
+    wanted = [value for value in node.outputs if value.name]
     try:
-        definition = context.simplify(alone, expand=needs_expanding)
-    except InvalidGraph:
-        return Refusal(node, "type", f"ONNX's definition of {node.op_type} fails for these types")
+        definition = definition_of(node, wanted, context, needs_expanding)
+    except Unsupported as error:
+        return error.refusal(node)
     for inner in definition:
-        if needs_expanding(inner):
-            return missing
         if found := refusal(inner, definition, context):
             return Refusal(node, found.code, f"in its definition, {found.detail}")
         if inner.op_type == "If" or any(v.const_value is None for v in constant_operands(inner)):

@@ -117,9 +117,10 @@ class OpenVINOProvider(Provider):
                 yield Claim(node)
 
     def compile(self, part: Partition, context: Context) -> Executable:
-        from ortcore_openvino.running.assembly import assemble
+        from ortcore_openvino.running.executables import compile_partition
 
-        return assemble(part.graph, self._target, self._budget, self._store_for(context), context)
+        store = self._store_for(context)
+        return compile_partition(part.graph, self._target, self._budget, store, context)
 
     def _store_for(self, context: Context) -> "Store | None":
         folder = self.options.cache_dir or context.config.get(CACHE_ENTRY)

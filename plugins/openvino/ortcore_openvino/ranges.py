@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from ortcore.plugin import constant
-from ortcore_openvino.network.tensor import EXACT_RANGE, INT_RANGE
+from ortcore_openvino.building.tensor import EXACT_RANGE, INT_RANGE
 
 _RESHAPERS = frozenset({"Identity", "Unsqueeze", "Squeeze", "Reshape", "Gather", "Slice"})
 _MOVERS = _RESHAPERS | {

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from ortcore.plugin import CompileError
+from ortcore.plugin import CompileError, Unsupported
 from ortcore_qnn.binding.graph import Graph
 from ortcore_qnn.binding.library import QnnError
 from ortcore_qnn.claims import lower_alone
 from ortcore_qnn.interface import Interface
 from ortcore_qnn.lowering.lower import Lowered, Lowering
-from ortcore_qnn.lowering.operand import Unsupported
 from ortcore_qnn.lowering.setting import Setting
 from ortcore_qnn.lowering.units import find_units
 from ortcore_qnn.options import QnnOptions

@@ -8,7 +8,9 @@ import onnx_ir as ir
 from ortcore.plugin import (
     Claim,
     Refusal,
+    Unsupported,
     constant,
+    has_definition,
     is_read,
     only_reader,
     shape_operands,
@@ -21,10 +23,8 @@ from ortcore_qnn.lowering.lower import (
     Lowered,
     Lowering,
     find_builder,
-    is_function,
     value_dtype,
 )
-from ortcore_qnn.lowering.operand import Unsupported
 from ortcore_qnn.lowering.quantization import is_dequantize, is_quantize
 from ortcore_qnn.lowering.setting import Setting
 from ortcore_qnn.lowering.units import Unit, find_units
@@ -43,7 +43,7 @@ def claim_nodes(setting: Setting, free: Sequence[ir.Node]) -> Iterator[Claim | R
         except Unsupported as error:
             faults |= dict.fromkeys(unit.nodes, error.with_traceback(None))
     faults |= dict(_abandoned_conversions(free, faults))
-    yield from (Refusal(node, error.code, str(error)) for node, error in faults.items())
+    yield from (error.refusal(node) for node, error in faults.items())
     left = offered - faults.keys()
     for unit in sorted(units, key=lambda unit: _is_conversion(unit.nodes[0])):
         if left.issuperset(unit.nodes):
@@ -76,7 +76,7 @@ def _check(setting: Setting, unit: Unit, offered: set[ir.Node]) -> None:
         producer and producer.op_type in WRITES_QUANTIZED for producer in producers
     ):
         raise Unsupported("QNN reads quantized integers only to dequantize them", "type")
-    if not unit.fused and not is_function(node) and not _is_shape_arithmetic(node):
+    if not unit.fused and not has_definition(node) and not _is_shape_arithmetic(node):
         find_builder(node)
     if all(v.const_value is not None for v in filter(None, unit.inputs)) and not is_dequantize(
         node

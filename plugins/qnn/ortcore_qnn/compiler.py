@@ -1,6 +1,5 @@
 """One session's use of QNN: partitions are loaded from a context if there is one, else built."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,13 +11,11 @@ from ortcore.plugin import (
     CompileError,
     Context,
     Executable,
-    Instruction,
     InvalidArgument,
     Refusal,
-    Schedule,
     code_digest,
     digest,
-    extract,
+    load_or_build,
 )
 from ortcore_qnn.binding.graph import Graph
 from ortcore_qnn.binding.library import QnnError
@@ -68,36 +65,14 @@ class Compiler:
             yield from claim_nodes(self._setting(context), ordinary)
 
     def compile(self, graph: ir.Graph, context: Context) -> Executable:
-        if not any(map(Compiled.of, graph)):
-            return self._built(graph, context)
-        # ONNX Runtime leaves nodes outside its contexts, such as the quantization of inputs.
-        steps = []
-        notes: list[str] = []
-        for is_context, run in itertools.groupby(graph, lambda node: bool(Compiled.of(node))):
-            for nodes in ([node] for node in run) if is_context else [list(run)]:
-                piece, inputs, outputs = self._piece(nodes, context)
-                steps.append(Instruction(piece, _names(inputs), _names(outputs), takes_run=True))
-                notes += piece.notes
-        schedule = Schedule(_names(graph.inputs), {}, steps, _names(graph.outputs))
-        schedule.notes = list(dict.fromkeys(notes))
-        return schedule
+        # ONNX Runtime leaves nodes outside its QNN contexts, such as the quantization of inputs.
+        return load_or_build(graph, self._loaded, lambda piece: self._built(piece, context))
 
     def _setting(self, context: Context) -> Setting:
         return Setting(self._backend, context, self._options.offload_graph_io_quantization)
 
-    def _piece(
-        self, nodes: list[ir.Node], context: Context
-    ) -> tuple[Executable, Sequence[ir.Value], Sequence[ir.Value]]:
-        if compiled := Compiled.of(nodes[0]):
-            inputs, outputs = list(filter(None, nodes[0].inputs)), nodes[0].outputs
-            return self._loaded(nodes[0], compiled, inputs), inputs, outputs
-        graph = extract(nodes)
-        try:
-            return self._built(graph, context), graph.inputs, graph.outputs
-        except CompileError as error:
-            raise CompileError(str(error), nodes) from None
-
-    def _loaded(self, node: ir.Node, compiled: Compiled, inputs: Sequence[ir.Value]) -> Executable:
+    def _loaded(self, node: ir.Node, compiled: Compiled) -> Executable:
+        inputs = list(filter(None, node.inputs))
         if any(value.const_value is not None for value in inputs):
             raise CompileError("one of the context's inputs is a constant", [node])
         try:
@@ -157,7 +132,3 @@ class Compiler:
     def close(self) -> None:
         if self._power:
             self._power.close()
-
-
-def _names(values: Sequence[ir.Value]) -> list[str]:
-    return [str(value.name) for value in values]

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from ortcore.plugin import Unsupported
 from ortcore_coreml.builders import reductions, unary
 from ortcore_coreml.builders.table import FLOATS, MICROSOFT, builder, refuse_if
 from ortcore_coreml.mil import nans, shapes
-from ortcore_coreml.mil.tensor import HALF, INT, Tensor, Unsupported, op
+from ortcore_coreml.mil.tensor import HALF, INT, Tensor, op
 
 # Below the limit, so many terms of the series of log(1 + e) have all the digits of float32.
 _LOG_SERIES_LIMIT, _LOG_TERMS = 1 / 16, 6

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ortcore.plugin import Window
+from ortcore.plugin import Unsupported, Window
 from ortcore_coreml.builders.activations import fused_activation
 from ortcore_coreml.builders.slicing import pad_with
 from ortcore_coreml.builders.table import FLOATS, MICROSOFT, builder, refuse_if
 from ortcore_coreml.mil import shapes
-from ortcore_coreml.mil.tensor import Tensor, Unsupported, op
+from ortcore_coreml.mil.tensor import Tensor, op
 
 Ints = Sequence[int] | None
 

@@ -7,25 +7,17 @@ from ortcore_coreml.builders.table import builder
 from ortcore_coreml.mil import shapes
 from ortcore_coreml.mil.tensor import BOOL, INT, Tensor, ints
 
-_COMPARISONS = {
-    "Equal": "equal",
-    "Less": "less",
-    "LessOrEqual": "less_equal",
-    "Greater": "greater",
-    "GreaterOrEqual": "greater_equal",
-}
 
-
-@builder(*_COMPARISONS, since=7)
+@builder("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", since=7)
 def compare(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
     if a.dtype == BOOL:
         a, b = a.to(INT), b.to(INT)
-    return a.apply(_COMPARISONS[node.op_type], b)
+    return a.combine(node.op_type, b)
 
 
 @builder("And", "Or", "Xor", since=7)
-def connective(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
-    return a.apply(f"logical_{node.op_type.lower()}", b)
+def logical(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
+    return a.combine(node.op_type, b)
 
 
 @builder("Not")

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, Unsupported
 from ortcore_coreml.builders.table import FLOATS, builder, refuse_if
 from ortcore_coreml.mil import shapes
-from ortcore_coreml.mil.tensor import Tensor, Unsupported, draft, ints, op
+from ortcore_coreml.mil.tensor import Tensor, draft, ints, op
 
 _RESIZE_VERSION = 19
 # The weights of an axis are found as a dense matrix.

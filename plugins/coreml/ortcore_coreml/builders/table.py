@@ -6,8 +6,7 @@ for what Core ML cannot do, and `Dynamic` for what it could do if it knew a call
 
 import onnx_ir as ir
 
-from ortcore.plugin import KernelRegistry
-from ortcore_coreml.mil.tensor import Unsupported
+from ortcore.plugin import KernelRegistry, Unsupported
 
 MICROSOFT = "com.microsoft"
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import numpy_dtype
+from ortcore.plugin import element_type
 from ortcore_coreml.builders.table import FLOATS, builder, refuse_if
 from ortcore_coreml.mil import guards, nans, shapes
 from ortcore_coreml.mil.tensor import BOOL, INT, Tensor, op, storage_type
@@ -79,7 +79,7 @@ def is_inf(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
 @builder("Cast", "CastLike")
 def cast(x: Tensor, like: Tensor | None = None, *, node: ir.Node, **_: Any) -> Tensor:
     """The attributes are the result's type, and rounding rules for types that Core ML lacks."""
-    dtype = numpy_dtype(node.outputs[0].dtype or 0)
+    dtype = element_type(node.outputs[0])
     if x.is_float and storage_type(dtype) == INT:
         guards.forbid_large(x)
         return guards.require(x.to(INT), guards.type_range(dtype), f"a value is not a {dtype}")

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from ortcore.plugin import Unsupported
 from ortcore_coreml.mil import shapes
 from ortcore_coreml.mil.shapes import Size
-from ortcore_coreml.mil.tensor import INT, INT_RANGE, SINGLE, Bounds, Tensor, Unsupported, draft, op
+from ortcore_coreml.mil.tensor import INT, INT_RANGE, SINGLE, Bounds, Tensor, draft, op
 
 # An estimate in float32 that is below this leaves room for any rounding.
 _SAFE_ESTIMATE = 2.0**31 - 2.0**21

@@ -12,8 +12,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from ortcore.plugin import Unsupported
 from ortcore_coreml.mil import guards, shapes
-from ortcore_coreml.mil.tensor import HALF, MOVERS, SINGLE, Tensor, Unsupported, op
+from ortcore_coreml.mil.tensor import HALF, MOVERS, SINGLE, Tensor, op
 
 _LIMITS = np.finfo(HALF)
 # Half of the range, so that a mask is still large once scores are added to it.

@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ortcore_coreml.mil.tensor import BOOL, INT, Operand, Tensor, Unsupported, ints, op
+from ortcore.plugin import Unsupported
+from ortcore_coreml.mil.tensor import BOOL, INT, Operand, Tensor, ints, op
 
 # A number, or a tensor of shape [1].
 Size: TypeAlias = int | Tensor

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ortcore.plugin import Array, Context
+from ortcore.plugin import Array, Context, TensorAlgebra, Unsupported
 from ortcore_coreml import sdk
 
 Bounds: TypeAlias = tuple[int, int]
@@ -26,6 +26,13 @@ MAX_RANK = 5
 
 _MIL_NAMES: dict[np.dtype[Any], str] = {SINGLE: "fp32", HALF: "fp16", INT: "int32", BOOL: "bool"}
 _DTYPES = {name: dtype for dtype, name in _MIL_NAMES.items()}
+# MIL's names for ONNX's operators of two operands.
+_ELEMENTWISE = {
+    "Add": "add", "Sub": "sub", "Mul": "mul", "Div": "real_div",
+    "And": "logical_and", "Or": "logical_or", "Xor": "logical_xor", "Equal": "equal",
+    "Less": "less", "LessOrEqual": "less_equal",
+    "Greater": "greater", "GreaterOrEqual": "greater_equal",
+}  # fmt: skip
 # A constant this large stands for "as large as can be", as in attention masks.
 _SENTINEL = 1e9
 # These only select among the elements of their data, so they keep its bounds.
@@ -33,14 +40,6 @@ MOVERS = frozenset(
     {"reshape", "transpose", "squeeze", "expand_dims", "slice_by_index", "tile", "split", "gather"}
     | {"gather_nd", "gather_along_axis", "reduce_max", "reduce_min", "identity"}
 )
-
-
-class Unsupported(Exception):
-    """Why a node cannot be built. `code` is that of a `Refusal`."""
-
-    def __init__(self, reason: str, code: str = "attribute") -> None:
-        super().__init__(reason)
-        self.code = code
 
 
 class Dynamic(Unsupported):
@@ -81,7 +80,7 @@ def draft() -> Draft:
     return _draft.get()
 
 
-class Tensor:
+class Tensor(TensorAlgebra):
     """A MIL variable, or a constant that becomes one when an operation reads it."""
 
     def __init__(self, source: Any) -> None:
@@ -170,44 +169,17 @@ class Tensor:
     def apply(self, name: str, other: Operand) -> "Tensor":
         return op(name, x=self, y=self.like(other))
 
-    def __add__(self, other: Operand) -> "Tensor":
-        return self.apply("add", other)
-
-    def __sub__(self, other: Operand) -> "Tensor":
-        return self.apply("sub", other)
-
-    def __mul__(self, other: Operand) -> "Tensor":
-        return self.apply("mul", other)
-
-    def __truediv__(self, other: Operand) -> "Tensor":
-        return self.apply("real_div", other)
+    def combine(self, op_type: str, other: Operand) -> "Tensor":
+        return self.apply(_ELEMENTWISE[op_type], other)
 
     def __floordiv__(self, other: Operand) -> "Tensor":
         return self.apply("floor_div", other)
-
-    def __neg__(self) -> "Tensor":
-        return self * -1
-
-    def __lt__(self, other: "Tensor | float") -> "Tensor":
-        return self.apply("less", other)
-
-    def __gt__(self, other: "Tensor | float") -> "Tensor":
-        return self.apply("greater", other)
-
-    def __ge__(self, other: Operand) -> "Tensor":
-        return self.apply("greater_equal", other)
 
     def equals(self, other: Operand) -> "Tensor":
         return self.apply("equal", other)
 
     def differs(self, other: Operand) -> "Tensor":
         return self.apply("not_equal", other)
-
-    def __and__(self, other: "Tensor") -> "Tensor":
-        return self.apply("logical_and", other)
-
-    def __or__(self, other: "Tensor") -> "Tensor":
-        return self.apply("logical_or", other)
 
     def __invert__(self) -> "Tensor":
         return op("logical_not", x=self)

@@ -5,6 +5,11 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from ortcore_openvino.building.checks import assume_finite, bounded
+from ortcore_openvino.building.magnitudes import MODERATE
+from ortcore_openvino.building.numbers import keeping_nan
+from ortcore_openvino.building.shapes import reshape, shape_of
+from ortcore_openvino.building.tensor import Tensor, barrier, fusible, maximum, minimum, op, where
 from ortcore_openvino.lowerings.binary import extreme
 from ortcore_openvino.lowerings.movement import flatten
 from ortcore_openvino.lowerings.unary import (
@@ -16,11 +21,6 @@ from ortcore_openvino.lowerings.unary import (
     small_log1p,
 )
 from ortcore_openvino.lowerings.windows import follows_convolution
-from ortcore_openvino.network.checks import bounded
-from ortcore_openvino.network.magnitudes import MODERATE
-from ortcore_openvino.network.numbers import keeping_nan
-from ortcore_openvino.network.shapes import reshape, shape_of
-from ortcore_openvino.network.tensor import Tensor, fusible, maximum, minimum, op, where
 from ortcore_openvino.table import FLOATS, MICROSOFT, NUMBERS, lowers, only
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
@@ -40,7 +40,7 @@ def relu(x: Tensor) -> Tensor:
     if not x.is_float:
         return extreme(maximum, max, x, x.constant(0))
     # Convolutions absorb Relu as a product with zero, which makes NaN of minus infinity.
-    return op("Relu", x) if x.checks.is_finite(x) else where(x < 0, 0, x)
+    return op("Relu", x) if assume_finite(x) else where(x < 0, 0, x)
 
 
 @lowers("Clip", since=6, until=10, types=FLOATS)
@@ -65,7 +65,7 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
 def sigmoid(x: Tensor, *, node: ir.Node) -> Tensor:
     # OpenVINO takes x * Sigmoid(x * factor) for a Swish, which has no kernel for a hidden factor.
     is_product = x.port.get_node().get_type_name() == "Multiply"
-    result = op("Sigmoid", x + 0 if is_product else x)
+    result = op("Sigmoid", barrier(x) if is_product else x)
     if any(reader.op_type != "Mul" for reader in node.outputs[0].consumers()):
         # The kernel gives zero below -87. A gate does not mind, but a logarithm would.
         result = where(x < -EXP_SAFE_UP_TO, small_exp(minimum(x, 0)), result)
@@ -74,7 +74,7 @@ def sigmoid(x: Tensor, *, node: ir.Node) -> Tensor:
 
 @lowers("LeakyRelu", since=6, types=FLOATS)
 def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
-    if x.rank and x.checks.is_finite(x):
+    if x.rank and assume_finite(x):
         return op("PRelu", x, x.constant([alpha]))
     return where(x < 0, x * alpha, x)
 
@@ -82,7 +82,7 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
 @lowers("PRelu", since=7, types=FLOATS)
 def prelu(x: Tensor, slope: Tensor) -> Tensor:
     # OpenVINO reads slopes along what it takes for the channels, which a product has last.
-    if slope.data is not None and slope.rank <= x.rank and x.rank > 2 and x.checks.is_finite(x):
+    if slope.data is not None and slope.rank <= x.rank and x.rank > 2 and assume_finite(x):
         sizes = (1,) * (x.rank - slope.rank) + slope.data.shape
         if slope.data.size == sizes[1] and (sizes[1] == 1 or follows_convolution(x)):
             return op("PRelu", x, reshape(slope, sizes))
@@ -161,14 +161,14 @@ def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
 @lowers("Gelu", types=FLOATS, check=only(approximate=("none", "tanh")))
 @lowers("Gelu", domain=MICROSOFT, types=FLOATS)
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
-    choices = x.checks.choices
+    choices = x.state.choices
     # After an integer product it runs apart anyway, and for fixed shapes Erf is the faster kernel.
     if choices.narrow_floats or (choices.dynamic_codes and None not in x.dims):
         result = _spelled_gelu(x, approximate)
     else:
         result = op("Gelu", x, approximation_mode="TANH" if approximate == "tanh" else "ERF")
     # The kernel gives NaN for infinity, and overflows just below it.
-    return result if x.checks.is_finite(x) else where(x > 10, x, result)
+    return result if assume_finite(x) else where(x > 10, x, result)
 
 
 def _spelled_gelu(x: Tensor, approximate: str) -> Tensor:
@@ -192,7 +192,7 @@ def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def softmax_along(x: Tensor, axis: int, name: str = "Softmax") -> Tensor:
     result = op(name, x, axis=x.axis(axis))
-    if not x.checks.is_finite(x):
+    if not assume_finite(x):
         # NaN spoils its whole row, where OpenVINO keeps it to one element.
         bad = op("ReduceLogicalOr", ~(x < math.inf), [x.axis(axis)], keep_dims=True)
         result = where(bad, np.nan, result)

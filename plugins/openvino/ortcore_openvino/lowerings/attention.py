@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.checks import Remedy, assume_finite, bounded, forbid, moderate
+from ortcore_openvino.building.magnitudes import SAFE, count_of
+from ortcore_openvino.building.tensor import Tensor, equal, fusible, is_nan, op, where
 from ortcore_openvino.lowerings.activations import softmax_along
-from ortcore_openvino.lowerings.products import product
+from ortcore_openvino.lowerings.matmul import product
 from ortcore_openvino.lowerings.reductions import reduce
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.checks import Remedy, bounded, moderate
-from ortcore_openvino.network.magnitudes import SAFE, count_of
-from ortcore_openvino.network.tensor import Tensor, equal, fusible, is_nan, op, where
 from ortcore_openvino.table import FUSED, lowers
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -38,18 +38,17 @@ def attend(
     zero_for_nan: int = 0,
 ) -> Tensor:
     """Operands are [batch, heads, length, size]. `zero_for_nan` zeroes wholly masked rows."""
-    checks = q.checks
     if mask and mask.data is not None and not mask.data.any() and _fits(mask, q, k):
         mask = None
     if q.peak * k.peak * count_of(q.dims[3:]) * max(abs(scale), 1) >= SAFE:
         q, k = moderate(q), moderate(k)
-    if not all(map(checks.is_finite, (q, k))):
+    if not all(map(assume_finite, (q, k))):
         weights = softmax_along(_scores(q, k, mask, scale), 3)
         return product(where(is_nan(weights), 0, weights) if zero_for_nan else weights, v)
-    if mask and not checks.is_finite(mask):
+    if mask and not assume_finite(mask):
         # Minus infinity is harmless as long as it leaves something of each row.
         dead = reduce("LogicalAnd", equal(mask, -math.inf), range(mask.rank)[-1:])
-        checks.forbid(dead | ~(mask < math.inf), "the mask makes a row NaN", Remedy.CARE)
+        forbid(dead | ~(mask < math.inf), "the mask makes a row NaN", Remedy.CARE)
     result = product(bounded(op("Softmax", _scores(q, k, mask, scale), axis=3), 1), v)
     return result if v.special else bounded(result, 2 * v.peak, v)
 

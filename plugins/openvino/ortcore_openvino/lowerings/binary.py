@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from ortcore.plugin import constant, numpy_dtype, tensor_dtype
-from ortcore_openvino.lowerings.products import add_bias
-from ortcore_openvino.network.numbers import arithmetic, exact, keeping_nan
-from ortcore_openvino.network.shapes import drawn_from, take
-from ortcore_openvino.network.tensor import (
+from ortcore.plugin import constant, element_type, tensor_dtype
+from ortcore_openvino.building.checks import assume_finite, forbid, require
+from ortcore_openvino.building.numbers import arithmetic, exact, keeping_nan
+from ortcore_openvino.building.shapes import drawn_from, take
+from ortcore_openvino.building.tensor import (
     BOOL,
     EXACT_RANGE,
     FLOAT,
@@ -25,16 +25,10 @@ from ortcore_openvino.network.tensor import (
     type_range,
     where,
 )
+from ortcore_openvino.lowerings.matmul import add_bias
 from ortcore_openvino.table import FLOATS, INTEGERS, NUMBERS, SIGNED, TENSORS, lowers, only
 
 _ARITHMETIC = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
-_COMPARISONS = {
-    "Equal": equal,
-    "Less": operator.lt,
-    "LessOrEqual": operator.le,
-    "Greater": operator.gt,
-    "GreaterOrEqual": operator.ge,
-}
 _MAX_INTEGER_POWER = 4
 _MAX_SHIFT = 23
 
@@ -60,7 +54,7 @@ def _divisor(b: Tensor) -> Tensor:
     if b.bounds[0] > 0 or (b.data is not None and b.data.all()):
         return b
     zero = equal(b, 0)
-    b.checks.forbid(zero, "integer division by zero")
+    forbid(zero, "integer division by zero")
     return drawn_from(where(zero, 1, b), b, b.constant(1))
 
 
@@ -102,20 +96,20 @@ def power(a: Tensor, b: Tensor) -> Tensor:
     if exponent not in (0.5, -0.5):
         return elementwise("Power", a, exact(b).to(FLOAT))
     # The square root is much faster, and differs only at minus zero and minus infinity.
-    root = op("Sqrt", a + 0)
-    if not a.checks.is_finite(a):
+    root = op("Sqrt", a + 0)  # The sum turns -0 into 0.
+    if not assume_finite(a):
         root = where(equal(a, -math.inf), math.inf, root)
     return root if exponent > 0 else 1 / root
 
 
-@lowers(*_COMPARISONS, since=7, types=TENSORS)
+@lowers("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", since=7, types=TENSORS)
 def compare(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
-    return _COMPARISONS[node.op_type](exact(a), exact(b))
+    return exact(a).combine(node.op_type, exact(b))
 
 
 @lowers("And", "Or", "Xor", since=7)
 def logical(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
-    return elementwise(f"Logical{node.op_type}", a, b)
+    return a.combine(node.op_type, b)
 
 
 @lowers("BitwiseAnd", "BitwiseOr", "BitwiseXor", types=INTEGERS)
@@ -129,7 +123,7 @@ def bitwise(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
 
 @lowers("BitwiseNot", types=SIGNED | {ir.DataType.UINT8, ir.DataType.UINT16})
 def bitwise_not(x: Tensor, *, node: ir.Node) -> Tensor:
-    dtype = numpy_dtype(node.outputs[0].dtype or 0)
+    dtype = element_type(node.outputs[0])
     ones = type_range(dtype)[1] if dtype.kind == "u" else -1
     result = elementwise("BitwiseXor", x.to(INT), ones)
     result.bounds = ones - x.bounds[1], ones - x.bounds[0]
@@ -139,8 +133,8 @@ def bitwise_not(x: Tensor, *, node: ir.Node) -> Tensor:
 @lowers("BitShift", types=INTEGERS, check=only(direction=("LEFT", "RIGHT")))
 def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
     x, amount = exact(x), amount.to(INT)
-    x.checks.require(x, (0, EXACT_RANGE[1]), "OpenVINO is not used to shift negative numbers")
-    x.checks.require(amount, (0, _MAX_SHIFT), f"a shift is not between 0 and {_MAX_SHIFT}")
+    require(x, (0, EXACT_RANGE[1]), "OpenVINO is not used to shift negative numbers")
+    require(amount, (0, _MAX_SHIFT), f"a shift is not between 0 and {_MAX_SHIFT}")
     factor = take(x.constant([2**n for n in range(_MAX_SHIFT + 1)]), amount)
     if direction == "LEFT":
         return arithmetic(operator.mul, x, factor)

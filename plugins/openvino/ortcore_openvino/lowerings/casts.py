@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import numpy_dtype, tensor_dtype
-from ortcore_openvino.network.checks import bounded, risky
-from ortcore_openvino.network.numbers import intersection, whole
-from ortcore_openvino.network.tensor import (
+from ortcore.plugin import element_type, tensor_dtype
+from ortcore_openvino.building.checks import bounded, risky
+from ortcore_openvino.building.numbers import intersection, whole
+from ortcore_openvino.building.tensor import (
     BOOL,
     EXACT_RANGE,
     FLOAT,
@@ -42,7 +42,7 @@ def cast(
     saturate: int = 1,
     round_mode: str = "up",
 ) -> Tensor:
-    source, target = (numpy_dtype(v.dtype or 0) for v in (node.inputs[0], node.outputs[0]) if v)
+    source, target = (element_type(v) for v in (node.inputs[0], node.outputs[0]) if v)
     if source == target:
         return x
     if target == BOOL:
@@ -59,7 +59,7 @@ def _truncate(x: Tensor, target: np.dtype[Any]) -> Tensor:
     fits = (x > low - 1) & (x < high + 1)
     # A conversion that OpenVINO fuses into the node before it may round to nearest.
     result = whole(where(fits, where(x < 0, op("Ceiling", x), op("Floor", x)), 0), (low, high))
-    result.doubts = (Doubt(~fits, x.checks.subject, "a float does not fit the integer type"),)
+    result.doubts = (Doubt(~fits, x.state.subject, "a float does not fit the integer type"),)
     return result
 
 

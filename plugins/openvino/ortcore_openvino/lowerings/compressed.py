@@ -6,14 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import Array, attributes, constant, dims, input_at
-from ortcore_openvino.lowerings.convolution import convolution
-from ortcore_openvino.lowerings.products import add_bias, product
-from ortcore_openvino.lowerings.quantization import centred, nibbles
-from ortcore_openvino.lowerings.reductions import reduce
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.choices import MIN_QUANTIZED_WEIGHTS, SEVEN_BITS
-from ortcore_openvino.network.numbers import exact
-from ortcore_openvino.network.tensor import (
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.checks import assume_finite
+from ortcore_openvino.building.choices import MIN_QUANTIZED_WEIGHTS, SEVEN_BITS
+from ortcore_openvino.building.numbers import exact
+from ortcore_openvino.building.tensor import (
     EXACT_RANGE,
     FLOAT,
     INT,
@@ -23,6 +20,10 @@ from ortcore_openvino.network.tensor import (
     op,
     where,
 )
+from ortcore_openvino.lowerings.convolution import convolution
+from ortcore_openvino.lowerings.matmul import add_bias, product
+from ortcore_openvino.lowerings.quantization import centred, nibbles
+from ortcore_openvino.lowerings.reductions import reduce
 from ortcore_openvino.table import (
     FLOATS,
     FUSED,
@@ -51,8 +52,8 @@ def dynamic_matmul(
     codes, columns = w.known(), w.known().shape[1]
     scales = np.broadcast_to(scale.known().astype(FLOAT), [columns])
     zeros = np.broadcast_to(zero.known() if zero else 0, [columns]).astype(FLOAT)
-    top = x.checks.choices.dynamic_codes
-    if not top or codes.size < MIN_QUANTIZED_WEIGHTS or x.rank < 2 or not x.checks.is_finite(x):
+    top = x.state.choices.dynamic_codes
+    if not top or codes.size < MIN_QUANTIZED_WEIGHTS or x.rank < 2 or not assume_finite(x):
         return add_bias(product(x, x.constant((codes - zeros) * scales)), bias)
     codes, zeros = _signed(codes, zeros)
     low = minimum(reduce("Min", x, [-1]), 0)
@@ -75,7 +76,7 @@ def byte_product(
 ) -> Tensor | None:
     """(a - a_zero) @ (b - b_zero) on integer kernels, or None where that would not be exact."""
     codes, zeros = b.data, b_zero.data if b_zero else np.zeros(())
-    if not a.checks.choices.exact_bytes or a.dtype != np.uint8 or a.rank < 2:
+    if not a.state.choices.exact_bytes or a.dtype != np.uint8 or a.rank < 2:
         return None
     if codes is None or codes.ndim != 2 or codes.size < MIN_QUANTIZED_WEIGHTS:
         return None
@@ -190,8 +191,8 @@ def matmul_nbits(
     weights = (_floats(codes) - offsets) * scales.known().reshape(N, blocks, 1)
     if excess := blocks * block_size - K:
         x = op("Pad", x, [0] * x.rank, [*[0] * (x.rank - 1), excess], 0.0, pad_mode="constant")
-    if x.checks.choices.quantize_for_compressed:
-        x.checks.properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = _ACTIVATION_GROUP
+    if x.state.choices.quantize_for_compressed:
+        x.state.properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = _ACTIVATION_GROUP
     result = product(x, shapes.reshape(weights, [N, blocks * block_size]), transpose_b=True)
     return add_bias(result, bias)
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortcore.plugin import dims
+from ortcore.plugin import Unsupported, dims
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.tensor import Tensor, op
 from ortcore_openvino.lowerings.padding import padded_with
 from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window_attributes, window_of, with_bias
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.tensor import Tensor, Unsupported, op
 from ortcore_openvino.table import FLOATS, all_of, lowers
 
 _CHANNEL_BLOCK = 16

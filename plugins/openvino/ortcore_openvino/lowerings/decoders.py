@@ -4,20 +4,13 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortcore.plugin import attributes, dims, input_at
+from ortcore.plugin import Unsupported, attributes, dims, input_at
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.checks import forbid
+from ortcore_openvino.building.numbers import exact
+from ortcore_openvino.building.tensor import Tensor, equal, maximum, minimum, op, where
 from ortcore_openvino.lowerings.attention import LOWEST, attend, merge_heads, split_heads
 from ortcore_openvino.lowerings.encoders import rows_of, usual_scale
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.numbers import exact
-from ortcore_openvino.network.tensor import (
-    Tensor,
-    Unsupported,
-    equal,
-    maximum,
-    minimum,
-    op,
-    where,
-)
 from ortcore_openvino.table import FLOATS, MICROSOFT, all_of, lowers, only, ranks, without
 
 
@@ -141,7 +134,7 @@ def group_query_attention(
     starts = where(equal(length, total), 0, ends - length)
     misplaced = (starts < 0) | (starts > before) | (starts + length > capacity)
     bad = misplaced | (ends < 1) | (ends > capacity) | (capacity > before + length)
-    q.checks.forbid(bad | ~equal(shapes.size_of(k, 2), length), "the lengths do not fit the cache")
+    forbid(bad | ~equal(shapes.size_of(k, 2), length), "the lengths do not fit the cache")
     capacity = minimum(capacity, before + length)
     positions = starts + shapes.positions(q, 2)
 

@@ -7,16 +7,17 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortcore.plugin import dims, input_at
+from ortcore.plugin import Unsupported, dims, input_at
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.checks import forbid, require
+from ortcore_openvino.building.numbers import OUT_OF_RANGE, exact, whole
+from ortcore_openvino.building.tensor import FLOAT, INT, Tensor, equal, where
 from ortcore_openvino.lowerings.attention import LOWEST, attend, merge_heads, split_heads
+from ortcore_openvino.lowerings.matmul import product
 from ortcore_openvino.lowerings.normalization import scale_and_shift, standardize
-from ortcore_openvino.lowerings.products import product
 from ortcore_openvino.lowerings.quantization import dequantize
 from ortcore_openvino.lowerings.quantized_operators import matmul_integer_to_float
 from ortcore_openvino.lowerings.reductions import reduce
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.numbers import OUT_OF_RANGE, exact, whole
-from ortcore_openvino.network.tensor import FLOAT, INT, Tensor, Unsupported, equal, where
 from ortcore_openvino.table import (
     FLOATS,
     FUSED,
@@ -34,9 +35,9 @@ def rows_of(table: Tensor, indices: Tensor) -> Tensor:
     """A look-up in which an index may not count from the end."""
     indices = indices.to(INT)
     if table.dims[0] is None:
-        table.checks.forbid((indices < 0) | (indices >= shapes.size_of(table, 0)), OUT_OF_RANGE)
+        forbid((indices < 0) | (indices >= shapes.size_of(table, 0)), OUT_OF_RANGE)
     else:
-        table.checks.require(indices, (0, table.dims[0] - 1), OUT_OF_RANGE)
+        require(indices, (0, table.dims[0] - 1), OUT_OF_RANGE)
     return shapes.take(table, indices)
 
 
@@ -132,9 +133,7 @@ def _counted(mask: Tensor, q: Tensor, k: Tensor) -> Tensor:
     batch, places = shapes.shape_of(q, [0]), shapes.positions(k, 2)
     bounds = shapes.concat([mask, shapes.broadcast(mask.constant(0), batch)], 0)
     length = shapes.shape_of(mask)
-    mask.checks.forbid(
-        ~(equal(length, batch) | equal(length, batch * 2)), "the mask's size is wrong"
-    )
+    forbid(~(equal(length, batch) | equal(length, batch * 2)), "the mask's size is wrong")
     ends, starts = (
         shapes.reshape(shapes.part(bounds, 0, batch * n, batch * (n + 1)), [-1, 1, 1, 1])
         for n in (0, 1)

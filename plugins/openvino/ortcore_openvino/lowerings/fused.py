@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ortcore_openvino.building.tensor import Tensor, op
 from ortcore_openvino.lowerings import activations
 from ortcore_openvino.lowerings.convolution import CHECK_CONVOLUTION, convolution
-from ortcore_openvino.lowerings.products import gemm
-from ortcore_openvino.network.tensor import Tensor, op
+from ortcore_openvino.lowerings.matmul import gemm
 from ortcore_openvino.table import FLOATS, MICROSOFT, all_of, lowers, only, ranks
 
 _ACTIVATIONS: Mapping[str, Callable[..., Tensor]] = {

@@ -3,15 +3,16 @@
 import numpy as np
 import onnx_ir as ir
 
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.numbers import checked_index, exact
-from ortcore_openvino.network.shapes import drawn_from, shape_of
-from ortcore_openvino.network.tensor import (
+from ortcore.plugin import Unsupported
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.checks import assume_finite, forbid
+from ortcore_openvino.building.numbers import checked_index, exact
+from ortcore_openvino.building.shapes import drawn_from, shape_of
+from ortcore_openvino.building.tensor import (
     BOOL,
     FLOAT,
     INT,
     Tensor,
-    Unsupported,
     elementwise,
     equal,
     is_nan,
@@ -60,7 +61,7 @@ def _checked_tuples(indices: Tensor, x: Tensor, first_axis: int) -> Tensor:
     if indices.bounds[0] < 0:
         indices = where(indices < 0, indices + sizes, indices)
     bad = (indices < 0) | (indices >= sizes)
-    x.checks.forbid(bad, "an index is out of range")
+    forbid(bad, "an index is out of range")
     return where(bad, 0, indices)
 
 
@@ -83,7 +84,7 @@ def _check_scatter(node: ir.Node) -> str | None:
 def _scattered(result: Tensor, x: Tensor, updates: Tensor, reduction: str) -> Tensor:
     if reduction in ("max", "min"):
         for operand in (x, updates):
-            x.checks.forbid(is_nan(operand), "OpenVINO's scatter would lose NaN")
+            forbid(is_nan(operand), "OpenVINO's scatter would lose NaN")
     return drawn_from(result, x, updates)
 
 
@@ -151,11 +152,11 @@ def first_extreme(x: Tensor, axis: int, *, largest: bool, last: bool = False) ->
     """The position of the extreme along `axis`, which is kept. NaN wins, as in NumPy."""
     x = exact(x).to(FLOAT)
     if not x.dims[axis]:
-        x.checks.forbid(equal(shapes.size_of(x, axis), 0), "the axis is empty")
+        forbid(equal(shapes.size_of(x, axis), 0), "the axis is empty")
     places = shapes.along(exact(shapes.positions(x, axis)), axis, x.rank).to(FLOAT)
     best = op("ReduceMax" if largest else "ReduceMin", x, [axis], keep_dims=True)
     found = equal(x, best)
-    if not x.checks.is_finite(x):
+    if not assume_finite(x):
         nan = is_nan(x)
         # The reduction starts from the largest float, so a row of infinities matches nothing.
         found = found | ~op("ReduceLogicalOr", found, [axis], keep_dims=True)
@@ -190,10 +191,10 @@ def top_k(
     count, length = shapes.reshape(k, []), shapes.size_of(x, axis)
     if count.data is None or length.data is None or not 0 < count.data <= length.data:
         bad = (count < 1) | (count > length)
-        x.checks.forbid(bad, "k is out of range")
+        forbid(bad, "k is out of range")
         count = where(bad, 1, count)
-    if not x.checks.is_finite(x):
-        x.checks.forbid(is_nan(x), "OpenVINO's TopK does not order NaN")
+    if not assume_finite(x):
+        forbid(is_nan(x), "OpenVINO's TopK does not order NaN")
     values, indices = ops(
         *("TopK", x, count),
         axis=axis,

@@ -6,21 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, constant, dims, input_at, static_shape
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.numbers import arithmetic, exact, within_32_bits
-from ortcore_openvino.network.shapes import drawn_from, rearranged, shape_of
-from ortcore_openvino.network.tensor import (
-    BOOL,
-    INT,
-    Tensor,
-    Unsupported,
-    equal,
-    maximum,
-    minimum,
-    op,
-    where,
-)
+from ortcore.plugin import Array, Unsupported, constant, dims, input_at, static_shape
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.checks import forbid, require
+from ortcore_openvino.building.numbers import arithmetic, exact, within_32_bits
+from ortcore_openvino.building.shapes import drawn_from, rearranged, shape_of
+from ortcore_openvino.building.tensor import BOOL, INT, Tensor, equal, maximum, minimum, op, where
 from ortcore_openvino.table import INTEGERS, TENSORS, all_of, lowers, only, ranks
 
 
@@ -87,7 +78,7 @@ def reshape(x: Tensor, target: Tensor, *, allowzero: int = 0) -> Tensor:
     result = shapes.reshape(x, target, zero_copies=not allowzero)
     if target.dims == (1,) and not target.from_shapes:
         # OpenVINO flattens without a look at the target.
-        x.checks.forbid(~((target < 1) | equal(target, shape_of(result))), "the sizes differ")
+        forbid(~((target < 1) | equal(target, shape_of(result))), "the sizes differ")
     return within_32_bits(result, x) if result.rank < x.rank else result
 
 
@@ -136,7 +127,7 @@ def _not_negative(counts: Tensor) -> Tensor:
     """OpenVINO would take a negative size for a huge one."""
     if counts.bounds[0] >= 0:
         return counts
-    counts.checks.require(counts, (0, shapes.END), "a size is negative")
+    require(counts, (0, shapes.END), "a size is negative")
     return counts if counts.source is not None else drawn_from(maximum(counts, 0), counts)
 
 
@@ -207,7 +198,7 @@ def expand(x: Tensor, target: Tensor) -> Tensor:
     if target.data is None and None not in result.dims:
         # Knowing the result's shape, OpenVINO would not look at the target.
         wanted = shape_of(result, range(result.rank)[-(target.dims[0] or 0) :])
-        x.checks.forbid(~(equal(target, wanted) | equal(target, 1)), "the shapes do not broadcast")
+        forbid(~(equal(target, wanted) | equal(target, 1)), "the shapes do not broadcast")
     return result
 
 
@@ -264,7 +255,7 @@ def float_range(start: Tensor, stop: Tensor, step: Tensor, *, stash_type: int = 
     start, stop, step = (shapes.reshape(x, []) for x in (start, stop, step))
     count = op("Ceiling", (stop - start) / step)
     fits = op("Abs", count) < 2**24
-    count.checks.forbid(~fits, "the range is too long")
+    forbid(~fits, "the range is too long")
     steps = shapes.count_to(maximum(where(fits, count, 0), 0).to(INT))
     return steps.to(start.dtype) * step + start
 

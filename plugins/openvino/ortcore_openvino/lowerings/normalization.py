@@ -5,12 +5,12 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.checks import bounded, risky
+from ortcore_openvino.building.magnitudes import count_of
+from ortcore_openvino.building.tensor import Tensor, equal, fusible, op, where
 from ortcore_openvino.lowerings.reductions import reduce
 from ortcore_openvino.lowerings.windows import follows_convolution
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.checks import bounded, risky
-from ortcore_openvino.network.magnitudes import count_of
-from ortcore_openvino.network.tensor import Tensor, equal, fusible, op, where
 from ortcore_openvino.table import (
     FLOATS,
     FUSED,

@@ -4,19 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ortcore.plugin import Unsupported
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.checks import forbid, require
+from ortcore_openvino.building.numbers import exact
+from ortcore_openvino.building.tensor import INT, Operand, Tensor, equal, maximum, minimum, op
 from ortcore_openvino.lowerings.movement import distinct_axes
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.numbers import exact
-from ortcore_openvino.network.tensor import (
-    INT,
-    Operand,
-    Tensor,
-    Unsupported,
-    equal,
-    maximum,
-    minimum,
-    op,
-)
 from ortcore_openvino.table import NUMBERS, all_of, lowers, only, ranks
 
 _CHECK = all_of(only(mode=("constant", "reflect", "edge", "wrap")), ranks(1))
@@ -45,7 +38,7 @@ def pad(
     ]
     if pads.bounds[0] < 0:
         if mode != "constant":
-            x.checks.require(pads, (0, shapes.END), "negative padding needs the constant mode")
+            require(pads, (0, shapes.END), "negative padding needs the constant mode")
         else:
             x = _crop(x, before, after)
         before, after = _at_least_zero(before), _at_least_zero(after)
@@ -91,7 +84,7 @@ def _at_least_zero(side: Tensor) -> Tensor:
 
 def _crop(x: Tensor, before: Tensor, after: Tensor) -> Tensor:
     start, stop = maximum(-before, 0), shapes.shape_of(x) + minimum(after, 0)
-    x.checks.forbid(stop < start, _TOO_MUCH)
+    forbid(stop < start, _TOO_MUCH)
     return shapes.drawn_from(op("Slice", x, start, stop, [1] * x.rank, range(x.rank)), x)
 
 
@@ -104,7 +97,7 @@ def _pad_from_within(x: Tensor, axis: int, before: Tensor, after: Tensor, mode: 
         return shapes.take(x, x.constant(indices, INT), axis)
     length = exact(shapes.size_of(x, axis))
     if not size:
-        x.checks.forbid(equal(length, 0) & (before + after > 0), _TOO_MUCH)
+        forbid(equal(length, 0) & (before + after > 0), _TOO_MUCH)
     places = shapes.count_to(length + before + after) - before
     if mode == "edge":
         return shapes.take(x, minimum(maximum(places, 0), length - 1), axis)

@@ -8,9 +8,10 @@ from typing import Any
 import onnx_ir as ir
 
 from ortcore.plugin import Window, attributes, dims
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.checks import assume_finite, forbid
+from ortcore_openvino.building.tensor import FLOAT, Tensor, elementwise, is_nan, op, where
 from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window_attributes, window_of
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.tensor import FLOAT, Tensor, elementwise, is_nan, op, where
 from ortcore_openvino.table import BYTES, FLOATS, all_of, lowers, only, without
 
 _LARGE_WINDOW = 256
@@ -73,7 +74,7 @@ def _fitting(x: Tensor, found: Window, rounding: str) -> Window:
     if unknown:  # OpenVINO's answer for a small input varies.
         least = [found.spans[axis] - found.before[axis] - found.after[axis] for axis in unknown]
         too_small = shapes.shape_of(x, [axis + 2 for axis in unknown]) < least
-        x.checks.forbid(too_small, "the window is larger than the input")
+        forbid(too_small, "the window is larger than the input")
     return dataclasses.replace(found, kernel=kernel)
 
 
@@ -93,7 +94,7 @@ def max_pool(
     rounding = _rounding(auto_pad, ceil_mode)
     found = _fitting(x, found, rounding)
     result = _max_pool(x, found, rounding)
-    if x.checks.is_finite(x):
+    if assume_finite(x):
         return result
     # The kernel skips NaN, and starts from the lowest float where it should from minus infinity.
     kinds = _max_pool(where(is_nan(x), 2, (x > -math.inf).to(FLOAT)), found, rounding)

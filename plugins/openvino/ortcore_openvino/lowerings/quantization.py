@@ -6,16 +6,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, numpy_dtype
+from ortcore.plugin import Array, Unsupported, numpy_dtype
 from ortcore_openvino import sdk
-from ortcore_openvino.lowerings.reductions import extreme
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.checks import bounded
-from ortcore_openvino.network.numbers import whole
-from ortcore_openvino.network.tensor import (
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.checks import assume_finite, bounded, forbid
+from ortcore_openvino.building.numbers import whole
+from ortcore_openvino.building.tensor import (
     FLOAT,
     Tensor,
-    Unsupported,
     equal,
     fusible,
     is_nan,
@@ -25,6 +23,7 @@ from ortcore_openvino.network.tensor import (
     type_range,
     where,
 )
+from ortcore_openvino.lowerings.reductions import extreme
 from ortcore_openvino.table import BYTES, FLOATS, MICROSOFT, NIBBLES, all_of, lowers, only
 
 _T = ir.DataType
@@ -49,9 +48,9 @@ def nibbles(like: Tensor, packed: Array, shape: Sequence[int], *, signed: bool =
     """A 4-bit constant that shares `packed`, in which each byte's low half comes first."""
     ov = sdk.openvino()
     flat = sdk.shareable(packed).reshape(-1)
-    like.checks.keep_alive.append(flat)
+    like.state.keep_alive.append(flat)
     tensor = ov.Tensor(flat, ov.Shape(shape), ov.Type.i4 if signed else ov.Type.u4)
-    result = Tensor(like.checks, ov.op.Constant(tensor, shared_memory=True).output(0))
+    result = Tensor(like.state, ov.op.Constant(tensor, shared_memory=True).output(0))
     result.dtype, result.is_constant = np.dtype(np.int8 if signed else np.uint8), True
     return result
 
@@ -77,7 +76,7 @@ def centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
 
 def _parameter(x: Tensor) -> Tensor:
     """OpenVINO must see a scale or a zero point to use its integer kernels."""
-    return fusible(x) if x.checks.choices.static_int8 else x
+    return fusible(x) if x.state.choices.static_int8 else x
 
 
 def rescaled(x: Tensor, zero_point: Tensor | None, scale: Tensor) -> Tensor:
@@ -119,15 +118,15 @@ def saturate(x: Tensor, zero_point: Tensor | None, dtype: np.dtype[Any]) -> Tens
 
 
 def _forbid_nan(x: Tensor) -> None:
-    if not x.checks.is_finite(x):
-        x.checks.forbid(is_nan(x), "NaN has no quantized value")
+    if not assume_finite(x):
+        forbid(is_nan(x), "NaN has no quantized value")
 
 
 def quantized(x: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: np.dtype[Any]) -> Tensor:
     """The parameters broadcast against `x`."""
     zero = zero_point.data if zero_point else np.zeros(())
     is_plain = scale.data is not None and zero is not None and not scale.rank and scale.data > 0
-    if not (x.checks.choices.static_int8 and dtype.itemsize == 1 and is_plain and x.rank > 1):
+    if not (x.state.choices.static_int8 and dtype.itemsize == 1 and is_plain and x.rank > 1):
         return saturate(x / scale, zero_point, dtype)
     # The form in which OpenVINO fuses quantization into integer kernels.
     _forbid_nan(x)

@@ -6,9 +6,12 @@ from typing import Any
 
 import onnx_ir as ir
 
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.numbers import forbid_large, whole
+from ortcore_openvino.building.tensor import FLOAT, Tensor, op
 from ortcore_openvino.lowerings.compressed import byte_product
 from ortcore_openvino.lowerings.convolution import CHECK_CONVOLUTION, convolution
-from ortcore_openvino.lowerings.products import product
+from ortcore_openvino.lowerings.matmul import product
 from ortcore_openvino.lowerings.quantization import (
     aligned,
     centred,
@@ -20,9 +23,6 @@ from ortcore_openvino.lowerings.quantization import (
     saturate,
 )
 from ortcore_openvino.lowerings.reductions import mean
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.numbers import forbid_large, whole
-from ortcore_openvino.network.tensor import FLOAT, Tensor, op
 from ortcore_openvino.table import BYTES, FLOATS, MICROSOFT, all_of, lowers, ranks
 
 _FLOAT = {ir.DataType.FLOAT}
@@ -112,7 +112,7 @@ def qlinear_matmul(
     node: ir.Node,
 ) -> Tensor:
     a_scale, y_scale, y_zero = map(_per_row, (a_scale, y_scale, y_zero))
-    if a.checks.choices.static_int8:
+    if a.state.choices.static_int8:
         reals = product(rescaled(a, _per_row(a_zero), a_scale), rescaled(b, b_zero, b_scale))
         return quantized(reals, y_scale, y_zero, output_type(node))
     sums = integer_product(a, b, a_zero, b_zero)
@@ -135,7 +135,7 @@ def qlinear_convolution(
     **given: Any,
 ) -> Tensor:
     x_scale, y_scale, y_zero = map(_one, (x_scale, y_scale, y_zero))
-    if x.checks.choices.static_int8:
+    if x.state.choices.static_int8:
         bias = bias and bias.to(FLOAT) * (w_scale * x_scale)
         weights = dequantize(w, w_scale, w_zero, axis=0)
         reals = convolution(_real(x, x_scale, x_zero), weights, bias, **given)

@@ -5,19 +5,11 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortcore.plugin import attributes
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.checks import moderate
-from ortcore_openvino.network.magnitudes import MODERATE
-from ortcore_openvino.network.tensor import (
-    FLOAT,
-    Tensor,
-    Unsupported,
-    elementwise,
-    equal,
-    op,
-    ops,
-)
+from ortcore.plugin import Unsupported, attributes
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.checks import assume_finite, forbid, moderate
+from ortcore_openvino.building.magnitudes import MODERATE
+from ortcore_openvino.building.tensor import FLOAT, Tensor, elementwise, equal, op, ops
 from ortcore_openvino.table import FLOATS, MICROSOFT, all_of, lowers, only, weights_at, without
 
 _ACTIVATIONS = {"LSTM": ["sigmoid", "tanh", "tanh"], "GRU": ["sigmoid", "tanh"], "RNN": ["tanh"]}
@@ -60,17 +52,17 @@ def recurrent(
     if not directions or not hidden:
         raise Unsupported("the shape of its weights is not fixed")
     for operand in filter(None, (x, w, r, bias, *states)):
-        if not x.checks.is_finite(moderate(operand)):
+        if not assume_finite(moderate(operand)):
             is_tame = op("Abs", operand) < MODERATE
-            x.checks.forbid(~is_tame, "OpenVINO's recurrent kernels lose NaN, and may overflow")
+            forbid(~is_tame, "OpenVINO's recurrent kernels lose NaN, and may overflow")
     x = x if layout else shapes.transpose(x, 1, 0, 2)
     if x.dims[2] is None:
         x = shapes.reshape(x, [0, 0, w.dims[2] or -1], zero_copies=True)
     batch, steps = shapes.shape_of(x, [0]), shapes.shape_of(x, [1])
     if lengths:
-        x.checks.forbid(elementwise("NotEqual", lengths, steps), "the sequences differ in length")
+        forbid(elementwise("NotEqual", lengths, steps), "the sequences differ in length")
     if not x.dims[1]:
-        x.checks.forbid(equal(steps, 0), "the sequence is empty")
+        forbid(equal(steps, 0), "the sequence is empty")
 
     state_shape = shapes.vector(batch, directions, hidden)
     initial = [

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.checks import assume_finite, forbid, risky
+from ortcore_openvino.building.numbers import exact, forbid_large, whole
+from ortcore_openvino.building.tensor import BOOL, FLOAT, Tensor, barrier, equal, is_nan, op, where
 from ortcore_openvino.lowerings.movement import distinct_axes, given_axes
 from ortcore_openvino.lowerings.unary import exp
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.checks import risky
-from ortcore_openvino.network.numbers import exact, forbid_large, whole
-from ortcore_openvino.network.tensor import BOOL, FLOAT, Tensor, equal, is_nan, op, where
 from ortcore_openvino.table import FLOATS, NUMBERS, TENSORS, lowers, ranks
 
 Reduction = Callable[[Tensor, list[int], bool], Tensor]
@@ -22,8 +22,8 @@ def reduce(name: str, x: Tensor, axes: Sequence[int], keep: bool = True) -> Tens
     axes = sorted(map(x.axis, axes))
     if name in ("Sum", "Mean") and axes and x.rank == 1 and (x.dims[0] or math.inf) > _SHORT:
         # OpenVINO adds a vector up in one running sum, which loses digits, and a row in several.
-        # The factor keeps it from undoing the reshape.
-        total = reduce(name, shapes.reshape(x, [1, -1]) * 1, [1], keep=False)
+        # The barrier keeps it from undoing the reshape.
+        total = reduce(name, barrier(shapes.reshape(x, [1, -1])), [1], keep=False)
         return total if keep else shapes.reshape(total, [])
     return op(f"Reduce{name}", x, axes, keep_dims=keep) if axes else x
 
@@ -55,7 +55,7 @@ def _product(x: Tensor, axes: list[int], keep: bool) -> Tensor:
 
 def mean(x: Tensor, axes: list[int], keep: bool) -> Tensor:
     if (empty := _may_be_empty(x, axes)) is not None:
-        x.checks.forbid(empty, "the mean of nothing is undefined")
+        forbid(empty, "the mean of nothing is undefined")
     return reduce("Mean", x, axes, keep)
 
 
@@ -67,11 +67,11 @@ def extreme(name: str, x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     result = shapes.drawn_from(reduce(name, x, axes, keep), x)
     if not x.is_float:
         if empty is not None:
-            x.checks.forbid(empty, "OpenVINO has no value for the extreme of no integers")
+            forbid(empty, "OpenVINO has no value for the extreme of no integers")
         return result
     # The kernel skips NaN, and starts from the largest float where it should from infinity.
     start = -math.inf if name == "Max" else math.inf
-    if not x.checks.is_finite(x):
+    if not assume_finite(x):
         result = where(reduce("LogicalAnd", equal(x, start), axes, keep), start, result)
         result = where(reduce("LogicalOr", is_nan(x), axes, keep), math.nan, result)
     elif empty is not None:

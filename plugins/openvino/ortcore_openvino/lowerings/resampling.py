@@ -6,15 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import attributes, constant, dims, input_at
-from ortcore_openvino.lowerings.movement import distinct_axes
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.numbers import arithmetic, floor_divide
-from ortcore_openvino.network.tensor import (
+from ortcore.plugin import Unsupported, attributes, constant, dims, input_at
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.checks import assume_finite, forbid, require
+from ortcore_openvino.building.numbers import arithmetic, floor_divide
+from ortcore_openvino.building.tensor import (
     FLOAT,
     INT,
     Tensor,
-    Unsupported,
     elementwise,
     finite,
     maximum,
@@ -22,6 +21,7 @@ from ortcore_openvino.network.tensor import (
     op,
     where,
 )
+from ortcore_openvino.lowerings.movement import distinct_axes
 from ortcore_openvino.table import FLOATS, all_of, lowers, only, ranks
 
 _TRANSFORMS = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
@@ -95,7 +95,7 @@ def resize(
         amounts, basis = x.constant(factors[2:]), "scales"
         if slight := [axis for axis in spatial if 1 < factors[axis] < 2]:
             unchanged = shapes.shape_of(x, slight).to(FLOAT) * (factors[slight] - 1) < 1
-            x.checks.forbid(unchanged, "OpenVINO ignores a scale that leaves the size as it is")
+            forbid(unchanged, "OpenVINO ignores a scale that leaves the size as it is")
     else:
         raise Unsupported("Resize needs one scale or one size for each axis")
     transform = coordinate_transformation_mode
@@ -106,8 +106,8 @@ def resize(
             amounts = arithmetic(operator.mul, shapes.shape_of(x, spatial), amounts.to(INT))
         if transform == "align_corners" or not _is_enlarged_evenly(x, amounts):
             return _nearest(x, amounts, transform, nearest_mode)
-    if mode != "nearest" and not x.checks.is_finite(x):
-        x.checks.forbid(~finite(x), "OpenVINO spreads NaN and infinities differently")
+    if mode != "nearest" and not assume_finite(x):
+        forbid(~finite(x), "OpenVINO spreads NaN and infinities differently")
     return op(
         *("Interpolate", x, amounts, spatial),
         mode=_MODES[mode],
@@ -136,7 +136,7 @@ def _nearest(x: Tensor, sizes: Tensor, transform: str, rounding: str) -> Tensor:
             else old.constant(sizes.data[axis - 2])
         )
         for size in (old, new):
-            x.checks.require(size, (0, _MAX_RESIZED), "the axis is too long to resample exactly")
+            require(size, (0, _MAX_RESIZED), "the axis is too long to resample exactly")
         if old.data is not None and old.data == new.data:
             continue
         # Sample i lies at (2 * i * step + start) / (2 * whole).
@@ -165,9 +165,9 @@ def _spatial_sizes(x: Tensor, sizes: Tensor, named: list[int]) -> Tensor:
     order = [named.index(axis) if axis in named else count + axis for axis in range(x.rank)]
     wanted = shapes.take(both, order)
     changed = elementwise("NotEqual", shapes.take(wanted, [0, 1]), shapes.take(own, [0, 1]))
-    x.checks.forbid(changed, "OpenVINO resizes only along spatial axes")
+    forbid(changed, "OpenVINO resizes only along spatial axes")
     result = shapes.take(wanted, range(2, x.rank))
-    x.checks.forbid((wanted < 1) | (own < 1), "a size is not positive")
+    forbid((wanted < 1) | (own < 1), "a size is not positive")
     return maximum(result, 1)
 
 
@@ -217,7 +217,7 @@ def grid_sample(
     x: Tensor, grid: Tensor, *, align_corners: int, mode: str, padding_mode: str
 ) -> Tensor:
     tame = op("Abs", grid) < 1e4
-    x.checks.forbid(~tame, "the grid reaches too far outside the image")
+    forbid(~tame, "the grid reaches too far outside the image")
     return op(
         *("GridSample", x, where(tame, grid, 0)),
         align_corners=bool(align_corners),

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ortcore_openvino.network.checks import bounded, risky
-from ortcore_openvino.network.numbers import exact, keeping_nan
-from ortcore_openvino.network.tensor import (
+from ortcore_openvino.building.checks import bounded, risky
+from ortcore_openvino.building.numbers import exact, keeping_nan
+from ortcore_openvino.building.tensor import (
     FLOAT,
     Tensor,
     equal,

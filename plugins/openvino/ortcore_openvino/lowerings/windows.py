@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ortcore.plugin import Window
-from ortcore_openvino.lowerings.products import add_bias
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.tensor import Tensor, Unsupported
+from ortcore.plugin import Unsupported, Window
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.tensor import Tensor
+from ortcore_openvino.lowerings.matmul import add_bias
 from ortcore_openvino.table import all_of, only, ranks
 
 CHECK_WINDOW = all_of(

@@ -9,9 +9,10 @@ import math
 import numpy as np
 
 from ortcore.plugin import Array
-from ortcore_openvino.lowerings.products import product
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.tensor import FLOAT, INT, Tensor, op
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.checks import assume_finite
+from ortcore_openvino.building.tensor import FLOAT, INT, Tensor, op
+from ortcore_openvino.lowerings.matmul import product
 from ortcore_openvino.table import FUSED, lowers
 
 # By the step between tiles. These, with infinity, keep the rounding error near a direct sum's.
@@ -37,7 +38,7 @@ def winograd_convolution(
     x: Tensor, filters: Tensor, bias: Tensor | None = None, *, pads: tuple[int, ...]
 ) -> Tensor:
     # The transform would spread NaN over its tile, so this has runs check for it.
-    x.checks.is_finite(x)
+    assume_finite(x)
     tile = math.isqrt(len(filters.known()))
     step = tile - 2
     batch, channels, height, width = (size or 0 for size in x.dims)

@@ -9,8 +9,8 @@ from functools import partial
 import onnx_ir as ir
 
 from ortcore.plugin import inconsistency, remove_dead_nodes
+from ortcore_openvino.building.choices import is_statically_quantized, sums_bytes_exactly
 from ortcore_openvino.device import Target
-from ortcore_openvino.network.choices import is_statically_quantized, sums_bytes_exactly
 from ortcore_openvino.options import INT8_OPS
 from ortcore_openvino.rewrites.attention import fuse_attention
 from ortcore_openvino.rewrites.dynamic_quantization import (

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import attributes, constant, input_at, rank
-from ortcore_openvino.network.choices import MIN_QUANTIZED_WEIGHTS
+from ortcore_openvino.building.choices import MIN_QUANTIZED_WEIGHTS
 from ortcore_openvino.rewrites.editing import insert, replace
 
 _TOP = 127

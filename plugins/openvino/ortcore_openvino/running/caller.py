@@ -12,9 +12,9 @@ import numpy as np
 
 from ortcore.plugin import Array, Declined, RunContext
 from ortcore_openvino import sdk
-from ortcore_openvino.network.checks import CLAMP, Remedy
-from ortcore_openvino.network.magnitudes import HUGE
-from ortcore_openvino.network.shapes import END
+from ortcore_openvino.building.checks import CLAMP, Remedy
+from ortcore_openvino.building.magnitudes import HUGE
+from ortcore_openvino.building.shapes import END
 from ortcore_openvino.running.compiled import CompiledNetwork, releasing
 from ortcore_openvino.running.profile import report_nodes
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ortcore.plugin import Array, release_pages
-from ortcore_openvino.network.checks import Conditions
+from ortcore_openvino.building.checks import Conditions
 
 # Of the bytes below. Saved models hold them, so a new version must go on reading the old.
 FORMAT_VERSION = 1

@@ -18,11 +18,13 @@ from ortcore.plugin import (
     static_shape,
 )
 from ortcore_openvino import sdk
+from ortcore_openvino.branches import Steered
+from ortcore_openvino.building.build import build_network
+from ortcore_openvino.building.checks import conditions_of
+from ortcore_openvino.building.choices import choose
+from ortcore_openvino.building.tensor import BuildState
 from ortcore_openvino.claims import needs_expanding
 from ortcore_openvino.device import Target, for_graph
-from ortcore_openvino.network.build import build_network
-from ortcore_openvino.network.checks import Checks
-from ortcore_openvino.network.choices import choose
 from ortcore_openvino.rewrites import rewrite
 from ortcore_openvino.running.compiled import (
     CompiledNetwork,
@@ -31,7 +33,6 @@ from ortcore_openvino.running.compiled import (
 )
 from ortcore_openvino.running.profile import labels
 from ortcore_openvino.running.store import Store
-from ortcore_openvino.steering import Steered
 
 # What any compiled model takes, and what each of its nodes does.
 _BASE_BYTES, _NODE_BYTES = 2**20, 2**14
@@ -67,12 +68,12 @@ class Compiler:
         is_specialized = order.shapes is not None and target.is_exact_cpu
         winograd = target.options.winograd_tile if is_specialized else 0
         notes = rewrite(graph, target, careful=order.careful, winograd=winograd)
-        checks = Checks(choose(graph, careful=order.careful, target=target))
+        state = BuildState(choose(graph, careful=order.careful, target=target))
         tables = [] if order.complete else self._tables(graph)
         weights = self._arrays(list(self.graph.initializers))
         try:
-            network = build_network(graph, checks, target.narrow_type, self._assumed, tables)
-            wanted = checks.properties | for_graph(graph)
+            network = build_network(graph, state, target.narrow_type, self._assumed, tables)
+            wanted = state.properties | for_graph(graph)
             properties = target.properties(self.context, wanted)
             make = functools.partial(
                 sdk.core().compile_model, network.model, target.name, properties
@@ -88,15 +89,15 @@ class Compiler:
         manifest = Manifest(
             network.inputs,
             [str(table.name) for table in tables],
-            checks.conditions(),
+            conditions_of(state),
             wanted,
             labels(graph),
             [*notes, *target.notes],
             _own_bytes(graph),
-            checks.wants_shapes,
+            state.wants_shapes,
         )
         lent = self._arrays(manifest.tables)
-        return CompiledNetwork(model, make, manifest, checks.keep_alive, lent, weights)
+        return CompiledNetwork(model, make, manifest, state.keep_alive, lent, weights)
 
     def _own_copy(self, shapes: Mapping[str, Sequence[int]] | None) -> ir.Graph:
         graph = self.graph

@@ -1,23 +1,29 @@
 """A compiled partition, plain or steered by its inputs."""
 
+import functools
 import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import onnx_ir as ir
 
 from ortcore.plugin import (
     Array,
-    Compiled,
     CompileError,
     Context,
     Declined,
     Executable,
     RunContext,
+    load_or_build,
     walk,
 )
+from ortcore_openvino.branches import Steered, deciders, steer
+from ortcore_openvino.device import Target
+from ortcore_openvino.running.background import Budget
 from ortcore_openvino.running.caller import Alarm
+from ortcore_openvino.running.compiler import Compiler
+from ortcore_openvino.running.saved import SavedExecutable
+from ortcore_openvino.running.store import Store
 from ortcore_openvino.running.variants import Variants
-from ortcore_openvino.steering import Steered, deciders, steer
 from ortcore_openvino.table import constant_operands
 
 # Past this many ways of steering a partition, compiling another costs more than it saves.
@@ -26,38 +32,22 @@ _MAX_ROUTES = 1024
 _MAX_PINNED_ENTRIES = 64
 
 
-def _notes(all_variants: Iterable[Variants]) -> list[str]:
-    return list(dict.fromkeys(note for variants in all_variants for note in variants.notes()))
+def compile_partition(
+    graph: ir.Graph, target: Target, budget: Budget, store: Store | None, context: Context
+) -> Executable:
+    def variants_of(steered: Steered) -> Variants:
+        return Variants(Compiler(steered, target, context, store), budget)
+
+    def build(piece: ir.Graph) -> Executable:
+        if any(map(_waits_for_a_call, piece)):
+            return SteeredExecutable(piece, variants_of, context)
+        return variants_of(Steered(piece))
+
+    return load_or_build(graph, functools.partial(SavedExecutable, target, context), build)
 
 
-class PlainExecutable(Executable):
-    def __init__(self, variants: Variants, attributes: Callable[[], dict[str, str | int]]) -> None:
-        self._variants = variants
-        self._attributes = attributes
-
-    @property
-    def notes(self) -> list[str]:  # type: ignore[override]
-        return _notes([self._variants])
-
-    def __call__(self, inputs: Sequence[Array], run: RunContext) -> Sequence[Array]:
-        return self._variants(inputs, run)
-
-    def export(self) -> Compiled:
-        return Compiled(bytes(self._variants.complete().to_bytes()), self._attributes())
-
-    def settle(self) -> None:
-        self._variants.settle()
-
-    def close(self) -> None:
-        self._variants.close()
-        del self._variants
-
-
-def is_steered(graph: ir.Graph) -> bool:
-    return any(
-        node.op_type == "If" or any(value.const_value is None for value in constant_operands(node))
-        for node in graph
-    )
+def _waits_for_a_call(node: ir.Node) -> bool:
+    return node.op_type == "If" or any(v.const_value is None for v in constant_operands(node))
 
 
 class SteeredExecutable(Executable):
@@ -86,7 +76,7 @@ class SteeredExecutable(Executable):
     def notes(self) -> list[str]:  # type: ignore[override]
         return [
             f"compiled at the first call for each set of branches and axes: {len(self._forms)} now",
-            *_notes(list(self._forms.values())),
+            *dict.fromkeys(note for form in list(self._forms.values()) for note in form.notes),
         ]
 
     def __call__(self, inputs: Sequence[Array], run: RunContext) -> Sequence[Array]:

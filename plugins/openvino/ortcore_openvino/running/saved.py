@@ -53,7 +53,7 @@ def misfit(saved: Compiled, target: Target) -> str | None:
 class SavedExecutable(Executable):
     """Has no graph to fall back on, so a call that fails a check is an error."""
 
-    def __init__(self, node: ir.Node, saved: Compiled, target: Target, context: Context) -> None:
+    def __init__(self, target: Target, context: Context, node: ir.Node, saved: Compiled) -> None:
         try:
             compiled = load(saved.data, target, context)
         except (ValueError, RuntimeError) as error:

@@ -4,19 +4,19 @@ import threading
 import time
 from collections.abc import Sequence
 
-from ortcore.plugin import Array, CompileError, Declined, RunContext
-from ortcore_openvino.network.checks import Remedy
+from ortcore.plugin import Array, Compiled, CompileError, Declined, Executable, RunContext
+from ortcore_openvino.building.checks import Remedy
 from ortcore_openvino.running.background import Budget
 from ortcore_openvino.running.caller import Alarm, Caller
-from ortcore_openvino.running.compiled import CompiledNetwork
 from ortcore_openvino.running.compiler import Compiler, Order
+from ortcore_openvino.running.saved import saved_attributes
 from ortcore_openvino.running.specializer import Specializer
 
 # Without these, taking care over NaN costs too little to be worth a second network.
 _HEAVY = ("Conv", "MatMul", "Gemm", "Attention", "LSTM", "GRU", "RNN", "Einsum")
 
 
-class Variants:
+class Variants(Executable):
     def __init__(self, compiler: Compiler, budget: Budget) -> None:
         self._compiler = compiler
         careful = not any(word in node.op_type for node in compiler.graph for word in _HEAVY)
@@ -57,21 +57,22 @@ class Variants:
                     raise Declined(f"a value is not finite, and {error}") from None
             return self._careful
 
-    def complete(self) -> CompiledNetwork:
-        """The general network, in a form that needs nothing from the graph."""
-        general = self._general.compiled
-        return (
-            self._compiler.compile(self._order._replace(complete=True)) if general.lent else general
-        )
+    def export(self) -> Compiled:
+        """The general model, in a form that needs nothing from the graph."""
+        compiled = self._general.compiled
+        if compiled.lent:
+            compiled = self._compiler.compile(self._order._replace(complete=True))
+        return Compiled(bytes(compiled.to_bytes()), saved_attributes(self._compiler.target))
 
-    def notes(self) -> list[str]:
+    @property
+    def notes(self) -> list[str]:  # type: ignore[override]
         notes = list(self._general.compiled.manifest.notes)
         for shapes, caller in list(self._specializer.callers.items() if self._specializer else ()):
             notes.append(f"specialized for input shapes {', '.join(str(list(s)) for s in shapes)}")
             notes += caller.compiled.manifest.notes
         if self._careful not in (None, self._general):
             notes.append("calls with NaN or infinities run on a slower network that keeps them")
-        return notes
+        return list(dict.fromkeys(notes))
 
     def settle(self) -> None:
         if self._specializer:
@@ -80,3 +81,4 @@ class Variants:
     def close(self) -> None:
         if self._specializer:
             self._specializer.close()
+        del self._compiler, self._general, self._careful, self._specializer

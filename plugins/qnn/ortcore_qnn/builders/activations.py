@@ -5,10 +5,11 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from ortcore.plugin import Unsupported
 from ortcore_qnn.builders.table import MICROSOFT, builder, require_known
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, Unsupported, constant
+from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, constant
 from ortcore_qnn.lowering.quantization import fractions
 
 _HARD_SIGMOID = 2

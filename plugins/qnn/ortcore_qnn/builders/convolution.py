@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, Unsupported
 from ortcore_qnn.binding.network import Shape, Tensor
 from ortcore_qnn.builders.movement import pad_with
 from ortcore_qnn.builders.table import builder, require_per_channel, result_shape
 from ortcore_qnn.builders.windows import Window, at_least_two, image, slide
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, constant
+from ortcore_qnn.lowering.operand import FLOAT, Operand, constant
 from ortcore_qnn.lowering.quantization import bias_tensor
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import tensor_dtype
-from ortcore_qnn.builders.table import builder, require_known, type_of
+from ortcore.plugin import Unsupported, element_type, tensor_dtype
+from ortcore_qnn.builders.table import builder, require_known
 from ortcore_qnn.interface import LARGEST_RESULT
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
@@ -18,7 +18,6 @@ from ortcore_qnn.lowering.operand import (
     INT,
     MASK_THRESHOLD,
     Operand,
-    Unsupported,
     carrier,
     constant,
 )
@@ -42,7 +41,7 @@ def arithmetic(net: Net, x: Operand, y: Operand, *, node: ir.Node) -> Operand:
     if x.dtype == FLOAT and node.op_type == "Sub" and maximum and maximum.op_type == "ReduceMax":
         a.require_fine_scores(net, y)  # A softmax, written out.
     step: Any = {"Add": a.add, "Sub": a.subtract, "Mul": a.multiply}[node.op_type]
-    return a.wrapped(net, step(net, x, y), type_of(node.outputs[0]))
+    return a.wrapped(net, step(net, x, y), element_type(node.outputs[0]))
 
 
 @builder("Div", since=7)
@@ -50,7 +49,7 @@ def div(net: Net, x: Operand, y: Operand, *, node: ir.Node) -> Operand:
     if x.dtype == FLOAT and _is_truncated(node.outputs[0]):
         reason = "its result is truncated, and QNN's quotient of a multiple may not be whole"
         raise Unsupported(reason, "inexact")
-    return a.wrapped(net, a.divide(net, x, y), type_of(node.outputs[0]))
+    return a.wrapped(net, a.divide(net, x, y), element_type(node.outputs[0]))
 
 
 def _is_truncated(quotient: ir.Value) -> bool:
@@ -169,13 +168,13 @@ def arctangent(net: Net, x: Operand) -> Operand:
 
 @builder("Abs", since=6)
 def absolute(net: Net, x: Operand, *, node: ir.Node) -> Operand:
-    return a.wrapped(net, a.elementwise(net, "Abs", x), type_of(node.outputs[0]))
+    return a.wrapped(net, a.elementwise(net, "Abs", x), element_type(node.outputs[0]))
 
 
 @builder("Neg", since=6)
 def neg(net: Net, x: Operand, *, node: ir.Node) -> Operand:
     if x.dtype == INT:
-        return a.wrapped(net, a.subtract(net, 0, x), type_of(node.outputs[0]))
+        return a.wrapped(net, a.subtract(net, 0, x), element_type(node.outputs[0]))
     return a.elementwise(net, "Neg", x)
 
 
@@ -215,7 +214,7 @@ def not_finite(net: Net, x: Operand, **detected: int) -> Operand:
 def cast(
     net: Net, x: Operand, like: Operand | None = None, *, node: ir.Node, **how: Any
 ) -> Operand:
-    source, target = type_of(node.inputs[0]), type_of(node.outputs[0])
+    source, target = element_type(node.inputs[0]), element_type(node.outputs[0])
     for dtype in (source, target):
         if carrier(dtype) not in (FLOAT, INT, BOOL):
             raise Unsupported(f"QNN has no {dtype} tensors", "type")

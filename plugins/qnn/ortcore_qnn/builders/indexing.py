@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from ortcore.plugin import Unsupported
 from ortcore_qnn.builders.table import builder
 from ortcore_qnn.interface import INT32_MAX, LARGEST_RESULT
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import INT, Operand, Unsupported, constant
+from ortcore_qnn.lowering.operand import INT, Operand, constant
 
 _OUT_OF_RANGE = "has an index out of range"
 _REDUCTIONS = {"none": 0, "add": 1, "mul": 2, "max": 3}

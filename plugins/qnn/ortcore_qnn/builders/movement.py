@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ortcore.plugin import Unsupported
 from ortcore_qnn.builders.table import builder, integers, result_shape
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import INT, Operand, Unsupported, channels_last, constant
+from ortcore_qnn.lowering.operand import INT, Operand, channels_last, constant
 
 Pads = Sequence[tuple[int, int]]
 

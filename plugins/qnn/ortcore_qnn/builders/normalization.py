@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ortcore.plugin import Unsupported
 from ortcore_qnn.binding.network import Tensor
 from ortcore_qnn.builders.table import builder, require_known, require_per_channel
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, channels_last, constant
+from ortcore_qnn.lowering.operand import FLOAT, Operand, channels_last, constant
 from ortcore_qnn.lowering.quantization import bias_tensor
 
 # A larger one, once scaled, would cancel the digits of the scaled data.

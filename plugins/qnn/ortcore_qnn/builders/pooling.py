@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, Unsupported
 from ortcore_qnn.binding.network import Shape
 from ortcore_qnn.builders.convolution import convolve
 from ortcore_qnn.builders.movement import pad_from_inside
@@ -16,7 +16,7 @@ from ortcore_qnn.builders.table import builder, result_shape
 from ortcore_qnn.builders.windows import Window, image, slide
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, constant
+from ortcore_qnn.lowering.operand import FLOAT, Operand, constant
 from ortcore_qnn.lowering.quantization import fractions
 
 

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, describe
+from ortcore.plugin import Array, Unsupported, describe, element_type
 from ortcore_qnn.builders.convolution import conv
-from ortcore_qnn.builders.products import matmul
-from ortcore_qnn.builders.table import MICROSOFT, builder, type_of
+from ortcore_qnn.builders.matmul import matmul
+from ortcore_qnn.builders.table import MICROSOFT, builder
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Encoding, Net
-from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, carrier, constant
+from ortcore_qnn.lowering.operand import FLOAT, Operand, carrier, constant
 from ortcore_qnn.lowering.quantization import as_real, dequantized, encoding_of, quant_of, quantized
 
 
 def _encoding(scale: Operand, zero_point: Operand | None, node: ir.Node) -> Encoding:
     points = None if zero_point is None else zero_point.known("a zero point")
-    return encoding_of(scale.known("a scale"), points, type_of(node.outputs[0]))
+    return encoding_of(scale.known("a scale"), points, element_type(node.outputs[0]))
 
 
 @builder("QuantizeLinear")
@@ -51,9 +51,9 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Operand:
-    if carrier(type_of(node.outputs[0])) != FLOAT:
+    if carrier(element_type(node.outputs[0])) != FLOAT:
         raise Unsupported("QNN dequantizes only to float32 and float16", "type")
-    return _real(net, x, scale, zero_point, type_of(node.inputs[0]), axis, block_size)
+    return _real(net, x, scale, zero_point, element_type(node.inputs[0]), axis, block_size)
 
 
 def _real(
@@ -110,7 +110,14 @@ def _quantized_product(
     if operands[1].size > 1:
         raise Unsupported("QNN quantizes activations per tensor")
     x, w = (
-        _real(net, operands[at], operands[at + 1], operands[at + 2], type_of(node.inputs[at]), axis)
+        _real(
+            net,
+            operands[at],
+            operands[at + 1],
+            operands[at + 2],
+            element_type(node.inputs[at]),
+            axis,
+        )
         for at in (0, 3)
     )
     subject = describe(node)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore_qnn.builders.products import matmul
+from ortcore.plugin import Unsupported
+from ortcore_qnn.builders.matmul import matmul
 from ortcore_qnn.builders.table import builder, require_known
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported, constant
+from ortcore_qnn.lowering.operand import FLOAT, Operand, constant
 
 _MAX_STEPS = 128
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore_qnn.builders.products import matmul
-from ortcore_qnn.builders.table import builder, integers, type_of
+from ortcore.plugin import Unsupported, element_type, is_read
+from ortcore_qnn.builders.matmul import matmul
+from ortcore_qnn.builders.table import builder, integers
 from ortcore_qnn.interface import FLOAT16_MAX, LARGEST_RESULT
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, Unsupported, constant
+from ortcore_qnn.lowering.operand import FLOAT, INT, Operand, constant
 
 _MAX_RANKED = 16
 _LONGEST_FLOAT_SUM = 1024
@@ -46,7 +47,7 @@ def reduction(
         x = a.elementwise(net, "Abs", x)
     elif kind == "SumSquare":
         x = a.multiply(net, x, x)
-    total = a.wrapped(net, a.reduce(net, "Sum", x, chosen, keep), type_of(node.outputs[0]))
+    total = a.wrapped(net, a.reduce(net, "Sum", x, chosen, keep), element_type(node.outputs[0]))
     return a.log(net, total) if kind == "LogSum" else total
 
 
@@ -83,7 +84,7 @@ def top_k(
     shape = a.resized(x.shape, axis, k)
     results, order = [(shape, None), (shape, INT)], a.axis_last(x, axis)
     values, indices = net.op_with_results("TopK", [x], results, order, k=k, largest=bool(largest))
-    if node.outputs[1].uses() or node.outputs[1].is_graph_output():
+    if is_read(node.outputs[1]):
         indices = _ranked(net, a.cast(net, x, FLOAT), axis, k, bool(largest))
     return [values, indices]
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, Unsupported
 from ortcore_qnn.builders.table import builder, integers, require_known, result_shape
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import Operand, Unsupported, channels_last
+from ortcore_qnn.lowering.operand import Operand, channels_last
 
 _INTERPOLATIONS = {"nearest": 0, "linear": 1, "cubic": 2}
 _TRANSFORMATIONS = {"half_pixel": 0, "pytorch_half_pixel": 1, "align_corners": 2, "asymmetric": 3}

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import KernelRegistry, numpy_dtype, static_shape, tensor_dtype
+from ortcore.plugin import KernelRegistry, Unsupported, static_shape
 from ortcore_qnn.binding.network import Shape
-from ortcore_qnn.lowering.operand import Malformed, Operand, Unsupported
+from ortcore_qnn.lowering.operand import Malformed, Operand
 
 MICROSOFT = "com.microsoft"
 
@@ -19,12 +18,6 @@ def result_shape(node: ir.Node, position: int = 0) -> Shape:
     if (shape := static_shape(node.outputs[position])) is None:
         raise Unsupported("the shape of its result depends on data", "shape")
     return shape
-
-
-def type_of(value: ir.Value | None) -> np.dtype[Any]:
-    if (dtype := tensor_dtype(value)) is None:
-        raise Unsupported("one of its types is not known", "type")
-    return numpy_dtype(dtype)
 
 
 def integers(operand: Operand | None, what: str, default: Any = None) -> Any:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from ortcore.plugin import Unsupported
 from ortcore.plugin import Window as Declared
 from ortcore_qnn.binding.network import Shape, Tensor
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import Operand, Unsupported, channels_last
+from ortcore_qnn.lowering.operand import Operand, channels_last
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ortcore.plugin import Unsupported
 from ortcore_qnn.interface import FLOAT16_MAX, INT32_MAX, LARGEST_RESULT
 from ortcore_qnn.lowering.layout import USUAL_RANK
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import BOOL, FLOAT, INT, MASK, Operand, Unsupported, constant
+from ortcore_qnn.lowering.operand import BOOL, FLOAT, INT, MASK, Operand, constant
 
 Term: TypeAlias = Operand | float
 

@@ -3,8 +3,9 @@
 import math
 from dataclasses import replace
 
+from ortcore.plugin import Unsupported
 from ortcore_qnn.binding.network import Shape, Tensor
-from ortcore_qnn.lowering.operand import Operand, Order, Unsupported
+from ortcore_qnn.lowering.operand import Operand, Order
 
 # Some operators stop at the first, and none goes past the second.
 USUAL_RANK, MAX_RANK = 4, 5

@@ -6,19 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from ortcore.plugin import (
-    InvalidGraph,
     Refusal,
+    Unsupported,
+    definition_of,
     describe,
-    extract,
+    element_type,
+    has_definition,
     inconsistency,
-    numpy_dtype,
     reads,
     static_shape,
-    tensor_dtype,
 )
 from ortcore.plugin import constant as constant_data
 from ortcore_qnn.binding.network import Network, Tensor
@@ -27,16 +26,7 @@ from ortcore_qnn.interface import Interface, Limit, input_limit, output_limit
 from ortcore_qnn.lowering import algebra
 from ortcore_qnn.lowering.layout import MAX_RANK
 from ortcore_qnn.lowering.net import Encoding, Net
-from ortcore_qnn.lowering.operand import (
-    BOOL,
-    FLOAT,
-    INT,
-    Malformed,
-    Operand,
-    Unsupported,
-    carrier,
-    constant,
-)
+from ortcore_qnn.lowering.operand import BOOL, FLOAT, INT, Malformed, Operand, carrier, constant
 from ortcore_qnn.lowering.overflow import watch_overflows
 from ortcore_qnn.lowering.quantization import dequantized, is_quantize, result_encoding
 from ortcore_qnn.lowering.setting import Setting
@@ -53,22 +43,11 @@ class Lowered:
     interface: Interface
 
 
-def is_function(node: ir.Node) -> bool:
-    """Whether ONNX defines the node's operator in terms of others."""
-    try:
-        schema = onnx.defs.get_schema(node.op_type, node.version or 1, node.domain)
-    except onnx.defs.SchemaError:
-        return False
-    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
-
-
 def value_dtype(value: ir.Value) -> Any:
     """The value's NumPy type, if the NPU can carry it."""
-    if (element := tensor_dtype(value)) is None:
-        raise Unsupported(f"{value.name!r} is not a tensor of a known type", "type")
-    dtype = numpy_dtype(element)
+    dtype = element_type(value)
     if dtype.isbuiltin != 1 or dtype.kind not in "fiub":
-        raise Unsupported(f"QNN has no {element.name.lower()} tensors", "type")
+        raise Unsupported(f"QNN has no {str(value.dtype).lower()} tensors", "type")
     return dtype
 
 
@@ -88,7 +67,7 @@ class Lowering:
         try:
             results = self._build(unit, subject)
         except Unsupported as error:
-            if unit.fused or isinstance(error, Malformed) or not is_function(node):
+            if unit.fused or isinstance(error, Malformed) or not has_definition(node):
                 raise
             try:
                 results = self._expand(node, subject)
@@ -147,14 +126,7 @@ class Lowering:
         wanted = [value for value in node.outputs if value.name]
         if node.op_type == "Celu" and node.attributes.get_float("alpha", 1.0) < 0:
             raise Unsupported("ONNX's function for Celu holds only for a positive alpha")
-        try:
-            graph = self._context.simplify(extract([node], wanted), expand=lacks_builder)
-        except InvalidGraph as error:
-            raise Unsupported(
-                f"ONNX's function for it lacks these types: {error}", "type"
-            ) from None
-        if any(inner.op_type == node.op_type for inner in graph):
-            raise Unsupported(f"ONNX gives no definition for this form of {node.op_type}")
+        graph = definition_of(node, wanted, self._context, lacks_builder)
         outer = {value.name: value for value in reads(node)}
         self._operands |= {value: self._operand(outer[value.name]) for value in graph.inputs}
         with self._net.attempt(subject):

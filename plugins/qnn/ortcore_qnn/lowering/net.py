@@ -8,19 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ortcore.plugin import Unsupported
 from ortcore_qnn.binding.backend import Backend
 from ortcore_qnn.binding.library import QnnError
 from ortcore_qnn.binding.network import Op, Quant, Shape, Tensor
 from ortcore_qnn.interface import FLOAT16_MAX, Limit
 from ortcore_qnn.lowering import layout
-from ortcore_qnn.lowering.operand import (
-    FLOAT,
-    MASK_THRESHOLD,
-    Operand,
-    Order,
-    Unsupported,
-    narrowed,
-)
+from ortcore_qnn.lowering.operand import FLOAT, MASK_THRESHOLD, Operand, Order, narrowed
 from ortcore_qnn.lowering.ranges import Range
 
 # Their results are elements of their first input, so they keep its quantization.

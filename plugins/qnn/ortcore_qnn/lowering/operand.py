@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, Unsupported
 from ortcore_qnn.binding.network import Quant, Shape, Tensor
 from ortcore_qnn.interface import FLOAT16_MAX, INT32_MAX
 
@@ -18,14 +18,6 @@ FLOAT, INT, BOOL = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.bool_)
 MASK, MASK_THRESHOLD = -32768.0, -16384.0
 
 Order = tuple[int, ...]
-
-
-class Unsupported(Exception):
-    """The reason why a node cannot be lowered, with a code as in `Refusal`."""
-
-    def __init__(self, reason: str, code: str = "attribute") -> None:
-        super().__init__(reason)
-        self.code = code
 
 
 class Malformed(Unsupported):

@@ -6,8 +6,8 @@ import pytest
 
 from ortcore.testing import run_model
 from ortcore_openvino import rewrites, sdk
+from ortcore_openvino.building import choices
 from ortcore_openvino.lowerings import compressed
-from ortcore_openvino.network import choices
 from ortcore_openvino.provider import OpenVINOProvider
 from ortcore_openvino.running import specializer
 from tests.plugins.openvino.support import (

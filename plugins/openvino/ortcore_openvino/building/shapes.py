@@ -5,16 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ortcore_openvino.network.tensor import (
-    INT,
-    INT_RANGE,
-    Operand,
-    Tensor,
-    Unsupported,
-    equal,
-    op,
-    ops,
-)
+from ortcore.plugin import Unsupported
+from ortcore_openvino.building.checks import forbid
+from ortcore_openvino.building.tensor import INT, INT_RANGE, Operand, Tensor, equal, op, ops
 
 END = INT_RANGE[1]
 
@@ -77,7 +70,7 @@ def _sized_like(first: Tensor, part: Tensor, axis: int) -> Tensor:
     """OpenVINO may have the parts written into the result before it compares their shapes."""
     after = range(axis + 1, first.rank)
     sizes = shape_of(first, after)
-    part.checks.forbid(~equal(sizes, shape_of(part, after)), "the shapes do not fit together")
+    forbid(~equal(sizes, shape_of(part, after)), "the shapes do not fit together")
     target = vector(shape_of(part, range(axis + 1)), sizes)
     return drawn_from(op("Broadcast", part, target, mode="NUMPY"), part)
 
@@ -85,7 +78,7 @@ def _sized_like(first: Tensor, part: Tensor, axis: int) -> Tensor:
 def reshape(x: Tensor, shape: Tensor | Sequence[int], *, zero_copies: bool = False) -> Tensor:
     if x.data is not None and not isinstance(shape, Tensor) and not zero_copies:
         try:
-            return Tensor(x.checks, data=x.data.reshape(shape))
+            return Tensor(x.state, data=x.data.reshape(shape))
         except ValueError:
             raise Unsupported(f"an operand of shape {list(x.dims)} does not fit") from None
     return rearranged("Reshape", x, shape, special_zero=zero_copies)
@@ -93,7 +86,7 @@ def reshape(x: Tensor, shape: Tensor | Sequence[int], *, zero_copies: bool = Fal
 
 def unsqueeze(x: Tensor, *axes: int) -> Tensor:
     if x.data is not None:
-        return Tensor(x.checks, data=np.expand_dims(x.data, axes))
+        return Tensor(x.state, data=np.expand_dims(x.data, axes))
     return rearranged("Unsqueeze", x, axes) if axes else x
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ortcore_openvino.network.shapes import shape_of, size_of
-from ortcore_openvino.network.tensor import (
+from ortcore_openvino.building.checks import assume_finite, forbid, require
+from ortcore_openvino.building.shapes import shape_of, size_of
+from ortcore_openvino.building.tensor import (
     EXACT_RANGE,
     FLOAT,
     INT,
@@ -36,7 +37,7 @@ def exact(x: Tensor) -> Tensor:
     if x.is_float:
         return x
     x = x.to(INT)
-    x.checks.require(x, EXACT_RANGE, TOO_LARGE)
+    require(x, EXACT_RANGE, TOO_LARGE)
     return x
 
 
@@ -70,7 +71,7 @@ def intersection(a: Bounds, b: Bounds) -> Bounds:
 
 def forbid_large(x: Tensor, limit: float = EXACT_RANGE[1]) -> None:
     """Check that floats which stand for integers are small enough to be exact."""
-    x.checks.forbid(~(op("Abs", x) <= limit), TOO_LARGE)
+    forbid(~(op("Abs", x) <= limit), TOO_LARGE)
 
 
 def whole(x: Tensor, bounds: Bounds = EXACT_RANGE) -> Tensor:
@@ -86,16 +87,16 @@ def checked_index(indices: Tensor, x: Tensor, axis: int, *, safe: bool = True) -
     If `safe`, they are also counted from the front, and bad ones are replaced by zero: most of
     OpenVINO's kernels would reach outside the tensor before the alarm is read.
     """
-    indices, size, checks = indices.to(INT), x.dims[axis], x.checks
+    indices, size = indices.to(INT), x.dims[axis]
     if size is None or size > EXACT_RANGE[1]:
         indices = exact(indices)  # Comparisons and choices are made in float.
     low, high = indices.bounds
     if size is not None and (indices.source is not None or (-size <= low and high < size)):
-        checks.require(indices, (-size, size - 1), OUT_OF_RANGE)
+        require(indices, (-size, size - 1), OUT_OF_RANGE)
         return where(indices < 0, indices + size, indices) if safe and low < 0 else indices
     length = size_of(x, axis)
     bad = indices >= length if low >= 0 else (indices >= length) | (indices < -length)
-    checks.forbid(bad, OUT_OF_RANGE)
+    forbid(bad, OUT_OF_RANGE)
     if not safe:
         return indices
     return where(bad, 0, indices if low >= 0 else where(indices < 0, indices + length, indices))
@@ -104,7 +105,7 @@ def checked_index(indices: Tensor, x: Tensor, axis: int, *, safe: bool = True) -
 def keeping_nan(result: Tensor, *operands: Tensor) -> Tensor:
     """`result`, with NaN wherever an operand has one, for kernels that lose it."""
     for x in operands:
-        if not (x.checks.is_finite(x) or (x.data is not None and not np.isnan(x.data).any())):
+        if not (assume_finite(x) or (x.data is not None and not np.isnan(x.data).any())):
             result = where(is_nan(x), x, result)
     return result
 
@@ -115,5 +116,5 @@ def within_32_bits(result: Tensor, *operands: Tensor) -> Tensor:
     if None in result.dims and known < _FITS_NO_MEMORY:
         counts = [op("ReduceProd", shape_of(x).to(FLOAT), [0], keep_dims=False) for x in operands]
         total = functools.reduce(operator.add, counts)
-        result.checks.forbid(total >= _SAFELY_32_BITS * known, "a size may not fit 32 bits")
+        forbid(total >= _SAFELY_32_BITS * known, "a size may not fit 32 bits")
     return result

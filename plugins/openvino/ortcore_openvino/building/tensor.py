@@ -2,14 +2,16 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, TensorAlgebra, Unsupported
 from ortcore_openvino import sdk
-from ortcore_openvino.network.magnitudes import HUGE, MODERATE, SAFE, largest_of, reach
-from ortcore_openvino.network.ports import (
+from ortcore_openvino.building.choices import Choices
+from ortcore_openvino.building.magnitudes import HUGE, MODERATE, SAFE, largest_of, reach
+from ortcore_openvino.building.ports import (
     OPSET,
     constant_port,
     converted,
@@ -19,9 +21,6 @@ from ortcore_openvino.network.ports import (
     opaque,
     opaque_floats,
 )
-
-if TYPE_CHECKING:
-    from ortcore_openvino.network.checks import Checks
 
 _Result = TypeVar("_Result")
 Bounds: TypeAlias = tuple[int, int]
@@ -41,11 +40,14 @@ _TYPE_NAMES = {
 }
 # OpenVINO rewrites these where an operand is constant.
 _REWRITTEN = frozenset({"Add", "Subtract", "Multiply", "Divide", "Power", "Maximum", "Minimum"})
+# OpenVINO's names for ONNX's operators of two operands, where they differ.
+_RENAMED = {
+    "Sub": "Subtract", "Mul": "Multiply", "LessOrEqual": "LessEqual",
+    "And": "LogicalAnd", "Or": "LogicalOr", "Xor": "LogicalXor",
+}  # fmt: skip
+# OpenVINO's Greater and GreaterEqual are true of NaN, so these swap their operands instead.
+_MIRRORED = {"Greater": "Less", "GreaterOrEqual": "LessEqual"}
 _NAMES_BY_TYPE = {dtype: name for name, dtype in _TYPE_NAMES.items()}
-
-
-class Unsupported(Exception):
-    """A node cannot be lowered, for a reason that its claim could not foresee."""
 
 
 def storage_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -84,13 +86,37 @@ class _Lazy(Generic[_Result]):
         def __set__(self, owner: Any, value: _Result) -> None: ...
 
 
-class Tensor:
+@dataclass
+class BuildState:
+    """What the tensors of one model share while it is built. `checks` fills in the conditions."""
+
+    choices: Choices
+    # Memory that the model reads without owning it.
+    keep_alive: list[Any] = field(default_factory=list)
+    # The ONNX node being lowered, as messages name it, and the OpenVINO nodes made for it.
+    subject: str = ""
+    nodes: list[Any] = field(default_factory=list)
+    # The type, if not float32, of that node's matrix multiplications and convolutions.
+    narrow_type: str | None = None
+    # The properties that the model needs of OpenVINO's CPU device.
+    properties: dict[str, Any] = field(default_factory=dict)
+    # A lowering would have chosen a faster kernel, had it known a size.
+    wants_shapes: bool = False
+    # By an integer input's position: its least and greatest value, and the reason.
+    limits: dict[int, tuple[int, int, str]] = field(default_factory=dict)
+    # The tensors, and positions of inputs, that each run checks to be finite.
+    watched: dict["Tensor | int", None] = field(default_factory=dict)
+    # Booleans of shape [1] that void a run if true, each with its remedy and reason.
+    alarms: list[tuple["Tensor", str, str]] = field(default_factory=list)
+
+
+class Tensor(TensorAlgebra):
     """Arithmetic operators build nodes as they are: `numbers` has the checked forms."""
 
-    __array_ufunc__ = None  # So that `array * tensor` builds a node too.
+    __array_ufunc__ = None  # So that NumPy never takes a tensor for an element of an array.
 
-    def __init__(self, checks: "Checks", port: Any = None, data: Array | None = None) -> None:
-        self.checks = checks
+    def __init__(self, state: BuildState, port: Any = None, data: Array | None = None) -> None:
+        self.state = state
         self.data = data
         if port is not None:
             self.port = port
@@ -158,7 +184,7 @@ class Tensor:
         """This tensor, in a form that OpenVINO's passes leave alone if it is a constant."""
         if self.is_fusible or not self.is_constant or not all(self.dims):
             return self
-        if self.checks.choices.all_bfloat16 and self._needs_float32():
+        if self.state.choices.all_bfloat16 and self._needs_float32():
             return self
         result = copy.copy(self)
         is_known = self.data is not None and self.is_float
@@ -204,7 +230,7 @@ class Tensor:
 
     def constant(self, value: Any, dtype: Any = None) -> "Tensor":
         """A constant in the same network, by default of this tensor's type."""
-        return Tensor(self.checks, data=np.asarray(value, dtype or self.dtype))
+        return Tensor(self.state, data=np.asarray(value, dtype or self.dtype))
 
     def to(self, dtype: np.dtype[Any]) -> "Tensor":
         """A plain conversion, for values that the new type can hold."""
@@ -214,7 +240,7 @@ class Tensor:
             return self.constant(self.data.astype(dtype), dtype)
         if dtype == FLOAT and self.as_floats:
             return self.as_floats
-        if self.dtype == BOOL and self.checks.choices.uses_integer_kernels:
+        if self.dtype == BOOL and self.state.choices.uses_integer_kernels:
             # The passes for those would take the conversion for a dequantization, and fail.
             result = where(self, self.constant(1, dtype), self.constant(0, dtype))
             result.bounds = 0, 1
@@ -224,51 +250,23 @@ class Tensor:
             result.bounds, result.source = self.bounds, self.source
         return result
 
-    def __add__(self, other: Operand) -> "Tensor":
-        return elementwise("Add", self, other)
-
-    def __sub__(self, other: Operand) -> "Tensor":
-        return elementwise("Subtract", self, other)
-
-    def __rsub__(self, other: Operand) -> "Tensor":
-        return elementwise("Subtract", other, self)
-
-    def __mul__(self, other: Operand) -> "Tensor":
-        return elementwise("Multiply", self, other)
-
-    def __truediv__(self, other: Operand) -> "Tensor":
-        return divide(self, other)
+    def combine(self, op_type: str, other: Operand) -> "Tensor":
+        if op_type == "Div":
+            return divide(self, other)
+        if op_type in _MIRRORED:
+            return elementwise(_MIRRORED[op_type], other, self)
+        return elementwise(_RENAMED.get(op_type, op_type), self, other)
 
     def __rtruediv__(self, other: Operand) -> "Tensor":
         return divide(other, self)
 
-    # OpenVINO's Greater and GreaterEqual are true of NaN, so Python is left to swap the sides.
-    def __lt__(self, other: Operand) -> "Tensor":
-        return elementwise("Less", self, other)
-
-    def __le__(self, other: Operand) -> "Tensor":
-        return elementwise("LessEqual", self, other)
-
-    def __gt__(self, other: Operand) -> "Tensor":
-        return elementwise("Less", other, self)
-
-    def __ge__(self, other: Operand) -> "Tensor":
-        return elementwise("LessEqual", other, self)
-
-    def __or__(self, other: Operand) -> "Tensor":
-        return elementwise("LogicalOr", self, other)
-
-    def __and__(self, other: Operand) -> "Tensor":
-        return elementwise("LogicalAnd", self, other)
-
     def __invert__(self) -> "Tensor":
         return op("LogicalNot", self)
 
-    def __neg__(self) -> "Tensor":
-        return self * -1
 
-    __radd__ = __add__
-    __rmul__ = __mul__
+def barrier(x: Tensor) -> Tensor:
+    """`x` behind an addition of zero, which OpenVINO's passes neither remove nor look through."""
+    return x + 0
 
 
 def fusible(x: Tensor) -> Tensor:
@@ -297,18 +295,18 @@ def _tensors(operands: Sequence[Operand], *, alike: bool = False) -> list[Tensor
 def ops(name: str, *operands: Operand, opset: int = OPSET, **attributes: Any) -> list[Tensor]:
     """The outputs of a new OpenVINO node. At least one operand is a tensor."""
     inputs = _tensors(operands)
-    checks = inputs[0].checks
+    state = inputs[0].state
     if name == "Abs" and inputs[0].rank == 1:
         # OpenVINO would apply it to the parts of a Concat, for the Concat's other readers too.
-        inputs = [inputs[0] * 1]
-    narrow = checks.narrow_type if name == "MatMul" or "Convolution" in name else None
+        inputs = [barrier(inputs[0])]
+    narrow = state.narrow_type if name == "MatMul" or "Convolution" in name else None
     ports = [narrowed(t.port, t.data, narrow) if narrow else t.port for t in inputs]
     ports = create(name, ports, attributes, opset)
-    checks.nodes.append(ports[0].get_node())
+    state.nodes.append(ports[0].get_node())
     ports = converted(ports, "f32") if narrow else ports
     if any(map(is_known_empty, ports)):
         raise Unsupported("OpenVINO's compiler crashes on tensors known to be empty")
-    results = [Tensor(checks, port) for port in ports]
+    results = [Tensor(state, port) for port in ports]
     for result in results:
         result.from_shapes = all(tensor.from_shapes for tensor in inputs)
         result.is_constant = all(tensor.is_constant for tensor in inputs)

@@ -10,29 +10,33 @@ import onnx_ir as ir
 from ortcore.plugin import (
     CompileError,
     Refusal,
+    Unsupported,
     constant,
     describe,
     dims,
+    element_type,
     inconsistency,
+    is_read,
     numpy_dtype,
     shape_operands,
 )
 from ortcore_openvino import sdk
-from ortcore_openvino.lowerings import lowerings
-from ortcore_openvino.network import discards
-from ortcore_openvino.network.checks import CLAMP, Checks, Remedy
-from ortcore_openvino.network.magnitudes import HUGE
-from ortcore_openvino.network.numbers import intersection
-from ortcore_openvino.network.tensor import (
+from ortcore_openvino.building import discards
+from ortcore_openvino.building.checks import CLAMP, Remedy, forbid, limit_input, require
+from ortcore_openvino.building.magnitudes import HUGE
+from ortcore_openvino.building.numbers import intersection
+from ortcore_openvino.building.shapes import concat
+from ortcore_openvino.building.tensor import (
     BOOL,
     INT,
     INT_RANGE,
+    BuildState,
     Tensor,
-    Unsupported,
     op,
     storage_type,
     type_range,
 )
+from ortcore_openvino.lowerings import lowerings
 from ortcore_openvino.ranges import may_saturate, oversized_constant
 
 
@@ -45,7 +49,7 @@ class Network:
 
 def build_network(
     graph: ir.Graph,
-    checks: Checks,
+    state: BuildState,
     narrow_type: Callable[[ir.Node], str | None],
     assumed: Sequence[bool],
     tables: Sequence[ir.Value],
@@ -60,39 +64,39 @@ def build_network(
     tensors: dict[ir.Value, Tensor] = {}
     parameters, positions = [], []
     for position, value in enumerate((*graph.inputs, *tables)):
-        if value.uses() or value.is_graph_output():
-            parameter, tensors[value] = _parameter(value, position, checks)
+        if is_read(value):
+            parameter, tensors[value] = _parameter(value, position, state)
             parameters.append(parameter)
             positions += [position] if value.const_value is None else []
 
     def tensor(value: ir.Value) -> Tensor:
         if value not in tensors:
-            tensors[value] = Tensor(checks, data=constant(value))
+            tensors[value] = Tensor(state, data=constant(value))
         return tensors[value]
 
     for number, node in enumerate(graph):
-        checks.subject, checks.nodes, checks.narrow_type = describe(node), [], narrow_type(node)
+        state.subject, state.nodes, state.narrow_type = describe(node), [], narrow_type(node)
         try:
             tensors.update(_lower(node, [tensor(v) if v else None for v in node.inputs]))
         except (Unsupported, RuntimeError) as error:
             raise CompileError(f"{describe(node)}: {sdk.brief(error)}", [node]) from error
-        for count, made in enumerate(checks.nodes):
+        for count, made in enumerate(state.nodes):
             made.set_friendly_name(f"{number}/{count}")
 
     count = len(graph.outputs) - len(assumed)
     results = [_result(tensor(value), value) for value in graph.outputs[:count]]
     for condition, expected in zip(map(tensor, graph.outputs[count:]), assumed):
         if condition.data is None or condition.data != expected:
-            checks.forbid(~condition if expected else condition, "another branch", Remedy.BRANCH)
-    if verdicts := checks.verdicts():
-        results.append(verdicts.port)
+            forbid(~condition if expected else condition, "another branch", Remedy.BRANCH)
+    if state.alarms:
+        results.append(concat([bad for bad, _, _ in state.alarms], 0).port)
     ov = sdk.openvino()
     model = ov.Model([ov.op.Result(port) for port in results], parameters)
     return Network(model, positions)
 
 
-def _parameter(value: ir.Value, position: int, checks: Checks) -> tuple[Any, Tensor]:
-    ov, dtype, sizes = sdk.openvino(), numpy_dtype(value.dtype or 0), dims(value)
+def _parameter(value: ir.Value, position: int, state: BuildState) -> tuple[Any, Tensor]:
+    ov, dtype, sizes = sdk.openvino(), element_type(value), dims(value)
     if sizes is None:
         raise CompileError(f"the rank of {value.name!r} is unknown")
     # OpenVINO's compiler divides by a size that it knows to be zero. An empty vector of axes or
@@ -104,14 +108,14 @@ def _parameter(value: ir.Value, position: int, checks: Checks) -> tuple[Any, Ten
         shape[0] = -1
     parameter = ov.op.Parameter(ov.Type(dtype), shape)
     parameter.set_friendly_name(f"input{position}")
-    tensor, stored = Tensor(checks, parameter.output(0)), storage_type(dtype)
+    tensor, stored = Tensor(state, parameter.output(0)), storage_type(dtype)
     if is_empty_list:
-        return parameter, Tensor(checks, data=np.zeros(0, dtype))
+        return parameter, Tensor(state, data=np.zeros(0, dtype))
     if stored != dtype:
         tensor.dtype = dtype
         tensor = op("Convert", tensor, destination_type="i32" if stored == INT else "f32")
     if value.const_value is not None:
-        table = Tensor(checks, data=constant(value))
+        table = Tensor(state, data=constant(value))
         tensor.dims, tensor.peak, tensor.special = sizes, table.peak, table.special
         return parameter, tensor
     tensor.source = position
@@ -120,10 +124,10 @@ def _parameter(value: ir.Value, position: int, checks: Checks) -> tuple[Any, Ten
     else:
         tensor.bounds = intersection(type_range(dtype), INT_RANGE)
         if tensor.bounds != type_range(dtype) and may_saturate(value):
-            checks.limit_input(position, tensor.bounds, CLAMP)
+            limit_input(state, position, tensor.bounds, CLAMP)
         elif tensor.bounds != type_range(dtype):
             reason = f"{value.name!r} holds an integer past 32 bits, which OpenVINO would narrow"
-            checks.limit_input(position, tensor.bounds, reason)
+            limit_input(state, position, tensor.bounds, reason)
     return parameter, tensor
 
 
@@ -141,7 +145,7 @@ def _lower(node: ir.Node, operands: list[Tensor | None]) -> dict[ir.Value, Tenso
     return {
         value: _settled(result, numpy_dtype(value.dtype)) if value.dtype else result
         for value, result in zip(node.outputs, results if isinstance(results, tuple) else [results])
-        if result is not None and (value.uses() or value.is_graph_output())
+        if result is not None and is_read(value)
     }
 
 
@@ -150,15 +154,15 @@ def _settled(result: Tensor, dtype: np.dtype[Any]) -> Tensor:
     if (dtype.kind in "iu" and result.dtype not in (dtype, BOOL)) or dtype.kind == "u":
         bounds = intersection(type_range(dtype), INT_RANGE)
         if bounds != INT_RANGE:
-            result.checks.require(result, bounds, f"a value does not fit {dtype.name}")
+            require(result, bounds, f"a value does not fit {dtype.name}")
     stored = result.to(storage_type(dtype))
     stored.doubts = result.doubts
     return stored
 
 
 def _result(tensor: Tensor, value: ir.Value) -> Any:
-    dtype = numpy_dtype(value.dtype or 0)
-    discards.forbid(tensor.doubts)
+    dtype = element_type(value)
+    discards.forbid_all(tensor.doubts)
     if dtype == tensor.dtype:
         return tensor.port
     name = sdk.openvino().Type(dtype).get_type_name()

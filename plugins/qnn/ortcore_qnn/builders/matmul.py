@@ -5,10 +5,11 @@ import string
 
 import numpy as np
 
+from ortcore.plugin import Unsupported
 from ortcore_qnn.builders.table import builder
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
-from ortcore_qnn.lowering.operand import FLOAT, Operand, Unsupported
+from ortcore_qnn.lowering.operand import FLOAT, Operand
 from ortcore_qnn.lowering.quantization import bias_tensor
 
 

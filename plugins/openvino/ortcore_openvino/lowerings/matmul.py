@@ -6,8 +6,8 @@ import re
 import numpy as np
 import onnx_ir as ir
 
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.tensor import FLOAT, Tensor, fusible, op
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.tensor import FLOAT, Tensor, fusible, op
 from ortcore_openvino.table import FLOATS, MICROSOFT, all_of, lowers, only, ranks
 
 # Addresses this far apart share a set of the first-level cache.
@@ -25,7 +25,7 @@ def product(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool =
     if not transpose_a and _has_colliding_rows(a, b, transpose_b):
         sizes = a.dims[:-1]
         if math.prod(size or 1 for size in sizes) < _MIN_COLLIDING_ROWS:
-            a.checks.wants_shapes |= None in sizes
+            a.state.wants_shapes |= None in sizes
         else:
             # This activation changes nothing, but a product that has one gets oneDNN's kernel.
             result = op("PRelu", result, np.ones(1, FLOAT))
@@ -47,8 +47,8 @@ def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
 
 def _has_colliding_rows(a: Tensor, b: Tensor, transpose_b: bool) -> bool:
     """OpenVINO's usual kernel for weights reads more rows at once than a cache set holds."""
-    weights, checks = b.data, a.checks
-    if weights is None or not checks.choices.wide_floats or checks.narrow_type:
+    weights, state = b.data, a.state
+    if weights is None or not state.choices.wide_floats or state.narrow_type:
         return False
     is_plain = weights.dtype == FLOAT and weights.ndim == 2 and a.data is None
     return is_plain and weights.shape[transpose_b] * FLOAT.itemsize % _CACHE_PERIOD_BYTES == 0

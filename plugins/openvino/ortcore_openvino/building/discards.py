@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from ortcore_openvino.network import shapes
-from ortcore_openvino.network.tensor import Doubt, Tensor
+from ortcore_openvino.building import shapes
+from ortcore_openvino.building.checks import forbid
+from ortcore_openvino.building.tensor import Doubt, Tensor
 
 # Each element of their result comes from the same element of their operands.
 _ELEMENTWISE = frozenset(
@@ -42,7 +43,7 @@ def inherited(
                 elements = shapes.broadcast(doubt.elements, shapes.shape_of(operand))
                 passed.append(doubt._replace(elements=lower(elements, *operands[1:])))
         else:
-            forbid(operand.doubts)
+            forbid_all(operand.doubts)
     return passed
 
 
@@ -52,6 +53,6 @@ def with_doubts(result: Tensor, doubts: Sequence[Doubt]) -> Tensor:
     return result
 
 
-def forbid(doubts: Sequence[Doubt]) -> None:
+def forbid_all(doubts: Sequence[Doubt]) -> None:
     for elements, subject, fault in doubts:
-        elements.checks.forbid(elements, fault, subject=subject)
+        forbid(elements, fault, subject=subject)
