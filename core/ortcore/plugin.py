@@ -14,30 +14,27 @@ from ortcore.contract.errors import (
     OrtcoreWarning,
     warn,
 )
+from ortcore.contract.executable import Compiled, Executable, Observer, RunContext, Span
 from ortcore.contract.hooks import hookimpl
-from ortcore.contract.memory import HOST, Device, Memory, Value
+from ortcore.contract.memory import HOST, Device, Memory
+from ortcore.contract.operators import Operator, TensorInfo
 from ortcore.contract.options import ProviderOptions
 from ortcore.contract.provider import (
     CONTRACT_VERSION,
     Claim,
-    Compiled,
     Context,
-    Executable,
     Needs,
-    Observer,
     Partition,
     Provider,
     Refusal,
-    RunContext,
     Saved,
-    Span,
 )
 from ortcore.contract.tuning import MixedPrecision
+from ortcore.contract.types import Array, Value
 from ortcore.graph.cut import extract, remove_dead_nodes
 from ortcore.graph.files import release_pages
 from ortcore.graph.flat import digest
 from ortcore.graph.nodes import (
-    Array,
     attributes,
     bodies,
     captures,
@@ -57,7 +54,6 @@ from ortcore.graph.nodes import (
     walk,
     weight_bytes,
 )
-from ortcore.graph.schemas import Operator, TensorInfo
 from ortcore.graph.serialize import to_proto
 from ortcore.graph.tensors import add_constant
 from ortcore.kit.algebra import TensorAlgebra
@@ -83,8 +79,8 @@ from ortcore.kit.saved_parts import load_or_build
 from ortcore.kit.views import Buffer, NeedsCopy, View, merged_axes
 from ortcore.kit.windows import Window
 from ortcore.planning.custom_operators import custom_op
+from ortcore.planning.deferral import shape_deciding_inputs
 from ortcore.planning.registry import Kernel, KernelRegistry
-from ortcore.runtime.deferred import shape_deciding_inputs
 from ortcore.runtime.schedule import Instruction, Schedule
 
 __all__ = [

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from ortcore.api.memories import HOST_MEMORY
 from ortcore.plugin import (
     Claim,
     CompileError,
@@ -134,6 +135,30 @@ class SecondDevice(Fake):
         return [DeviceArray(array, self.key) for array in outputs]
 
 
+class FullMemory(FakeMemory):
+    def empty(self, shape, dtype):
+        return DeviceArray(np.empty(shape, dtype), self.device)
+
+    def copy_into(self, target, source):
+        target.hidden[...] = source.hidden if self.holds(source) else source
+
+    def address(self, tensor):
+        return tensor.hidden.ctypes.data
+
+    def from_pointer(self, address, shape, dtype):
+        return DeviceArray(HOST_MEMORY.from_pointer(address, shape, dtype), self.device)
+
+
+class FullDevice(SecondDevice):
+    def __init__(self, options):
+        super().__init__(options)
+        self.memory = self.memory_for(self.key)
+
+    @classmethod
+    def memory_for(cls, device):
+        return FullMemory(device, cls.events) if device == cls.key else None
+
+
 class FixedShapes(Fake):
     name = "FixedExecutionProvider"
     needs = Needs.SHAPES
@@ -201,3 +226,55 @@ class Picky(Fake):
         if any((np.abs(value) > 100).any() for value in inputs):
             raise Declined("a value is over 100")
         return inner(inputs, run)
+
+
+class InPlace(Fake):
+    """Fills given buffers, and appends in place for a carried Concat along the first axis."""
+
+    name = "InPlaceExecutionProvider"
+
+    def compile(self, part, context):
+        graph = part.graph
+        grown = {
+            node.outputs[0].name: node.inputs[0].name
+            for node in graph
+            if node.op_type == "Concat" and node.attributes.get_int("axis") == 0
+        }
+        names = [[value.name for value in side] for side in (graph.inputs, graph.outputs)]
+        return _InPlaceExecutable(super().compile(part, context), *names, grown, self.events)
+
+
+class _Spare(np.ndarray):
+    """Rows with room to grow, for one `output`."""
+
+
+class _InPlaceExecutable(Executable):
+    def __init__(self, inner, inputs, outputs, grown, events):
+        self.inner, self.inputs, self.outputs = inner, inputs, outputs
+        self.grown, self.events = grown, events
+
+    def __call__(self, inputs, run):
+        fed = dict(zip(self.inputs, inputs))
+        results = {name: v.copy() for name, v in zip(self.outputs, self.inner(inputs, run))}
+        for name in results.keys() & self.grown.keys():
+            if run.carried.get(name) == self.grown[name] and self.grown[name] in fed:
+                results[name] = self._append(name, fed[self.grown[name]], results[name])
+        buffers = {name: run.buffers[name] for name in results if name in run.buffers}
+        if all(
+            (b.shape, b.dtype) == (results[n].shape, results[n].dtype) for n, b in buffers.items()
+        ):
+            for name, buffer in buffers.items():
+                self.events.append(("filled", any(buffer is value for value in inputs)))
+                buffer[...] = results[name]
+                results[name] = buffer
+        return list(results.values())
+
+    def _append(self, name, past, present):
+        spare = past.base
+        if isinstance(spare, _Spare) and spare.output == name and len(present) <= len(spare):
+            self.events.append(("appended", len(past)))
+            spare[len(past) : len(present)] = present[len(past) :]
+        else:
+            spare = _Spare((2 * len(present) + 1, *present.shape[1:]), present.dtype)
+            spare.output, spare[: len(present)] = name, present
+        return np.ndarray(present.shape, present.dtype, spare)

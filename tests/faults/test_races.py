@@ -147,7 +147,7 @@ def test_dynamic_options_outlast_the_providers(monkeypatch, change):
         with warnings.catch_warnings(action="ignore"):
             session.run(None, {"x": X})
     monkeypatch.setattr(
-        ortcore.planning.opening.Engine, "run", lambda _, names, feed, run: run.config
+        ortcore.planning.opening.ModelEngine, "run", lambda _, names, feed, run: run.config
     )
     assert session.run(None, {"x": X}) == {"power": "low"}
 
@@ -155,7 +155,9 @@ def test_dynamic_options_outlast_the_providers(monkeypatch, change):
 @pytest.mark.parametrize("method", ["explain", "get_provider_graph_assignment_info"])
 def test_a_report_is_whole_though_the_providers_change_meanwhile(pool, monkeypatch, method):
     session = ortcore.InferenceSession(matmul(), providers=[NUMPY])
-    arrived, release = held_at_first_call(monkeypatch, ortcore.planning.opening.Engine, "explain")
+    arrived, release = held_at_first_call(
+        monkeypatch, ortcore.planning.opening.ModelEngine, "explain"
+    )
     report = pool.submit(getattr(session, method))
     arrived.wait(60)
     session.set_providers([NUMPY])

@@ -1,8 +1,7 @@
 """IOBinding: inputs and outputs that stay on a device, or in the caller's own buffers."""
 
-import math
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Protocol, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -13,9 +12,10 @@ from ortcore.api.open_session import OpenSession
 from ortcore.api.options import RunOptions
 from ortcore.api.values import OrtValue, checked_shape
 from ortcore.contract.errors import InvalidArgument, OrtcoreError
-from ortcore.contract.memory import HOST, Device, Memory, Transfers, Value
-from ortcore.planning.opening import Engine
-from ortcore.runtime.feeds import owned
+from ortcore.contract.memory import HOST, Device, Memory, Transfers
+from ortcore.contract.types import Value
+from ortcore.runtime.engine import Engine
+from ortcore.runtime.ownership import host_arrays, overlapping, owned
 
 
 class _Session(Protocol):
@@ -33,7 +33,7 @@ class IOBinding:
         self._results: dict[str, OrtValue] = {}
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
-        model = self._session._sess.engine.model
+        model = self._session._sess.engine.interface
         valid = [port.name for port in (*model.inputs, *model.overridable)]
         if name not in valid:
             raise Misuse(f"Invalid input name: {name}. The model's inputs are {valid}.")
@@ -130,38 +130,48 @@ class IOBinding:
         if not self._targets:
             raise Misuse("At least one output should be requested: call bind_output.")
         opened = self._session._sess
+        given = {name: t for name, t in self._targets.items() if isinstance(t, OrtValue)}
+        run = opened.run_context(run_options)
+        run.buffers = {name: target._tensor() for name, target in given.items()}
         try:
-            inputs, outputs = opened.execute(list(self._targets), self._inputs, run_options)
+            inputs, outputs = opened.engine.execute(list(self._targets), self._inputs, run)
         except InvalidArgument as error:
             raise Misuse(str(error)) from error
         except OrtcoreError as error:
             raise BoundRunFailed(str(error)) from error
-        self._deliver(opened.engine, inputs, dict(zip(self._targets, outputs)))
+        pending = {n: v for n, v in zip(self._targets, outputs) if v is not run.buffers.get(n, run)}
+        self._deliver(opened.engine, inputs, pending, {n: given[n] for n in pending if n in given})
         self._transfers(self._results.values()).synchronize()
 
-    def _deliver(self, engine: Engine, inputs: Sequence[Value], outputs: dict[str, Value]) -> None:
-        given = {n: t for n, t in self._targets.items() if isinstance(t, OrtValue)}
+    def _deliver(
+        self,
+        engine: Engine,
+        inputs: Sequence[Value],
+        outputs: dict[str, Value],
+        given: Mapping[str, OrtValue],
+    ) -> None:
+        """Copy outputs into their `given` buffers, and make the others the caller's own."""
         for name, target in given.items():
             _check_fit(name, outputs[name], target)
         # An output may be a view of an input whose buffer another output is about to overwrite.
-        overlap = _overlap(inputs, list(given.values()))
-        types = {port.name: port.type for port in engine.model.outputs}
-        taken = list(inputs)
-        for name, where in self._targets.items():
-            memory = where._memory if isinstance(where, OrtValue) else where
-            if overlap or name not in given:
-                outputs[name] = _own_copy(engine.transfers, outputs[name], memory, taken)
-                taken.append(outputs[name])
-            if name not in given:
-                on_device = hasattr(outputs[name], "shape") and memory.holds(outputs[name])
-                self._results[name] = OrtValue(
-                    outputs[name], memory if on_device else HOST_MEMORY, types[name]
-                )
-        for name, target in given.items():
-            source = outputs[name]
-            if not target._memory.holds(source):
-                source = engine.transfers.move(source, HOST)
-            target._memory.copy_into(target._value, source)
+        is_overwritten = _overlap(inputs, given.values())
+        memories = {
+            name: given[name]._memory if name in given else cast(Memory, self._targets[name])
+            for name in outputs
+            if is_overwritten or name not in given
+        }
+        taken = [*inputs, *(t._value for t in self._targets.values() if isinstance(t, OrtValue))]
+        outputs |= _own_copies(engine.transfers, outputs, memories, taken)
+        types = {port.name: port.type for port in engine.interface.outputs}
+        for name, value in outputs.items():
+            if name in given:
+                memory = given[name]._memory
+                source = value if memory.holds(value) else engine.transfers.move(value, HOST)
+                memory.copy_into(given[name]._value, source)
+            else:
+                on_device = hasattr(value, "shape") and memories[name].holds(value)
+                memory = memories[name] if on_device else HOST_MEMORY
+                self._results[name] = OrtValue(value, memory, types[name])
 
 
 def _devices(values: Any) -> list[Memory]:
@@ -181,29 +191,31 @@ def _check_fit(name: str, output: Value, target: OrtValue) -> None:
         raise Misuse(f"Output {name!r} is bound to a read-only array.")
 
 
-def _overlap(inputs: Sequence[Value], targets: Sequence[OrtValue]) -> bool:
-    """Whether a bound output shares memory with an input."""
-    return any(
-        _share_memory(target._memory, value, target._value)
-        for target in targets
-        for value in filter(target._memory.holds, inputs)
-    )
+def _overlap(inputs: Sequence[Value], targets: Collection[OrtValue]) -> bool:
+    """Whether a bound output shares memory with an input, or with another."""
+    for device, memory in {target._memory.device: target._memory for target in targets}.items():
+        buffers = dict(enumerate(t._value for t in targets if t._memory.device == device))
+        read = list(host_arrays(inputs) if device == HOST else filter(memory.holds, inputs))
+        if read and overlapping(buffers, read, None if device == HOST else memory):
+            return True
+    return False
 
 
-def _share_memory(memory: Memory, *pair: Value) -> bool:
-    if memory.device == HOST:
-        return bool(np.may_share_memory(*pair))
-    first, second = sorted(pair, key=memory.address)
-    length = math.prod(first.shape) * first.dtype.itemsize
-    return memory.address(second) < memory.address(first) + length
-
-
-def _own_copy(transfers: Transfers, value: Value, memory: Memory, taken: Sequence[Value]) -> Value:
-    """`value` in `memory`, shared with no input or weight. Only numeric tensors leave the host."""
-    if memory.device == HOST or not hasattr(value, "shape") or value.dtype.hasobject:
-        return owned([transfers.move(value, HOST)], taken)[0]
-    if not memory.holds(value):
-        return memory.upload(np.asarray(transfers.move(value, HOST), order="C"))
-    copy = memory.empty(tuple(value.shape), value.dtype)
-    memory.copy_into(copy, value)
-    return copy
+def _own_copies(
+    transfers: Transfers,
+    values: Mapping[str, Value],
+    memories: Mapping[str, Memory],
+    taken: Sequence[Value],
+) -> dict[str, Value]:
+    """The values that have `memories`, in those, and sharing nothing with the `taken` values."""
+    on_host, on_devices = {}, {}
+    for name, memory in memories.items():
+        value = values[name]
+        # Only tensors of numbers leave the host.
+        if memory.device == HOST or not hasattr(value, "shape") or value.dtype.hasobject:
+            on_host[name] = transfers.move(value, HOST)
+        elif memory.holds(value):
+            on_devices[name] = memory.copy(value)
+        else:
+            on_devices[name] = memory.upload(np.asarray(transfers.move(value, HOST), order="C"))
+    return on_devices | dict(zip(on_host, owned(list(on_host.values()), taken)))

@@ -11,8 +11,9 @@ from ortcore.api.errors import Misuse, Unsupported
 from ortcore.api.opening import load_model, requests_for, settings_from
 from ortcore.api.options import SessionOptions
 from ortcore.contract.errors import Fail, warn
-from ortcore.planning.opening import Engine
-from ortcore.planning.saved_model import ENABLE, export_partitions, write_context_model
+from ortcore.graph.saved_model import write_context_model
+from ortcore.planning.opening import ModelEngine
+from ortcore.planning.saved_model import ENABLE, export_partitions
 
 _NO_CALLBACKS = "Compiled contexts and weights go into the model or into files beside it."
 
@@ -82,7 +83,7 @@ class ModelCompiler:
     def _write(self, path: Path, embed: bool) -> list[Path]:
         model = load_model(self._source, self._options)
         requests = requests_for(None, None, self._options, model)
-        engine = Engine(model, requests, settings_from(self._options))
+        engine = ModelEngine(model, requests, settings_from(self._options))
         try:
             exported = export_partitions(engine.model, engine.program)
             if not exported.saved:

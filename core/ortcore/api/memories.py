@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ortcore.api.errors import Misuse
-from ortcore.contract.memory import HOST, Device, Memory, Value
-from ortcore.graph.nodes import Array, numpy_dtype
+from ortcore.contract.memory import HOST, Device, Memory
+from ortcore.contract.types import Array, Value
+from ortcore.graph.nodes import numpy_dtype
 from ortcore.planning.discovery import catalog, why_unavailable
 from ortcore.runtime import forks
 

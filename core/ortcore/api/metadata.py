@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from ortcore.graph.model import Metadata, Port
+from ortcore.contract.plan import Metadata, Port
 from ortcore.graph.nodes import walk
-from ortcore.graph.types import type_name
-from ortcore.planning.opening import Engine
+from ortcore.planning.opening import ModelEngine
 
 ModelMetadata = Metadata
 
@@ -22,7 +21,7 @@ class NodeArg:
 
     @property
     def type(self) -> str:
-        return type_name(self._port.type)
+        return self._port.type
 
     @property
     def shape(self) -> list[int | str | None]:
@@ -48,7 +47,7 @@ class OrtEpAssignedSubgraph:
         return list(self._nodes)
 
 
-def assignments(engine: Engine) -> list[OrtEpAssignedSubgraph]:
+def assignments(engine: ModelEngine) -> list[OrtEpAssignedSubgraph]:
     domains = {(node.name, node.op_type): node.domain for node in walk(engine.model.graph)}
     return [
         OrtEpAssignedSubgraph(

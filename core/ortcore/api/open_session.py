@@ -9,30 +9,26 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ortcore.api import pickles
 from ortcore.api.logs import DEFAULT_SEVERITY, logger_for
 from ortcore.api.opening import settings_from
 from ortcore.api.options import RunOptions, SessionOptions
 from ortcore.api.profiling import Profile, profile_for, timing
-from ortcore.contract.errors import InvalidArgument
-from ortcore.contract.memory import Value
-from ortcore.contract.provider import LinkedRun, RunContext
+from ortcore.contract.executable import LinkedRun, RunContext
 from ortcore.contract.text import multiline
-from ortcore.graph.flat import FlatGraph, flatten, unflatten, weights_of
+from ortcore.contract.types import Value
 from ortcore.graph.model import Model
-from ortcore.graph.nodes import Array
 from ortcore.planning import saved_model
-from ortcore.planning.opening import Engine
-from ortcore.planning.selection import ProviderRequest, requests_from
+from ortcore.planning.opening import ModelEngine
+from ortcore.planning.selection import ProviderRequest
 from ortcore.runtime import forks
 from ortcore.runtime.report import Explanation
 
-PICKLE_VERSION = 1
-
 
 class OpenSession:
-    """Owns an engine. A call holds its opened, so the engine outlives every call made on it."""
+    """Owns an engine. A call holds this object, so the engine outlives every call made on it."""
 
-    engine: Engine
+    engine: ModelEngine
 
     def __init__(
         self,
@@ -46,17 +42,17 @@ class OpenSession:
         self.options = options
         # Entries that every call gets, as if its RunOptions had them.
         self.run_config: Mapping[str, str] = {}
-        # Held to replace the session's opened or its `run_config`. A successor takes it over.
+        # Held to replace this object in its session, or `run_config`. A successor takes it over.
         self.changing = threading.RLock()
         self._lock = threading.Lock()
-        self._inherited: Engine | None = None
+        self._inherited: ModelEngine | None = None
         self._start(model, options)
 
     def _start(self, model: Model, options: SessionOptions) -> None:
         began = time.perf_counter()
         settings = settings_from(options, self.profile.profiler if self.profile else None)
         with timing(self.profile, "session_initialization"):
-            engine = Engine(model, self.requests, settings)
+            engine = ModelEngine(model, self.requests, settings)
         self._finalizer = weakref.finalize(self, engine.close)
         self._finalizer.atexit = False
         self.engine = engine
@@ -72,20 +68,15 @@ class OpenSession:
     def run(
         self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None
     ) -> list[Value]:
-        return self.engine.run(names, feed, self._context(options))
+        return self.engine.run(names, feed, self.run_context(options))
 
-    def execute(
-        self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None
-    ) -> tuple[list[Value], Sequence[Value]]:
-        return self.engine.execute(names, feed, self._context(options))
-
-    def _context(self, options: RunOptions | None) -> RunContext:
+    def run_context(self, options: RunOptions | None) -> RunContext:
         if options is None:
             return RunContext(None, self.run_config)
         if options.log_severity_level != DEFAULT_SEVERITY:
             log = logger_for(options.log_severity_level, options.logid, self.engine.context.log)
             log.info("Running with config entries %s.", options._config)
-        return LinkedRun(options, None, {**self.run_config, **options._config})
+        return LinkedRun(options, {**self.run_config, **options._config})
 
     def with_providers(self, requests: Sequence[ProviderRequest]) -> "OpenSession":
         successor = OpenSession(self.model(), requests, _for_reopening(self.options), self.profile)
@@ -100,20 +91,15 @@ class OpenSession:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The model travels whole: its file may be gone, or on another machine."""
-        model = self.model()
-        providers = [(request.kind or request.name, request.options) for request in self.requests]
-        graph, weights = flatten(model.graph), weights_of(model.graph)
-        facts = {name: value for name, value in vars(model).items() if name != "graph"}
-        options = _for_reopening(self.options)
-        arguments = PICKLE_VERSION, graph, weights, facts, providers, options
-        return _unpickle, arguments, {"run_config": self.run_config}
+        contents = pickles.pack(self.model(), self.requests, _for_reopening(self.options))
+        return unpickle, contents, {"run_config": self.run_config}
 
     def _after_fork(self, had_other_threads: bool) -> None:
         self.changing, self._lock = threading.RLock(), threading.Lock()
         engine = vars(self).get("engine")
         if engine is None:
             return
-        survives = all(seat.provider.fork_safe for seat in engine.selection.started)
+        survives = all(provider.fork_safe for provider, _ in engine.selection.started)
         # Another thread may have held one of the engine's locks, and a profile is the parent's.
         if had_other_threads or not survives or self.profile:
             self._finalizer.detach()
@@ -122,7 +108,7 @@ class OpenSession:
             self.profile = None
             del self.engine
 
-    def __getattr__(self, name: str) -> Engine:
+    def __getattr__(self, name: str) -> ModelEngine:
         """In a forked child, `engine` is built again at its first use."""
         if name != "engine":
             raise AttributeError(name)
@@ -141,23 +127,12 @@ def _for_reopening(options: SessionOptions) -> SessionOptions:
     return options
 
 
-def _unpickle(version: int, *state: Any) -> OpenSession:
-    if version != PICKLE_VERSION:
-        raise InvalidArgument(
-            f"The session was pickled in format {version}; this ortcore reads {PICKLE_VERSION}."
-        )
-    return _rebuild(*state)
+def unpickle(*contents: Any) -> OpenSession:
+    model, requests, options = pickles.unpack(*contents)
+    return OpenSession(model, requests, options, profile_for(options))
 
 
-def _rebuild(
-    graph: FlatGraph,
-    weights: Mapping[str, Array],
-    facts: Mapping[str, Any],
-    providers: Sequence[Any],
-    options: SessionOptions,
-) -> OpenSession:
-    model = Model(graph=unflatten(graph, weights), **facts)
-    return OpenSession(model, requests_from(providers), options, profile_for(options))
+pickles.resolve_version_1_names(unpickle)
 
 
 def _never_free(inherited: object) -> None:

@@ -17,8 +17,8 @@ from ortcore.api.enums import (
 from ortcore.api.errors import Misuse, Unsupported
 from ortcore.api.logs import DEFAULT_SEVERITY
 from ortcore.api.values import OrtValue
-from ortcore.graph.nodes import Array
-from ortcore.graph.schemas import Operator
+from ortcore.contract.operators import Operator
+from ortcore.contract.types import Array
 from ortcore.planning.custom_operators import as_operator
 
 SelectionDelegate = Callable[

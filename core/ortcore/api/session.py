@@ -18,14 +18,16 @@ from ortcore.api.options import RunOptions, SessionOptions
 from ortcore.api.profiling import profile_for, timing
 from ortcore.api.values import OrtValue
 from ortcore.contract.errors import EPFail, FallbackWarning, warn
-from ortcore.contract.memory import HOST
+from ortcore.contract.memory import HOST, Transfers
 from ortcore.contract.text import multiline
+from ortcore.contract.types import Value
+from ortcore.graph.saved_model import write_context_model
 from ortcore.graph.source import Source
 from ortcore.graph.tensors import release_weights
-from ortcore.planning.opening import Engine
-from ortcore.planning.saved_model import write_context_model
+from ortcore.planning.opening import ModelEngine
 from ortcore.planning.selection import CPU
 from ortcore.runtime.report import Explanation
+from ortcore.runtime.state import State
 
 
 class InferenceSession:
@@ -78,7 +80,7 @@ class InferenceSession:
         write_context_model(self._sess.engine.model, (), path)
 
     def _bind_session(self, opened: OpenSession) -> None:
-        model, started = opened.engine.model, opened.engine.selection.options
+        model, started = opened.engine.interface, opened.engine.selection.options
         self._sess = opened
         self._inputs_meta = [NodeArg(port) for port in model.inputs]
         self._outputs_meta = [NodeArg(port) for port in model.outputs]
@@ -88,11 +90,11 @@ class InferenceSession:
         self._provider_options = started
 
     @property
-    def _engine(self) -> Engine:
+    def _engine(self) -> ModelEngine:
         return self._sess.engine
 
     def __getstate__(self) -> dict[str, Any]:
-        # The opened carries the model, with its initializers.
+        # `_sess` carries the model, with its initializers.
         return {**vars(self), "_model_bytes": None, "_sess_options": None}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
@@ -139,7 +141,7 @@ class InferenceSession:
         `error` is "" on success. The input arrays must not change until then.
         """
         opened, feed = self._sess, dict(input_feed)
-        opened.engine.check_required(feed)
+        opened.engine.checker.check_required(feed)
         run = functools.partial(opened.run, copy.copy(output_names), feed, run_options)
         background.submit(run, callback, user_data)
 
@@ -165,6 +167,10 @@ class InferenceSession:
         fetch_devices: Any,
     ) -> None:
         raise Unsupported("OrtValueVector is internal to ONNX Runtime: use run_with_iobinding.")
+
+    def stateful(self, carry: Mapping[str, str]) -> State:
+        """Calls in which these outputs come back as those inputs, staying on their device."""
+        return _SessionState(self, carry)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -272,3 +278,29 @@ class InferenceSession:
 
     def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
         """Accepted. A provider that captures graphs bounds and releases them itself."""
+
+
+class _SessionState(State):
+    def __init__(self, session: InferenceSession, carry: Mapping[str, str]) -> None:
+        super().__init__(session._engine.interface, carry)
+        self._session = session
+        # The providers that hold the carried values stay open, even if the session drops them.
+        self._holder = session._sess
+
+    def _transfers(self) -> Transfers:
+        return self._session._engine.transfers
+
+    def _execute(
+        self, names: Sequence[str], feed: Mapping[str, Any], run_options: RunOptions | None
+    ) -> tuple[Sequence[Value], Sequence[Value], Transfers]:
+        opened = self._session._sess
+        run = opened.run_context(run_options)
+        run.carried = self.carry
+        try:
+            inputs, outputs = opened.engine.execute(names, feed, run)
+        except EPFail as error:
+            if not self._session._fall_back_to_cpu(opened, error):
+                raise
+            return self._execute(names, feed, run_options)
+        self._holder = opened
+        return inputs, outputs, opened.engine.transfers

@@ -16,9 +16,9 @@ from ortcore.api.memories import (
     element_dtype,
     memory_of,
 )
-from ortcore.contract.memory import HOST, Memory, Value
-from ortcore.graph.nodes import Array
-from ortcore.graph.types import Type, type_name
+from ortcore.contract.memory import HOST, Memory
+from ortcore.contract.types import Array, Value, split_type
+from ortcore.graph.types import type_name
 from ortcore.runtime.feeds import Located
 
 _NO_SPARSE = "ortcore has no SparseTensor: feed dense arrays. Sparse weights in models do load."
@@ -27,7 +27,7 @@ _NO_SPARSE = "ortcore has no SparseTensor: feed dense arrays. Sparse weights in 
 class OrtValue(Located):
     """Made by the class methods and by sessions. Tensors are contiguous."""
 
-    def __init__(self, value: Value, memory: Memory = HOST_MEMORY, kind: Type = None) -> None:
+    def __init__(self, value: Value, memory: Memory = HOST_MEMORY, kind: str = "") -> None:
         super().__init__(value, memory)
         self._kind = kind
 
@@ -106,8 +106,8 @@ class OrtValue(Located):
     def data_type(self) -> str:
         if self.is_tensor():
             return type_name(ir.TensorType(_onnx_type(self._value.dtype)))
-        optional = isinstance(self._kind, ir.OptionalType) and self.has_value()
-        return type_name(self._kind.elem_type if optional else self._kind)
+        outer, inner = split_type(self._kind)
+        return inner if outer == "optional" and self.has_value() else self._kind
 
     def element_type(self) -> int:
         return int(_onnx_type(self._tensor().dtype))

@@ -9,8 +9,8 @@ from typing import Any
 
 import pluggy
 
+from ortcore.contract.operators import Operator
 from ortcore.contract.provider import Provider
-from ortcore.graph.schemas import Operator
 
 ENTRY_POINT_GROUP = "ortcore"
 

@@ -2,13 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from ortcore.contract.errors import EPFail
-
-# A tensor (a NumPy array on the host, the device's own array type elsewhere), a sequence (list),
-# a map (dict) or an absent optional (None). Strings are object arrays of str.
-Value: TypeAlias = Any
+from ortcore.contract.types import Value
 
 
 class Device(NamedTuple):
@@ -67,6 +64,15 @@ class Memory(ABC):
     def from_dlpack(self, producer: Any) -> Value:
         """An array that shares the memory of an object with `__dlpack__`."""
         raise self._lacks("import DLPack tensors")
+
+    def copy(self, tensor: Value) -> Value:
+        """A contiguous copy on this device, made there if `empty` and `copy_into` allow."""
+        try:
+            copy = self.empty(tuple(tensor.shape), tensor.dtype)
+            self.copy_into(copy, tensor)
+        except EPFail:
+            return self.upload(self.download(tensor))
+        return copy
 
     def _lacks(self, ability: str) -> Exception:
         return EPFail(f"The provider of device {self.device} cannot {ability}.")

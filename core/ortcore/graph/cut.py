@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 import onnx_ir as ir
 
 from ortcore.graph.collector import collector_paused
-from ortcore.graph.nodes import bodies, reads, walk
+from ortcore.graph.nodes import bodies, inconsistency, reads, walk, with_inconsistency
 
 
 @collector_paused()
@@ -70,7 +70,7 @@ def _copy_node(node: ir.Node, copies: dict[ir.Value, ir.Value]) -> ir.Node:
         attributes[name] = ir.AttrGraph(name, copy)
     outputs = [copy_value(value) for value in node.outputs]
     copies.update(zip(node.outputs, outputs))
-    return ir.Node(
+    copied = ir.Node(
         node.domain,
         node.op_type,
         [None if value is None else copies[value] for value in node.inputs],
@@ -78,8 +78,8 @@ def _copy_node(node: ir.Node, copies: dict[ir.Value, ir.Value]) -> ir.Node:
         outputs=outputs,
         version=node.version,
         name=node.name,
-        doc_string=node.doc_string,
     )
+    return with_inconsistency(copied, inconsistency(node))
 
 
 def detach(nodes: Iterable[ir.Node]) -> None:

@@ -9,22 +9,19 @@ import onnx_ir as ir
 import xxhash
 
 from ortcore.contract.errors import InvalidGraph
+from ortcore.contract.executable import CHECKSUM, EP_CONTEXT, PAYLOAD, STORAGE_ATTRIBUTES
+from ortcore.contract.types import Array
 from ortcore.graph.files import ExternalFiles
-from ortcore.graph.nodes import Array, attributes, constant, describe, walk
+from ortcore.graph.nodes import attributes, constant, describe, walk
 
-DOMAIN, OP_TYPE = "com.microsoft", "EPContext"
 FORMAT_VERSION = 1
-
-PAYLOAD = "ep_cache_context"
-VERSION, CHECKSUM = "ortcore_format_version", "ortcore_checksum"
-# These say where the payload is, not what it means, so the checksum leaves them out.
-STORAGE_ATTRIBUTES = frozenset({PAYLOAD, "embed_mode", "main_context", CHECKSUM})
+VERSION = "ortcore_format_version"
 
 _REMEDY = "Compile it again from the original model."
 
 
 def is_context(node: ir.Node) -> bool:
-    return node.op_type == OP_TYPE and node.domain == DOMAIN
+    return (node.domain, node.op_type) == EP_CONTEXT
 
 
 def sole_sources(graph: ir.Graph) -> set[str] | None:

@@ -8,8 +8,8 @@ import onnx
 
 from ortcore.contract.cache import BlobCache
 from ortcore.contract.errors import InvalidGraph, OrtcoreError
+from ortcore.contract.types import Array
 from ortcore.graph.files import DataFile, ExternalFiles
-from ortcore.graph.nodes import Array
 from ortcore.graph.storage import Piece, read_weights
 from ortcore.graph.types import raw_size
 

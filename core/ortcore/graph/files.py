@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ortcore.contract.errors import InvalidGraph, NoSuchFile
-from ortcore.graph.nodes import Array
+from ortcore.contract.types import Array
 
 LFS_POINTER = b"version https://git-lfs"
 

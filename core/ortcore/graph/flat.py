@@ -7,9 +7,10 @@ import numpy as np
 import onnx_ir as ir
 import xxhash
 
+from ortcore.contract.types import Array
 from ortcore.graph.collector import collector_paused
 from ortcore.graph.files import release_pages
-from ortcore.graph.nodes import Array, constant, dims, numpy_dtype
+from ortcore.graph.nodes import constant, dims, inconsistency, numpy_dtype, with_inconsistency
 from ortcore.graph.tensors import as_tensor, constant_value
 from ortcore.graph.types import Dims, new_value, parse_type, type_name
 
@@ -92,7 +93,7 @@ def _flat_node(node: ir.Node) -> FlatNode:
         tuple([None if value is None else value.name for value in node.inputs]),
         tuple(map(_flat_value, node.outputs)),
         flat_attributes(node),
-        node.doc_string,
+        inconsistency(node),
     )
 
 
@@ -124,10 +125,11 @@ def _graph(flat: FlatGraph, values: dict[str, ir.Value]) -> ir.Graph:
             outputs=[define(value) for value in node.outputs],
             version=node.version,
             name=node.name,
-            doc_string=node.inconsistency,
         )
         for node in flat.nodes
     ]
+    for node, (*_, reason) in zip(nodes, flat.nodes):
+        with_inconsistency(node, reason)
     return ir.Graph(
         inputs,
         [values[name] for name in flat.outputs],

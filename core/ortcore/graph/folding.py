@@ -9,8 +9,9 @@ import onnx_ir as ir
 
 from ortcore.contract.errors import OrtcoreError, RuntimeException
 from ortcore.contract.text import escape_causes
+from ortcore.contract.types import Array
 from ortcore.graph import limits
-from ortcore.graph.nodes import Array, constant, describe, numpy_dtype, static_shape, tensor_dtype
+from ortcore.graph.nodes import constant, describe, numpy_dtype, static_shape, tensor_dtype
 
 RANDOM = {
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),

@@ -7,10 +7,12 @@ import onnx
 import onnx_ir as ir
 
 from ortcore.contract.errors import InvalidGraph
+from ortcore.contract.operators import Operator
+from ortcore.contract.types import Array
 from ortcore.graph.corrections import corrected
 from ortcore.graph.flat import flat_attributes
-from ortcore.graph.nodes import Array, constant, describe, dims, input_at
-from ortcore.graph.schemas import Operator, Schema, find_schema
+from ortcore.graph.nodes import constant, describe, dims, input_at
+from ortcore.graph.schemas import Schema, find_schema
 from ortcore.graph.serialize import node_to_proto
 from ortcore.graph.types import (
     UNKNOWN,

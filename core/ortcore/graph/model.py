@@ -11,17 +11,19 @@ import onnx_ir as ir
 
 from ortcore.contract.cache import BlobCache
 from ortcore.contract.errors import InvalidArgument, InvalidGraph, warn
+from ortcore.contract.plan import Interface, Metadata, Port
+from ortcore.contract.types import Array
 from ortcore.graph.collector import collector_paused
 from ortcore.graph.ep_context import open_contexts
 from ortcore.graph.external import ExternalData, external_tensors
 from ortcore.graph.files import ExternalFiles
 from ortcore.graph.functions import LocalFunctions, opset_imports
 from ortcore.graph.names import Names
-from ortcore.graph.nodes import Array, numpy_dtype
+from ortcore.graph.nodes import dims, numpy_dtype
 from ortcore.graph.reader import GraphReader, Scope
 from ortcore.graph.schemas import newest_opsets
 from ortcore.graph.source import Source, parse
-from ortcore.graph.types import Type, dims_from_proto, type_from_proto
+from ortcore.graph.types import dims_from_proto, type_from_proto, type_name
 from ortcore.graph.weights import WeightReader
 
 # Before this IR version every initializer had to be listed as an input, and stayed constant.
@@ -30,46 +32,21 @@ _OVERRIDABLE_SINCE = 4
 _OPSETS_SINCE = 3
 
 
-@dataclass(frozen=True)
-class Port:
-    """An input or output as the model declares it. A dimension is a size, a name or None."""
-
-    name: str
-    type: Type
-    shape: tuple[int | str | None, ...] | None
-    # What each dimension stands for, such as "DATA_BATCH"; empty if the model says of none.
-    denotations: tuple[str, ...] = ()
-
-    @property
-    def sizes(self) -> list[int | None] | None:
-        """The shape without its names."""
-        return (
-            None if self.shape is None else [d if isinstance(d, int) else None for d in self.shape]
-        )
-
-
-@dataclass(frozen=True)
-class Metadata:
-    producer_name: str
-    graph_name: str
-    graph_description: str
-    domain: str
-    description: str
-    version: int
-    custom_metadata_map: dict[str, str]
-
-
-@dataclass(frozen=True)
-class Model:
+@dataclass(frozen=True, kw_only=True)
+class Model(Interface):
     """`graph` is valid and sorted, but has only the declared types until it is simplified."""
 
     graph: ir.Graph
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    # Initializers that a caller may feed instead.
-    overridable: tuple[Port, ...]
-    metadata: Metadata
     path: Path | None
+
+    @property
+    def interface(self) -> Interface:
+        """The model without its graph."""
+        return Interface(self.inputs, self.outputs, self.overridable, self.metadata)
+
+
+def port_of(value: ir.Value) -> Port:
+    return Port(value.name or "", type_name(value.type), dims(value))
 
 
 @collector_paused()
@@ -109,12 +86,11 @@ def load(
     scope = Scope(ChainMap(), _opsets(proto), reserved={name: name for name in names})
     fed = [_port(value) for value in graph.input]
     for port in fed:
-        if port.type is None or not port.name:
+        if not port.type or not port.name:
             raise InvalidGraph(f"Graph input {port.name!r} lacks a name or a type.")
     read = GraphReader(weights, functions, Names(names)).graph(graph, scope, given)
     open_contexts(read, graph, files, initializers or ())
     return Model(
-        read,
         tuple(port for port in fed if port.name not in constant),
         tuple(map(_port, graph.output)),
         tuple(p for p in fed if p.name in constant and proto.ir_version >= _OVERRIDABLE_SINCE),
@@ -127,7 +103,8 @@ def load(
             proto.model_version if proto.HasField("model_version") else 2**63 - 1,
             {entry.key: entry.value for entry in proto.metadata_props},
         ),
-        path,
+        graph=read,
+        path=path,
     )
 
 
@@ -135,7 +112,7 @@ def _port(value: onnx.ValueInfoProto) -> Port:
     denotations = tuple(str(dim.denotation) for dim in value.type.tensor_type.shape.dim)
     is_optional = value.type.HasField("optional_type")
     shape = dims_from_proto(value.type.optional_type.elem_type if is_optional else value.type)
-    kind = type_from_proto(value.type)
+    kind = type_name(type_from_proto(value.type))
     return Port(value.name, kind, shape, denotations if any(denotations) else ())
 
 

@@ -8,18 +8,17 @@ because callers may give two dimensions of one name different sizes.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-from numpy.typing import NDArray
 
+from ortcore.contract.types import Array
 from ortcore.graph.schemas import find_schema
 
-Array: TypeAlias = NDArray[Any]
-
 CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
+_INCONSISTENCY = "ortcore.inconsistency"
 _GRAPH = ir.AttributeType.GRAPH
 
 # The inputs whose values decide the shape of an output.
@@ -149,7 +148,13 @@ def identity(value: ir.Value, name: str, opsets: Mapping[str, int]) -> ir.Node:
 
 def inconsistency(node: ir.Node) -> str | None:
     """Why shape inference expects the node to fail. It may lie in a branch that never runs."""
-    return node.doc_string
+    return node.meta.get(_INCONSISTENCY)
+
+
+def with_inconsistency(node: ir.Node, reason: str | None) -> ir.Node:
+    if reason:
+        node.meta[_INCONSISTENCY] = reason
+    return node
 
 
 def is_control_flow(node: ir.Node) -> bool:

@@ -10,11 +10,12 @@ import onnx
 import onnx_ir as ir
 
 from ortcore.contract.errors import InvalidGraph
+from ortcore.contract.types import Array
 from ortcore.graph import limits
 from ortcore.graph.functions import LocalFunctions, opset_imports, standard_domain
 from ortcore.graph.gradients import with_body
 from ortcore.graph.names import Names
-from ortcore.graph.nodes import Array, identity
+from ortcore.graph.nodes import identity
 from ortcore.graph.ordering import sort_nodes
 from ortcore.graph.schemas import find_schema, newest_opsets
 from ortcore.graph.tensors import as_tensor, constant_value

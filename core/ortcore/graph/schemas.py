@@ -1,35 +1,12 @@
-"""Operator definitions: the standard's, and those that plugins add."""
+"""The standard's operator definitions."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import onnx
 import onnx_ir as ir
-
-# An output's element type and shape. Either may be None, as may any dimension.
-TensorInfo: TypeAlias = tuple[ir.DataType | None, Sequence[int | None] | None]
-
-
-@dataclass(frozen=True)
-class Operator:
-    """An operator that the standard does not define.
-
-    `infer` gives each output's type and shape, so that the nodes after it can be claimed. It
-    raises ValueError for a malformed node, which then reaches no provider.
-    """
-
-    domain: str
-    op_type: str
-    infer: Callable[[ir.Node], Sequence[TensorInfo]]
-    required_inputs: tuple[int, ...] = (0,)
-    required_attributes: tuple[str, ...] = ()
-    max_inputs: int | None = None
-    # Use `infer` even where the standard defines the operator, as its inference is not right.
-    overrides_standard: bool = False
-    # Set by `custom_op`: the last provider runs the operator with this function.
-    function: Callable[..., Any] | None = None
 
 
 @dataclass(frozen=True)

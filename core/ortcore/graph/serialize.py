@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import onnx
 import onnx_ir as ir
 
-from ortcore.graph.nodes import Array, constant
+from ortcore.contract.types import Array
+from ortcore.graph.nodes import constant
 from ortcore.graph.types import type_to_proto
 
 _Kind = ir.AttributeType

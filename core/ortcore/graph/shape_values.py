@@ -10,7 +10,8 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.graph.nodes import Array, attributes, constant, dims, input_at, static_shape
+from ortcore.contract.types import Array
+from ortcore.graph.nodes import attributes, constant, dims, input_at, static_shape
 from ortcore.graph.types import Dims
 
 # Stands for an unknown entry. The operators below only move entries, so their kernels carry it.

@@ -3,24 +3,33 @@
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import onnx_ir as ir
 
+from ortcore.contract.operators import Operator
+from ortcore.contract.provider import Shapes
+from ortcore.contract.types import Array
 from ortcore.graph.body_types import check_counts, info, type_bodies
 from ortcore.graph.cut import copy_value, detach, live_nodes
 from ortcore.graph.expansion import Expansion, expand_function
 from ortcore.graph.folding import Folder, Kernels, evaluate
 from ortcore.graph.inference import KEEP_TYPE, Inferred, StandardInference, infer_custom
 from ortcore.graph.names import Names, value_names
-from ortcore.graph.nodes import Array, bodies, constant, dims, identity, walk, weight_bytes
+from ortcore.graph.nodes import (
+    bodies,
+    constant,
+    dims,
+    identity,
+    inconsistency,
+    walk,
+    weight_bytes,
+    with_inconsistency,
+)
 from ortcore.graph.old_opsets import OLDEST_OPSET, is_outdated, upgrade
-from ortcore.graph.schemas import Operator, Schema, find_schema
+from ortcore.graph.schemas import Schema, find_schema
 from ortcore.graph.shape_values import ShapeValues
 from ortcore.graph.tensors import constant_value
 from ortcore.graph.types import UNKNOWN, Info, new_value, shape_of
-
-Shapes: TypeAlias = Mapping[str, Sequence[int | None] | None]
 
 # Each attempt at a loop's shapes rebuilds the loops within it, so deep ones get none.
 _ATTEMPTS_BY_DEPTH = (3, 2, 1)
@@ -28,6 +37,8 @@ _ATTEMPTS_BY_DEPTH = (3, 2, 1)
 
 @dataclass(frozen=True)
 class Simplifier:
+    """The contract's `Simplify`."""
+
     kernels: Kernels
     operators: Mapping[tuple[str, str], Operator]
 
@@ -39,19 +50,9 @@ class Simplifier:
         *,
         expand: Callable[[ir.Node], bool] | None = None,
     ) -> ir.Graph:
-        """A prepared copy of a closed graph, with the same inputs and outputs.
-
-        Args:
-            shapes: shapes to assume, by input name. An initializer named here becomes an input,
-                after the others.
-            values: inputs to treat as these constants. They stay inputs, which nothing reads.
-            expand: picks the nodes to replace by their definitions, among those of operators
-                that ONNX defines as functions.
-        """
         return _Rebuild(self, graph, expand).run(shapes or {}, values or {})
 
     def evaluate(self, node: ir.Node, operands: list[Array | None]) -> list[Array] | None:
-        """The node's results for these operands, as folding computes them. None if it fails."""
         return evaluate(self.kernels, node, operands)
 
 
@@ -168,7 +169,7 @@ class _Rebuild:
                 self.copies.update(zip(old.outputs, node.outputs))
 
     def constant_results(self, node: ir.Node) -> list[Array] | None:
-        if node.doc_string or bodies(node):
+        if inconsistency(node) or bodies(node):
             return None
         if (results := self.folder.fold(node)) is not None:
             return results
@@ -219,7 +220,7 @@ class _Rebuild:
             name=old.name,
         )
         inferred = inferred or self.infer(old, node, schema)
-        node.doc_string = inferred.inconsistency
+        with_inconsistency(node, inferred.inconsistency)
         for value, declared, (kind, shape) in zip(node.outputs, old.outputs, inferred.outputs):
             value.type, value.shape = kind or declared.type, shape_of(shape)
         if (

@@ -10,9 +10,9 @@ from google.protobuf.message import DecodeError
 
 from ortcore.contract.cache import BlobCache
 from ortcore.contract.errors import InvalidProtobuf, NoSuchFile
+from ortcore.contract.types import Array
 from ortcore.graph.files import LFS_POINTER, stamp
 from ortcore.graph.limits import MAX_NESTING
-from ortcore.graph.nodes import Array
 from ortcore.graph.storage import Piece, read_weights
 from ortcore.graph.wire import split_weights
 

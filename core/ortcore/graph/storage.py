@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from ortcore.contract.cache import BlobCache, cache_key
-from ortcore.graph.nodes import Array
+from ortcore.contract.types import Array
 
 LAYOUT_VERSION = 2
 _ALIGNMENT = 64

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.graph.nodes import Array
+from ortcore.contract.types import Array
 from ortcore.graph.types import shape_of
 
 

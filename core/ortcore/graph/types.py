@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from ortcore.contract.errors import InvalidGraph
+from ortcore.contract.types import split_type
 
 # ir.TensorType, ir.SequenceType, ir.OptionalType, MapType, or None where it is unknown.
 Type: TypeAlias = Any
@@ -107,7 +108,7 @@ def type_name(kind: Type) -> str:
 
 def parse_type(name: str) -> Type:
     """The inverse of `type_name`."""
-    outer, _, inner = name.removesuffix(")").partition("(")
+    outer, inner = split_type(name)
     if outer == "tensor":
         return ir.TensorType(ir.DataType[inner.upper()])
     if outer == "map":

@@ -3,9 +3,10 @@
 import onnx_ir as ir
 
 from ortcore.contract.errors import InvalidGraph
+from ortcore.contract.operators import Operator
 from ortcore.graph.gradients import BODY, GRADIENT
 from ortcore.graph.nodes import describe, input_at
-from ortcore.graph.schemas import Operator, Schema
+from ortcore.graph.schemas import Schema
 
 
 def check_node(node: ir.Node, definition: Schema | Operator) -> None:

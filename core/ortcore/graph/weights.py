@@ -7,9 +7,10 @@ import onnx
 import onnx_ir as ir
 
 from ortcore.contract.errors import InvalidGraph
+from ortcore.contract.types import Array
 from ortcore.graph import limits
 from ortcore.graph.external import ExternalData
-from ortcore.graph.nodes import Array, numpy_dtype
+from ortcore.graph.nodes import numpy_dtype
 from ortcore.graph.types import element_type, raw_size
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import onnx_ir as ir
 
 from ortcore.contract.errors import Declined, Fail, InvalidArgument, OrtcoreError, RuntimeException
-from ortcore.contract.provider import Claim, Context, Executable, Partition, Provider, Refusal
+from ortcore.contract.executable import Executable
+from ortcore.contract.provider import Claim, Context, Partition, Provider, Refusal
 from ortcore.contract.text import escape_causes
 from ortcore.graph.nodes import constant, describe, node_name
 from ortcore.planning.registry import KernelRegistry

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import onnx_ir as ir
 
 from ortcore.contract.errors import CompileError
-from ortcore.contract.provider import Compiled, Executable
+from ortcore.contract.executable import Compiled, Executable
 from ortcore.graph.cut import extract
 from ortcore.graph.nodes import constant
 from ortcore.runtime.schedule import Instruction, Schedule

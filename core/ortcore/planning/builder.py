@@ -1,9 +1,10 @@
-"""From a prepared graph to a program: place its nodes, compile each step, recover from failures."""
+"""From a prepared graph to a program: plan it, compile each partition, recover from failures."""
 
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import onnx_ir as ir
 
@@ -15,24 +16,46 @@ from ortcore.contract.errors import (
     bug_behind,
     warn,
 )
-from ortcore.contract.memory import Transfers
-from ortcore.contract.provider import Context, Needs, Observer, Partition, Provider, Span
+from ortcore.contract.executable import Observer, Span
+from ortcore.contract.memory import HOST, Transfers
+from ortcore.contract.plan import (
+    ControlStep,
+    DeclinedEntry,
+    NodeEntry,
+    PartitionEntry,
+    PartitionStep,
+    Plan,
+)
+from ortcore.contract.provider import Context, Needs, Partition, Provider, Shapes
 from ortcore.contract.text import escape_causes, multiline
+from ortcore.contract.types import Array
 from ortcore.graph.cut import extract
-from ortcore.graph.nodes import Array, bodies, captures, constant, describe
-from ortcore.graph.simplify import Shapes
+from ortcore.graph.model import port_of
+from ortcore.graph.nodes import (
+    attributes,
+    bodies,
+    captures,
+    constant,
+    constant_bytes,
+    describe,
+    node_name,
+    reads,
+)
 from ortcore.planning.claims import CORE, IndexedGraph, Refused, Step
+from ortcore.planning.deferral import has_huge_tensor, must_wait, tensor_inputs
+from ortcore.planning.discovery import catalog
 from ortcore.planning.placement import place
 from ortcore.planning.selection import StartedProvider
 from ortcore.runtime.compiled import CompiledStage, PlannedStage
-from ortcore.runtime.control_flow import CONTROL_FLOW
-from ortcore.runtime.deferred import DeferredStage, has_huge_tensor, must_wait
-from ortcore.runtime.program import Call, Program
-from ortcore.runtime.report import DeclinedEntry, PartitionEntry
-from ortcore.runtime.stage import Stage, partition_entry
+from ortcore.runtime.deferred import DeferredStage
+from ortcore.runtime.program import Program
+from ortcore.runtime.stage import Stage
 
 # After this many failures that blame single nodes, a provider loses the rest of the partition.
 _MAX_RETRIES = 8
+
+# What compiles each partition of a plan, by its number.
+Compilations: TypeAlias = list[Callable[[], Stage]]
 
 
 @dataclass(frozen=True)
@@ -40,8 +63,6 @@ class Builder:
     started: Sequence[StartedProvider]
     context: Context
     transfers: Transfers
-    # Runs what a strict session's provider declines, to tell bad input from a true refusal.
-    last_resort: Provider
     # Told of each compilation.
     observer: Observer | None = None
     # The providers whose partitions are placed but not compiled.
@@ -49,46 +70,52 @@ class Builder:
     retries: int = 0
 
     def build(
-        self,
-        graph: ir.Graph,
-        *,
-        captured: Sequence[ir.Value] | None = None,
-        barred: Sequence[Refused] = (),
-        specialised: bool = False,
+        self, graph: ir.Graph, *, barred: Sequence[Refused] = (), specialised: bool = False
     ) -> Program:
-        """Build `graph`, or as a body with these `captured` values as further inputs.
-
+        """
         Args:
             barred: nodes that the first provider has failed to compile.
             specialised: the inputs are as well known as the first provider needs.
         """
+        compilations: Compilations = []
+        plan = self._plan(graph, compilations, barred=barred, specialised=specialised)
+        return Program(plan, lambda step: compilations[step.number](), self.transfers)
+
+    def _plan(
+        self,
+        graph: ir.Graph,
+        compilations: Compilations,
+        *,
+        captured: Sequence[ir.Value] | None = None,
+        barred: Sequence[Refused] = (),
+        specialised: bool = False,
+    ) -> Plan:
+        """Plan `graph`, or as a body with these `captured` values as further inputs."""
         indexed = IndexedGraph(graph)
-        plan = place(indexed, self.started, self.context, barred, nested=captured is not None)
-        inputs = [str(value.name) for value in (*graph.inputs, *(captured or ()))]
+        nested = captured is not None
+        placed, refusals = place(indexed, self.started, self.context, barred, nested=nested)
+        inputs = tuple(map(port_of, (*graph.inputs, *(captured or ()))))
+        fed = {port.name for port in inputs}
         operands = list(graph.outputs)
-        calls: list[Call] = []
-        builder = self._for_owners({step.owner for step in plan.steps} - {CORE})
-        try:
-            for step in plan.steps:
-                if step.owner == CORE:
-                    node = indexed.nodes[step.nodes[0]]
-                    calls.append(builder._control_flow(node))
-                    operands += filter(None, node.inputs)
-                else:
-                    settled = specialised and step.owner == 0 and set(step.inputs) <= set(inputs)
-                    stage = builder._from(step.owner)._partition(indexed, step, settled)
-                    calls.append(Call(stage, step.inputs, step.outputs))
-        except BaseException:
-            for call in calls:
-                call.stage.close()
-            raise
-        return Program(
+        steps: list[PartitionStep | ControlStep] = []
+        builder = self._for_owners({step.owner for step in placed} - {CORE})
+        for step in placed:
+            if step.owner == CORE:
+                node = indexed.nodes[step.nodes[0]]
+                steps.append(builder._control_step(node, compilations))
+                operands += filter(None, node.inputs)
+                continue
+            owner = builder._from(step.owner)
+            entry = _partition_entry(owner.started[0].provider, indexed, step)
+            settled = specialised and step.owner == 0 and fed.issuperset(step.inputs)
+            steps.append(PartitionStep(len(compilations), entry))
+            compilations.append(functools.partial(owner._compile, indexed, step, entry, settled))
+        return Plan(
             inputs,
-            {str(v.name): constant(v) for v in operands if v.const_value is not None},
-            calls,
-            [str(value.name) for value in graph.outputs],
-            self.transfers,
-            [_declined(indexed.nodes[refusal.node], refusal) for refusal in plan.refusals],
+            {str(v.name): array for v in operands if (array := constant(v)) is not None},
+            tuple(steps),
+            tuple(map(port_of, graph.outputs)),
+            tuple(_declined(indexed.nodes[refusal.node], refusal) for refusal in refusals),
         )
 
     def _for_owners(self, owners: set[int]) -> "Builder":
@@ -96,23 +123,26 @@ class Builder:
             return self
         return replace(self, context=replace(self.context, shares_device=True))
 
-    def _from(self, seat: int) -> "Builder":
-        return replace(self, started=self.started[seat:], retries=0) if seat else self
+    def _from(self, first: int) -> "Builder":
+        return replace(self, started=self.started[first:], retries=0) if first else self
 
-    def _control_flow(self, node: ir.Node) -> Call:
+    def _control_step(self, node: ir.Node, compilations: Compilations) -> ControlStep:
         captured = [value for value in captures(node) if value.const_value is None]
-        inner = replace(self, context=replace(self.context, in_body=True))
-        programs = {
-            name: inner.build(body, captured=captured) for name, body in bodies(node).items()
-        }
-        return Call(
-            CONTROL_FLOW[node.op_type](node, programs, self.transfers),
-            [None if value is None else value.name for value in (*node.inputs, *captured)],
-            [value.name or None for value in node.outputs],
+        inner, graphs = replace(self, context=replace(self.context, in_body=True)), bodies(node)
+        return ControlStep(
+            NodeEntry(node_name(node), node.op_type),
+            node.version or 0,
+            {name: value for name, value in attributes(node).items() if name not in graphs},
+            tuple(None if value is None else value.name for value in node.inputs),
+            tuple(str(value.name) for value in captured),
+            tuple(map(port_of, node.outputs)),
+            {name: inner._plan(g, compilations, captured=captured) for name, g in graphs.items()},
         )
 
-    def _partition(self, indexed: IndexedGraph, step: Step, settled: bool) -> Stage:
-        """The step on the first provider."""
+    def _compile(
+        self, indexed: IndexedGraph, step: Step, entry: PartitionEntry, settled: bool
+    ) -> Stage:
+        """The step on the first provider. If `settled`, a call would reveal nothing it needs."""
         provider = self.started[0].provider
         # A provider may rewrite its copy, so each use of the partition takes a new one.
         copy = functools.partial(
@@ -122,7 +152,7 @@ class Builder:
             [indexed.values[name] for name in step.inputs],
         )
         graph = copy()
-        part, entry = Partition(graph, str(graph.name)), partition_entry(provider, graph)
+        part = Partition(graph, str(graph.name))
         if provider.name in self.planned:
             return PlannedStage(provider, part, entry)
         compiles = provider.needs is not Needs.NOTHING
@@ -131,7 +161,7 @@ class Builder:
             and compiles
             and (must_wait(graph, provider.needs) or has_huge_tensor(graph))
         ):
-            return self._late(graph, provider.needs, entry)
+            return self._deferred(graph, provider.needs, entry)
 
         positions = {node: position for position, node in enumerate(graph)}
         start = time.perf_counter_ns()
@@ -141,27 +171,26 @@ class Builder:
             escape_causes(error)
             is_fixed = settled and provider.needs is not Needs.RANKS
             if isinstance(error, NeedsShapes) and not is_fixed and must_wait(copy(), Needs.SHAPES):
-                return self._late(copy(), Needs.SHAPES, entry)
+                return self._deferred(copy(), Needs.SHAPES, entry)
             blamed = sorted({positions[node] for node in error.nodes if node in positions})
             return self._after_failure(copy(), error, blamed, settled)
         finally:
             if self.observer:
                 end = time.perf_counter_ns()
                 self.observer.record(Span("compile", part.name, provider.name, start, end))
-        allowed = len(self.started) > 1
-        spare = (
-            self
-            if allowed
-            else replace(self, started=[*self.started, StartedProvider(self.last_resort, True)])
-        )
-        return CompiledStage(
-            provider, executable, entry, lambda: spare._from(1).build(copy()), allowed=allowed
-        )
+        device = provider.memory.device if provider.memory else HOST
+        fallback = functools.partial(self._fallback, copy)
+        return CompiledStage(executable, device, entry, fallback, allowed=len(self.started) > 1)
 
-    def _late(self, graph: ir.Graph, needs: Needs, entry: PartitionEntry) -> Stage:
+    def _fallback(self, copy: Callable[[], ir.Graph]) -> Stage:
+        """With no later provider, the last resort still tells bad input from a true refusal."""
+        later = self.started[1:] or [StartedProvider(catalog().start_last_resort(), listed=True)]
+        return replace(self, started=later, retries=0).build(copy())
+
+    def _deferred(self, graph: ir.Graph, needs: Needs, entry: PartitionEntry) -> Stage:
         specialise = functools.partial(self._specialised, graph)
         limit = self.started[0].provider.max_variants
-        return DeferredStage(graph, needs, limit, entry, self.transfers, specialise)
+        return DeferredStage(tensor_inputs(graph), needs, limit, entry, self.transfers, specialise)
 
     def _specialised(self, graph: ir.Graph, shapes: Shapes, values: dict[str, Array]) -> Stage:
         return self.build(self.context.simplify(graph, shapes, values), specialised=True)
@@ -186,7 +215,19 @@ class Builder:
         return program
 
 
+def _partition_entry(provider: Provider, indexed: IndexedGraph, step: Step) -> PartitionEntry:
+    nodes = [indexed.nodes[position] for position in step.nodes]
+    return PartitionEntry(
+        provider.name,
+        provider.device,
+        [NodeEntry(node_name(node), node.op_type) for node in nodes],
+        sum(map(constant_bytes, {value for node in nodes for value in reads(node)})),
+        list(step.inputs),
+        list(step.outputs),
+    )
+
+
 def _declined(node: ir.Node, refusal: Refused) -> DeclinedEntry:
     return DeclinedEntry(
-        node.name or "", node.op_type, refusal.provider, refusal.detail, refusal.code
+        node_name(node), node.op_type, refusal.provider, refusal.detail, refusal.code
     )

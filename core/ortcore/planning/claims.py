@@ -1,8 +1,7 @@
-"""From providers' claims to a plan. A plan is plain data: nodes are positions in their graph."""
+"""Asking a provider for its claims, and cutting a graph by them. Nodes are known by position."""
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import onnx_ir as ir
@@ -39,14 +38,6 @@ class Step(NamedTuple):
     nodes: tuple[int, ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Each step reads only the graph's inputs and earlier steps' outputs."""
-
-    steps: tuple[Step, ...]
-    refusals: tuple[Refused, ...]
 
 
 class IndexedGraph:

@@ -9,9 +9,10 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.contract.errors import InvalidArgument, RuntimeException
-from ortcore.contract.memory import Value
+from ortcore.contract.operators import Operator, TensorInfo
+from ortcore.contract.types import Value
 from ortcore.graph.nodes import attributes, dims, input_at, numpy_dtype, tensor_dtype
-from ortcore.graph.schemas import Operator, TensorInfo, find_schema, newest_opsets
+from ortcore.graph.schemas import find_schema, newest_opsets
 from ortcore.planning.registry import Kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -44,7 +45,7 @@ def custom_op(
         if find_schema(domain, name, newest_opsets().get(domain, 0)):
             raise InvalidArgument(f"{name} is a standard operator; use a domain of your own.")
         types = [_element_type(dtype) for dtype in outputs or ()]
-        infer_outputs = infer or functools.partial(_infer, types)
+        infer_outputs = infer or functools.partial(infer_like_first_input, types)
         operator = Operator(domain, name, infer_outputs, required_inputs=(), function=function)
         function.ortcore_operator = operator  # type: ignore[attr-defined]
         return function
@@ -81,7 +82,7 @@ def _element_type(dtype: Any) -> ir.DataType:
     return ir.DataType.STRING if is_text else ir.DataType.from_numpy(np.dtype(dtype))
 
 
-def _infer(types: Sequence[ir.DataType], node: ir.Node) -> list[TensorInfo]:
+def infer_like_first_input(types: Sequence[ir.DataType], node: ir.Node) -> list[TensorInfo]:
     like_input = tensor_dtype(input_at(node, 0))
     found: Sequence[ir.DataType | None] = types or [
         tensor_dtype(v) if v.type else like_input for v in node.outputs

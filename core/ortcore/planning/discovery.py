@@ -11,9 +11,8 @@ import pluggy
 
 from ortcore.contract import hooks
 from ortcore.contract.errors import EPFail
+from ortcore.contract.operators import Operator
 from ortcore.contract.provider import CONTRACT_VERSION, Provider
-from ortcore.graph.schemas import Operator
-from ortcore.kit.kernel_provider import KernelProvider
 from ortcore.planning.custom_operators import as_operator
 from ortcore.runtime.forks import why_lost
 
@@ -36,10 +35,13 @@ class Catalog:
     # Installed plugins that ORTCORE_PLUGINS leaves out.
     disabled: list[str] = field(default_factory=list)
 
+    def start_last_resort(self) -> Provider:
+        return self.last_resort(self.last_resort.Options())
+
     @property
-    def last_resort(self) -> type[KernelProvider]:
+    def last_resort(self) -> type[Provider]:
         for provider in self.providers.values():
-            if provider.last_resort and issubclass(provider, KernelProvider):
+            if provider.last_resort and hasattr(provider, "kernels"):
                 return provider
         reason = self.failures.get(_ALWAYS_LOADED, "it is not installed; reinstall ortcore")
         raise EPFail(

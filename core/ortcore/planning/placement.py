@@ -7,11 +7,12 @@ from collections.abc import Collection, Mapping, Sequence
 import onnx_ir as ir
 
 from ortcore.contract import errors
-from ortcore.contract.provider import Compiled, Context
+from ortcore.contract.executable import Compiled
+from ortcore.contract.provider import Context
 from ortcore.contract.text import multiline
 from ortcore.graph.nodes import describe, is_control_flow
 from ortcore.graph.schemas import find_schema
-from ortcore.planning.claims import CORE, Group, IndexedGraph, Plan, Refused, Step
+from ortcore.planning.claims import CORE, Group, IndexedGraph, Refused, Step
 from ortcore.planning.partitioner import narrow_cuts
 from ortcore.planning.selection import StartedProvider
 
@@ -28,7 +29,7 @@ def place(
     barred: Collection[Refused] = (),
     *,
     nested: bool = False,
-) -> Plan:
+) -> tuple[tuple[Step, ...], list[Refused]]:
     """Ask the providers in order, and cut the graph. A step's owner is a position in `started`.
 
     Args:
@@ -48,7 +49,7 @@ def place(
             steps, refusals = indexed.cut(owners), refusals + handed
     steps = _cut_large_steps(indexed, steps, started, owners)
     by_core = set(free)
-    return Plan(steps, tuple(r for r in refusals if r.node not in by_core))
+    return steps, [r for r in refusals if r.node not in by_core]
 
 
 def gather_claims(
@@ -57,14 +58,14 @@ def gather_claims(
     context: Context,
     barred: Collection[Refused] = (),
 ) -> tuple[dict[Group, int], list[Refused], list[int]]:
-    """Ask the providers in order: each claimed group's seat, the refusals, and the nodes left."""
+    """Ask the providers in order: each claimed group's owner, the refusals, and the nodes left."""
     owners: dict[Group, int] = {}
     refusals = list(barred)
     free = list(range(len(indexed.nodes)))
-    for owner, seat in enumerate(started):
+    for owner, (provider, _) in enumerate(started):
         skipped = {refusal.node for refusal in barred} if owner == 0 else set()
         offered = [node for node in free if node not in skipped]
-        answer = indexed.ask(seat.provider, offered, context, list(owners))
+        answer = indexed.ask(provider, offered, context, list(owners))
         owners.update(dict.fromkeys(answer.groups, owner))
         refusals += answer.refusals
         claimed = {node for group in answer.groups for node in group}
@@ -86,16 +87,19 @@ def _hand_over_small_steps(
     for step in steps:
         if step.owner in (CORE, last):
             continue
-        seat, nodes = started[step.owner], [indexed.nodes[node] for node in step.nodes]
+        (provider, listed), nodes = (
+            started[step.owner],
+            [indexed.nodes[node] for node in step.nodes],
+        )
         if not context.strict and all(moves_data(node) for node in nodes):
             detail = "its partition would only move data"
-        elif not seat.listed and not seat.provider.worthwhile(nodes):
+        elif not listed and not provider.worthwhile(nodes):
             detail = "its partition is too small to pay for the hand-over"
         else:
             continue
         if not indexed.ask(started[last].provider, step.nodes, context).refusals:
             owners.update({groups[node]: last for node in step.nodes})
-            handed += [Refused(node, seat.provider.name, "small", detail) for node in step.nodes]
+            handed += [Refused(node, provider.name, "small", detail) for node in step.nodes]
     return handed
 
 

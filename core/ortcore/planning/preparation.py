@@ -1,22 +1,25 @@
 """A session's settings, and a loaded model made ready for providers under them."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import onnx_ir as ir
 
-from ortcore.contract.errors import InvalidArgument, InvalidGraph
+from ortcore.contract.errors import InvalidGraph
 from ortcore.contract.memory import Transfers
+from ortcore.contract.operators import Operator
+from ortcore.contract.plan import Port
 from ortcore.contract.provider import Context
 from ortcore.graph.collector import collector_paused
-from ortcore.graph.model import Model, Port
+from ortcore.graph.model import Model
 from ortcore.graph.nodes import dims, tensor_dtype
-from ortcore.graph.schemas import Operator
 from ortcore.graph.simplify import Simplifier
 from ortcore.graph.types import type_name
 from ortcore.planning.discovery import catalog
-from ortcore.runtime.feeds import InputChecker
+from ortcore.planning.registry import HasKernels
+from ortcore.runtime.feeds import InputChecker, unknown_name
 from ortcore.runtime.observers.trace import Profiler
 
 STRICT_ENTRY = "session.disable_cpu_ep_fallback"
@@ -50,10 +53,10 @@ class Settings:
 
 
 def make_context(settings: Settings, model: Model | None = None) -> Context:
-    last = catalog().last_resort
+    kernels = cast(HasKernels, catalog().start_last_resort())
     operators = catalog().operators | {(o.domain, o.op_type): o for o in settings.operators}
     return Context(
-        Simplifier(last(last.Options()), operators),
+        Simplifier(kernels, operators),
         threads=settings.threads,
         shared_threads=settings.shared_threads,
         strict=settings.strict,
@@ -92,18 +95,13 @@ def _fixed(port: Port, settings: Settings) -> Port:
 
 def _described(port: Port, value: ir.Value) -> Port:
     """The declared output, with what inference adds."""
-    declared = port.type.dtype if isinstance(port.type, ir.TensorType) else None
-    if declared and tensor_dtype(value) not in (None, declared):
+    computed = type_name(value.type)
+    if port.dtype is not None and tensor_dtype(value) is not None and computed != port.type:
         raise InvalidGraph(
-            f"Output {port.name!r} is declared as {type_name(port.type)}, but the graph computes "
-            f"{type_name(value.type)}."
+            f"Output {port.name!r} is declared as {port.type}, but the graph computes {computed}."
         )
     shape, inferred = port.shape, dims(value)
     if inferred is not None:
         names = shape if shape is not None and len(shape) == len(inferred) else inferred
         shape = tuple(name if size is None else size for size, name in zip(inferred, names))
-    return Port(port.name, port.type or value.type, shape)
-
-
-def unknown_name(side: str, name: object, valid: Collection[str]) -> Exception:
-    return InvalidArgument(f"Invalid {side} name: {name}. The model's {side}s are {list(valid)}.")
+    return Port(port.name, port.type or computed, shape)

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ortcore.contract.errors import EPFail, FallbackWarning, InvalidArgument, warn
+from ortcore.contract.operators import Operator
 from ortcore.contract.options import ProviderOptions, options_as_strings, parse_options
 from ortcore.contract.provider import Provider
-from ortcore.graph.schemas import Operator
-from ortcore.kit.kernel_provider import KernelProvider
 from ortcore.planning.custom_operators import custom_kernels
 from ortcore.planning.discovery import catalog, why_unavailable
+from ortcore.planning.registry import HasKernels
 from ortcore.runtime.forks import note_started, why_lost
 
 CPU = "CPUExecutionProvider"
@@ -25,6 +25,8 @@ _IGNORED_CPU_OPTIONS = ("arena_extend_strategy", "device_id", "enable_cpu_mem_ar
 
 
 class ProviderRequest(NamedTuple):
+    """An entry of a `providers` list, parsed."""
+
     name: str
     options: Mapping[str, Any]
     # The class, for a provider that was passed in place of a name.
@@ -39,6 +41,8 @@ class StartedProvider(NamedTuple):
 
 @dataclass
 class Selection:
+    """A session's providers, in the order in which they are asked."""
+
     started: list[StartedProvider] = field(default_factory=list)
     # What `get_provider_options()` reports, by the names that `get_providers()` does.
     options: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -109,8 +113,8 @@ def start(
                 _start_chain(request.options, selection, compiled_by)
             elif problem := _start_listed(request, selection, compile_only):
                 problems.append(f"{request.name} is not available: {problem.rstrip('.')}.")
-        for seat in selection.started:
-            note_started(type(seat.provider))
+        for provider, _ in selection.started:
+            note_started(type(provider))
         if not selection.started:
             raise EPFail(f"{' '.join(problems)} Fallback to the CPU is disabled.")
         for problem in problems:
@@ -120,7 +124,7 @@ def start(
         raise
     custom = custom_kernels([*catalog().operators.values(), *operators])
     for provider, _ in selection.started:
-        if custom and provider.last_resort and isinstance(provider, KernelProvider):
+        if custom and provider.last_resort and isinstance(provider, HasKernels):
             provider.kernels = provider.kernels.extended(custom)
     return selection
 
@@ -160,7 +164,7 @@ def _start_chain(
         raise InvalidArgument(f"{CPU} has no option {key!r}. Valid options: {names}.")
     selection.options[CPU] = {key: str(value) for key, value in given.items()}
 
-    listed = [seat.provider for seat in selection.started]
+    listed = [provider for provider, _ in selection.started]
     if any(p.last_resort and p.options == p.Options() for p in listed):
         return  # Nothing would reach the chain, so its libraries need not load.
     for kind in volunteers:
@@ -177,8 +181,7 @@ def _start_chain(
         except EPFail as error:
             _warn_once(f"{CPU} is slower without {kind.name}: {error}")
     if not any(provider.last_resort for provider in listed):
-        last = catalog().last_resort
-        selection.started.append(StartedProvider(last(last.Options()), listed=False))
+        selection.started.append(StartedProvider(catalog().start_last_resort(), listed=False))
 
 
 @functools.cache

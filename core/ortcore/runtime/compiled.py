@@ -7,10 +7,12 @@ from dataclasses import replace
 
 from ortcore.contract import errors
 from ortcore.contract.errors import Declined, Fail, FallbackWarning, bug_behind, warn
-from ortcore.contract.memory import Value
-from ortcore.contract.provider import Executable, Partition, Provider, RunContext
-from ortcore.runtime.report import DeclinedEntry, PartitionEntry
-from ortcore.runtime.stage import Entry, Stage, device_of
+from ortcore.contract.executable import Executable, RunContext
+from ortcore.contract.memory import Device
+from ortcore.contract.plan import DeclinedEntry, PartitionEntry
+from ortcore.contract.provider import Partition, Provider
+from ortcore.contract.types import Value
+from ortcore.runtime.stage import Entry, Stage
 
 # Reasons may quote values, so there can be any number of them.
 _MAX_REASONS = 4
@@ -25,17 +27,17 @@ class CompiledStage(Stage):
 
     def __init__(
         self,
-        provider: Provider,
         executable: Executable,
+        device: Device,
         entry: PartitionEntry,
         build_fallback: Callable[[], Stage],
         *,
         allowed: bool,
     ) -> None:
-        self.provider = provider
         self.executable = executable
+        self.device = device
         self.entry = entry
-        self.input_devices = executable.input_devices or [device_of(provider)] * len(entry.inputs)
+        self.input_devices = executable.input_devices or [device] * len(entry.inputs)
         self._call = executable.__call__
         self._build_fallback = build_fallback
         self._allowed = allowed
@@ -61,7 +63,7 @@ class CompiledStage(Stage):
     ) -> Sequence[Value]:
         first = self.entry.nodes[0]
         message = (
-            f"{self.provider.name} declined a call to the partition that starts at "
+            f"{self.entry.provider} declined a call to the partition that starts at "
             f"{first.op_type} node {first.name!r}: {reason.rstrip('.')}."
         )
         with self._lock:
@@ -93,19 +95,19 @@ class CompiledStage(Stage):
             yield replace(self.entry, notes=notes)
         first = self.entry.nodes[0]
         for reason in self._reasons:
-            yield DeclinedEntry(first.name, first.op_type, self.provider.name, reason, "call")
+            yield DeclinedEntry(first.name, first.op_type, self.entry.provider, reason, "call")
 
     def _taken_over(self, entry: Entry) -> Entry:
         if not isinstance(entry, PartitionEntry):
             return entry
-        note = f"compiled on {self.provider.name}, which has declined every call so far"
+        note = f"compiled on {self.entry.provider}, which has declined every call so far"
         return replace(entry, notes=[*entry.notes, note])
 
     def children(self) -> list[Stage]:
         return [self._fallback] if self._fallback else []
 
     def weight_bytes(self) -> Counter[str]:
-        return Counter({str(device_of(self.provider)): self.entry.weight_bytes})
+        return Counter({str(self.device): self.entry.weight_bytes})
 
     def settle(self) -> None:
         super().settle()

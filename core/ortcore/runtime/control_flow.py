@@ -8,34 +8,35 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-import onnx_ir as ir
 
 from ortcore.contract.errors import InvalidArgument
-from ortcore.contract.memory import HOST, Transfers, Value
-from ortcore.contract.provider import RunContext
-from ortcore.graph.nodes import Array, attributes, bodies, describe, dims, numpy_dtype
-from ortcore.runtime.report import NodeEntry, PartitionEntry
+from ortcore.contract.executable import RunContext
+from ortcore.contract.memory import HOST, Transfers
+from ortcore.contract.plan import ControlStep, PartitionEntry, Port
+from ortcore.contract.types import Array, Value
 from ortcore.runtime.stage import Entry, Stage
 
 
 class ControlFlow(Stage):
     """`programs` has each body, taking its own inputs and then all of the node's captures."""
 
-    def __init__(self, node: ir.Node, programs: Mapping[str, Stage], transfers: Transfers) -> None:
+    def __init__(
+        self, step: ControlStep, programs: Mapping[str, Stage], transfers: Transfers
+    ) -> None:
         self.programs = programs
-        self._node = node
-        self._operands = len(node.inputs)
+        self._step = step
+        self._operands = len(step.inputs)
         self._transfers = transfers
 
     def children(self) -> list[Stage]:
         return list(self.programs.values())
 
     def entries(self) -> Iterator[Entry]:
-        yield NodeEntry.of(self._node)
+        yield self._step.node
         for name, program in self.programs.items():
             for entry in program.entries():
                 if isinstance(entry, PartitionEntry) and not entry.scope:
-                    entry = replace(entry, scope=f"{self._node.name}/{name}")
+                    entry = replace(entry, scope=f"{self._step.node.name}/{name}")
                 yield entry
 
     def _scalar(self, value: Value, role: str) -> bool | int:
@@ -45,12 +46,14 @@ class ControlFlow(Stage):
         return array.item()
 
     def _error(self, reason: str) -> Exception:
-        return InvalidArgument(f"{describe(self._node)} failed: {reason}.")
+        node = self._step.node
+        return InvalidArgument(f"{node.op_type} node {node.name!r} failed: {reason}.")
 
-    def _stack(self, rows: Sequence[Value], produced_by: ir.Value, axis: int = 0) -> Array:
+    def _stack(self, rows: Sequence[Value], produced_by: Port, axis: int = 0) -> Array:
         if not rows:
-            shape = (0, *(size or 0 for size in dims(produced_by) or ()))
-            return np.moveaxis(np.empty(shape, numpy_dtype(produced_by.dtype or 1)), 0, axis)
+            shape = (0, *(size or 0 for size in produced_by.sizes or ()))
+            dtype = np.float32 if produced_by.dtype is None else produced_by.dtype
+            return np.moveaxis(np.empty(shape, dtype), 0, axis)
         try:
             return np.stack([self._transfers.move(row, HOST) for row in rows], axis)
         except (ValueError, IndexError) as error:
@@ -65,11 +68,11 @@ class If(ControlFlow):
 
 class Loop(ControlFlow):
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
-        body, program = bodies(self._node)["body"], self.programs["body"]
+        body, program = self._step.bodies["body"], self.programs["body"]
         operands: list[Value] = [*inputs[: self._operands], *[None] * (2 - self._operands)]
         limit, condition, *carried = operands
         captured = inputs[self._operands :]
-        counter_rank, condition_rank = (len(dims(value) or ()) for value in body.inputs[:2])
+        counter_rank, condition_rank = (len(port.shape or ()) for port in body.inputs[:2])
         true = np.array(True, ndmin=condition_rank)
         stacked = body.outputs[1 + len(carried) :]
         rows: list[list[Value]] = [[] for _ in stacked]
@@ -91,11 +94,11 @@ class Loop(ControlFlow):
 class Scan(ControlFlow):
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         operands, captured = inputs[: self._operands], inputs[self._operands :]
-        given = attributes(self._node)
+        given = self._step.attributes
         count = given["num_scan_inputs"]
         scanned = [self._transfers.move(value, HOST) for value in operands[-count:]]
         try:
-            if (self._node.version or 0) < 9:
+            if self._step.version < 9:
                 states = [self._transfers.move(value, HOST) for value in operands[1:-count]]
                 return self._scan_batches(operands[0], states, scanned, captured, run)
             axes = given.get("scan_input_axes") or [0] * count
@@ -111,8 +114,8 @@ class Scan(ControlFlow):
         captured: Sequence[Value],
         run: RunContext,
     ) -> list[Value]:
-        given = attributes(self._node)
-        stacked = given["body"].outputs[len(states) :]
+        given = self._step.attributes
+        stacked = self._step.bodies["body"].outputs[len(states) :]
         if len({len(value) for value in scanned}) != 1:
             raise self._error(f"its inputs have lengths {[len(value) for value in scanned]}")
         backwards = given.get("scan_input_directions") or given.get("directions") or ()
@@ -152,7 +155,7 @@ class Scan(ControlFlow):
                 rest = [(0, 0)] * (outputs[position].ndim - 1)
                 outputs[position] = np.pad(outputs[position], [(0, longest - length), *rest])
             results.append(outputs)
-        return [self._stack([r[n] for r in results], v) for n, v in enumerate(self._node.outputs)]
+        return [self._stack([r[n] for r in results], v) for n, v in enumerate(self._step.outputs)]
 
 
 CONTROL_FLOW: Mapping[str, type[ControlFlow]] = {"If": If, "Loop": Loop, "Scan": Scan}

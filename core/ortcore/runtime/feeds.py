@@ -1,17 +1,15 @@
-"""The edge of a run: checking what callers feed, and making what they get back their own."""
+"""Checking what callers feed and ask for, against the model's interface."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Number
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from ortcore.contract.errors import InvalidArgument
-from ortcore.contract.memory import HOST, Memory, Transfers, Value
-from ortcore.graph.model import Port
-from ortcore.graph.nodes import Array, numpy_dtype
-from ortcore.graph.types import MapType, Type, type_name
+from ortcore.contract.memory import HOST, Memory, Transfers
+from ortcore.contract.plan import Interface, Port
+from ortcore.contract.types import Array, Value, dtype_of, element_name, split_type
 
 
 class MissingInput(InvalidArgument, ValueError):
@@ -31,46 +29,123 @@ class Located:
         return self._value if reachable else self._memory.download(self._value)
 
 
+class FeedChecker:
+    """Checks whole calls.
+
+    With `any_scalar`, an input that is declared a scalar takes any shape, as in ONNX Runtime: some
+    tools write "scalar" for "any".
+    """
+
+    def __init__(
+        self, interface: Interface, transfers: Transfers | None = None, *, any_scalar: bool = False
+    ) -> None:
+        transfers = transfers or Transfers(())
+        self._inputs = [InputChecker(port, transfers) for port in interface.inputs]
+        self._overridable = {p.name: InputChecker(p, transfers) for p in interface.overridable}
+        self._scalars = {p.name for p in interface.inputs if any_scalar and p.shape == ()}
+        self._positions = {port.name: at for at, port in enumerate(interface.outputs)}
+
+    def inputs(self, feed: Mapping[str, Any]) -> tuple[list[Value], tuple[str, ...]]:
+        """The model's inputs in order, then any initializers that are fed.
+
+        The names are those that depart from the plan: these initializers, and scalars that were
+        given another shape.
+        """
+        if type(feed) is not dict and not hasattr(feed, "keys"):
+            raise TypeError(f"input_feed must be a dict by name, not {type(feed).__name__}.")
+        values = []
+        left_out = 0
+        departures: tuple[str, ...] = ()
+        for checker in self._inputs:
+            value = feed.get(checker.name)
+            if not (
+                type(value) is np.ndarray and value.dtype is checker.dtype and value.flags.aligned
+            ):
+                if checker.name not in feed:
+                    self._check_names(feed)
+                    left_out += 1
+                value = checker.typed(value)
+            shape = getattr(value, "shape", None)
+            if shape != checker.accepted_shape and shape is not None:
+                if checker.name in self._scalars and shape != ():
+                    departures += (checker.name,)
+                else:
+                    checker.check_shape(shape)
+            values.append(value)
+        if len(values) - left_out != len(feed):
+            self._check_names(feed)
+            overridden = tuple(name for name in self._overridable if name in feed)
+            values += [self._overridable[name].convert(feed[name]) for name in overridden]
+            departures += overridden
+        return values, departures
+
+    def output_positions(self, names: Sequence[str]) -> list[int]:
+        if isinstance(names, str):
+            raise TypeError(f"output_names must be a list of names or None, not {names!r}.")
+        try:
+            return [self._positions[name] for name in names]
+        except KeyError as error:
+            raise unknown_name("output", error.args[0], self._positions) from None
+
+    def check_required(self, feed: Mapping[str, Any]) -> None:
+        missing = [c.name for c in self._inputs if c.name not in feed and not c.optional]
+        if missing:
+            raise MissingInput(
+                f"Required inputs ({missing}) are missing from input feed ({list(feed)})."
+            )
+
+    def _check_names(self, feed: Mapping[str, Any]) -> None:
+        self.check_required(feed)
+        valid = [*(checker.name for checker in self._inputs), *self._overridable]
+        for name in feed.keys() - set(valid):
+            raise unknown_name("input", name, valid)
+
+
+def unknown_name(side: str, name: object, valid: Collection[str]) -> Exception:
+    return InvalidArgument(f"Invalid {side} name: {name}. The model's {side}s are {list(valid)}.")
+
+
 class InputChecker:
     """Turns what a caller feeds for one input into a value that providers accept."""
 
-    def __init__(self, port: Port, transfers: Transfers, *, any_rank: bool = False) -> None:
+    def __init__(self, port: Port, transfers: Transfers) -> None:
         self.name = port.name
-        self._any_rank = any_rank
-        self.optional = isinstance(port.type, ir.OptionalType)
-        self._port = port
-        self._transfers = transfers
-        is_number = isinstance(port.type, ir.TensorType) and port.type.dtype != ir.DataType.STRING
-        # An aligned array of this type and shape needs no second look.
-        self.dtype = numpy_dtype(port.type.dtype) if is_number else None
+        self.optional = port.type.startswith("optional")
+        # An aligned array of this type needs no conversion, and one of this shape no check.
+        self.dtype = None if port.dtype == np.dtype(object) else port.dtype
         self.accepted_shape: tuple[int, ...] | None = None
+        self._port = port
+        self._fixed = [(axis, n) for axis, n in enumerate(port.sizes or ()) if n is not None]
+        self._transfers = transfers
 
     def convert(self, given: Any) -> Value:
-        value = self._convert(given, self._port.type)
+        value = self.typed(given)
         if hasattr(value, "shape"):
-            self.check_shape(tuple(value.shape))
+            self.check_shape(value.shape)
         return value
 
-    def _convert(self, given: Any, kind: Type) -> Value:
+    def typed(self, given: Any, kind: str | None = None) -> Value:
+        """`given` as a value of the input's type, or of a `kind` within that."""
         if isinstance(given, Located):
             given = given._within(self._transfers)
-        if kind is None:  # A value of unknown type, between two stages of a cluster.
+        kind = self._port.type if kind is None else kind
+        outer, inner = split_type(kind)
+        if not kind:  # A value of unknown type, between two stages of a cluster.
             return given
-        if isinstance(kind, ir.OptionalType):
-            return None if given is None else self._convert(given, kind.elem_type)
-        if isinstance(kind, ir.SequenceType) and isinstance(given, list | tuple):
-            return [self._convert(item, kind.elem_type) for item in given]
-        if isinstance(kind, MapType):
+        if outer == "optional":
+            return None if given is None else self.typed(given, inner)
+        if outer == "seq" and isinstance(given, list | tuple):
+            return [self.typed(item, inner) for item in given]
+        if outer == "map":
             # ONNX Runtime also takes a list of one dict.
             given = given[0] if isinstance(given, list) and len(given) == 1 else given
             if isinstance(given, Mapping):
                 return dict(given)
-        if isinstance(kind, ir.TensorType) and given is not None:
-            return self._tensor(given, kind)
+        if (dtype := dtype_of(kind)) is not None and given is not None:
+            return self._tensor(given, dtype)
         raise self._wrong_type(type(given).__name__)
 
-    def _tensor(self, given: Any, kind: ir.TensorType) -> Value:
-        dtype = numpy_dtype(kind.dtype)
+    def _tensor(self, given: Any, dtype: np.dtype[Any]) -> Value:
         if self._transfers.locate(given) != HOST:
             array = given
         elif isinstance(given, np.ndarray | np.generic) or hasattr(given, "__array__"):
@@ -91,7 +166,7 @@ class InputChecker:
                 raise self._wrong_type(f"{type(given).__name__} ({error})") from None
             return self._strings(array) if dtype.hasobject else array
         if array.dtype != dtype:
-            raise self._wrong_type(f"{_tensor_type_name(array.dtype)}")
+            raise self._wrong_type(_tensor_type_name(array.dtype))
         return array
 
     def _strings(self, array: Array) -> Array:
@@ -104,27 +179,23 @@ class InputChecker:
     def _wrong_type(self, actual: str) -> Exception:
         return InvalidArgument(
             f"Unexpected input data type for input {self.name!r}. "
-            f"Actual: ({actual}), expected: ({type_name(self._port.type)})."
+            f"Actual: ({actual}), expected: ({self._port.type})."
         )
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         declared = self._port.shape
-        if self._any_rank and shape != declared:
-            return
-        if declared is not None:
-            both = f"Its shape is {list(shape)}; the model takes {list(declared)}."
-            if len(shape) != len(declared):
-                raise InvalidArgument(
-                    f"Invalid rank for input: {self.name} Got: {len(shape)} "
-                    f"Expected: {len(declared)}. {both}"
-                )
-            for axis, (size, expected) in enumerate(zip(shape, declared)):
-                if isinstance(expected, int) and size != expected:
-                    raise InvalidArgument(
-                        f"Got invalid dimensions for input: {self.name} at index: {axis} "
-                        f"Got: {size} Expected: {expected}. {both}"
-                    )
+        if declared is not None and len(shape) != len(declared):
+            problem = f"Invalid rank for input: {self.name} Got: {len(shape)}"
+            raise self._wrong_shape(f"{problem} Expected: {len(declared)}.", shape)
+        for axis, size in self._fixed:
+            if shape[axis] != size:
+                problem = f"Got invalid dimensions for input: {self.name} at index: {axis}"
+                raise self._wrong_shape(f"{problem} Got: {shape[axis]} Expected: {size}.", shape)
         self.accepted_shape = shape
+
+    def _wrong_shape(self, problem: str, shape: tuple[int, ...]) -> Exception:
+        declared = list(self._port.shape or ())
+        return InvalidArgument(f"{problem} Its shape is {list(shape)}; the model takes {declared}.")
 
 
 def _numbers(given: Any, dtype: np.dtype[Any]) -> Array:
@@ -147,41 +218,7 @@ def _numbers(given: Any, dtype: np.dtype[Any]) -> Array:
 
 
 def _tensor_type_name(dtype: np.dtype[Any]) -> str:
-    try:
-        name = type_name(ir.TensorType(ir.DataType.from_numpy(dtype)))
-    except TypeError:
+    if dtype.kind in "USTMm" or dtype.type is np.void:
         return str(dtype)
+    name = f"tensor({element_name(dtype)})"
     return name if str(dtype) in name else f"{name}, NumPy's {dtype}"
-
-
-def owned(outputs: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
-    """Host outputs as contiguous, writable arrays that share memory with nothing else."""
-    results = []
-    seen = list(inputs)
-    for value in outputs:
-        if type(value) is np.ndarray:
-            flags = value.flags
-            if not (flags.writeable and flags.c_contiguous) or _aliases(value, seen):
-                value = value.copy()
-        elif isinstance(value, list):
-            is_maps = value and isinstance(value[0], dict)
-            value = list(value) if is_maps else [np.array(item, order="C") for item in value]
-        elif isinstance(value, dict):
-            value = dict(value)
-        seen.append(value)
-        results.append(value)
-    return results
-
-
-def _aliases(array: Array, others: Sequence[Value]) -> bool:
-    is_view = array.base is not None
-    for other in others:
-        if type(other) is np.ndarray:
-            if other is array or (
-                (is_view or other.base is not None) and np.may_share_memory(array, other)
-            ):
-                return True
-        elif isinstance(other, list) and other and type(other[0]) is np.ndarray:  # noqa: SIM102
-            if _aliases(array, other):
-                return True
-    return False

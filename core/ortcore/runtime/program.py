@@ -1,20 +1,22 @@
-"""A graph's stages in order, with a copy wherever a value changes device."""
+"""A plan's stages in order, with a copy wherever a value changes device."""
 
 import functools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ortcore.contract.memory import HOST, Device, Transfers, Value
-from ortcore.contract.provider import RunContext, Span
-from ortcore.graph.names import Names
+from ortcore.contract.executable import LinkedRun, RunContext, Span
+from ortcore.contract.memory import HOST, Device, Transfers
+from ortcore.contract.plan import ControlStep, PartitionStep, Plan
+from ortcore.contract.types import Value
 from ortcore.runtime.compiled import CompiledStage
-from ortcore.runtime.report import DeclinedEntry
+from ortcore.runtime.control_flow import CONTROL_FLOW
 from ortcore.runtime.schedule import Instruction, Schedule
-from ortcore.runtime.stage import Entry, Stage
+from ortcore.runtime.stage import Call, Entry, Stage
 
 
-class Call(NamedTuple):
+class WiredStage(NamedTuple):
     """A stage, and the names of its inputs and outputs in the program."""
 
     stage: Stage
@@ -23,71 +25,113 @@ class Call(NamedTuple):
 
 
 class Program(Stage):
-    """Outputs are left on the device that computed them."""
+    """Outputs are left on the device that computed them.
+
+    Args:
+        compile_step: makes each partition's stage. Only this function needs the graph.
+    """
 
     def __init__(
-        self,
-        inputs: Sequence[str],
-        constants: Mapping[str, Value],
-        calls: Sequence[Call],
-        outputs: Sequence[str],
-        transfers: Transfers,
-        declined: Sequence[DeclinedEntry],
+        self, plan: Plan, compile_step: Callable[[PartitionStep], Stage], transfers: Transfers
     ) -> None:
-        self.calls = calls
-        self._declined = declined
-        instructions = _instructions(inputs, constants, calls, transfers)
-        self._schedule = Schedule(inputs, constants, instructions, outputs)
+        self.plan = plan
+        self.stages: list[WiredStage] = []
+        self._transfers = transfers
+        try:
+            for step in plan.steps:
+                if isinstance(step, ControlStep):
+                    self.stages.append(self._control_flow(step, compile_step))
+                else:
+                    stage = compile_step(step)
+                    self.stages.append(WiredStage(stage, step.entry.inputs, step.entry.outputs))
+        except BaseException:
+            self.close()
+            raise
+        self._inputs = [port.name for port in plan.inputs]
+        outputs = [port.name for port in plan.outputs]
+        self._producer = {name: wired for wired in self.stages for name in wired.outputs}
+        self._reads = Counter([*outputs, *(name for w in self.stages for name in w.inputs)])
+        instructions = self._instructions()
+        self._schedule = Schedule(self._inputs, plan.constants, instructions, outputs)
         # Most models are one partition, which then needs no schedule.
-        self._unobserved = self._schedule.__call__
+        self._unobserved: Call = self._schedule.__call__
         if len(instructions) == 1:
-            (stage, read, written), *_ = calls
-            if (list(read), list(written)) == (list(inputs), list(outputs)):
-                self._unobserved = stage.__call__  # type: ignore[assignment]
+            (stage, read, written), *_ = self.stages
+            if (list(read), list(written)) == (self._inputs, outputs):
+                self._unobserved = stage.__call__
+
+    def _control_flow(
+        self, step: ControlStep, compile_step: Callable[[PartitionStep], Stage]
+    ) -> WiredStage:
+        bodies = {
+            name: Program(body, compile_step, self._transfers) for name, body in step.bodies.items()
+        }
+        return WiredStage(
+            CONTROL_FLOW[step.node.op_type](step, bodies, self._transfers),
+            [*step.inputs, *step.captured],
+            [port.name or None for port in step.outputs],
+        )
 
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
+        if run.buffers and not self._may_write_buffers(inputs, run):
+            run = LinkedRun.copy_of(run)
+            run.buffers = {}
         if run.observer is None:
             return self._unobserved(inputs, run)
         return self._schedule(inputs, run)
 
+    def _may_write_buffers(self, inputs: Sequence[Value], run: RunContext) -> bool:
+        """One stage must compute them all, so that it writes to none if any does not fit."""
+        writer = self._producer.get(next(iter(run.buffers)))
+        if writer is None or any(self._producer.get(name) is not writer for name in run.buffers):
+            return False
+        if isinstance(writer.stage, CompiledStage):
+            device = writer.stage.device
+            if any(self._transfers.locate(buffer) != device for buffer in run.buffers.values()):
+                return False
+        # An input that it overwrites must be its alone: other values could be views of it.
+        overwritten, read = set(map(id, run.buffers.values())), set(writer.inputs)
+        return all(
+            name in read and self._reads[name] == 1
+            for name, value in zip(self._inputs, inputs)
+            if id(value) in overwritten and self._reads[name]
+        )
+
+    def _instructions(self) -> list[Instruction]:
+        names = {*self._inputs, *self.plan.constants, *self._producer}
+        copies: dict[tuple[str, Device], str] = {}
+        instructions = []
+
+        def on_device(name: str | None, device: Device) -> str | None:
+            # Only a run shows where a device's provider left a value: shapes stay on the host.
+            if name is not None and (name, device) not in copies:
+                copy = f"{name} on {device}"
+                while copy in names:
+                    copy += "'"
+                names.add(copy)
+                copies[name, device] = copy
+                move = functools.partial(_move, self._transfers, name, copy, device)
+                instructions.append(Instruction(move, [name], [copy], takes_run=True))
+            return name and copies[name, device]
+
+        for stage, read, written in self.stages:
+            if self._transfers.memories and stage.input_devices is not None:
+                read = [on_device(name, device) for name, device in zip(read, stage.input_devices)]
+            labels = "", "", "", ""
+            if isinstance(stage, CompiledStage):
+                if stage.device == HOST:
+                    copies.update({(name, HOST): name for name in written if name})
+                labels = "partition", stage.entry.nodes[0].name, "", stage.entry.provider
+            instructions.append(Instruction(stage.__call__, read, written, True, None, *labels))
+        return instructions
+
     def children(self) -> list[Stage]:
-        return [call.stage for call in self.calls]
+        return [wired.stage for wired in self.stages]
 
     def entries(self) -> Iterator[Entry]:
-        for call in self.calls:
-            yield from call.stage.entries()
-        yield from self._declined
-
-
-def _instructions(
-    inputs: Sequence[str],
-    constants: Mapping[str, Value],
-    calls: Sequence[Call],
-    transfers: Transfers,
-) -> list[Instruction]:
-    names = Names([*inputs, *constants, *(n for call in calls for n in call.outputs if n)])
-    copies: dict[tuple[str, Device], str] = {}
-    instructions = []
-
-    def on_device(name: str | None, device: Device) -> str | None:
-        # Only a run shows where a device's provider left a value: shapes stay on the host.
-        if name is not None and (name, device) not in copies:
-            copy = copies[name, device] = names.fresh(f"{name} on {device}")
-            move = functools.partial(_move, transfers, name, copy, device)
-            instructions.append(Instruction(move, [name], [copy], takes_run=True))
-        return name and copies[name, device]
-
-    for stage, read, written in calls:
-        if transfers.memories and stage.input_devices is not None:
-            read = [on_device(name, device) for name, device in zip(read, stage.input_devices)]
-        if isinstance(stage, CompiledStage):
-            if stage.provider.memory is None:
-                copies.update({(name, HOST): name for name in written if name})
-            labels = "partition", stage.entry.nodes[0].name, "", stage.provider.name
-        else:
-            labels = "", "", "", ""
-        instructions.append(Instruction(stage.__call__, read, written, True, None, *labels))
-    return instructions
+        for wired in self.stages:
+            yield from wired.stage.entries()
+        yield from self.plan.declined
 
 
 def _move(

@@ -1,50 +1,16 @@
 """What ran where, and why: the result of `explain()`."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import onnx_ir as ir
-
+from ortcore.contract.plan import DeclinedEntry, NodeEntry, PartitionEntry
 from ortcore.contract.text import multiline
-from ortcore.graph.nodes import walk
-from ortcore.graph.types import type_name
+from ortcore.runtime.stage import Entry
 
 _MAX_OPERATORS_SHOWN = 8
 _MAX_PARTITIONS_SHOWN = 60
-
-
-@dataclass(frozen=True)
-class NodeEntry:
-    name: str
-    op_type: str
-
-    @classmethod
-    def of(cls, node: ir.Node) -> "NodeEntry":
-        return cls(node.name or "", node.op_type)
-
-
-@dataclass
-class PartitionEntry:
-    provider: str
-    device: str
-    nodes: list[NodeEntry]
-    weight_bytes: int
-    inputs: list[str]
-    outputs: list[str]
-    host: str = "local"
-    # The body that holds the partition, as "node/attribute"; empty in the outermost graph.
-    scope: str = ""
-    notes: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class DeclinedEntry:
-    node: str
-    op_type: str
-    provider: str
-    reason: str
-    code: str
 
 
 @dataclass(frozen=True)
@@ -57,18 +23,6 @@ class OperatorEntry:
     types: list[str]
     count: int
 
-    @classmethod
-    def needed_by(cls, graph: ir.Graph) -> "list[OperatorEntry]":
-        found: dict[tuple[str, str, int], list[ir.Node]] = {}
-        for node in walk(graph):
-            found.setdefault((node.domain, node.op_type, node.version or 0), []).append(node)
-        return [cls(*key, _types(nodes), len(nodes)) for key, nodes in sorted(found.items())]
-
-
-def _types(nodes: list[ir.Node]) -> list[str]:
-    values = (value for node in nodes for value in (*node.inputs, *node.outputs))
-    return sorted({type_name(value.type) for value in values if value and value.type})
-
 
 @dataclass
 class Explanation:
@@ -79,6 +33,19 @@ class Explanation:
     operators: list[OperatorEntry] = field(default_factory=list)
     # What the report rests on, and what it cannot show.
     notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, entries: Iterable[Entry]) -> "Explanation":
+        report = cls()
+        for entry in entries:
+            if isinstance(entry, PartitionEntry):
+                report.partitions.append(entry)
+            elif isinstance(entry, DeclinedEntry):
+                report.declined.append(entry)
+            else:
+                report.control_flow.append(entry)
+        report.declined = list(dict.fromkeys(report.declined))
+        return report
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

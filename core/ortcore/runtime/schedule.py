@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ortcore.contract.memory import Value
-from ortcore.contract.provider import Executable, RunContext, Span
+from ortcore.contract.executable import Executable, RunContext, Span
+from ortcore.contract.types import Value
 
 # Reserved slots: one that always reads as None, and one that unwanted outputs are written to.
 _ABSENT, _DISCARD = range(2)

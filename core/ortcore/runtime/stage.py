@@ -1,22 +1,20 @@
-"""What the parts of a built graph have in common."""
+"""What the parts of a program have in common."""
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
-import onnx_ir as ir
-
-from ortcore.contract.memory import HOST, Device
-from ortcore.contract.provider import Executable, Provider
-from ortcore.graph.nodes import weight_bytes
-from ortcore.runtime.report import DeclinedEntry, NodeEntry, PartitionEntry
+from ortcore.contract.executable import Executable, RunContext
+from ortcore.contract.plan import DeclinedEntry, NodeEntry, PartitionEntry
+from ortcore.contract.types import Value
 
 Entry: TypeAlias = PartitionEntry | DeclinedEntry | NodeEntry
+Call: TypeAlias = Callable[[Sequence[Value], RunContext], Sequence[Value]]
 
 
 class Stage(Executable):
-    """Takes its inputs wherever they are, unless it sets `input_devices`."""
+    """A step of a plan, ready to run. It takes inputs on any device, unless it names theirs."""
 
     @abstractmethod
     def entries(self) -> Iterator[Entry]:
@@ -36,18 +34,3 @@ class Stage(Executable):
     def close(self) -> None:
         for child in self.children():
             child.close()
-
-
-def device_of(provider: Provider) -> Device:
-    return provider.memory.device if provider.memory else HOST
-
-
-def partition_entry(provider: Provider, graph: ir.Graph) -> PartitionEntry:
-    return PartitionEntry(
-        provider.name,
-        provider.device,
-        [NodeEntry.of(node) for node in graph],
-        weight_bytes(graph),
-        [str(value.name) for value in graph.inputs],
-        [str(value.name) for value in graph.outputs],
-    )

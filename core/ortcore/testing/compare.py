@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.graph.nodes import Array
+from ortcore.contract.types import Array
 
 # As in ONNX's own test runner: bfloat16 cannot meet the cases' usual tolerance.
 _BFLOAT16_RTOL = 2**-6

@@ -10,12 +10,13 @@ import onnx
 import pytest
 from onnx.helper import make_node
 
+from ortcore.api.values import OrtValue
 from ortcore.contract.errors import InvalidArgument, InvalidGraph, OrtcoreError
 from ortcore.contract.options import options_as_strings, parse_options
 from ortcore.contract.provider import Claim, Provider, Refusal
+from ortcore.contract.types import Array
 from ortcore.graph.flat import digest
 from ortcore.graph.model import load
-from ortcore.graph.nodes import Array
 from ortcore.planning.preparation import Settings, make_context, prepare
 from ortcore.planning.selection import ProviderRequest, requests_from, start
 from ortcore.testing.compare import assert_close
@@ -169,6 +170,67 @@ class ProviderContract:
         for seed in range(3):
             x[...] = _random(3, _WIDTH, seed=seed)
             self._check(session.run(None, {"x": x})[0], x)
+
+    def _run_bound(self, session: Any, feed: Mapping[str, Array], **buffers: Array) -> None:
+        binding = session.io_binding()
+        for name, array in feed.items():
+            binding.bind_ortvalue_input(name, OrtValue.ortvalue_from_numpy(array))
+        for name, buffer in buffers.items():
+            binding.bind_ortvalue_output(name, OrtValue.ortvalue_from_numpy(buffer))
+        session.run_with_iobinding(binding)
+
+    @pytest.mark.parametrize("offset", [0, 1, 3], ids=["the input's own", "overlapping", "apart"])
+    def test_an_output_goes_to_the_buffer_given_for_it(self, offset: int) -> None:
+        session, memory = self._open(self._model()), _random(6, _WIDTH)
+        x, y = memory[:3], memory[offset : offset + 3]
+        for _ in range(2):
+            before = memory.copy()
+            self._run_bound(session, {"x": x}, y=y)
+            self._check(y, before[:3])
+            before[offset : offset + 3] = y
+            assert np.array_equal(memory, before)
+
+    def test_no_buffer_is_written_unless_all_fit(self) -> None:
+        first = self.example()[0][0].output[0]
+        session = self._open(self._model(outputs=list(dict.fromkeys([first, "y"]))))
+        x, short = _random(3, _WIDTH), _random(2, _WIDTH, seed=1)
+        with pytest.raises(InvalidArgument, match="bound to a buffer"):
+            self._run_bound(session, {"x": x}, **{first: x, "y": short})
+        assert np.array_equal(x, _random(3, _WIDTH))
+        assert np.array_equal(short, _random(2, _WIDTH, seed=1))
+
+    def _open_with_history(self) -> Any:
+        """The example, whose "y" is appended to "past" as "present". "picked" is a row of that."""
+        nodes, constants = self.example()
+        nodes.append(make_node("Concat", ["past", "y"], ["present"], axis=0))
+        nodes.append(make_node("Gather", ["present", "row"], ["picked"], name="pick"))
+        rows = (np.float32, [None, _WIDTH])
+        inputs: dict[str, Any] = {"x": rows, "past": rows, "row": (np.int64, [1])}
+        return self._open(make_model(nodes, inputs, ["picked", "present"], constants))
+
+    def test_a_state_grows_from_call_to_call(self) -> None:
+        session, x, last = self._open_with_history(), _random(9, _WIDTH), np.array([-1])
+        first, second = (session.stateful({"present": "past"}) for _ in range(2))
+        for state in (first, second):
+            state.run(None, {"x": x[:2], "past": x[:0], "row": last})
+        for end in range(3, len(x)):
+            (picked,) = first.run(None, {"x": x[end - 1 : end], "row": last})
+            self._check(picked, x[end - 1 : end])
+            picked[...] = 7
+        self._check(second.run(["present"], {"x": x[5:], "row": last})[0], np.r_[x[:2], x[5:]])
+        self._check(first.run(["present"], {"x": x[-1:], "row": last})[0], x)
+
+    def test_a_failed_call_leaves_the_state_as_it_was(self) -> None:
+        x, good, bad = _random(4, _WIDTH), np.array([0]), np.array([99])
+        with self._open_with_history().stateful({"present": "past"}) as state:
+            state.run(None, {"x": x[:1], "past": x[:0], "row": good})
+            for end in range(2, len(x) + 1):
+                for replaced in ({}, {"past": -x}):
+                    with pytest.raises(InvalidArgument, match="pick"):
+                        state.run(None, {"x": -x[:1], "row": bad, **replaced})
+                (present,) = state.run(["present"], {"x": x[end - 1 : end], "row": good})
+                self._check(present, x[:end])
+                present[...] = 7
 
     def test_concurrent_calls_get_their_own_answers(self) -> None:
         session = self._open(self._model())

@@ -8,13 +8,14 @@ import contextlib
 import itertools
 import sys
 from collections.abc import Collection, Iterator
+from typing import cast
 
 import onnx
 
 from ortcore.graph.nodes import CONTROL_FLOW
 from ortcore.graph.schemas import find_schema, newest_opsets
 from ortcore.planning.discovery import catalog
-from ortcore.planning.registry import KernelRegistry
+from ortcore.planning.registry import HasKernels, KernelRegistry
 
 OLDEST_OPSET = 7
 _RUN_BY_CORE = {*CONTROL_FLOW, "Constant"}
@@ -56,6 +57,10 @@ def gaps(kernels: KernelRegistry) -> list[str]:
     ]
 
 
+def _kernels() -> KernelRegistry:
+    return cast(HasKernels, catalog().last_resort).kernels
+
+
 def table() -> Iterator[str]:
     """Markdown lines, with a column for each provider whose SDK is not missing."""
     last = catalog().last_resort
@@ -71,7 +76,7 @@ def table() -> Iterator[str]:
         yield _row("Operator", "Versions", *names)
         yield _row(*["---"] * (2 + len(names)))
         for key in keys:
-            ways = {how_it_runs(last.kernels, *key, v) or "missing" for v in versions.get(key, [1])}
+            ways = {how_it_runs(_kernels(), *key, v) or "missing" for v in versions.get(key, [1])}
             exact = ", ".join(sorted(ways)).replace("kernel", "yes")
             marks = ("yes" if key in claimed else "" for claimed in others.values())
             yield _row(key[1], ", ".join(map(str, versions.get(key, [1]))), exact, *marks)
@@ -87,7 +92,7 @@ def main() -> int:
     if parser.parse_args().table:
         print(*table(), sep="\n")
         return 0
-    missing = gaps(catalog().last_resort.kernels)
+    missing = gaps(_kernels())
     print(*missing, f"{len(missing)} gaps for onnx {onnx.__version__}", sep="\n")
     return int(bool(missing))
 

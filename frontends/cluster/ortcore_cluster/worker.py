@@ -13,11 +13,11 @@ import threadpoolctl
 from ortcore import errors
 from ortcore.frontend import (
     Array,
-    Engine,
     Event,
     Explanation,
     FlatGraph,
     Model,
+    ModelEngine,
     Port,
     Profiler,
     RunContext,
@@ -71,7 +71,7 @@ class Receipt(NamedTuple):
 class OrtcoreWorker:
     def __init__(self) -> None:
         self._weights: dict[str, Array] = {}
-        self._stages: dict[int, tuple[Engine, StageOrder]] = {}
+        self._stages: dict[int, tuple[ModelEngine, StageOrder]] = {}
         self._profiler: Profiler | None = None
         self._warnings: list[Warning] = []
         warnings.simplefilter("always", errors.OrtcoreWarning)
@@ -107,7 +107,7 @@ class OrtcoreWorker:
         settings = replace(settings, threads=threads, profiler=self._profiler)
         try:
             for number, stage in order.stages.items():
-                engine = Engine(self._model(stage.graph), requests, settings)
+                engine = ModelEngine(self._model(stage.graph), requests, settings)
                 self._stages[number] = engine, stage
         except Exception as error:
             return self._receipt(start, error=error)
@@ -119,8 +119,8 @@ class OrtcoreWorker:
         return replace(
             self._order.model,
             graph=graph,
-            inputs=tuple(Port(name, parse_type(kind), dims) for name, kind, dims in flat.inputs),
-            outputs=tuple(Port(name, None, None) for name in flat.outputs),
+            inputs=tuple(Port(*value) for value in flat.inputs),
+            outputs=tuple(Port(name, "", None) for name in flat.outputs),
         )
 
     def run(self, number: int, *bundles: Bundle) -> Any:

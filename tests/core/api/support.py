@@ -50,9 +50,10 @@ def counting_loop():
 
 def python(*arguments, **environment):
     """Run Python to its end, and return what it printed on stdout and on stderr."""
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     result = subprocess.run(
         [sys.executable, *map(str, arguments)],
-        env={**os.environ, "ORT_DISABLE_TELEMETRY": "1", "PYTHONPATH": str(ROOT), **environment},
+        env={**os.environ, "ORT_DISABLE_TELEMETRY": "1", "PYTHONPATH": path, **environment},
         capture_output=True,
         text=True,
         timeout=300,

@@ -8,33 +8,8 @@ from numpy.testing import assert_array_equal
 
 import ortcore
 from ortcore import InferenceSession, OrtValue
-from ortcore.api import memories
 from tests.core.api.support import NUMPY, W, X, matmul, parse
-from tests.core.fakes import DeviceArray, FakeMemory, SecondDevice, count, fake
-
-
-class FullMemory(FakeMemory):
-    def empty(self, shape, dtype):
-        return DeviceArray(np.empty(shape, dtype), self.device)
-
-    def copy_into(self, target, source):
-        target.hidden[...] = source.hidden if self.holds(source) else source
-
-    def address(self, tensor):
-        return tensor.hidden.ctypes.data
-
-    def from_pointer(self, address, shape, dtype):
-        return DeviceArray(memories.HOST_MEMORY.from_pointer(address, shape, dtype), self.device)
-
-
-class FullDevice(SecondDevice):
-    def __init__(self, options):
-        super().__init__(options)
-        self.memory = self.memory_for(self.key)
-
-    @classmethod
-    def memory_for(cls, device):
-        return FullMemory(device, cls.events) if device == cls.key else None
+from tests.core.fakes import FullDevice, InPlace, count, fake
 
 
 @pytest.fixture
@@ -184,3 +159,62 @@ def test_copy_tensors_crosses_devices(device):
     there, back = (OrtValue.ortvalue_from_shape_and_type([3, 4], 1, k) for k in ("fake", "cpu"))
     ortcore.copy_tensors([OrtValue.ortvalue_from_numpy(X), there], [there, back])
     assert_array_equal(back.numpy(), X)
+
+
+def run_bound(session, inputs, outputs):
+    binding = session.io_binding()
+    for name, array in inputs.items():
+        binding.bind_input(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+    for name, array in outputs.items():
+        binding.bind_output(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+    session.run_with_iobinding(binding)
+
+
+TWO_STEPS = """g (float[3, 4] x, float[3, 4] z) => (float[3, 4] y, float[3, 4] w) {{
+    y = Neg(x) n = Abs(y) w = Add(n, {}) }}"""
+
+
+@pytest.mark.parametrize(
+    ("exclude", "added", "bound", "filled"),
+    [
+        ("", "z", {"y": "x", "w": "free"}, [False, True]),
+        ("", "x", {"y": "x"}, [True]),
+        ("Abs", "z", {"y": "x"}, [True]),
+        # A later partition still needs the input.
+        ("Abs", "x", {"y": "x"}, []),
+        ("Abs", "z", {"y": "z"}, []),
+        # Two partitions cannot promise that both buffers fit.
+        ("Abs", "z", {"y": "x", "w": "free"}, []),
+    ],
+)
+def test_a_provider_gets_the_buffers_only_where_it_may_fill_them(exclude, added, bound, filled):
+    provider = fake(InPlace)
+    model = parse(TWO_STEPS.format(added))
+    session = InferenceSession(model, providers=[(provider, {"exclude_ops": exclude}), NUMPY])
+    arrays = {"x": X.copy(), "z": 2 * X, "free": 0 * X}
+    expected = {"y": -X, "w": np.abs(X) + arrays[added]}
+    buffers = {name: arrays[which] for name, which in bound.items()}
+    run_bound(session, {name: arrays[name] for name in "xz"}, buffers)
+    assert_array_equal([*buffers.values()], [expected[name] for name in buffers])
+    assert sorted(is_input for event, is_input in provider.events if event == "filled") == filled
+
+
+def test_a_buffer_that_is_fed_twice_is_not_handed_over():
+    provider, x = fake(InPlace), X.copy()
+    session = InferenceSession(parse(TWO_STEPS.format("z")), providers=[provider])
+    run_bound(session, {"x": x, "z": x}, {"w": x})
+    assert_array_equal(x, np.abs(X) + X)
+    assert not count(provider, "filled")
+
+
+def test_a_provider_gets_no_buffer_of_another_device(device):
+    provider = fake(InPlace)
+    providers = [(device, {"exclude_ops": "Add"}), provider]
+    session = InferenceSession(parse(TWO_STEPS.format("z")), providers=providers)
+    binding, w = session.io_binding(), OrtValue.ortvalue_from_numpy(X, "fake")
+    binding.bind_cpu_input("x", X)
+    binding.bind_cpu_input("z", X)
+    binding.bind_ortvalue_output("w", w)
+    session.run_with_iobinding(binding)
+    assert_array_equal(w.numpy(), np.abs(X) + X)
+    assert not count(provider, "filled")

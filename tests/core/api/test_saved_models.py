@@ -8,7 +8,7 @@ from onnx.helper import make_node
 import ortcore
 from ortcore import errors
 from ortcore.api.options import SessionOptions
-from ortcore.planning import saved_model
+from ortcore.graph import saved_model
 from ortcore.plugin import (
     Claim,
     Compiled,

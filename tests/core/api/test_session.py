@@ -196,13 +196,6 @@ def test_a_pickle_carries_the_model_and_the_options(tmp_path):
     assert_array_equal(twin.run(None, {"x": X, "w": -W})[0], X @ -W)
 
 
-def test_a_pickle_of_another_format_is_refused(monkeypatch):
-    data = pickle.dumps(InferenceSession(matmul(), providers=[NUMPY]))
-    monkeypatch.setattr("ortcore.api.open_session.PICKLE_VERSION", 2)
-    with pytest.raises(ortcore.InvalidArgument, match="format 1"):
-        pickle.loads(data)
-
-
 @pytest.mark.parametrize("ended", [True, False])
 def test_a_profile_is_written_once_when_ended_or_dropped(tmp_path, ended):
     options = SessionOptions()

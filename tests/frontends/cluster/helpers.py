@@ -12,9 +12,9 @@ import ray
 from onnx.helper import make_node
 
 from ortcore.cluster import LocalCluster
-from ortcore.contract.provider import RunContext
+from ortcore.contract.executable import RunContext
 from ortcore.errors import OrtcoreError
-from ortcore.planning.opening import Engine
+from ortcore.planning.opening import ModelEngine
 from ortcore.planning.selection import requests_from
 from ortcore.testing import make_model
 from ortcore_cluster.connection import connected
@@ -102,7 +102,7 @@ def assert_answers(found, given):
 
 class LocalFleet:
     def __init__(self, blueprint, *_, **__):
-        self.engine = Engine(blueprint.model, requests_from([NUMPY]), blueprint.settings)
+        self.engine = ModelEngine(blueprint.model, requests_from([NUMPY]), blueprint.settings)
 
     def close(self):
         self.engine.close()

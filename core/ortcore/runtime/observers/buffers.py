@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.contract.memory import Transfers, Value
+from ortcore.contract.memory import Transfers
+from ortcore.contract.types import Value
 
 
 @dataclass(slots=True)

@@ -1,70 +1,60 @@
 """Writing the inputs and outputs of chosen nodes to .npy files."""
 
 import contextlib
-import fnmatch
 import itertools
 import json
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import onnx_ir as ir
 
-from ortcore.contract.errors import Fail, InvalidArgument
-from ortcore.contract.memory import HOST, Transfers, Value
-from ortcore.contract.provider import RunContext, Span
-from ortcore.graph.nodes import walk
-from ortcore.runtime.observers.watch import Call, watched
+from ortcore.contract.errors import Fail
+from ortcore.contract.executable import RunContext, Span
+from ortcore.contract.memory import HOST, Transfers
+from ortcore.contract.types import Value
+from ortcore.runtime.observers.watch import watched
+from ortcore.runtime.stage import Call
 
 FOLDER_ENTRY, NODES_ENTRY, OPS_ENTRY = "debug.dump_dir", "debug.dump_nodes", "debug.dump_ops"
 FORMAT_VERSION = 1
 
 
-class Dump:
-    """Adds the chosen nodes' values to `graph`'s outputs, so that any provider gives them up."""
+class DumpedNode(NamedTuple):
+    name: str
+    op_type: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
 
-    def __init__(self, graph: ir.Graph, config: Mapping[str, str], transfers: Transfers) -> None:
-        patterns, op_types = (
-            [item.strip() for item in config.get(entry, "").split(",") if item.strip()]
-            for entry in (NODES_ENTRY, OPS_ENTRY)
-        )
-        chosen = [
-            node
-            for node in walk(graph)
-            if not (patterns or op_types)
-            or node.op_type in op_types
-            or any(node.name == p or fnmatch.fnmatchcase(node.name or "", p) for p in patterns)
-        ]
-        if not chosen:
-            raise InvalidArgument(f"No node matches the dump's filters {patterns + op_types}.")
-        self._folder = Path(config[FOLDER_ENTRY])
+
+class DumpPlan(NamedTuple):
+    """The values of the outer nodes are added to the graph's outputs: any provider gives those."""
+
+    outer: Sequence[DumpedNode]
+    added_outputs: Sequence[str]
+    # Nodes within bodies, by name and operator. Their values are taken from spans.
+    nested: set[tuple[str, str]]
+
+
+class Dump:
+    def __init__(self, plan: DumpPlan, folder: Path, transfers: Transfers) -> None:
+        self._plan = plan
+        self._folder = folder
         self._transfers = transfers
-        self._outer = [node for node in chosen if node.graph is graph]
-        # Values within a body cannot be outputs; they are taken from the spans that show them.
-        self._nested = {(node.name, node.op_type) for node in chosen if node.graph is not graph}
-        self._kept = len(graph.outputs)
-        touched = (v for node in self._outer for v in (*node.inputs, *node.outputs) if v and v.name)
-        extra = list(dict.fromkeys(touched))
-        self._names = [str(value.name) for value in extra]
-        graph.outputs.extend(extra)
         self._runs = itertools.count()
 
     def around(self, call: Call) -> Call:
         def dumping(inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
-            writer = _RunDump(self._new_folder(), self._nested, self._transfers)
+            writer = _RunDump(self._new_folder(), self._plan.nested, self._transfers)
             outputs = watched(call, lambda _: contextlib.nullcontext(writer))(inputs, run)
-            values = dict(zip(self._names, outputs[self._kept :]))
-            for node in self._outer:
-                read, written = (
-                    {str(v.name): values[str(v.name)] for v in side if v and v.name}
-                    for side in (node.inputs, node.outputs)
-                )
-                writer.write(node.name or "", node.op_type, read, written)
+            kept = len(outputs) - len(self._plan.added_outputs)
+            values = dict(zip(self._plan.added_outputs, outputs[kept:]))
+            for name, op_type, *sides in self._plan.outer:
+                writer.write(name, op_type, *({n: values[n] for n in side} for side in sides))
             writer.finish()
-            return outputs[: self._kept]
+            return outputs[:kept]
 
         return dumping
 

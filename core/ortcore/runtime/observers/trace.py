@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ortcore.contract.errors import Fail, warn
-from ortcore.contract.memory import Transfers, Value
-from ortcore.contract.provider import Span
+from ortcore.contract.executable import Span
+from ortcore.contract.memory import Transfers
+from ortcore.contract.types import Value, element_name
 from ortcore.runtime.observers.buffers import Buffers, size_in_bytes, tensors
 
 Event: TypeAlias = dict[str, Any]
 
 MAX_EVENTS = 1_000_000
-_ONNX_TYPE_NAMES = {"float32": "float", "float64": "double", "object": "string"}
 
 
 class Profiler:
@@ -175,4 +175,4 @@ class _RunTrace:
 
 
 def _described(values: Iterable[tuple[Any, Sequence[int]]]) -> list[dict[str, list[int]]]:
-    return [{_ONNX_TYPE_NAMES.get(str(dtype), str(dtype)): list(shape)} for dtype, shape in values]
+    return [{element_name(dtype): list(shape)} for dtype, shape in values]

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TypeAlias
 
-from ortcore.contract.memory import Value
-from ortcore.contract.provider import LinkedRun, Observer, RunContext, Span
-
-Call: TypeAlias = Callable[[Sequence[Value], RunContext], Sequence[Value]]
+from ortcore.contract.executable import LinkedRun, Observer, RunContext, Span
+from ortcore.contract.types import Value
+from ortcore.runtime.stage import Call
 
 
 class _Both:
@@ -27,9 +25,8 @@ def watched(
     def watched_call(inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         with begin(inputs) as observer:
             if observer:
-                # Concurrent runs may share the caller's context, so it must not change.
-                both = _Both(run.observer, observer) if run.observer else observer
-                run = LinkedRun(run, both, run.config)
+                run = LinkedRun.copy_of(run)
+                run.observer = _Both(run.observer, observer) if run.observer else observer
             return call(inputs, run)
 
     return watched_call

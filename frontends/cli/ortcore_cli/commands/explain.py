@@ -7,7 +7,7 @@ from pathlib import Path
 
 import ortcore.cluster
 from ortcore.errors import OrtcoreError
-from ortcore.frontend import ENABLE, FOLDER_ENTRY, Engine, Explanation, has_huge_tensor, walk
+from ortcore.frontend import ENABLE, FOLDER_ENTRY, Explanation, ModelEngine, has_huge_tensor, walk
 from ortcore_cli.commands import arguments as shared
 from ortcore_cli.output import format_table, show
 from ortcore_cli.page import OPERATOR_COLUMNS, operator_rows, render_page
@@ -82,7 +82,7 @@ def _explain(setup: Setup, seed: int) -> Explanation:
         return replace(engine.explain(), notes=notes)
 
 
-def _obstacles_to_a_call(engine: Engine, report: Explanation) -> Iterator[str]:
+def _obstacles_to_a_call(engine: ModelEngine, report: Explanation) -> Iterator[str]:
     for part in report.partitions:
         if part.provider in engine.selection.absent:
             yield f"{part.provider} cannot run here"

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.errors import InvalidArgument, NoSuchFile
-from ortcore.frontend import Array, Port, numpy_dtype, type_name
+from ortcore.frontend import Array, Port, numpy_dtype, parse_type
 
 
 def read_inputs(specs: Iterable[str], ports: Sequence[Port]) -> dict[str, Array]:
@@ -83,11 +83,11 @@ def random_inputs(
     rng = np.random.default_rng(seed)
     feed = dict(known)
     for port in ports:
-        if port.name in feed or isinstance(port.type, ir.OptionalType):
+        if port.name in feed or port.type.startswith("optional"):
             continue
-        if not isinstance(port.type, ir.TensorType):
+        if port.dtype is None:
             raise InvalidArgument(
-                f"Input {port.name!r} is a {type_name(port.type)}, which cannot be made at random."
+                f"Input {port.name!r} is a {port.type}, which cannot be made at random."
             )
         guessed = [d if isinstance(d, int) else sizes.get(d or "", 1) for d in port.shape or ()]
         feed[port.name] = _random(rng, port, settled.get(port.name, tuple(guessed)))
@@ -95,7 +95,7 @@ def random_inputs(
 
 
 def _random(rng: np.random.Generator, port: Port, shape: tuple[int, ...]) -> Array:
-    dtype = port.type.dtype
+    dtype = parse_type(port.type).dtype
     if dtype == ir.DataType.STRING:
         return np.array(rng.choice(["alpha", "beta", "gamma"], shape), object)
     if dtype.is_floating_point():

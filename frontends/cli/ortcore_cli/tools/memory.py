@@ -13,7 +13,7 @@ from ortcore.frontend import (
     HOST,
     Buffer,
     Buffers,
-    Engine,
+    ModelEngine,
     RunContext,
     Source,
     Span,
@@ -104,7 +104,7 @@ def memory_profile(
         return measure_memory(engine, feed)
 
 
-def measure_memory(engine: Engine, feed: Feed) -> MemoryProfile:
+def measure_memory(engine: ModelEngine, feed: Feed) -> MemoryProfile:
     foreign = [*weights_of(engine.model.graph).values(), *feed.values()]
     recorder = _Recorder(Buffers(engine.transfers, foreign))
     was_tracing = tracemalloc.is_tracing()

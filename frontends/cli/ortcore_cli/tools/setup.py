@@ -8,8 +8,8 @@ from typing import Any, Self, TypeAlias
 import onnx_ir as ir
 
 from ortcore.frontend import (
-    Engine,
     Model,
+    ModelEngine,
     Port,
     ProviderRequest,
     RunContext,
@@ -17,9 +17,9 @@ from ortcore.frontend import (
     Source,
     Value,
     as_operator,
-    dims,
     load,
     make_context,
+    port_of,
     prepare,
     requests_from,
 )
@@ -57,8 +57,8 @@ class Setup:
         context = make_context(self.settings, self.model)
         return replace(self, model=prepare(self.model, self.settings, context))
 
-    def open(self) -> contextlib.closing[Engine]:
-        return contextlib.closing(Engine(self.model, self.requests, self.settings))
+    def open(self) -> contextlib.closing[ModelEngine]:
+        return contextlib.closing(ModelEngine(self.model, self.requests, self.settings))
 
     def outputs(self, *feeds: Feed) -> list[list[Value]]:
         with self.open() as engine:
@@ -66,14 +66,14 @@ class Setup:
 
 
 def _port(value: ir.Value) -> Port:
-    return Port(str(value.name), value.type, dims(value))
+    return port_of(value)
 
 
-def run_feeds(engine: Engine, *feeds: Feed) -> list[list[Value]]:
+def run_feeds(engine: ModelEngine, *feeds: Feed) -> list[list[Value]]:
     return [engine.run(None, feed, RunContext()) for feed in feeds]
 
 
-def warm_up(engine: Engine, *feeds: Feed) -> None:
+def warm_up(engine: ModelEngine, *feeds: Feed) -> None:
     """Repeat the calls until the providers have finished specializing for recurring shapes."""
     time_calls(lambda: run_feeds(engine, *feeds), *WARM_UP)
     engine.program.settle()

@@ -4,10 +4,9 @@ import reprlib
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from ortcore.errors import InvalidArgument
-from ortcore.frontend import Array, Port, numpy_dtype, type_name
+from ortcore.frontend import Array, Port, parse_type
 
 # Beyond this a float may be a rounded integer.
 _EXACT_FLOATS = 2**53
@@ -21,14 +20,14 @@ class CellReader:
     """Converts only what loses nothing but a float's last digits."""
 
     def __init__(self, port: Port) -> None:
-        if not isinstance(port.type, ir.TensorType) or port.shape == ():
-            what = "a scalar" if port.shape == () else type_name(port.type)
+        if port.dtype is None or port.shape == ():
+            what = "a scalar" if port.shape == () else port.type
             raise InvalidArgument(
                 f"A job stacks rows along each input's first axis, and {port.name!r} is {what}."
             )
         self.name = port.name
-        self._dtype = numpy_dtype(port.type.dtype)
-        self._is_float = port.type.dtype.is_floating_point() or self._dtype.kind == "c"
+        self._dtype = port.dtype
+        self._is_float = parse_type(port.type).dtype.is_floating_point() or self._dtype.kind == "c"
         self._shape = None if port.shape is None else port.shape[1:]
         self._accepted: tuple[int, ...] | None = None
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 import pyarrow as pa
 
 from ortcore.errors import InvalidArgument, warn
-from ortcore.frontend import Array, MapType, Model, Port, type_name
+from ortcore.frontend import Array, MapType, Model, Port, parse_type
 from ortcore_cluster.jobs.cells import BadRow, CellReader
 from ortcore_cluster.jobs.columns import column_type, tensor_column
 
@@ -94,7 +94,7 @@ class Signature:
         port = self.outputs[name]
         keeps_first_axis = name in self._whole and not _leads_with_one(port)
         rank = None if port.shape is None else len(port.shape) - (not keeps_first_axis)
-        kind = column_type(port.type, rank)
+        kind = column_type(parse_type(port.type), rank)
         return pa.array(values, kind) if pa.types.is_map(kind) else tensor_column(values, kind)
 
 
@@ -103,13 +103,11 @@ def _leads_with_one(port: Port) -> bool:
 
 
 def _checked(port: Port) -> Port:
-    kind = port.type
+    kind = parse_type(port.type)
     is_maps = isinstance(kind, ir.SequenceType) and isinstance(kind.elem_type, MapType)
     is_tensor = isinstance(kind, ir.TensorType) and "COMPLEX" not in kind.dtype.name
     if not (kind is None or is_maps or is_tensor):
-        raise InvalidArgument(
-            f"Output {port.name!r} is {type_name(kind)}, which a job cannot store."
-        )
+        raise InvalidArgument(f"Output {port.name!r} is {port.type}, which a job cannot store.")
     if port.name == ERROR:
         raise InvalidArgument(f"The model has an output {ERROR!r}, and a job needs that column.")
     return port

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ortcore.frontend import Simplifier, dims, numpy_dtype, reads, static_shape, tensor_dtype, walk
+from ortcore.frontend import Simplify, dims, numpy_dtype, reads, static_shape, tensor_dtype, walk
 
 # What stands for an input's first free dimension, and for its others.
 NOMINAL_BATCH, NOMINAL_LENGTH = 16, 128
@@ -33,7 +33,7 @@ def hop_seconds(size: float) -> float:
     return HOP_SECONDS + size / LINK_BYTES_PER_SECOND
 
 
-def estimate(graph: ir.Graph, simplify: Simplifier) -> Costs:
+def estimate(graph: ir.Graph, simplify: Simplify) -> Costs:
     """Infer shapes for inputs of nominal size. A value of unknown size is like its node's input."""
     nominal = {str(value.name): _nominal(value) for value in graph.inputs}
     fixed = simplify(graph, nominal)
