@@ -10,7 +10,6 @@ import onnx_ir as ir
 from ortcore.frontend import (
     Model,
     ModelEngine,
-    Port,
     ProviderRequest,
     RunContext,
     Settings,
@@ -48,7 +47,7 @@ class Setup:
 
     def with_graph(self, graph: ir.Graph) -> Self:
         """For another prepared graph, such as a part of the model's own."""
-        inputs, outputs = tuple(map(_port, graph.inputs)), tuple(map(_port, graph.outputs))
+        inputs, outputs = tuple(map(port_of, graph.inputs)), tuple(map(port_of, graph.outputs))
         model = replace(self.model, graph=graph, inputs=inputs, outputs=outputs, overridable=())
         return replace(self, model=model)
 
@@ -63,10 +62,6 @@ class Setup:
     def outputs(self, *feeds: Feed) -> list[list[Value]]:
         with self.open() as engine:
             return run_feeds(engine, *feeds)
-
-
-def _port(value: ir.Value) -> Port:
-    return port_of(value)
 
 
 def run_feeds(engine: ModelEngine, *feeds: Feed) -> list[list[Value]]:
