@@ -59,6 +59,7 @@ from ortcore.graph.tensors import add_constant
 from ortcore.kit.algebra import TensorAlgebra
 from ortcore.kit.arena import lay_out_arena
 from ortcore.kit.chains import Chain, elementwise_chains
+from ortcore.kit.deferred_faults import DeferredFaults
 from ortcore.kit.kernel_provider import KernelProvider, node_error, node_instruction
 from ortcore.kit.lowering import Unsupported, definition_of, element_type, has_definition
 from ortcore.kit.patterns.gelu import GeluPattern, match_gelu
@@ -85,18 +86,19 @@ from ortcore.runtime.schedule import Instruction, Schedule
 
 __all__ = [
     "CACHE_ENTRY", "CONTRACT_VERSION", "HOST", "Array", "BlobCache", "Buffer", "Chain", "Claim",
-    "CompileError", "Compiled", "Context", "Declined", "Device", "EPFail", "Executable", "Fail",
-    "FallbackWarning", "GeluPattern", "Instruction", "InvalidArgument", "InvalidGraph", "Kernel",
-    "KernelProvider", "KernelRegistry", "Memory", "MixedPrecision", "Needs", "NeedsCopy",
-    "NeedsShapes", "NormalizationPattern", "Observer", "Operator", "OrtcoreError", "OrtcoreWarning",
-    "Partition", "Pattern", "Provider", "ProviderOptions", "Refusal", "RunContext", "Saved",
-    "Schedule", "Span", "TensorAlgebra", "TensorInfo", "Unsupported", "Value", "View", "Window",
-    "add_constant", "attributes", "bodies", "cache_key", "captures", "code_digest", "constant",
-    "custom_op", "definition_of", "describe", "digest", "dims", "either_order", "element_type",
-    "elementwise_chains", "extract", "feeds_only", "has_definition", "hookimpl", "inconsistency",
-    "input_at", "is_closed", "is_control_flow", "is_read", "lay_out_arena", "load_or_build",
-    "made_by", "match_gelu", "match_nan_guard", "match_normalization", "merged_axes", "node_error",
-    "node_instruction", "numpy_dtype", "only_reader", "other_operand", "rank", "read_only_by",
-    "reads", "release_pages", "remove_dead_nodes", "scalar", "shape_deciding_inputs",
-    "shape_operands", "static_shape", "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
+    "CompileError", "Compiled", "Context", "Declined", "DeferredFaults", "Device", "EPFail",
+    "Executable", "Fail", "FallbackWarning", "GeluPattern", "Instruction", "InvalidArgument",
+    "InvalidGraph", "Kernel", "KernelProvider", "KernelRegistry", "Memory", "MixedPrecision",
+    "Needs", "NeedsCopy", "NeedsShapes", "NormalizationPattern", "Observer", "Operator",
+    "OrtcoreError", "OrtcoreWarning", "Partition", "Pattern", "Provider", "ProviderOptions",
+    "Refusal", "RunContext", "Saved", "Schedule", "Span", "TensorAlgebra", "TensorInfo",
+    "Unsupported", "Value", "View", "Window", "add_constant", "attributes", "bodies", "cache_key",
+    "captures", "code_digest", "constant", "custom_op", "definition_of", "describe", "digest",
+    "dims", "either_order", "element_type", "elementwise_chains", "extract", "feeds_only",
+    "has_definition", "hookimpl", "inconsistency", "input_at", "is_closed", "is_control_flow",
+    "is_read", "lay_out_arena", "load_or_build", "made_by", "match_gelu", "match_nan_guard",
+    "match_normalization", "merged_axes", "node_error", "node_instruction", "numpy_dtype",
+    "only_reader", "other_operand", "rank", "read_only_by", "reads", "release_pages",
+    "remove_dead_nodes", "scalar", "shape_deciding_inputs", "shape_operands", "static_shape",
+    "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Sizes that disagree, which Core ML does not check. ONNX's inference misses some of them."""
+"""Operands whose sizes disagree, which neither Core ML nor ONNX's inference would notice."""
 
 import math
 from collections.abc import Callable

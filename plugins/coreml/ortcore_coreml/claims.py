@@ -24,8 +24,8 @@ from ortcore_coreml.options import CoreMLOptions
 _MAX_SETTINGS = 64
 
 
-class Judge:
-    """Remembers its trials, since models repeat their layers and variants repeat their nodes."""
+class TrialBuilder:
+    """Remembers each verdict, since layers repeat, and nodes are offered again for new shapes."""
 
     def __init__(self, options: CoreMLOptions) -> None:
         self._options = options
@@ -65,7 +65,7 @@ class Judge:
             with building(inputs, self._options, context) as (_, lowering):
                 lowering.lower(node)
                 for value in filter(is_read, node.outputs):
-                    lowering.leaving(value)
+                    lowering.to_port(value)
         except Dynamic:
             return None
         except Unsupported as error:

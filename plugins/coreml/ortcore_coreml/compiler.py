@@ -1,4 +1,4 @@
-"""A partition's way to a package: found in the cache or written, then loaded or handed over."""
+"""Finding or writing a partition's package, and then loading or saving it."""
 
 import contextlib
 import tempfile
@@ -24,28 +24,31 @@ from ortcore_coreml.interface import Interface
 from ortcore_coreml.options import CoreMLOptions
 from ortcore_coreml.running import framework
 from ortcore_coreml.running.executable import CoreMLExecutable
-from ortcore_coreml.running.store import Shelf
+from ortcore_coreml.running.store import PackageStore
 
 
 def compile_partition(graph: ir.Graph, options: CoreMLOptions, context: Context) -> Executable:
     package = interface = None
     notes: list[str] = []
     if options.ModelCacheDirectory:
-        shelf = Shelf(Path(options.ModelCacheDirectory), graph, options, context)
+        store = PackageStore(Path(options.ModelCacheDirectory), graph, options, context)
         try:
-            if interface := shelf.find():
-                notes.append(f"loaded from {shelf.package}")
-            interface, package = interface or _add(shelf, graph, options, context), shelf.package
-            model = _load_cached(shelf, interface, options, context, may_be_stale=bool(notes))
+            if interface := store.find():
+                notes.append(f"loaded from {store.package}")
+            interface, package = (
+                interface or _write_to(store, graph, options, context),
+                store.package,
+            )
+            model = _load_cached(store, interface, options, context, may_be_stale=bool(notes))
             return CoreMLExecutable(model, interface, graph, options, context, notes=notes)
         except OSError as error:
-            warn(f"Core ML cannot write to ModelCacheDirectory {str(shelf.folder)!r}: {error}")
+            warn(f"Core ML cannot write to ModelCacheDirectory {str(store.folder)!r}: {error}")
     with contextlib.ExitStack() as cleanup:
         try:
             scratch = tempfile.TemporaryDirectory(prefix="ortcore-", ignore_cleanup_errors=True)
             folder = Path(cleanup.enter_context(scratch))
             if package is None or interface is None:
-                _wait_if_better(graph, options)
+                _require_shapes_if_better(graph, options)
                 package = folder / "model.mlpackage"
                 interface = write_package(graph, options, context, package)
             compiled = framework.compile_package(package, folder / "model.mlmodelc")
@@ -57,17 +60,19 @@ def compile_partition(graph: ir.Graph, options: CoreMLOptions, context: Context)
         return CoreMLExecutable(model, interface, graph, options, context, files, notes)
 
 
-def _add(shelf: Shelf, graph: ir.Graph, options: CoreMLOptions, context: Context) -> Interface:
-    if not _is_fixed(graph) and shelf.has_fixed_packages():
+def _write_to(
+    store: PackageStore, graph: ir.Graph, options: CoreMLOptions, context: Context
+) -> Interface:
+    if not _is_fixed(graph) and store.has_fixed_packages():
         raise NeedsShapes("packages were prepared for fixed shapes")
-    _wait_if_better(graph, options)
-    if reason := shelf.misfit():
+    _require_shapes_if_better(graph, options)
+    if reason := store.why_stale():
         warn(f"Core ML is converting a partition again: {reason}.")
-    return shelf.put(lambda path: write_package(graph, options, context, path))
+    return store.put(lambda path: write_package(graph, options, context, path))
 
 
 def _load_cached(
-    shelf: Shelf,
+    store: PackageStore,
     interface: Interface,
     options: CoreMLOptions,
     context: Context,
@@ -75,13 +80,13 @@ def _load_cached(
     may_be_stale: bool,
 ) -> Any:
     try:
-        compiled = shelf.compiled(framework.compile_package)
+        compiled = store.compiled(framework.compile_package)
         return framework.load(compiled, interface, options, context)
     except CompileError:
         if not may_be_stale:
             raise
     # What an earlier build of the system compiled may no longer load.
-    compiled = shelf.compiled(framework.compile_package, afresh=True)
+    compiled = store.compiled(framework.compile_package, afresh=True)
     return framework.load(compiled, interface, options, context)
 
 
@@ -89,7 +94,7 @@ def _is_fixed(graph: ir.Graph) -> bool:
     return None not in map(static_shape, graph.inputs) and not shape_deciding_inputs(graph)
 
 
-def _wait_if_better(graph: ir.Graph, options: CoreMLOptions) -> None:
+def _require_shapes_if_better(graph: ir.Graph, options: CoreMLOptions) -> None:
     if shape_deciding_inputs(graph):
         raise NeedsShapes("its shapes depend on the values of its inputs")
     if options.dynamic_shapes == "specialize" and not _is_fixed(graph):
@@ -99,10 +104,10 @@ def _wait_if_better(graph: ir.Graph, options: CoreMLOptions) -> None:
 def save_partition(
     graph: ir.Graph, options: CoreMLOptions, context: Context, folder: Path
 ) -> Saved:
-    shelf = Shelf(folder, graph, options, context)
+    store = PackageStore(folder, graph, options, context)
     subject = f"The partition that starts at {describe(graph[0])}"
     try:
-        interface = shelf.put(
+        interface = store.put(
             lambda path: write_package(graph, options, context, path), prepared=True
         )
     except CompileError as error:
@@ -110,9 +115,9 @@ def save_partition(
         cure = " Give --shape to fix the sizes." if is_dynamic else ""
         return Saved(notes=[f"{subject} has no package: {str(error).rstrip('.')}.{cure}"])
     except OSError as error:
-        raise Fail(f"The package {str(shelf.package)!r} cannot be written: {error}") from error
+        raise Fail(f"The package {str(store.package)!r} cannot be written: {error}") from error
     usage = f"On a Mac, set the option ModelCacheDirectory to a copy of {folder}."
-    return Saved([shelf.package], [*_describe(shelf.package.name, interface), usage])
+    return Saved([store.package], [*_describe(store.package.name, interface), usage])
 
 
 def _describe(name: str, interface: Interface) -> list[str]:

@@ -22,10 +22,10 @@ from ortcore_coreml import fitting, sdk
 from ortcore_coreml.interface import Input, Interface, Output, port_names
 from ortcore_coreml.lowering import Lowering, building, onnx_type, port_type
 from ortcore_coreml.mil import guards
-from ortcore_coreml.mil.tensor import INT, INT_RANGE, Dynamic, Tensor, draft
+from ortcore_coreml.mil.tensor import INT, INT_RANGE, Dynamic, Tensor, build_state
 from ortcore_coreml.options import CoreMLOptions, Range
 
-# The default passes match constants loosely and turn divisions into products, and Core ML
+# The default passes match constants loosely and replace divisions, and Core ML
 # optimises a program anyway when it loads it. A pass that is left out here is also left out of
 # the back end's pipeline, where one would merge constants that are only close.
 _PASSES = ("common::const_elimination", "common::dead_code_elimination")
@@ -58,12 +58,12 @@ def _write(graph: ir.Graph, options: CoreMLOptions, context: Context, path: Path
     try:
         with building(inputs, options, context) as (function, lowering):
             _lower_nodes(graph, lowering)
-            results = dict(zip(names[len(fed) :], map(lowering.leaving, graph.outputs)))
+            results = dict(zip(names[len(fed) :], map(lowering.to_port, graph.outputs)))
             outputs = [
                 Output(name, str(value.name), not lowering.tensor(value).rank)
                 for name, value in zip(results, graph.outputs)
             ]
-            if faults := [fault for _, fault in draft().alarms]:
+            if faults := [fault for _, fault in build_state().alarms]:
                 results[faults_name] = guards.verdicts()
             _finish(function, results)
             ports = [
@@ -89,7 +89,7 @@ def _default_shapes(
 
 def _lower_nodes(graph: ir.Graph, lowering: Lowering) -> None:
     for node in graph:
-        draft().subject = describe(node)
+        build_state().subject = describe(node)
         try:
             lowering.lower(node)
         except Unsupported as error:
@@ -109,7 +109,7 @@ def _finish(function: Any, results: dict[str, Tensor]) -> None:
 
 
 def _input(name: str, value: ir.Value, position: int, ranges: list[Range]) -> Input:
-    limits = list(draft().limits.get(position, ()))
+    limits = list(build_state().limits.get(position, ()))
     if port_type(value) == INT and not np.can_cast(onnx_type(value), INT):
         limits.append((*INT_RANGE, f"{value.name!r} holds an integer beyond Core ML's 32 bits"))
     return Input(name, str(value.name), port_type(value).name, ranges, limits)

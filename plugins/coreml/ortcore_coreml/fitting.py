@@ -34,7 +34,7 @@ Shapes = Mapping[str, Sequence[int]]
 _TRIAL_SIZES = (1, 16, 64, 224, 256, 512)
 
 
-def misfit(
+def why_unfit(
     graph: ir.Graph, shapes: Shapes, values: Mapping[str, Array], context: Context
 ) -> str | None:
     # Simplifying would drop a value of which only the shape is read, but Core ML computes it.
@@ -81,6 +81,6 @@ def default_shapes(graph: ir.Graph, ranges: Mapping[str, list[Range]], context: 
                 name: [min(max(size if axis else batch, a), b) for axis, (a, b) in enumerate(axes)]
                 for name, axes in ranges.items()
             }
-            if not (reason := misfit(graph, shapes, {}, context)):
+            if not (reason := why_unfit(graph, shapes, {}, context)):
                 return shapes
     raise NeedsShapes(f"no shape was found to load it at: {reason}")

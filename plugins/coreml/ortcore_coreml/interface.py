@@ -1,4 +1,4 @@
-"""How a package's inputs and outputs stand for a partition's. Plain data, kept in the package."""
+"""How a package's inputs and outputs map to a partition's. Plain data, kept in the package."""
 
 import re
 from collections.abc import Iterable
@@ -51,7 +51,7 @@ class Interface:
         return any(low != high for port in self.inputs for low, high in port.ranges)
 
     def flexible_inputs(self) -> Iterable[str]:
-        """In words."""
+        """A sentence for each input whose shape may vary."""
         for port in self.inputs:
             if any(low != high for low, high in port.ranges):
                 sizes = (str(a) if a == b else f"{a} to {b}" for a, b in port.ranges)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from ortcore.plugin import (
     Context,
+    DeferredFaults,
     Kernel,
     Refusal,
     Unsupported,
@@ -26,21 +27,26 @@ from ortcore_coreml.agreement import disagreement
 from ortcore_coreml.builders import BUILDERS
 from ortcore_coreml.builders.table import TENSORS
 from ortcore_coreml.mil import guards, shapes
-from ortcore_coreml.mil.alarms import PendingAlarms
 from ortcore_coreml.mil.halves import HalfWatch
 from ortcore_coreml.mil.tensor import (
     HALF,
     INT,
     MAX_RANK,
     SINGLE,
-    Draft,
+    BuildState,
     Dynamic,
     Tensor,
-    draft,
+    build_state,
     mil_type,
     storage_type,
 )
 from ortcore_coreml.options import CoreMLOptions
+
+# The elementwise operators whose faults wait to see whether a Where discards them.
+_DEFERS_FAULTS = frozenset(
+    {"Cast", "CastLike", "Identity", "Add", "Sub", "Mul", "Neg", "Abs", "Min", "Max", "Where"}
+    | {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Not"}
+)
 
 
 def onnx_type(value: ir.Value) -> np.dtype[Any]:
@@ -88,12 +94,12 @@ def building(
 ) -> Iterator[tuple[Any, "Lowering"]]:
     """A MIL function that takes these values under these names, open for adding operations."""
     is_half = options.precision == "FP16"
-    opening = Draft(HALF, context, HalfWatch()) if is_half else Draft(SINGLE, context)
+    opening = BuildState(HALF, context, HalfWatch()) if is_half else BuildState(SINGLE, context)
     with sdk.exclusive(), opening.opened():
         specs = {name: _placeholder(value) for name, value in inputs.items()}
         with sdk.mil().Function(specs, opset_version=sdk.target()) as function:
             given = {
-                value: _entered(Tensor(function.inputs[name]), value, position)
+                value: _from_port(Tensor(function.inputs[name]), value, position)
                 for position, (name, value) in enumerate(inputs.items())
             }
             yield function, Lowering(given)
@@ -109,7 +115,7 @@ def _placeholder(value: ir.Value) -> Any:
     return sdk.mil().Builder.placeholder(shape, mil_type(port_type(value)))
 
 
-def _entered(x: Tensor, value: ir.Value, position: int) -> Tensor:
+def _from_port(x: Tensor, value: ir.Value, position: int) -> Tensor:
     dtype = onnx_type(value)
     if dims(value) == ():
         x = shapes.squeeze(x, [0])
@@ -124,7 +130,7 @@ class Lowering:
         self._tensors = dict(given)
         # The values that are computed from shapes alone.
         self._from_sizes: set[ir.Value] = set()
-        self._alarms = PendingAlarms()
+        self._faults = DeferredFaults(lambda *alarm: build_state().alarms.append(alarm))
 
     def tensor(self, value: ir.Value) -> Tensor:
         if value not in self._tensors:
@@ -133,7 +139,7 @@ class Lowering:
 
     def used(self, value: ir.Value) -> Tensor:
         """The value's tensor, for a reader that may use any of its elements."""
-        self._alarms.arm(value)
+        self._faults.use(value)
         return self.tensor(value)
 
     def lower(self, node: ir.Node) -> None:
@@ -146,10 +152,16 @@ class Lowering:
             self._lower_definition(node)
             return
         operands = [self.tensor(value) if value else None for value in node.inputs]
-        first_new = len(draft().alarms)
+        alarms = build_state().alarms
+        first_new = len(alarms)
         results = kernel.bind(node)(*operands)
         self._keep(node, results if isinstance(results, tuple) else [results])
-        self._alarms.follow(node, operands, first_new)
+        if node.op_type in _DEFERS_FAULTS:
+            self._faults.of(node.outputs[0]).update(alarms[first_new:])
+            del alarms[first_new:]
+            self._faults.pass_through(node, operands)
+        else:
+            self._faults.use(*node.inputs)
 
     def _keep(self, node: ir.Node, results: Sequence[Tensor | None]) -> None:
         for position, value in enumerate(node.outputs):
@@ -170,14 +182,16 @@ class Lowering:
         read = (value for value in node.inputs if value and value.const_value is None)
         if node.op_type in ("Shape", "Size") or self._from_sizes.issuperset(read):
             is_float = any(onnx_type(v).kind == "f" for v in filter(is_read, node.outputs))
-            if is_float and draft().floats == HALF and node.op_type == "Cast":
+            if is_float and build_state().floats == HALF and node.op_type == "Cast":
                 raise Dynamic("it computes with sizes as floats, which float16 would round")
             self._from_sizes.update(node.outputs)
 
     def _lower_definition(self, node: ir.Node) -> None:
         """An operator that ONNX defines as a function of others."""
         wanted = list(filter(is_read, node.outputs))
-        definition = definition_of(node, wanted, draft().context, lambda n: not has_builder(n))
+        definition = definition_of(
+            node, wanted, build_state().context, lambda n: not has_builder(n)
+        )
         for inner in definition:
             if not has_builder(inner):
                 raise Unsupported(f"no builder for {inner.op_type}, in its definition", "operator")
@@ -187,7 +201,7 @@ class Lowering:
             lowering.lower(inner)
         self._tensors.update(zip(wanted, map(lowering.used, definition.outputs)))
 
-    def leaving(self, value: ir.Value) -> Tensor:
+    def to_port(self, value: ir.Value) -> Tensor:
         """The value as a package returns it."""
         x = self.used(value)
         return shapes.with_rank(x.to(port_type(value)), 1)

@@ -64,7 +64,7 @@ class CoreMLProvider(Provider):
         ]
 
     def __init__(self, options: CoreMLOptions) -> None:
-        from ortcore_coreml.claims import Judge
+        from ortcore_coreml.claims import TrialBuilder
         from ortcore_coreml.running import framework
 
         super().__init__(options)
@@ -79,12 +79,12 @@ class CoreMLProvider(Provider):
         if options.ModelFormat == "NeuralNetwork":
             warn(f"{self.name} always writes ML Programs: ModelFormat NeuralNetwork is ignored.")
         self.device = f"Core ML ({options.compute_units})"
-        self._judge = Judge(options)
+        self._trials = TrialBuilder(options)
 
     def claim(
         self, graph: ir.Graph, free: Sequence[ir.Node], context: Context
     ) -> Iterable[Claim | Refusal]:
-        return [self._judge.refusal(node, context) or Claim(node) for node in free]
+        return [self._trials.refusal(node, context) or Claim(node) for node in free]
 
     def compile(self, part: Partition, context: Context) -> Executable:
         from ortcore_coreml.compiler import compile_partition

@@ -1,7 +1,8 @@
 """Graphs whose structure is decided by a few small inputs, or by the inputs' shapes.
 
 OpenVINO must know a reduction's axes to compile it, and is slow at If. So a partition with such
-nodes is compiled once for each way that its calls steer it, with the branches taken inlined.
+nodes is compiled once for each set of axes and branches that its calls take,
+with those inlined.
 """
 
 from collections.abc import Iterable, Mapping
@@ -23,59 +24,28 @@ from ortcore.plugin import (
     shape_operands,
     static_shape,
 )
+from ortcore_openvino.table import INDEX_ARITHMETIC
 
 _MAX_ENTRIES = 64
-_FOLDABLE = frozenset(
-    [
-        "Abs",
-        "Add",
-        "And",
-        "Cast",
-        "CastLike",
-        "Concat",
-        "Div",
-        "Equal",
-        "Gather",
-        "Greater",
-        "GreaterOrEqual",
-        "Identity",
-        "Less",
-        "LessOrEqual",
-        "Max",
-        "Min",
-        "Mod",
-        "Mul",
-        "Neg",
-        "Not",
-        "Or",
-        "Range",
-        "ReduceMax",
-        "ReduceMin",
-        "ReduceProd",
-        "ReduceSum",
-        "Reshape",
-        "Slice",
-        "Squeeze",
-        "Sub",
-        "Unsqueeze",
-        "Where",
-        "Xor",
-    ]
-)
+# The core folds these once their operands are constant.
+_FOLDABLE = INDEX_ARITHMETIC | {
+    *("CastLike", "Xor", "Range", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"),
+    *("Identity", "Concat", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze"),
+}
 _SHAPED_BY_DATA = frozenset({"NonZero", "Compress", "Unique", "NonMaxSuppression", "Loop", "Scan"})
 
 
 @dataclass
-class Deciders:
-    """What some values depend on."""
+class Dependencies:
+    """The graph inputs whose values decide some values, and whether input shapes do too."""
 
     inputs: set[ir.Value] = field(default_factory=set)
     shapes: bool = False
 
 
-def deciders(values: Iterable[ir.Value], graph: ir.Graph) -> Deciders | None:
+def dependencies_of(values: Iterable[ir.Value], graph: ir.Graph) -> Dependencies | None:
     """None if the values depend on more than the graph's small inputs and its inputs' shapes."""
-    found = Deciders()
+    found = Dependencies()
     pending = [(value, False) for value in values]
     seen = set(pending)
     while pending:
@@ -120,22 +90,22 @@ def _sources(
 
 
 @dataclass(frozen=True)
-class Steered:
-    """A graph with no If left. Its last outputs are conditions, which must be as `assumed`."""
+class BranchSpecialized:
+    """A graph with no If left. Its last outputs are conditions, which must equal `assumed`."""
 
     graph: ir.Graph
     branches: tuple[bool, ...] = ()
     assumed: tuple[bool, ...] = ()
 
 
-def steer(
+def specialize_branches(
     graph: ir.Graph,
     pinned: Mapping[str, Array],
     values: Mapping[str, Array],
     shapes: Mapping[str, tuple[int, ...]],
     context: Context,
-) -> Steered:
-    """The graph as one call takes it. It holds for other shapes, as far as `assumed` does.
+) -> BranchSpecialized:
+    """Inline the branches that one call takes. The result suits any call that meets `assumed`.
 
     Args:
         pinned: the inputs that become constants.
@@ -153,10 +123,10 @@ def steer(
             if answer is None or answer.size != 1:
                 raise Declined(f"the branch of {describe(node)} is not known before the run")
             branches.append(bool(answer.item()))
-            found = deciders([condition], graph)
+            found = dependencies_of([condition], graph)
             if found is None or found.shapes:
                 graph.outputs.append(condition)
                 assumed.append(branches[-1])
             node.replace_input_with(0, add_constant(graph, np.array(branches[-1])))
         graph = context.simplify(graph)
-    return Steered(graph, tuple(branches), tuple(assumed))
+    return BranchSpecialized(graph, tuple(branches), tuple(assumed))

@@ -14,7 +14,7 @@ from ortcore.plugin import (
     inconsistency,
     tensor_dtype,
 )
-from ortcore_openvino.branches import deciders
+from ortcore_openvino.branches import dependencies_of
 from ortcore_openvino.building.tensor import INT_RANGE
 from ortcore_openvino.lowerings import lowerings
 from ortcore_openvino.ranges import oversized_constant
@@ -62,8 +62,8 @@ def refusal(node: ir.Node, graph: ir.Graph, context: Context) -> Refusal | None:
     if _is_empty(node):
         return Refusal(node, "shape", "OpenVINO's compiler crashes on tensors known to be empty")
     if operands := [value for value in constant_operands(node) if value.const_value is None]:
-        steering = deciders(operands, graph)
-        if steering is None or steering.shapes:
+        needed = dependencies_of(operands, graph)
+        if needed is None or needed.shapes:
             return Refusal(node, "shape", f"OpenVINO must know {operands[0].name!r} to compile it")
     return None
 
@@ -109,8 +109,8 @@ def _refuse_definition(node: ir.Node, context: Context) -> Refusal | None:
 
 
 def _refuse_branching(node: ir.Node, graph: ir.Graph, context: Context) -> Refusal | None:
-    steering = deciders(filter(None, node.inputs), graph)
-    if steering is None or any(value.dtype in FLOATS for value in steering.inputs):
+    needed = dependencies_of(filter(None, node.inputs), graph)
+    if needed is None or any(value.dtype in FLOATS for value in needed.inputs):
         return Refusal(node, "operator", "its condition depends on the data")
     for body in bodies(node).values():
         for inner in body:

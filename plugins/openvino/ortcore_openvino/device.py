@@ -42,7 +42,7 @@ class Target:
             if options.precision not in sdk.core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
                 self.precision = "f32"
                 self.notes.append(f"computed in float32, since this CPU lacks {options.precision}")
-        # OpenVINO narrows all nodes or none. To spare some, the network converts for the others.
+        # OpenVINO narrows all nodes or none. To spare some, the others get Convert nodes.
         self._is_mixed = self.precision != "f32" and bool(options.fp32_nodes or options.fp32_ops)
         if all(member.startswith("NPU") for member in self.members):
             self.precision, self._is_mixed = "f16", False
@@ -93,7 +93,7 @@ class Target:
         return self.precision == "bf16" and not self._is_mixed
 
     def narrow_type(self, node: ir.Node) -> str | None:
-        """The type to which the network itself converts the operands of the node's products."""
+        """The type to which Convert nodes narrow the operands that this node multiplies."""
         options = self.options
         if not self._is_mixed or node.op_type not in _NARROWED or node.name in options.fp32_nodes:
             return None
@@ -123,7 +123,7 @@ class Target:
         return facts
 
     def properties(self, context: Context, wanted: Mapping[str, Any]) -> dict[str, Any]:
-        """`wanted` has what one network asks of the CPU. The user's `load_config` wins."""
+        """`wanted` has one model's properties for the CPU. The user's `load_config` wins."""
         each = {member: self._for_member(member, context, wanted) for member in self.members}
         if len(each) == 1:
             return each[self.name]
@@ -148,7 +148,7 @@ class Target:
         return {**config.get(_family(device), {}), **config.get(device, {})}
 
 
-def for_graph(graph: ir.Graph) -> dict[str, Any]:
+def cpu_properties_for(graph: ir.Graph) -> dict[str, Any]:
     """The CPU's properties that suit this kind of model."""
     kinds = " ".join({node.op_type for node in graph})
     is_text = "Attention" in kinds and "Conv" not in kinds
@@ -168,6 +168,6 @@ def _properties_we_set(device: str) -> dict[str, Any]:
         found["CPU_RUNTIME_CACHE_CAPACITY"] = _KERNEL_CACHE_ENTRIES
         # Pinning would put every session and every process on the same first cores.
         found["ENABLE_CPU_PINNING"] = False
-        # This kernel generator crashes on some graphs, and leaves products unrounded within sums.
+        # This kernel generator crashes on some graphs, and skips the rounding in a * b + c.
         found["SNIPPETS_MODE"] = "DISABLE"
     return found

@@ -8,16 +8,17 @@ import math
 import onnx_ir as ir
 
 from ortcore.plugin import Refusal, describe, static_shape, walk
+from ortcore_openvino.table import RECURRENT
 
 _ALWAYS_SMALL = 2**14
 _MAX_GROWTH = 4
-_MAX_PRODUCT_ELEMENTS = 2**22
+_MAX_MATMUL_ELEMENTS = 2**22
 # Their work is not bounded by the sizes of their operands and results.
-_COSTLY = ("Conv", "Pool", "Einsum", "RNN", "GRU", "LSTM", "Attention", "LRN")
+_COSTLY = ("Conv", "Pool", "Einsum", *RECURRENT, "Attention", "LRN")
 
 
 class Folding:
-    """Asked about a graph's claimable nodes, in order."""
+    """Follows constants through a graph, so it must be asked about the nodes in order."""
 
     def __init__(self) -> None:
         # For each value that OpenVINO would fold, the size of the largest weight behind it.
@@ -39,7 +40,7 @@ class Folding:
         if any(word in node.op_type for word in _COSTLY):
             limit = _ALWAYS_SMALL
         elif "MatMul" in node.op_type or "Gemm" in node.op_type:
-            limit = _MAX_PRODUCT_ELEMENTS
+            limit = _MAX_MATMUL_ELEMENTS
         else:
             limit = max(_ALWAYS_SMALL, _MAX_GROWTH * int(weight))
         if largest <= limit:

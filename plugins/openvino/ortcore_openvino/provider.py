@@ -103,7 +103,7 @@ class OpenVINOProvider(Provider):
     ) -> Iterable[Claim | Refusal]:
         from ortcore_openvino.claims import refusal
         from ortcore_openvino.folding import Folding
-        from ortcore_openvino.running.saved import misfit
+        from ortcore_openvino.running.saved import why_unusable
 
         folding = Folding()
         for node in free:
@@ -111,7 +111,7 @@ class OpenVINOProvider(Provider):
                 yield Refusal(node, "inexact", "OpenVINO would not quantize it as written")
             elif (saved := Compiled.of(node)) is None:
                 yield refusal(node, graph, context) or folding.refusal(node) or Claim(node)
-            elif reason := misfit(saved, self._target):
+            elif reason := why_unusable(saved, self._target):
                 yield Refusal(node, "context", reason)
             else:
                 yield Claim(node)

@@ -27,6 +27,13 @@ TENSORS = NUMBERS | {_T.BOOL}
 # Only as weights, which DequantizeLinear and the like unpack.
 NIBBLES = frozenset({_T.INT4, _T.UINT4})
 
+RECURRENT = ("RNN", "GRU", "LSTM")
+# The elementwise operators that models apply to sizes, indices and masks.
+INDEX_ARITHMETIC = frozenset(
+    {"Add", "Sub", "Mul", "Div", "Mod", "Min", "Max", "Neg", "Abs", "Cast", "Where"}
+    | {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Not"}
+)
+
 lowerings = KernelRegistry({"": 29, MICROSOFT: 1, FUSED: 1})
 _constant_operands: dict[tuple[str, str], tuple[int, ...]] = {}
 
@@ -94,6 +101,14 @@ def ranks(low: int, high: int = 8, position: int = 0) -> Check:
         if sizes is not None and not low <= len(sizes) <= high:
             return f"OpenVINO's {node.op_type} takes ranks {low} to {high}, not {len(sizes)}"
         return None
+
+    return check
+
+
+def result_in(types: frozenset[ir.DataType]) -> Check:
+    def check(node: ir.Node) -> str | None:
+        dtype = node.outputs[0].dtype
+        return None if dtype in types else f"OpenVINO does not convert exactly to {dtype}"
 
     return check
 

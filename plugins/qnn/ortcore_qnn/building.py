@@ -9,14 +9,13 @@ from ortcore_qnn.binding.graph import Graph
 from ortcore_qnn.binding.library import QnnError
 from ortcore_qnn.claims import lower_alone
 from ortcore_qnn.interface import Interface
-from ortcore_qnn.lowering.lower import Lowered, Lowering
-from ortcore_qnn.lowering.setting import Setting
+from ortcore_qnn.lowering.lower import Lowered, Lowering, SessionSetup
 from ortcore_qnn.lowering.units import find_units
 from ortcore_qnn.options import QnnOptions
 
 
-def lower_graph(setting: Setting, graph: ir.Graph) -> Lowered:
-    lowering = Lowering(setting, graph.inputs)
+def lower_graph(setup: SessionSetup, graph: ir.Graph) -> Lowered:
+    lowering = Lowering(setup, graph.inputs)
     blamed: list[ir.Node] = []
     try:
         for unit in find_units(list(graph)):
@@ -29,29 +28,29 @@ def lower_graph(setting: Setting, graph: ir.Graph) -> Lowered:
         lowered = lowering.finish(outputs)
     except Unsupported as error:
         raise CompileError(str(error), blamed) from None
-    if not lowered.network.inputs:
+    if not lowered.spec.inputs:
         raise CompileError("its results are constant, and a QNN graph needs an input")
     return lowered
 
 
 def build_graph(
-    setting: Setting, graph: ir.Graph, name: str, options: QnnOptions
+    setup: SessionSetup, graph: ir.Graph, name: str, options: QnnOptions
 ) -> tuple[Graph, Interface]:
-    lowered = lower_graph(setting, graph)
+    lowered = lower_graph(setup, graph)
     tuning = options.vtcm_mb, options.htp_graph_finalization_optimization_mode
     try:
-        built = Graph.build(setting.backend, name, lowered.network, *tuning)
+        built = Graph.build(setup.backend, name, lowered.spec, *tuning)
     except QnnError as error:
-        raise CompileError(str(error), list(_culprits(setting, graph))) from None
+        raise CompileError(str(error), list(_culprits(setup, graph))) from None
     return built, lowered.interface
 
 
-def _culprits(setting: Setting, graph: ir.Graph) -> Iterator[ir.Node]:
+def _culprits(setup: SessionSetup, graph: ir.Graph) -> Iterator[ir.Node]:
     """The nodes that do not compile alone either. The library does not say which it failed on."""
     nodes = set(graph)
     for unit in find_units(list(graph)):
         try:
-            if (network := lower_alone(setting, unit, nodes).network).inputs:
-                Graph.build(setting.backend, "trial", network)
+            if (spec := lower_alone(setup, unit, nodes).spec).inputs:
+                Graph.build(setup.backend, "trial", spec)
         except (Unsupported, QnnError):
             yield from unit.nodes

@@ -22,15 +22,15 @@ from ortcore_qnn.lowering.lower import (
     WRITES_QUANTIZED,
     Lowered,
     Lowering,
+    SessionSetup,
     find_builder,
     value_dtype,
 )
 from ortcore_qnn.lowering.quantization import is_dequantize, is_quantize
-from ortcore_qnn.lowering.setting import Setting
 from ortcore_qnn.lowering.units import Unit, find_units
 
 
-def claim_nodes(setting: Setting, free: Sequence[ir.Node]) -> Iterator[Claim | Refusal]:
+def claim_nodes(setup: SessionSetup, free: Sequence[ir.Node]) -> Iterator[Claim | Refusal]:
     """A quantized operator stays with its DequantizeLinear and QuantizeLinear nodes."""
     units, offered = list(find_units(free)), set(free)
     faults: dict[ir.Node, Unsupported] = {}
@@ -39,7 +39,7 @@ def claim_nodes(setting: Setting, free: Sequence[ir.Node]) -> Iterator[Claim | R
         try:
             if unit.nodes[-1] in scales:
                 raise Unsupported("a quantization scale in float16 would move the codes", "inexact")
-            _check(setting, unit, offered)
+            _check(setup, unit, offered)
         except Unsupported as error:
             faults |= dict.fromkeys(unit.nodes, error.with_traceback(None))
     faults |= dict(_abandoned_conversions(free, faults))
@@ -52,13 +52,13 @@ def claim_nodes(setting: Setting, free: Sequence[ir.Node]) -> Iterator[Claim | R
             yield Claim(*group)
 
 
-def lower_alone(setting: Setting, unit: Unit, others: set[ir.Node]) -> Lowered:
-    """The unit as a network, with the DequantizeLinear nodes among `others` that it reads."""
+def lower_alone(setup: SessionSetup, unit: Unit, others: set[ir.Node]) -> Lowered:
+    """The unit as a QNN graph, with the DequantizeLinear nodes among `others` that it reads."""
     producers = dict.fromkeys(value.producer() for value in unit.inputs if value is not None)
     units = [Unit([n], n.inputs) for n in producers if n and n in others and is_dequantize(n)]
     units.append(unit)
     inputs = dict.fromkeys(value for each in units for value in each.inputs if value is not None)
-    lowering = Lowering(setting, list(inputs))
+    lowering = Lowering(setup, list(inputs))
     for each in units[:-1]:
         # One that fails is refused itself, and its result then comes from another provider.
         with contextlib.suppress(Unsupported):
@@ -69,7 +69,7 @@ def lower_alone(setting: Setting, unit: Unit, others: set[ir.Node]) -> Lowered:
     return lowering.finish([(value, lowering.output(value)) for value in results])
 
 
-def _check(setting: Setting, unit: Unit, offered: set[ir.Node]) -> None:
+def _check(setup: SessionSetup, unit: Unit, offered: set[ir.Node]) -> None:
     node = unit.nodes[-1]
     producers = (value.producer() for value in unit.inputs if value is not None)
     if node.op_type not in READS_QUANTIZED and any(
@@ -83,7 +83,7 @@ def _check(setting: Setting, unit: Unit, offered: set[ir.Node]) -> None:
     ):
         raise Unsupported("all its inputs are constant", "constant")
     if not _waits_for_a_call(unit):
-        lower_alone(setting, unit, offered)
+        lower_alone(setup, unit, offered)
         return
     # The core will offer the node again, with the shapes of a call.
     if not _is_shape_arithmetic(node):

@@ -1,4 +1,4 @@
-"""One session's use of QNN: partitions are loaded from a context if there is one, else built."""
+"""One session's use of QNN: partitions are loaded from a saved QNN context, or else built."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,7 +23,7 @@ from ortcore_qnn.cache import ContextCache
 from ortcore_qnn.device import open_backend, vote_for_power, warn_no_effect
 from ortcore_qnn.executable import ProfileLog, QnnExecutable
 from ortcore_qnn.interface import Interface
-from ortcore_qnn.lowering.setting import Setting
+from ortcore_qnn.lowering.lower import SessionSetup
 from ortcore_qnn.options import QnnOptions
 from ortcore_qnn.saved import Loader, is_ours, save
 
@@ -62,14 +62,14 @@ class Compiler:
         if ordinary:
             from ortcore_qnn.claims import claim_nodes
 
-            yield from claim_nodes(self._setting(context), ordinary)
+            yield from claim_nodes(self._setup(context), ordinary)
 
     def compile(self, graph: ir.Graph, context: Context) -> Executable:
         # ONNX Runtime leaves nodes outside its QNN contexts, such as the quantization of inputs.
         return load_or_build(graph, self._loaded, lambda piece: self._built(piece, context))
 
-    def _setting(self, context: Context) -> Setting:
-        return Setting(self._backend, context, self._options.offload_graph_io_quantization)
+    def _setup(self, context: Context) -> SessionSetup:
+        return SessionSetup(self._backend, context, self._options.offload_graph_io_quantization)
 
     def _loaded(self, node: ir.Node, compiled: Compiled) -> Executable:
         inputs = list(filter(None, node.inputs))
@@ -95,7 +95,7 @@ class Compiler:
                 cache.complain(str(error))
             else:
                 return self._executable(loaded, graph.outputs, f"loaded from {cache.path}")
-        built = build_graph(self._setting(context), graph, f"qnn_{key[:16]}", self._options)
+        built = build_graph(self._setup(context), graph, f"qnn_{key[:16]}", self._options)
         if cache:
             try:
                 cache.put(key, save(*built))

@@ -23,8 +23,8 @@ from ortcore.plugin import (
 )
 from ortcore_qnn.binding.graph import Graph
 from ortcore_qnn.binding.library import QnnError
-from ortcore_qnn.binding.network import Quant, Shape, Tensor
 from ortcore_qnn.binding.profile import Event, execute_profiled
+from ortcore_qnn.binding.spec import Quant, Shape, Tensor
 from ortcore_qnn.interface import Interface
 from ortcore_qnn.saved import save
 

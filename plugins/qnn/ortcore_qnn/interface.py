@@ -1,4 +1,4 @@
-"""How a QNN graph meets its ONNX partition, and the values for which its answers hold."""
+"""How a QNN graph's ports map to its partition's, and the values for which it is right."""
 
 import dataclasses
 import json

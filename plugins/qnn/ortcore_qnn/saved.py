@@ -12,7 +12,7 @@ from ortcore_qnn.binding.backend import Backend
 from ortcore_qnn.binding.binary import Contents, Signature, read_contents
 from ortcore_qnn.binding.graph import Context, Graph
 from ortcore_qnn.binding.library import QnnError
-from ortcore_qnn.binding.network import Tensor
+from ortcore_qnn.binding.spec import Tensor
 from ortcore_qnn.interface import Interface, input_limit, output_limit
 
 SOURCES = ("qnn", "qnnexecutionprovider")

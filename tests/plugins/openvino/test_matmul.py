@@ -165,8 +165,8 @@ def test_products_of_bytes_on_integer_kernels_are_exact(zero_points, dtype, decl
     w_zero = middle + (random.integers(-9, 9, 160) if w_zero == "each column" else w_zero)
     g, feed, products = Nodes(), {"x": x.astype(np.uint8)}, []
     g.MatMulInteger("x", w.astype(dtype), np.uint8(x_zero), dtype(w_zero))
-    build = compressed._integer_product
-    monkeypatch.setattr(compressed, "_integer_product", lambda *a: products.append(a) or build(*a))
+    build = compressed._integer_matmul
+    monkeypatch.setattr(compressed, "_integer_matmul", lambda *a: products.append(a) or build(*a))
     (y,) = session_for(g.model(declared(feed))).run(None, feed)
     np.testing.assert_array_equal(y, (x - x_zero) @ (w - w_zero))
     assert products

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ortcore.testing import assert_close, run_model
-from ortcore_openvino.building.choices import Choices
+from ortcore_openvino.building.choices import KernelChoices
 from ortcore_openvino.building.tensor import BuildState, Tensor
 from tests.plugins.openvino.support import NUMPY, Nodes, floats, session_for
 
@@ -50,7 +50,9 @@ def test_each_step_of_a_chain_of_constants_is_rounded(steps, x, run):
     [(0, True), (1, True), ([0.1, 0.2], True), (0.1, False), (LOWEST, False), ([0, LOWEST], False)],
 )
 def test_bfloat16_spoils_no_mask_or_factor_by_way_of_hiding_it(value, is_hidden):
-    constant = Tensor(BuildState(Choices(all_bfloat16=True)), data=np.asarray(value, np.float32))
+    constant = Tensor(
+        BuildState(KernelChoices(all_bfloat16=True)), data=np.asarray(value, np.float32)
+    )
     assert (constant.hidden is not constant) == is_hidden
 
 

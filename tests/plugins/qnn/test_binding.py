@@ -11,15 +11,15 @@ from ortcore_qnn.binding.backend import Backend
 from ortcore_qnn.binding.graph import Graph
 from ortcore_qnn.binding.library import QnnError, check_interface
 from ortcore_qnn.binding.locate import file_name, find_backend
-from ortcore_qnn.binding.network import Network, Op, Tensor
+from ortcore_qnn.binding.spec import GraphSpec, Op, Tensor
 
 FLOAT = np.dtype(np.float32)
 
 
 def addition(x, constant):
     y = Tensor(FLOAT, x.shape)
-    network = Network([Op("add", "ElementWiseAdd", [x, constant], [y])], {"x": x}, {"y": y})
-    return Graph.build(Backend(find_backend(), 60), "addition", network)
+    spec = GraphSpec([Op("add", "ElementWiseAdd", [x, constant], [y])], {"x": x}, {"y": y})
+    return Graph.build(Backend(find_backend(), 60), "addition", spec)
 
 
 def test_structs_have_the_librarys_sizes():

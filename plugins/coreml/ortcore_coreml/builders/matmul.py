@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix multiplications."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from ortcore_coreml.mil.tensor import Tensor, op
 _MAX_LINEAR_RANK = 3
 
 
-def _product(
+def _matmul(
     a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False, bias: Tensor | None = None
 ) -> Tensor:
     if b.data is None or b.rank != 2 or a.rank > _MAX_LINEAR_RANK or flip_a:
@@ -27,9 +27,9 @@ def _plus(x: Tensor, bias: Tensor | None) -> Tensor:
 
 @builder("MatMul", types=FLOATS)
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """coremltools cannot type a product with a vector on the right."""
+    """coremltools cannot type a `matmul` with a vector on the right."""
     refuse_if(not a.rank or not b.rank, "one of its operands is a scalar")
-    result = _product(shapes.with_rank(a, 2), shapes.unsqueeze(b, [1] if b.rank == 1 else []))
+    result = _matmul(shapes.with_rank(a, 2), shapes.unsqueeze(b, [1] if b.rank == 1 else []))
     added = [result.rank + axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1]
     return shapes.squeeze(result, added)
 
@@ -48,8 +48,8 @@ def gemm(
     refuse_if((a.rank, b.rank) != (2, 2), "its operands are not matrices")
     bias = None if c is None or beta == 0 else c if beta == 1 else c * beta
     if alpha == 1:
-        return _product(a, b, bool(transA), bool(transB), bias)
-    return _plus(_product(a, b, bool(transA), bool(transB)) * alpha, bias)
+        return _matmul(a, b, bool(transA), bool(transB), bias)
+    return _plus(_matmul(a, b, bool(transA), bool(transB)) * alpha, bias)
 
 
 @builder("FusedMatMul", domain=MICROSOFT, types=FLOATS)
@@ -65,5 +65,5 @@ def fused_matmul(
 ) -> Tensor:
     refuse_if(transBatchA or transBatchB, "Core ML is not used for transposed batches")
     refuse_if(min(a.rank, b.rank) < 2, "one of its operands is not a matrix")
-    result = _product(a, b, bool(transA), bool(transB))
+    result = _matmul(a, b, bool(transA), bool(transB))
     return result if alpha == 1 else result * alpha

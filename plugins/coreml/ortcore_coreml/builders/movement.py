@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import onnx_ir as ir
 from numpy import uint32
 
 from ortcore_coreml.builders.table import builder, refuse_if
@@ -85,24 +86,17 @@ def split(
     return tuple(ops("split", x=x, split_sizes=sizes, axis=axis)) if len(sizes) > 1 else (x,)
 
 
-@builder("DepthToSpace")
-def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+@builder("DepthToSpace", "SpaceToDepth")
+def move_blocks(x: Tensor, *, node: ir.Node, blocksize: int, mode: str = "DCR") -> Tensor:
     refuse_if(x.rank != 4 or mode not in ("DCR", "CRD"), "it is not an image in a known order")
     if blocksize == 1:
         return x
     refuse_if(not x.is_float, "Core ML moves only floats between depth and space")
-    refuse_if(x.fixed(1) % blocksize**2, "its blocks do not divide its channels")
-    if mode == "DCR":
-        return op("depth_to_space", x=x, block_size=blocksize)
-    return op("pixel_shuffle", x=x, upscale_factor=blocksize)
-
-
-@builder("SpaceToDepth")
-def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
-    refuse_if(x.rank != 4 or mode not in ("DCR", "CRD"), "it is not an image in a known order")
-    if blocksize == 1:
-        return x
-    refuse_if(not x.is_float, "Core ML moves only floats between depth and space")
+    if node.op_type == "DepthToSpace":
+        refuse_if(x.fixed(1) % blocksize**2, "its blocks do not divide its channels")
+        if mode == "DCR":
+            return op("depth_to_space", x=x, block_size=blocksize)
+        return op("pixel_shuffle", x=x, upscale_factor=blocksize)
     refuse_if(x.fixed(2) % blocksize or x.fixed(3) % blocksize, "its blocks do not fit its image")
     if mode == "DCR":
         return op("space_to_depth", x=x, block_size=blocksize)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from ortcore.plugin import Array, Unsupported
 from ortcore_coreml.builders.table import FLOATS, builder, refuse_if
 from ortcore_coreml.mil import shapes
-from ortcore_coreml.mil.tensor import Tensor, draft, ints, op
+from ortcore_coreml.mil.tensor import Tensor, build_state, ints, op
 
 _RESIZE_VERSION = 19
 # The weights of an axis are found as a dense matrix.
@@ -89,7 +89,7 @@ def _weights(length: int, target: float, by_size: bool, method: dict[str, Any]) 
     ]
     attributes = ir.convenience.convert_attributes(method)
     node = ir.Node("", "Resize", inputs, attributes, version=_RESIZE_VERSION)
-    results = draft().context.simplify.evaluate(node, operands)
+    results = build_state().context.simplify.evaluate(node, operands)
     if not results or not results[0].size:
         raise Unsupported("its attributes or sizes give no result")
     return results[0]

@@ -12,7 +12,7 @@ import numpy as np
 from ortcore.plugin import Unsupported
 from ortcore_coreml.mil import shapes
 from ortcore_coreml.mil.shapes import Size
-from ortcore_coreml.mil.tensor import INT, INT_RANGE, SINGLE, Bounds, Tensor, draft, op
+from ortcore_coreml.mil.tensor import INT, INT_RANGE, SINGLE, Bounds, Tensor, build_state, op
 
 # An estimate in float32 that is below this leaves room for any rounding.
 _SAFE_ESTIMATE = 2.0**31 - 2.0**21
@@ -22,7 +22,7 @@ OVERFLOW = "an integer does not fit Core ML's 32 bits"
 def forbid(bad: Tensor, fault: str) -> None:
     """Decline the calls in which any element of `bad` is true."""
     if bad.data is None:
-        draft().alarms.append((bad, f"{draft().subject}: {fault}"))
+        build_state().alarms.append((bad, f"{build_state().subject}: {fault}"))
     elif bad.data.any():
         raise Unsupported(fault, "inexact")
 
@@ -30,7 +30,7 @@ def forbid(bad: Tensor, fault: str) -> None:
 def verdicts() -> Tensor:
     """1 for each alarm that went off, else 0."""
     # Reduced as floats, since the Neural Engine has no integers.
-    flags = [bad.to(draft().floats) for bad, _ in draft().alarms]
+    flags = [bad.to(build_state().floats) for bad, _ in build_state().alarms]
     worst = (shapes.reduce("max", flag, range(flag.rank), keep=False) for flag in flags)
     return shapes.concat([shapes.unsqueeze(flag, [0]) for flag in worst], 0).to(INT)
 
@@ -41,7 +41,9 @@ def require(x: Tensor, bounds: Bounds, fault: str) -> Tensor:
     if low <= x.bounds[0] and x.bounds[1] <= high:
         return x
     if x.source is not None:
-        draft().limits.setdefault(x.source, []).append((low, high, f"{draft().subject}: {fault}"))
+        build_state().limits.setdefault(x.source, []).append(
+            (low, high, f"{build_state().subject}: {fault}")
+        )
         return x.within(low, high)
     clamped = x.apply("maximum", low).apply("minimum", high)
     forbid(clamped.differs(x), fault)

@@ -1,4 +1,4 @@
-"""Moving elements about, where any size may be known only in a run."""
+"""Reshaping, slicing and joining tensors, where any size may be known only in a run."""
 
 import math
 from collections.abc import Iterable, Sequence

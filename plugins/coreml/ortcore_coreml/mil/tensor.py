@@ -50,8 +50,8 @@ class Dynamic(Unsupported):
 
 
 @dataclass
-class Draft:
-    """What is gathered while a program is built, besides its operations."""
+class BuildState:
+    """What the tensors of one program share while it is built."""
 
     floats: np.dtype[Any]
     context: Context
@@ -66,18 +66,18 @@ class Draft:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
-        token = _draft.set(self)
+        token = _state.set(self)
         try:
             yield
         finally:
-            _draft.reset(token)
+            _state.reset(token)
 
 
-_draft = contextvars.ContextVar[Draft]("draft")
+_state = contextvars.ContextVar[BuildState]("build_state")
 
 
-def draft() -> Draft:
-    return _draft.get()
+def build_state() -> BuildState:
+    return _state.get()
 
 
 class Tensor(TensorAlgebra):
@@ -186,7 +186,7 @@ class Tensor(TensorAlgebra):
 
 
 def storage_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return BOOL if dtype == BOOL else INT if dtype.kind in "iu" else draft().floats
+    return BOOL if dtype == BOOL else INT if dtype.kind in "iu" else build_state().floats
 
 
 def mil_type(dtype: np.dtype[Any]) -> Any:
@@ -230,12 +230,12 @@ def ops(name: str, **arguments: Any) -> list[Tensor]:
     if name in MOVERS:
         for result in results:
             result.within(*arguments["x"].bounds)
-    if watch := draft().watch:
-        draft().watch = None
+    if watch := build_state().watch:
+        build_state().watch = None
         try:
             watch(name, operands, results)
         finally:
-            draft().watch = watch
+            build_state().watch = watch
     return results
 
 

@@ -122,11 +122,11 @@ class _ShapeCheck:
     def __init__(self, graph: ir.Graph, context: Context) -> None:
         self._graph, self._context = graph, context
         self._deciding = {str(v.name): onnx_type(v) for v in shape_deciding_inputs(graph)}
-        self._misfit = functools.lru_cache(_REMEMBERED_SHAPES)(self._work_out)
+        self._why_unfit = functools.lru_cache(_REMEMBERED_SHAPES)(self._work_out)
 
     def __call__(self, given: Mapping[Any, Array]) -> str | None:
         shapes = tuple((name, array.shape) for name, array in given.items())
-        return self._misfit(shapes, tuple(given[name].tobytes() for name in self._deciding))
+        return self._why_unfit(shapes, tuple(given[name].tobytes() for name in self._deciding))
 
     def _work_out(self, sizes: tuple[Any, ...], data: tuple[bytes, ...]) -> str | None:
         shapes = dict(sizes)
@@ -134,4 +134,4 @@ class _ShapeCheck:
             name: np.frombuffer(raw, dtype).reshape(shapes[name])
             for (name, dtype), raw in zip(self._deciding.items(), data)
         }
-        return fitting.misfit(self._graph, shapes, values, self._context)
+        return fitting.why_unfit(self._graph, shapes, values, self._context)

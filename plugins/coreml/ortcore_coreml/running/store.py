@@ -30,8 +30,8 @@ RECORD = "ortcore.json"
 Record = dict[str, Any]
 
 
-class Shelf:
-    """The place of one partition's package in a folder."""
+class PackageStore:
+    """Finds and writes one partition's package in a folder."""
 
     def __init__(
         self, folder: Path, graph: ir.Graph, options: CoreMLOptions, context: Context
@@ -98,7 +98,7 @@ class Shelf:
         shapes = (origin["set of input shapes"].values() for origin in sound)
         return any(all(a == b for ranges in each for a, b in ranges) for each in shapes)
 
-    def misfit(self) -> str | None:
+    def why_stale(self) -> str | None:
         """Why a package that was prepared for this partition is not the one that it needs."""
         for path, origin in self._prepared():
             for aspect, ours in self._origin.items():

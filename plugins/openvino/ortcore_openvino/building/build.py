@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from ortcore.plugin import (
     CompileError,
+    DeferredFaults,
     Refusal,
     Unsupported,
     constant,
@@ -21,11 +22,10 @@ from ortcore.plugin import (
     shape_operands,
 )
 from ortcore_openvino import sdk
-from ortcore_openvino.building import discards
-from ortcore_openvino.building.checks import CLAMP, Remedy, forbid, limit_input, require
+from ortcore_openvino.building.checks import CLAMP, Remedy, add_alarm, forbid, limit_input, require
 from ortcore_openvino.building.magnitudes import HUGE
 from ortcore_openvino.building.numbers import intersection
-from ortcore_openvino.building.shapes import concat
+from ortcore_openvino.building.shapes import broadcast, concat, shape_of
 from ortcore_openvino.building.tensor import (
     BOOL,
     INT,
@@ -38,30 +38,36 @@ from ortcore_openvino.building.tensor import (
 )
 from ortcore_openvino.lowerings import lowerings
 from ortcore_openvino.ranges import may_saturate, oversized_constant
+from ortcore_openvino.table import INDEX_ARITHMETIC
+
+_ELEMENTWISE = INDEX_ARITHMETIC | {"Clip"}
+# These only move the elements of their first operand, and so can move a mask of them too.
+_MOVING = {"Identity", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice"}
 
 
 @dataclass(frozen=True)
-class Network:
+class BuiltModel:
     model: Any
     # The graph's inputs that the model takes, by position. Its outputs are all of the graph's.
     inputs: list[int]
 
 
-def build_network(
+def build_model(
     graph: ir.Graph,
     state: BuildState,
     narrow_type: Callable[[ir.Node], str | None],
     assumed: Sequence[bool],
     tables: Sequence[ir.Value],
-) -> Network:
+) -> BuiltModel:
     """Lower each node in turn.
 
     Args:
-        narrow_type: the type, if not float32, in which a node's products are to be computed.
+        narrow_type: the type, if not float32, in which a node multiplies matrices or convolves.
         assumed: what the graph's last outputs must be. They are checked, and not returned.
         tables: weights that become the model's last inputs.
     """
     tensors: dict[ir.Value, Tensor] = {}
+    faults = DeferredFaults(add_alarm)
     parameters, positions = [], []
     for position, value in enumerate((*graph.inputs, *tables)):
         if is_read(value):
@@ -75,15 +81,17 @@ def build_network(
         return tensors[value]
 
     for number, node in enumerate(graph):
-        state.subject, state.nodes, state.narrow_type = describe(node), [], narrow_type(node)
+        state.subject, state.narrow_type = describe(node), narrow_type(node)
+        state.nodes, state.faults = [], faults.of(node.outputs[0])
         try:
-            tensors.update(_lower(node, [tensor(v) if v else None for v in node.inputs]))
+            tensors.update(_lower(node, [tensor(v) if v else None for v in node.inputs], faults))
         except (Unsupported, RuntimeError) as error:
             raise CompileError(f"{describe(node)}: {sdk.brief(error)}", [node]) from error
         for count, made in enumerate(state.nodes):
             made.set_friendly_name(f"{number}/{count}")
 
     count = len(graph.outputs) - len(assumed)
+    faults.use(*graph.outputs[:count])
     results = [_result(tensor(value), value) for value in graph.outputs[:count]]
     for condition, expected in zip(map(tensor, graph.outputs[count:]), assumed):
         if condition.data is None or condition.data != expected:
@@ -92,7 +100,7 @@ def build_network(
         results.append(concat([bad for bad, _, _ in state.alarms], 0).port)
     ov = sdk.openvino()
     model = ov.Model([ov.op.Result(port) for port in results], parameters)
-    return Network(model, positions)
+    return BuiltModel(model, positions)
 
 
 def _parameter(value: ir.Value, position: int, state: BuildState) -> tuple[Any, Tensor]:
@@ -116,7 +124,7 @@ def _parameter(value: ir.Value, position: int, state: BuildState) -> tuple[Any, 
         tensor = op("Convert", tensor, destination_type="i32" if stored == INT else "f32")
     if value.const_value is not None:
         table = Tensor(state, data=constant(value))
-        tensor.dims, tensor.peak, tensor.special = sizes, table.peak, table.special
+        tensor.dims, tensor.peak, tensor.non_finite = sizes, table.peak, table.non_finite
         return parameter, tensor
     tensor.source = position
     if tensor.is_float:
@@ -131,38 +139,43 @@ def _parameter(value: ir.Value, position: int, state: BuildState) -> tuple[Any, 
     return parameter, tensor
 
 
-def _lower(node: ir.Node, operands: list[Tensor | None]) -> dict[ir.Value, Tensor]:
+def _lower(
+    node: ir.Node, operands: list[Tensor | None], faults: DeferredFaults
+) -> dict[ir.Value, Tensor]:
     kernel = lowerings.find(node)
     if isinstance(kernel, Refusal):
         raise Unsupported(kernel.detail)
     if reason := inconsistency(node) or oversized_constant(node):
         raise Unsupported(reason)
     lower = kernel.bind(node)
-    doubts = discards.inherited(node, operands, lower)
+    kind = None if node.domain else node.op_type
+    if kind in _ELEMENTWISE:
+        faults.pass_through(node, operands)
+    elif kind in _MOVING and (x := operands[0]):
+        for mask, fault in faults.of(node.inputs[0]).items():
+            faults.of(node.outputs[0])[lower(broadcast(mask, shape_of(x)), *operands[1:])] = fault
+        faults.use(*node.inputs[1:])
+    elif kind not in ("Shape", "Size"):
+        faults.use(*node.inputs)
     results = lower(*operands)
-    if doubts:
-        results = discards.with_doubts(results, doubts)
     return {
-        value: _settled(result, numpy_dtype(value.dtype)) if value.dtype else result
+        value: _in_storage_type(result, numpy_dtype(value.dtype)) if value.dtype else result
         for value, result in zip(node.outputs, results if isinstance(results, tuple) else [results])
         if result is not None and is_read(value)
     }
 
 
-def _settled(result: Tensor, dtype: np.dtype[Any]) -> Tensor:
+def _in_storage_type(result: Tensor, dtype: np.dtype[Any]) -> Tensor:
     """A lowering's result in the type that stores `dtype`. Narrow integers must not overflow."""
     if (dtype.kind in "iu" and result.dtype not in (dtype, BOOL)) or dtype.kind == "u":
         bounds = intersection(type_range(dtype), INT_RANGE)
         if bounds != INT_RANGE:
             require(result, bounds, f"a value does not fit {dtype.name}")
-    stored = result.to(storage_type(dtype))
-    stored.doubts = result.doubts
-    return stored
+    return result.to(storage_type(dtype))
 
 
 def _result(tensor: Tensor, value: ir.Value) -> Any:
     dtype = element_type(value)
-    discards.forbid_all(tensor.doubts)
     if dtype == tensor.dtype:
         return tensor.port
     name = sdk.openvino().Type(dtype).get_type_name()

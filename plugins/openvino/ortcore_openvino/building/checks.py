@@ -1,4 +1,4 @@
-"""The conditions under which a network's answer is right, and how each is checked in a run.
+"""The conditions under which a compiled model's answer is right, and how each is checked in a run.
 
 OpenVINO computes integers in 32 bits or in float, accepts any index, and loses NaN in some
 kernels. Where a condition cannot be proved while building, it is checked on the host if it
@@ -18,11 +18,13 @@ CLAMP = "clamp"
 
 
 class Remedy(enum.StrEnum):
+    """What to do with a call that sets off an alarm. Saved models hold these values."""
+
     # Later providers run the call.
     DECLINE = "decline"
-    # The network that takes care over NaN and infinities runs it.
-    CARE = "care"
-    # An If went the other way, so the network for that branch runs it.
+    # The slower model that keeps NaN and infinities runs it.
+    KEEP_NAN = "care"
+    # An If went the other way, so the model for that branch runs it.
     BRANCH = "branch"
 
 
@@ -38,11 +40,14 @@ class Conditions:
     alarms: list[tuple[str, str]] = field(default_factory=list)
 
 
-def forbid(bad: Tensor, fault: str, remedy: Remedy = Remedy.DECLINE, *, subject: str = "") -> None:
-    """Raise an alarm in runs where any element of `bad` is true."""
+def forbid(bad: Tensor, fault: str, remedy: Remedy = Remedy.DECLINE) -> None:
+    """Void the runs in which any element of `bad` is true, blaming the node being lowered."""
+    add_alarm(bad, f"{bad.state.subject}: {fault}", remedy)
+
+
+def add_alarm(bad: Tensor, reason: str, remedy: Remedy = Remedy.DECLINE) -> None:
     if any(size != 1 for size in bad.dims):
         bad = op("ReduceLogicalOr", bad, range(bad.rank), keep_dims=False)
-    reason = f"{subject or bad.state.subject}: {fault}"
     bad.state.alarms.append((op("Reshape", bad, [1], special_zero=False), str(remedy), reason))
 
 
@@ -73,13 +78,13 @@ def assume_finite(x: Tensor) -> bool:
     """Whether a lowering may take `x` to be finite. If so, runs will check that."""
     if not x.is_float:
         return True
-    if x.special or (x.state.choices.careful and x.data is None):
+    if x.non_finite or (x.state.choices.nan_safe and x.data is None):
         return False
     for suspect in sorted(x.suspects.difference(x.state.watched), key=_creation_order):
         x.state.watched[suspect] = None
         if isinstance(suspect, Tensor):
             total = op("ReduceL1", suspect, range(suspect.rank), keep_dims=False)
-            forbid(~(total < MODERATE), "a value is not finite", Remedy.CARE)
+            forbid(~(total < MODERATE), "a value is not finite", Remedy.KEEP_NAN)
     return True
 
 
@@ -95,22 +100,24 @@ def _creation_order(x: Tensor | int) -> int:
     return -1 - x if isinstance(x, int) else x.port.get_node().get_instance_id()
 
 
-def risky(x: Tensor) -> Tensor:
-    """Note that `x` is normally moderate, whatever its operands are, and must itself be checked."""
+def unproven(x: Tensor) -> Tensor:
+    """Record that the operands of `x` prove nothing about it, so a run must check `x` itself."""
     if x.data is None and x.is_float:
-        x.special, x.suspects, x.peak = False, frozenset({x}), min(x.peak, MODERATE)
+        x.non_finite, x.suspects, x.peak = False, frozenset({x}), min(x.peak, MODERATE)
     return x
 
 
 def bounded(result: Tensor, peak: float, *operands: Tensor) -> Tensor:
     """Note that `result` is within `peak` wherever the operands are finite, as after Softmax."""
-    if any(x.special for x in operands):
-        return risky(result)
-    result.special, result.peak = False, peak
+    if any(x.non_finite for x in operands):
+        return unproven(result)
+    result.non_finite, result.peak = False, peak
     result.suspects = frozenset().union(*[x.suspects for x in operands])
     return result
 
 
 def moderate(x: Tensor) -> Tensor:
     """`x`, to be checked itself if its bound is too loose to square."""
-    return risky(copy.copy(x)) if not x.special and x.data is None and x.peak > MODERATE else x
+    return (
+        unproven(copy.copy(x)) if not x.non_finite and x.data is None and x.peak > MODERATE else x
+    )

@@ -1,4 +1,4 @@
-"""What lowerings may do in one network, decided from its whole graph and its device."""
+"""What lowerings may do in one model, decided from its whole graph and its device."""
 
 import functools
 import platform
@@ -18,24 +18,24 @@ MIN_QUANTIZED_WEIGHTS = 2**15
 SEVEN_BITS = 127
 
 _STATIC_QUANTIZERS = ("QuantizeLinear", "QLinear", "QGemm")
-_BYTE_PRODUCTS = {"MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QAttention"}
+_BYTE_MATMULS = {"MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QAttention"}
 
 
 @dataclass(frozen=True)
-class Choices:
+class KernelChoices:
     # Assume nothing about NaN and infinities, at a cost in speed.
-    careful: bool = True
-    # Run statically quantized products and convolutions on integer kernels.
+    nan_safe: bool = True
+    # Run statically quantized matrix multiplications and convolutions on integer kernels.
     static_int8: bool = False
     # The greatest code of an input that is quantized at each run, or 0 to leave it in float.
     dynamic_codes: int = 0
-    # No product of compressed weights would mind having its input quantized.
+    # Every MatMulNBits node allows its input to be quantized.
     quantize_for_compressed: bool = False
-    # Float32 products run on AVX-512 kernels, of which OpenVINO has two to choose from.
-    wide_floats: bool = False
-    # They run on AVX2 kernels, where a product with an activation fused in gets the slower one.
-    narrow_floats: bool = False
-    # Products of bytes may run on integer kernels, which on this CPU never saturate.
+    # Float32 MatMul runs on AVX-512 kernels, of which OpenVINO has two to choose from.
+    avx512_floats: bool = False
+    # It runs on AVX2 kernels, where a fused activation selects the slower one.
+    avx2_floats: bool = False
+    # Multiplications of 8-bit matrices may use integer kernels, which never saturate here.
     exact_bytes: bool = False
     # OpenVINO rounds every computed tensor to bfloat16, a hidden constant too.
     all_bfloat16: bool = False
@@ -45,11 +45,11 @@ class Choices:
         return self.static_int8 or self.exact_bytes or bool(self.dynamic_codes)
 
 
-def choose(graph: ir.Graph, *, careful: bool, target: Target) -> Choices:
+def choose(graph: ir.Graph, *, nan_safe: bool, target: Target) -> KernelChoices:
     kinds = {node.op_type for node in graph}
     is_static = is_statically_quantized(graph)
-    if careful or not target.is_cpu:
-        return Choices(careful, all_bfloat16=target.is_all_bfloat16)
+    if nan_safe or not target.is_cpu:
+        return KernelChoices(nan_safe, all_bfloat16=target.is_all_bfloat16)
     codes = 0
     if "DynamicMatMul" in kinds and sums_bytes_exactly():
         codes = 255
@@ -58,20 +58,20 @@ def choose(graph: ir.Graph, *, careful: bool, target: Target) -> Choices:
         is_transformer = bool(kinds & {"Attention", "SelfAttention"})
         codes = SEVEN_BITS if is_transformer or target.asks_for_int8 else 0
     levels = {n.attributes.get_int("accuracy_level") for n in graph if n.op_type == "MatMulNBits"}
-    return Choices(
-        careful,
+    return KernelChoices(
+        nan_safe,
         is_static and _quantized_weights(graph) >= MIN_QUANTIZED_WEIGHTS and sums_bytes_exactly(),
         codes,
         levels == {4} and "DequantizeLinear" not in kinds,
         target.is_exact_cpu and has_avx512(),
         target.is_exact_cpu and is_x86() and not has_avx512(),
-        target.is_exact_cpu and bool(kinds & _BYTE_PRODUCTS) and sums_bytes_exactly(),
+        target.is_exact_cpu and bool(kinds & _BYTE_MATMULS) and sums_bytes_exactly(),
         target.is_all_bfloat16,
     )
 
 
 def is_statically_quantized(graph: ir.Graph) -> bool:
-    """One integer product would draw all of these onto integer kernels, which may saturate."""
+    """If so, one int8 MatMul would move all such nodes to integer kernels, which may saturate."""
     return any(node.op_type.startswith(_STATIC_QUANTIZERS) for node in graph)
 
 
@@ -85,7 +85,7 @@ def is_x86() -> bool:
 
 
 def has_avx512() -> bool:
-    """OpenVINO lists this capability for exactly those CPUs."""
+    """OpenVINO lists WINOGRAD for exactly the CPUs with AVX-512."""
     return "WINOGRAD" in sdk.core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 

@@ -1,6 +1,6 @@
 """How large the result of each OpenVINO operation can be, given finite operands.
 
-Some kernels lose NaN, so the quick network must know that none arises. Overflow is ruled out by
+Some kernels lose NaN, so the general model must know that none arises. Overflow is ruled out by
 these bounds, and where they grow too loose, by checking an operand in each run.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from ortcore.plugin import Array
 
-# A tensor that is checked in a run must stay below this.
+# A computed tensor that is checked in a run must stay below this.
 MODERATE = 2.0**44
 # Inputs are checked to stay below this. Larger constants are masks, which may well overflow.
 HUGE = 2.0**64
@@ -57,7 +57,7 @@ def largest_of(array: Array) -> float:
     return math.inf if math.isnan(size) else size
 
 
-def reach(name: str, operands: Sequence[Operand], peaks: Sequence[float]) -> float | None:
+def result_bound(name: str, operands: Sequence[Operand], peaks: Sequence[float]) -> float | None:
     """A bound on the result and on the sums within it. None if it may not be finite at all."""
     x = operands[0]
     if name in _KEEPING:

@@ -51,7 +51,7 @@ def arithmetic(function: Callable[[Any, Any], Any], a: Tensor, b: Tensor) -> Ten
     bounds = min(corners), max(corners)
     result.bounds = intersection(bounds, INT_RANGE)
     if result.bounds != bounds:
-        # The product may have wrapped around, so it is judged in float.
+        # The product may have wrapped around, so it is checked in float.
         forbid_large(a.to(FLOAT) * b.to(FLOAT), _SAFELY_32_BITS)
     return result
 
@@ -76,9 +76,7 @@ def forbid_large(x: Tensor, limit: float = EXACT_RANGE[1]) -> None:
 
 def whole(x: Tensor, bounds: Bounds = EXACT_RANGE) -> Tensor:
     """Floats as integers, rounded towards zero. The caller has made sure of `bounds`."""
-    result = x.to(INT)
-    result.bounds = bounds
-    return result
+    return x.to(INT).between(*bounds)
 
 
 def checked_index(indices: Tensor, x: Tensor, axis: int, *, safe: bool = True) -> Tensor:

@@ -1,4 +1,4 @@
-"""OpenVINO's nodes, as the ports that they output."""
+"""Making OpenVINO nodes. A port is one output of a node."""
 
 from typing import Any
 

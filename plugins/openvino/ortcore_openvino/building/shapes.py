@@ -1,4 +1,4 @@
-"""Moving elements about, with what is known of them kept."""
+"""Reshaping, slicing and joining tensors, keeping the bounds of their integers."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,6 +10,12 @@ from ortcore_openvino.building.checks import forbid
 from ortcore_openvino.building.tensor import INT, INT_RANGE, Operand, Tensor, equal, op, ops
 
 END = INT_RANGE[1]
+
+
+def broadcasts_to(x: Tensor, sizes: Sequence[int | None]) -> bool:
+    """Whether `x` is known to broadcast to these sizes without making any larger."""
+    pairs = zip(x.dims[::-1], sizes[::-1])
+    return all(own == 1 or (own is not None and own == size) for own, size in pairs)
 
 
 def drawn_from(result: Tensor, *sources: Tensor) -> Tensor:
@@ -142,9 +148,7 @@ def positions(x: Tensor, axis: int) -> Tensor:
 
 
 def count_to(stop: Tensor) -> Tensor:
-    result = op("Range", 0, stop, 1, output_type="i32")
-    result.bounds = 0, max(stop.bounds[1] - 1, 0)
-    return result
+    return op("Range", 0, stop, 1, output_type="i32").between(0, max(stop.bounds[1] - 1, 0))
 
 
 def along(x: Tensor, axis: int, rank: int) -> Tensor:

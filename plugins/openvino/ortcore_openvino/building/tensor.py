@@ -3,14 +3,14 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
 from ortcore.plugin import Array, TensorAlgebra, Unsupported
 from ortcore_openvino import sdk
-from ortcore_openvino.building.choices import Choices
-from ortcore_openvino.building.magnitudes import HUGE, MODERATE, SAFE, largest_of, reach
+from ortcore_openvino.building.choices import KernelChoices
+from ortcore_openvino.building.magnitudes import HUGE, MODERATE, SAFE, largest_of, result_bound
 from ortcore_openvino.building.ports import (
     OPSET,
     constant_port,
@@ -51,7 +51,7 @@ _NAMES_BY_TYPE = {dtype: name for name, dtype in _TYPE_NAMES.items()}
 
 
 def storage_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The type in which a network holds an ONNX type: OpenVINO's CPU has nothing wider."""
+    """The type in which the model holds an ONNX type: OpenVINO's CPU has nothing wider."""
     if dtype in _NAMES_BY_TYPE:
         return dtype
     return FLOAT if "float" in dtype.name else INT
@@ -61,14 +61,6 @@ def type_range(dtype: np.dtype[Any]) -> Bounds:
     if dtype.kind not in "iu":
         return (0, 1) if dtype == BOOL else INT_RANGE
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-
-
-class Doubt(NamedTuple):
-    """Which elements are wrong, the node that made them so, and why. See `discards`."""
-
-    elements: "Tensor"
-    subject: str
-    fault: str
 
 
 class _Lazy(Generic[_Result]):
@@ -90,12 +82,14 @@ class _Lazy(Generic[_Result]):
 class BuildState:
     """What the tensors of one model share while it is built. `checks` fills in the conditions."""
 
-    choices: Choices
+    choices: KernelChoices
     # Memory that the model reads without owning it.
     keep_alive: list[Any] = field(default_factory=list)
     # The ONNX node being lowered, as messages name it, and the OpenVINO nodes made for it.
     subject: str = ""
     nodes: list[Any] = field(default_factory=list)
+    # Masks of the elements that this node gets wrong, with reasons. See `DeferredFaults`.
+    faults: dict["Tensor", str] = field(default_factory=dict)
     # The type, if not float32, of that node's matrix multiplications and convolutions.
     narrow_type: str | None = None
     # The properties that the model needs of OpenVINO's CPU device.
@@ -111,7 +105,7 @@ class BuildState:
 
 
 class Tensor(TensorAlgebra):
-    """Arithmetic operators build nodes as they are: `numbers` has the checked forms."""
+    """Its Python operators add nodes without checks. `numbers` has the checked forms."""
 
     __array_ufunc__ = None  # So that NumPy never takes a tensor for an element of an array.
 
@@ -126,15 +120,14 @@ class Tensor(TensorAlgebra):
         self.from_shapes = data is not None
         # Computed from constants alone, as dequantized weights are.
         self.is_constant = data is not None
-        # Tensors, and positions of inputs. If they pass their checks, this is within its `peak`.
+        # The tensors, and positions of inputs, that must be finite for `peak` to hold.
         self.suspects: frozenset[Tensor | int] = frozenset()
         # A constant that OpenVINO may fuse into its neighbours. See `fusible`.
         self.is_fusible = False
-        # For the bare sums of a product or a convolution, the axis along which a bias runs.
+        # For the direct result of a MatMul or a convolution, the axis along which a bias runs.
         self.bias_axis: int | None = None
         # For integers that were computed in float, that form.
         self.as_floats: Tensor | None = None
-        self.doubts: tuple[Doubt, ...] = ()
 
     @_Lazy
     def port(self) -> Any:
@@ -168,13 +161,13 @@ class Tensor(TensorAlgebra):
         return (int(self.data.min()), int(self.data.max())) if self.data.size else (0, 0)
 
     @_Lazy
-    def special(self) -> bool:
+    def non_finite(self) -> bool:
         """Whether NaN or an infinity is to be expected, as after a mask of minus infinity."""
         return self.data is not None and self.is_float and self.peak >= HUGE
 
     @_Lazy
     def peak(self) -> float:
-        """A bound on the absolute values, unless they are `special`."""
+        """A bound on the absolute values, unless `non_finite`."""
         if self.data is not None and self.is_float:
             return largest_of(self.data)
         return MODERATE if self.is_float else max(map(abs, self.bounds))
@@ -194,7 +187,7 @@ class Tensor(TensorAlgebra):
     def _needs_float32(self) -> bool:
         """In bfloat16 a mask's lowest float is infinite, and one factor biases every element."""
         is_number = self.is_float and self.data is not None and self.data.size == 1
-        return self.special or (is_number and self._stored().view(np.uint32).item() % 2**16 != 0)
+        return self.non_finite or (is_number and self._stored().view(np.uint32).item() % 2**16 != 0)
 
     @_Lazy
     def dims(self) -> tuple[int | None, ...]:
@@ -229,7 +222,7 @@ class Tensor(TensorAlgebra):
         return axis % rank
 
     def constant(self, value: Any, dtype: Any = None) -> "Tensor":
-        """A constant in the same network, by default of this tensor's type."""
+        """A constant in the same model, by default of this tensor's type."""
         return Tensor(self.state, data=np.asarray(value, dtype or self.dtype))
 
     def to(self, dtype: np.dtype[Any]) -> "Tensor":
@@ -243,12 +236,16 @@ class Tensor(TensorAlgebra):
         if self.dtype == BOOL and self.state.choices.uses_integer_kernels:
             # The passes for those would take the conversion for a dequantization, and fail.
             result = where(self, self.constant(1, dtype), self.constant(0, dtype))
-            result.bounds = 0, 1
-            return result
+            return result.between(0, 1)
         result = op("Convert", self, destination_type=_NAMES_BY_TYPE[dtype])
         if not self.is_float and dtype != FLOAT:
             result.bounds, result.source = self.bounds, self.source
         return result
+
+    def between(self, low: int, high: int) -> "Tensor":
+        """Record the least and the greatest value that these integers can have."""
+        self.bounds = low, high
+        return self
 
     def combine(self, op_type: str, other: Operand) -> "Tensor":
         if op_type == "Div":
@@ -317,15 +314,15 @@ def ops(name: str, *operands: Operand, opset: int = OPSET, **attributes: Any) ->
 
 def _bound(result: Tensor, name: str, operands: Sequence[Tensor]) -> None:
     """Work out what must be checked for `result` to be finite, and how large it then is."""
-    if any(x.special for x in operands):
-        result.special = True
+    if any(x.non_finite for x in operands):
+        result.non_finite = True
         return
     result.suspects = frozenset().union(*[x.suspects for x in operands])
-    peak = reach(name, operands, [x.peak for x in operands])
+    peak = result_bound(name, operands, [x.peak for x in operands])
     if peak is not None and peak >= SAFE:
         loose = [x for x in operands if x.data is None and x.peak > MODERATE]
         result.suspects |= frozenset(loose)
-        peak = reach(name, operands, [MODERATE if x in loose else x.peak for x in operands])
+        peak = result_bound(name, operands, [MODERATE if x in loose else x.peak for x in operands])
     if peak is None or peak >= SAFE:
         result.suspects = frozenset({result})
     else:

@@ -30,16 +30,16 @@ _MISH_SATURATES = 20
 def clamp(x: Tensor, low: float, high: float) -> Tensor:
     result = keeping_nan(op("Clamp", x, min=float(low), max=float(high)), x)
     widest = max(-low, high)
-    if x.special and widest > MODERATE:
+    if x.non_finite and widest > MODERATE:
         return result
-    return bounded(result, widest if x.special else min(max(x.peak, low, -high), widest), x)
+    return bounded(result, widest if x.non_finite else min(max(x.peak, low, -high), widest), x)
 
 
 @lowers("Relu", since=6, types=NUMBERS)
 def relu(x: Tensor) -> Tensor:
     if not x.is_float:
         return extreme(maximum, max, x, x.constant(0))
-    # Convolutions absorb Relu as a product with zero, which makes NaN of minus infinity.
+    # Convolutions fuse Relu as a multiplication by zero, which makes NaN of minus infinity.
     return op("Relu", x) if assume_finite(x) else where(x < 0, 0, x)
 
 
@@ -81,7 +81,7 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
 
 @lowers("PRelu", since=7, types=FLOATS)
 def prelu(x: Tensor, slope: Tensor) -> Tensor:
-    # OpenVINO reads slopes along what it takes for the channels, which a product has last.
+    # OpenVINO reads slopes along what it takes for the channels, which are last after a MatMul.
     if slope.data is not None and slope.rank <= x.rank and x.rank > 2 and assume_finite(x):
         sizes = (1,) * (x.rank - slope.rank) + slope.data.shape
         if slope.data.size == sizes[1] and (sizes[1] == 1 or follows_convolution(x)):
@@ -98,7 +98,7 @@ def elu(x: Tensor, *, alpha: float) -> Tensor:
 
 
 def _within(result: Tensor, x: Tensor, margin: float) -> Tensor:
-    return result if x.special else bounded(result, x.peak + margin, x)
+    return result if x.non_finite else bounded(result, x.peak + margin, x)
 
 
 @lowers("Celu", types=FLOATS)
@@ -162,8 +162,8 @@ def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
 @lowers("Gelu", domain=MICROSOFT, types=FLOATS)
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     choices = x.state.choices
-    # After an integer product it runs apart anyway, and for fixed shapes Erf is the faster kernel.
-    if choices.narrow_floats or (choices.dynamic_codes and None not in x.dims):
+    # After an int8 MatMul it is not fused anyway, and for fixed shapes Erf is the faster kernel.
+    if choices.avx2_floats or (choices.dynamic_codes and None not in x.dims):
         result = _spelled_gelu(x, approximate)
     else:
         result = op("Gelu", x, approximation_mode="TANH" if approximate == "tanh" else "ERF")
@@ -172,7 +172,7 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
 
 
 def _spelled_gelu(x: Tensor, approximate: str) -> Tensor:
-    """In forms that OpenVINO does not recognize, and so leaves out of the product before."""
+    """In forms that OpenVINO does not recognize, and so does not fuse into the MatMul before."""
     if approximate == "tanh":
         slope = math.sqrt(8 / math.pi)
         return x * op("Sigmoid", x * (x * x * (0.044715 * slope) + slope))

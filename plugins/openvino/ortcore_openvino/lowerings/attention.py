@@ -9,7 +9,7 @@ from ortcore_openvino.building.checks import Remedy, assume_finite, bounded, for
 from ortcore_openvino.building.magnitudes import SAFE, count_of
 from ortcore_openvino.building.tensor import Tensor, equal, fusible, is_nan, op, where
 from ortcore_openvino.lowerings.activations import softmax_along
-from ortcore_openvino.lowerings.matmul import product
+from ortcore_openvino.lowerings.matmul import matmul
 from ortcore_openvino.lowerings.reductions import reduce
 from ortcore_openvino.table import FUSED, lowers
 
@@ -38,33 +38,27 @@ def attend(
     zero_for_nan: int = 0,
 ) -> Tensor:
     """Operands are [batch, heads, length, size]. `zero_for_nan` zeroes wholly masked rows."""
-    if mask and mask.data is not None and not mask.data.any() and _fits(mask, q, k):
+    is_zero = mask and mask.data is not None and not mask.data.any()
+    if mask and is_zero and shapes.broadcasts_to(mask, (*q.dims[:3], k.dims[2])):
         mask = None
     if q.peak * k.peak * count_of(q.dims[3:]) * max(abs(scale), 1) >= SAFE:
         q, k = moderate(q), moderate(k)
     if not all(map(assume_finite, (q, k))):
         weights = softmax_along(_scores(q, k, mask, scale), 3)
-        return product(where(is_nan(weights), 0, weights) if zero_for_nan else weights, v)
+        return matmul(where(is_nan(weights), 0, weights) if zero_for_nan else weights, v)
     if mask and not assume_finite(mask):
         # Minus infinity is harmless as long as it leaves something of each row.
         dead = reduce("LogicalAnd", equal(mask, -math.inf), range(mask.rank)[-1:])
-        forbid(dead | ~(mask < math.inf), "the mask makes a row NaN", Remedy.CARE)
-    result = product(bounded(op("Softmax", _scores(q, k, mask, scale), axis=3), 1), v)
-    return result if v.special else bounded(result, 2 * v.peak, v)
+        forbid(dead | ~(mask < math.inf), "the mask makes a row NaN", Remedy.KEEP_NAN)
+    result = matmul(bounded(op("Softmax", _scores(q, k, mask, scale), axis=3), 1), v)
+    return result if v.non_finite else bounded(result, 2 * v.peak, v)
 
 
 def _scores(q: Tensor, k: Tensor, mask: Tensor | None, scale: float) -> Tensor:
-    scores = product(q, k, transpose_b=True)
+    scores = matmul(q, k, transpose_b=True)
     if scale != 1:
-        # OpenVINO merges a single number into the product that makes the keys, whose kernel it
+        # OpenVINO merges a single number into the MatMul that makes the keys, whose kernel it
         # must then generate anew for each length. It leaves one for each head alone.
         shape = (1, q.dims[1] or 1, 1, 1) if None in k.dims else ()
         scores = scores * fusible(q.constant(np.full(shape, scale)))
     return scores + mask if mask else scores
-
-
-def _fits(mask: Tensor, q: Tensor, k: Tensor) -> bool:
-    """Whether the mask is known to broadcast to the scores without making them larger."""
-    scores = (*q.dims[:3], k.dims[2])
-    pairs = zip(mask.dims[::-1], scores[::-1])
-    return all(own == 1 or (own is not None and own == size) for own, size in pairs)

@@ -61,8 +61,7 @@ def _divisor(b: Tensor) -> Tensor:
 def _quotient(a: Tensor, b: Tensor) -> Tensor:
     result = a / b
     largest = max(map(abs, a.bounds))
-    result.bounds = 0 if min(a.bounds[0], b.bounds[0]) >= 0 else -largest, largest
-    return result
+    return result.between(0 if min(a.bounds[0], b.bounds[0]) >= 0 else -largest, largest)
 
 
 @lowers("Mod", types=INTEGERS, check=only(fmod=(0, 1)))
@@ -73,8 +72,7 @@ def modulo(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
         opposed = ((result < 0) & (b > 0)) | ((result > 0) & (b < 0))
         result = where(opposed, result + b, result)
     largest = max(map(abs, b.bounds)) - 1
-    result.bounds = 0 if (a if fmod else b).bounds[0] >= 0 else -largest, largest
-    return result
+    return result.between(0 if (a if fmod else b).bounds[0] >= 0 else -largest, largest)
 
 
 def _check_power(node: ir.Node) -> str | None:
@@ -117,8 +115,7 @@ def bitwise(a: Tensor, b: Tensor, *, node: ir.Node) -> Tensor:
     a, b = a.to(INT), b.to(INT)
     result = elementwise(node.op_type, a, b)
     bits = min(max(bound.bit_length() for bound in (*a.bounds, *b.bounds)), 31)
-    result.bounds = 0 if min(a.bounds[0], b.bounds[0]) >= 0 else -(2**bits), 2**bits - 1
-    return result
+    return result.between(0 if min(a.bounds[0], b.bounds[0]) >= 0 else -(2**bits), 2**bits - 1)
 
 
 @lowers("BitwiseNot", types=SIGNED | {ir.DataType.UINT8, ir.DataType.UINT16})
@@ -126,8 +123,7 @@ def bitwise_not(x: Tensor, *, node: ir.Node) -> Tensor:
     dtype = element_type(node.outputs[0])
     ones = type_range(dtype)[1] if dtype.kind == "u" else -1
     result = elementwise("BitwiseXor", x.to(INT), ones)
-    result.bounds = ones - x.bounds[1], ones - x.bounds[0]
-    return result
+    return result.between(ones - x.bounds[1], ones - x.bounds[0])
 
 
 @lowers("BitShift", types=INTEGERS, check=only(direction=("LEFT", "RIGHT")))
@@ -152,8 +148,7 @@ def extreme(
         return keeping_nan(build(a, b), a, b)
     a, b = exact(a), exact(b)
     result = build(a, b)
-    result.bounds = pick(a.bounds[0], b.bounds[0]), pick(a.bounds[1], b.bounds[1])
-    return result
+    return result.between(pick(a.bounds[0], b.bounds[0]), pick(a.bounds[1], b.bounds[1]))
 
 
 @lowers("Max", since=6, types=NUMBERS)

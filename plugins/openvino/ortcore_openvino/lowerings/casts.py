@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import element_type, tensor_dtype
-from ortcore_openvino.building.checks import bounded, risky
+from ortcore.plugin import element_type
+from ortcore_openvino.building.checks import bounded, unproven
 from ortcore_openvino.building.numbers import intersection, whole
 from ortcore_openvino.building.tensor import (
     BOOL,
     EXACT_RANGE,
     FLOAT,
     INT,
-    Doubt,
     Tensor,
     elementwise,
     maximum,
@@ -22,17 +21,12 @@ from ortcore_openvino.building.tensor import (
     type_range,
     where,
 )
-from ortcore_openvino.table import TENSORS, lowers
+from ortcore_openvino.table import TENSORS, lowers, result_in
 
 _HALF = np.finfo(np.float16)
 
 
-def _check_target(node: ir.Node) -> str | None:
-    target = tensor_dtype(node.outputs[0])
-    return None if target in TENSORS else f"OpenVINO does not convert exactly to {target}"
-
-
-@lowers("Cast", "CastLike", since=6, types=TENSORS, check=_check_target)
+@lowers("Cast", "CastLike", since=6, types=TENSORS, check=result_in(TENSORS))
 def cast(
     x: Tensor,
     like: Tensor | None = None,
@@ -57,10 +51,9 @@ def cast(
 def _truncate(x: Tensor, target: np.dtype[Any]) -> Tensor:
     low, high = intersection(type_range(target), EXACT_RANGE)
     fits = (x > low - 1) & (x < high + 1)
+    x.state.faults[~fits] = f"{x.state.subject}: a float does not fit the integer type"
     # A conversion that OpenVINO fuses into the node before it may round to nearest.
-    result = whole(where(fits, where(x < 0, op("Ceiling", x), op("Floor", x)), 0), (low, high))
-    result.doubts = (Doubt(~fits, x.state.subject, "a float does not fit the integer type"),)
-    return result
+    return whole(where(fits, where(x < 0, op("Ceiling", x), op("Floor", x)), 0), (low, high))
 
 
 def round_to_half(x: Tensor) -> Tensor:
@@ -76,6 +69,6 @@ def round_to_half(x: Tensor) -> Tensor:
     spacing = op("Gather", x.constant(spacings), place.to(INT), 0)
     rounded = op("Round", x / spacing, mode="half_to_even") * spacing
     result = where(op("Abs", rounded) > float(_HALF.max), x * math.inf, rounded)
-    if x.special:
+    if x.non_finite:
         return result
-    return bounded(result, x.peak * 2, x) if x.peak < float(_HALF.max) else risky(result)
+    return bounded(result, x.peak * 2, x) if x.peak < float(_HALF.max) else unproven(result)

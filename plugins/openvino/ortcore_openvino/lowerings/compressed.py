@@ -1,4 +1,4 @@
-"""Products and look-ups whose weights stay compressed in memory."""
+"""Matrix multiplications and look-ups whose weights stay compressed in memory."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ from ortcore_openvino.building.tensor import (
     where,
 )
 from ortcore_openvino.lowerings.convolution import convolution
-from ortcore_openvino.lowerings.matmul import add_bias, product
+from ortcore_openvino.lowerings.matmul import add_bias, matmul
 from ortcore_openvino.lowerings.quantization import centred, nibbles
 from ortcore_openvino.lowerings.reductions import reduce
 from ortcore_openvino.table import (
@@ -54,7 +54,7 @@ def dynamic_matmul(
     zeros = np.broadcast_to(zero.known() if zero else 0, [columns]).astype(FLOAT)
     top = x.state.choices.dynamic_codes
     if not top or codes.size < MIN_QUANTIZED_WEIGHTS or x.rank < 2 or not assume_finite(x):
-        return add_bias(product(x, x.constant((codes - zeros) * scales)), bias)
+        return add_bias(matmul(x, x.constant((codes - zeros) * scales)), bias)
     codes, zeros = _signed(codes, zeros)
     low = minimum(reduce("Min", x, [-1]), 0)
     step = maximum((maximum(reduce("Max", x, [-1]), 0) - low) * (1 / top), 1e-30)
@@ -62,7 +62,7 @@ def dynamic_matmul(
     # A whole number, so that zero stays exact.
     offset = op("Round", low * inverse, mode="half_to_even")
     rows = _as_bytes(x * inverse - offset)
-    multiply = _product_by_convolution if top == SEVEN_BITS else _integer_product
+    multiply = _matmul_by_convolution if top == SEVEN_BITS else _integer_matmul
     sums = multiply(rows, np.ascontiguousarray(codes.T), scales)
     sums = sums + offset * (codes.sum(0, np.int32) * scales)
     result = sums * step
@@ -71,7 +71,7 @@ def dynamic_matmul(
     return result + bias if bias else result
 
 
-def byte_product(
+def byte_matmul(
     a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None
 ) -> Tensor | None:
     """(a - a_zero) @ (b - b_zero) on integer kernels, or None where that would not be exact."""
@@ -89,7 +89,7 @@ def byte_product(
         return None
     floats, halves = a.to(FLOAT), np.full(codes.shape[1], 0.5, FLOAT)
     # Without a scale, OpenVINO would not take the weights for quantized ones.
-    sums = _integer_product(_as_bytes(floats), np.ascontiguousarray(codes.T), halves) * 2
+    sums = _integer_matmul(_as_bytes(floats), np.ascontiguousarray(codes.T), halves) * 2
     if a_zero:
         sums = sums - a_zero.to(FLOAT) * totals
     if zeros.any():
@@ -104,17 +104,17 @@ def _signed(codes: Array, zeros: Array) -> tuple[Array, Array]:
 
 
 def _as_bytes(x: Tensor) -> Tensor:
-    """Rounded, in the form that has OpenVINO use integer kernels for the product that follows."""
+    """Rounded, in the form that has OpenVINO use integer kernels for the MatMul that follows."""
     return op("FakeQuantize", x, *(0.0, 255.0) * 2, levels=256, auto_broadcast="numpy")
 
 
-def _integer_product(rows: Tensor, codes: Array, scales: Array) -> Tensor:
+def _integer_matmul(rows: Tensor, codes: Array, scales: Array) -> Tensor:
     weights = _floats(rows.constant(codes, np.int8)) * scales[:, None]
-    return product(rows, weights, transpose_b=True)
+    return matmul(rows, weights, transpose_b=True)
 
 
-def _product_by_convolution(rows: Tensor, codes: Array, scales: Array) -> Tensor:
-    """Without VNNI, OpenVINO's integer product is slower than float, unlike its 1x1 convolution."""
+def _matmul_by_convolution(rows: Tensor, codes: Array, scales: Array) -> Tensor:
+    """Without VNNI, OpenVINO's integer MatMul is slower than float, unlike its 1x1 convolution."""
     columns, length = codes.shape
     filters = _floats(rows.constant(codes[..., None, None], np.int8)) * scales.reshape(-1, 1, 1, 1)
     window = {"strides": [1, 1], "dilations": [1, 1], "pads_begin": [0, 0], "pads_end": [0, 0]}
@@ -193,7 +193,7 @@ def matmul_nbits(
         x = op("Pad", x, [0] * x.rank, [*[0] * (x.rank - 1), excess], 0.0, pad_mode="constant")
     if x.state.choices.quantize_for_compressed:
         x.state.properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = _ACTIVATION_GROUP
-    result = product(x, shapes.reshape(weights, [N, blocks * block_size]), transpose_b=True)
+    result = matmul(x, shapes.reshape(weights, [N, blocks * block_size]), transpose_b=True)
     return add_bias(result, bias)
 
 

@@ -13,7 +13,7 @@ from ortcore_openvino.building.checks import forbid, require
 from ortcore_openvino.building.numbers import OUT_OF_RANGE, exact, whole
 from ortcore_openvino.building.tensor import FLOAT, INT, Tensor, equal, where
 from ortcore_openvino.lowerings.attention import LOWEST, attend, merge_heads, split_heads
-from ortcore_openvino.lowerings.matmul import product
+from ortcore_openvino.lowerings.matmul import matmul
 from ortcore_openvino.lowerings.normalization import scale_and_shift, standardize
 from ortcore_openvino.lowerings.quantization import dequantize
 from ortcore_openvino.lowerings.quantized_operators import matmul_integer_to_float
@@ -178,7 +178,7 @@ _PLAIN = all_of(
 def attention(
     x: Tensor, w: Tensor, b: Tensor | None = None, *rest: Any, node: ir.Node, **given: Any
 ) -> tuple[Tensor, ...]:
-    return self_attention(scale_and_shift(product(x, w), None, b), *rest[:3], node=node, **given)
+    return self_attention(scale_and_shift(matmul(x, w), None, b), *rest[:3], node=node, **given)
 
 
 @lowers("QAttention", domain=MICROSOFT, check=all_of(_PLAIN, ranks(1, 3, position=5)))

@@ -1,4 +1,4 @@
-"""ONNX Runtime's convolutions and products with an activation attached."""
+"""ONNX Runtime's Conv and Gemm with an activation attached."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

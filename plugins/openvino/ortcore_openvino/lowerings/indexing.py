@@ -163,8 +163,7 @@ def first_extreme(x: Tensor, axis: int, *, largest: bool, last: bool = False) ->
         found = nan | (found & ~op("ReduceLogicalOr", nan, [axis], keep_dims=True))
     ranked = where(found, places, -1 if last else 2**24)
     result = op("ReduceMax" if last else "ReduceMin", ranked, [axis], keep_dims=True).to(INT)
-    result.bounds = 0, (x.dims[axis] or 2**24) - 1
-    return result
+    return result.between(0, (x.dims[axis] or 2**24) - 1)
 
 
 @lowers("ArgMax", "ArgMin", types=NUMBERS, check=ranks(1))

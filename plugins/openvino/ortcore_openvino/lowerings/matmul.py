@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix multiplications."""
 
 import math
 import re
@@ -16,18 +16,14 @@ _MIN_COLLIDING_ROWS = 16
 
 
 @lowers("MatMul", types=FLOATS, check=all_of(ranks(1), ranks(1, position=1)))
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    return product(a, b)
-
-
-def product(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+def matmul(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     result = op("MatMul", a, b, transpose_a=transpose_a, transpose_b=transpose_b)
     if not transpose_a and _has_colliding_rows(a, b, transpose_b):
         sizes = a.dims[:-1]
         if math.prod(size or 1 for size in sizes) < _MIN_COLLIDING_ROWS:
             a.state.wants_shapes |= None in sizes
         else:
-            # This activation changes nothing, but a product that has one gets oneDNN's kernel.
+            # This activation changes nothing, but a MatMul that has one gets oneDNN's kernel.
             result = op("PRelu", result, np.ones(1, FLOAT))
     if b.is_constant and b.rank == 2 and a.rank > 1:
         result.bias_axis = result.rank - 1
@@ -48,7 +44,7 @@ def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
 def _has_colliding_rows(a: Tensor, b: Tensor, transpose_b: bool) -> bool:
     """OpenVINO's usual kernel for weights reads more rows at once than a cache set holds."""
     weights, state = b.data, a.state
-    if weights is None or not state.choices.wide_floats or state.narrow_type:
+    if weights is None or not state.choices.avx512_floats or state.narrow_type:
         return False
     is_plain = weights.dtype == FLOAT and weights.ndim == 2 and a.data is None
     return is_plain and weights.shape[transpose_b] * FLOAT.itemsize % _CACHE_PERIOD_BYTES == 0
@@ -69,12 +65,11 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    result = scaled(product(a, b, bool(transA), bool(transB)), alpha)
+    result = scaled(matmul(a, b, bool(transA), bool(transB)), alpha)
     if c is None or beta == 0:
         return result
     total = add_bias(result, scaled(c, beta))
-    pairs = zip(c.dims[::-1], result.dims[::-1])
-    if c.rank <= 2 and all(own == 1 or (own is not None and own == size) for own, size in pairs):
+    if c.rank <= 2 and shapes.broadcasts_to(c, result.dims):
         return total
     # C broadcasts one way only, so this fails if it has made the result grow.
     return shapes.reshape(total, shapes.shape_of(result))
@@ -98,7 +93,7 @@ def fused_matmul(
 ) -> Tensor:
     a = shapes.move_axis(a, 0, -2) if transBatchA else a
     b = shapes.move_axis(b, 0, -2) if transBatchB else b
-    return scaled(product(a, b, bool(transA), bool(transB)), alpha)
+    return scaled(matmul(a, b, bool(transA), bool(transB)), alpha)
 
 
 def _check_equation(node: ir.Node) -> str | None:

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore_openvino.building import shapes
-from ortcore_openvino.building.checks import bounded, risky
+from ortcore_openvino.building.checks import bounded, unproven
 from ortcore_openvino.building.magnitudes import count_of
 from ortcore_openvino.building.tensor import Tensor, equal, fusible, op, where
 from ortcore_openvino.lowerings.reductions import reduce
@@ -49,7 +49,7 @@ def _normalized(result: Tensor, x: Tensor, axis: int, epsilon: float) -> Tensor:
     length = count_of(x.dims[axis:])
     if epsilon > 0 and x.peak * length < 2.0**127:
         return bounded(result, 2 * math.sqrt(length), x)
-    return risky(result)
+    return unproven(result)
 
 
 def scale_and_shift(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:

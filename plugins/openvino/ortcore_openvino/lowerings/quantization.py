@@ -24,7 +24,16 @@ from ortcore_openvino.building.tensor import (
     where,
 )
 from ortcore_openvino.lowerings.reductions import extreme
-from ortcore_openvino.table import BYTES, FLOATS, MICROSOFT, NIBBLES, all_of, lowers, only
+from ortcore_openvino.table import (
+    BYTES,
+    FLOATS,
+    MICROSOFT,
+    NIBBLES,
+    all_of,
+    lowers,
+    only,
+    result_in,
+)
 
 _T = ir.DataType
 _QUANTIZED = BYTES | {_T.INT16, _T.UINT16}
@@ -139,12 +148,7 @@ def output_type(node: ir.Node) -> np.dtype[Any]:
     return numpy_dtype(node.outputs[0].dtype or _T.UINT8)
 
 
-def _check_quantized_type(node: ir.Node) -> str | None:
-    target = node.outputs[0].dtype
-    return None if target in _QUANTIZED else f"OpenVINO does not quantize exactly to {target}"
-
-
-_CHECK_QUANTIZE = all_of(_check_quantized_type, only(precision=(0, 1)))
+_CHECK_QUANTIZE = all_of(result_in(_QUANTIZED), only(precision=(0, 1)))
 _FROM_FLOAT = {0: {_T.FLOAT}, 1: {_T.FLOAT}}
 
 

@@ -9,9 +9,9 @@ import onnx_ir as ir
 from ortcore_openvino.building import shapes
 from ortcore_openvino.building.numbers import forbid_large, whole
 from ortcore_openvino.building.tensor import FLOAT, Tensor, op
-from ortcore_openvino.lowerings.compressed import byte_product
+from ortcore_openvino.lowerings.compressed import byte_matmul
 from ortcore_openvino.lowerings.convolution import CHECK_CONVOLUTION, convolution
-from ortcore_openvino.lowerings.matmul import product
+from ortcore_openvino.lowerings.matmul import matmul
 from ortcore_openvino.lowerings.quantization import (
     aligned,
     centred,
@@ -33,7 +33,7 @@ def _one(parameter: Tensor | None) -> Any:
 
 
 def _per_row(parameter: Tensor | None) -> Any:
-    """A vector of parameters for a product's first operand runs down its rows."""
+    """A vector of parameters for the left matrix has an entry for each row."""
     if parameter is None or parameter.rank != 1:
         return parameter
     return shapes.reshape(parameter, [] if parameter.dims == (1,) else [-1, 1])
@@ -54,9 +54,9 @@ def _casts_to_float(node: ir.Node) -> bool:
     return node.op_type == "Cast" and node.outputs[0].dtype in FLOATS
 
 
-def integer_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
+def integer_matmul(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Tensor:
     a_zero = _per_row(a_zero)
-    return byte_product(a, b, a_zero, b_zero) or product(centred(a, a_zero), centred(b, b_zero))
+    return byte_matmul(a, b, a_zero, b_zero) or matmul(centred(a, a_zero), centred(b, b_zero))
 
 
 _MATRICES = all_of(ranks(2), ranks(2, position=1))
@@ -72,9 +72,9 @@ def matmul_integer(
     node: ir.Node,
 ) -> Tensor:
     def reach() -> Tensor:
-        return product(op("Abs", centred(a, _per_row(a_zero))), op("Abs", centred(b, b_zero)))
+        return matmul(op("Abs", centred(a, _per_row(a_zero))), op("Abs", centred(b, b_zero)))
 
-    return _as_integers(integer_product(a, b, a_zero, b_zero), node, reach)
+    return _as_integers(integer_matmul(a, b, a_zero, b_zero), node, reach)
 
 
 def _centred_pair(
@@ -113,9 +113,9 @@ def qlinear_matmul(
 ) -> Tensor:
     a_scale, y_scale, y_zero = map(_per_row, (a_scale, y_scale, y_zero))
     if a.state.choices.static_int8:
-        reals = product(rescaled(a, _per_row(a_zero), a_scale), rescaled(b, b_zero, b_scale))
+        reals = matmul(rescaled(a, _per_row(a_zero), a_scale), rescaled(b, b_zero, b_scale))
         return quantized(reals, y_scale, y_zero, output_type(node))
-    sums = integer_product(a, b, a_zero, b_zero)
+    sums = integer_matmul(a, b, a_zero, b_zero)
     return saturate(sums * (a_scale * b_scale / y_scale), y_zero, output_type(node))
 
 
@@ -156,7 +156,7 @@ def matmul_integer_to_float(
     b_zero: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    result = integer_product(a, b, _one(a_zero), b_zero) * (a_scale * b_scale)
+    result = integer_matmul(a, b, _one(a_zero), b_zero) * (a_scale * b_scale)
     return result + bias if bias else result
 
 
@@ -186,7 +186,7 @@ def quantized_gemm(
     transB: int = 0,
 ) -> Tensor:
     columns = centred(b, aligned(b_zero, b, 0 if transB else 1))
-    sums = product(centred(a, _one(a_zero)), columns, bool(transA), bool(transB))
+    sums = matmul(centred(a, _one(a_zero)), columns, bool(transA), bool(transB))
     sums, factor = sums + c.to(FLOAT) if c else sums, _one(a_scale) * alpha * b_scale
     if y_scale is None or y_zero is None:
         return sums * factor

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from ortcore_openvino.building import shapes
-from ortcore_openvino.building.checks import assume_finite, forbid, risky
+from ortcore_openvino.building.checks import assume_finite, forbid, unproven
 from ortcore_openvino.building.numbers import exact, forbid_large, whole
 from ortcore_openvino.building.tensor import BOOL, FLOAT, Tensor, barrier, equal, is_nan, op, where
 from ortcore_openvino.lowerings.movement import distinct_axes, given_axes
@@ -75,7 +75,7 @@ def extreme(name: str, x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
         result = where(reduce("LogicalAnd", equal(x, start), axes, keep), start, result)
         result = where(reduce("LogicalOr", is_nan(x), axes, keep), math.nan, result)
     elif empty is not None:
-        result = risky(where(empty, start, result))
+        result = unproven(where(empty, start, result))
     return result
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ortcore_openvino.building.checks import bounded, risky
+from ortcore_openvino.building.checks import bounded, unproven
 from ortcore_openvino.building.numbers import exact, keeping_nan
 from ortcore_openvino.building.tensor import (
     FLOAT,
@@ -63,7 +63,7 @@ def round_to_even(x: Tensor) -> Tensor:
 def exp(x: Tensor) -> Tensor:
     large = x > EXP_SAFE_UP_TO
     result = small_exp(x - where(large, 1, 0)) * where(large, math.e, 1)
-    return risky(keeping_nan(result, x))
+    return unproven(keeping_nan(result, x))
 
 
 def small_exp(x: Tensor) -> Tensor:
@@ -89,12 +89,12 @@ def small_log1p(x: Tensor) -> Tensor:
 
 @lowers("Expm1", types=FLOATS)
 def expm1(x: Tensor) -> Tensor:
-    return risky(where(op("Abs", x) < SERIES_UP_TO, small_expm1(x), exp(x) - 1))
+    return unproven(where(op("Abs", x) < SERIES_UP_TO, small_expm1(x), exp(x) - 1))
 
 
 @lowers("Log1p", types=FLOATS)
 def log1p(x: Tensor) -> Tensor:
-    return risky(where(op("Abs", x) < SERIES_UP_TO, small_log1p(x), op("Log", x + 1)))
+    return unproven(where(op("Abs", x) < SERIES_UP_TO, small_log1p(x), op("Log", x + 1)))
 
 
 @lowers("Reciprocal", since=6, types=FLOATS)
@@ -116,9 +116,7 @@ def absolute(x: Tensor) -> Tensor:
     if x.is_float:
         return op("Abs", x)
     x = exact(x)
-    result = maximum(x, -x)
-    result.bounds = 0, max(map(abs, x.bounds))
-    return result
+    return maximum(x, -x).between(0, max(map(abs, x.bounds)))
 
 
 @lowers("Sign", types=NUMBERS)
@@ -127,8 +125,7 @@ def sign(x: Tensor) -> Tensor:
         return op("Sign", x)
     x = exact(x)
     result = minimum(maximum(x, -1), 1)
-    result.bounds = max(min(x.bounds[0], 0), -1), 1
-    return result
+    return result.between(max(min(x.bounds[0], 0), -1), 1)
 
 
 @lowers("Not")

@@ -1,7 +1,7 @@
 """3x3 convolutions with a quarter of the multiplications: Winograd's F(4x4, 3x3), or F(2x2, 3x3).
 
 Each 6x6 tile of the input is taken to a basis in which convolving is elementwise, so the work is
-36 matrix products over the channels. OpenVINO's CPU device has no such kernel of its own.
+36 matrix multiplications over the channels. OpenVINO's CPU device has no such kernel of its own.
 """
 
 import math
@@ -12,7 +12,7 @@ from ortcore.plugin import Array
 from ortcore_openvino.building import shapes
 from ortcore_openvino.building.checks import assume_finite
 from ortcore_openvino.building.tensor import FLOAT, INT, Tensor, op
-from ortcore_openvino.lowerings.matmul import product
+from ortcore_openvino.lowerings.matmul import matmul
 from ortcore_openvino.table import FUSED, lowers
 
 # By the step between tiles. These, with infinity, keep the rounding error near a direct sum's.
@@ -68,9 +68,9 @@ def _convolved(pixels: Tensor, tiles: Array, filters: Tensor, rows: int, columns
     tile, step = len(tiles), len(tiles) - 2
     gathered = op("Gather", pixels, pixels.constant(tiles.ravel(), INT), 0)
     into = pixels.constant(np.linalg.inv(_evaluation(step, tile)).T.round(12))
-    spectra = product(into, shapes.reshape(gathered, [tile**2, -1]))
-    sums = product(shapes.reshape(spectra, [tile**2, -1, channels]), filters, transpose_b=True)
-    patches = product(
+    spectra = matmul(into, shapes.reshape(gathered, [tile**2, -1]))
+    sums = matmul(shapes.reshape(spectra, [tile**2, -1, channels]), filters, transpose_b=True)
+    patches = matmul(
         pixels.constant(_evaluation(step, step).T), shapes.reshape(sums, [tile**2, -1])
     )
 

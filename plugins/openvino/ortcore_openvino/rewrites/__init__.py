@@ -15,10 +15,10 @@ from ortcore_openvino.options import INT8_OPS
 from ortcore_openvino.rewrites.attention import fuse_attention
 from ortcore_openvino.rewrites.dynamic_quantization import (
     fuse_dynamic_contrib,
-    fuse_dynamic_product,
+    fuse_dynamic_matmul,
 )
 from ortcore_openvino.rewrites.fusions import fuse_gelu, fuse_layer_normalization
-from ortcore_openvino.rewrites.quantization import quantize_product
+from ortcore_openvino.rewrites.quantization import quantize_matmul
 from ortcore_openvino.rewrites.rows import narrow_to_row
 from ortcore_openvino.rewrites.winograd import use_winograd
 from ortcore_openvino.table import MICROSOFT
@@ -30,38 +30,38 @@ _DYNAMIC_NOTE = (
 )
 
 
-def rewrite(graph: ir.Graph, target: Target, *, careful: bool, winograd: int) -> list[str]:
-    """Apply the rules, and say what `explain()` should of them. `winograd` is the largest tile."""
+def rewrite(graph: ir.Graph, target: Target, *, nan_safe: bool, winograd: int) -> list[str]:
+    """Apply the rules, and return notes for `explain()`. `winograd` is the largest tile."""
     counts = {
         "layer normalization": _apply(graph, fuse_layer_normalization, ("Div", "Mul")),
         "GELU": _apply(graph, fuse_gelu, ("Erf", "Tanh")),
-        "attention": 0 if careful else _apply(graph, fuse_attention, ("MatMul",)),
+        "attention": 0 if nan_safe else _apply(graph, fuse_attention, ("MatMul",)),
     }
     fused = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
     notes = [f"fused: {fused}"] if fused else []
     if target.options.fuse_dynamic_quantization and (
-        _apply(graph, fuse_dynamic_product, ("Mul",))
+        _apply(graph, fuse_dynamic_matmul, ("Mul",))
         + _apply(graph, fuse_dynamic_contrib, _DYNAMIC_CONTRIB, MICROSOFT)
         + sum(node.op_type == "DynamicQuantizeLSTM" for node in graph)
     ):
         notes.append(_DYNAMIC_NOTE)
-    if not careful and target.asks_for_int8:
+    if not nan_safe and target.asks_for_int8:
         notes.append(_quantize(graph, target))
     if _apply(graph, narrow_to_row, ("Gather",)):
         notes.append("rows that no output depends on are not computed")
     tiled = partial(use_winograd, tile=winograd)
-    if winograd and not careful and (count := _apply(graph, tiled, ("Conv",))):
+    if winograd and not nan_safe and (count := _apply(graph, tiled, ("Conv",))):
         notes.append(f"convolutions by Winograd's algorithm for recurring shapes: {count}")
     return notes
 
 
 def _quantize(graph: ir.Graph, target: Target) -> str:
     if not target.is_cpu:
-        return "no product is computed in int8, which only the CPU device is used for"
+        return "nothing is computed in int8, which only the CPU device is used for"
     if is_statically_quantized(graph) and not sums_bytes_exactly():
-        return "no product is computed in int8, which in a statically quantized model needs VNNI"
-    count = _apply(graph, lambda node: target.wants_int8(node) and quantize_product(node), INT8_OPS)
-    return f"products computed in int8: {count}"
+        return "nothing is computed in int8, which in a statically quantized model needs VNNI"
+    count = _apply(graph, lambda node: target.wants_int8(node) and quantize_matmul(node), INT8_OPS)
+    return f"matrix multiplications computed in int8: {count}"
 
 
 def _apply(

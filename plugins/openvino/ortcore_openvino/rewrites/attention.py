@@ -17,12 +17,12 @@ from ortcore.plugin import (
 from ortcore_openvino.rewrites.editing import insert, replace
 from ortcore_openvino.rewrites.sizes import swapped_through_reshapes
 
-# Moving a factor outside these could make a product overflow or underflow.
+# Moving a factor outside these could make the scores overflow or underflow.
 _MIN_SCALE, _MAX_SCALE = 2**-10, 2**2
 
 
 def fuse_attention(node: ir.Node) -> bool:
-    """softmax(q @ k.T * scale + mask) @ v, of rank 4, where `node` is the last product."""
+    """softmax(q @ k.T * scale + mask) @ v, of rank 4, where `node` is the last MatMul."""
     weights, v = node.inputs
     guarded = _without_nan(weights)
     softmax = made_by(guarded, "Softmax") or feeds_only(weights, "Softmax")
@@ -30,9 +30,9 @@ def fuse_attention(node: ir.Node) -> bool:
         return False
     for scores, mask in _unmasked(softmax.inputs[0]):
         scores, scale = _unscaled(scores)
-        if (product := feeds_only(scores, "MatMul")) is None or (rank(mask) or 0) > 4:
+        if (matmul := feeds_only(scores, "MatMul")) is None or (rank(mask) or 0) > 4:
             continue
-        (q, q_scale), (columns, k_scale) = map(_unscaled, product.inputs)
+        (q, q_scale), (columns, k_scale) = map(_unscaled, matmul.inputs)
         if rank(q) != 4 or rank(columns) != 4 or (mask is not None and rank(mask) is None):
             continue
         k, more = _unscaled(_transposed(columns, node))

@@ -1,4 +1,4 @@
-"""Products and convolutions whose input is quantized at each run."""
+"""Matrix multiplications and convolutions whose input is quantized at each run."""
 
 import onnx_ir as ir
 
@@ -8,29 +8,29 @@ from ortcore_openvino.rewrites.editing import insert, replace
 _Factors = list[ir.Value | None]
 
 
-def fuse_dynamic_product(node: ir.Node) -> bool:
-    """cast(integer_product(quantize(x), w)) * x_scale * w_scale, where `node` is the last Mul."""
+def fuse_dynamic_matmul(node: ir.Node) -> bool:
+    """cast(integer_matmul(quantize(x), w)) * x_scale * w_scale, where `node` is the last Mul."""
     for factors in _groupings(node):
         cast = feeds_only(factors[0], "Cast")
-        product = feeds_only(cast.inputs[0], "MatMulInteger", "ConvInteger") if cast else None
-        if product is None or node.outputs[0].dtype != ir.DataType.FLOAT:
+        matmul = feeds_only(cast.inputs[0], "MatMulInteger", "ConvInteger") if cast else None
+        if matmul is None or node.outputs[0].dtype != ir.DataType.FLOAT:
             continue
         for x_scale, w_scale in (factors[1:], factors[:0:-1]):
-            x = unquantized(product.inputs[0], x_scale, input_at(product, 2))
-            w, zero = product.inputs[1], input_at(product, 3)
-            is_product = product.op_type == "MatMulInteger"
-            if x is None or not fits(constant(w), w_scale, zero, is_product=is_product):
+            x = unquantized(matmul.inputs[0], x_scale, input_at(matmul, 2))
+            w, zero = matmul.inputs[1], input_at(matmul, 3)
+            is_matmul = matmul.op_type == "MatMulInteger"
+            if x is None or not fits(constant(w), w_scale, zero, is_matmul=is_matmul):
                 continue
-            op_type = "DynamicMatMul" if is_product else "DynamicConv"
-            given = attributes(product, defaults=False)
-            fused = insert(node, op_type, [x, w, w_scale, zero], named_after=product, **given)
+            op_type = "DynamicMatMul" if is_matmul else "DynamicConv"
+            given = attributes(matmul, defaults=False)
+            fused = insert(node, op_type, [x, w, w_scale, zero], named_after=matmul, **given)
             replace(node.outputs[0], fused)
             return True
     return False
 
 
 def _groupings(node: ir.Node) -> list[_Factors]:
-    """The three factors of two nested products, with each candidate for the sums first."""
+    """The three factors of two nested Mul nodes, with each in turn first."""
     found: list[_Factors] = []
     for a, b in either_order(node):
         if inner := made_by(b, "Mul"):
@@ -51,12 +51,12 @@ def unquantized(
 
 
 def fits(
-    w: Array | None, scale: ir.Value | None, zero: ir.Value | None, *, is_product: bool = True
+    w: Array | None, scale: ir.Value | None, zero: ir.Value | None, *, is_matmul: bool = True
 ) -> bool:
     """Whether the weights are constant, with one scale and zero point or one for each column."""
-    if w is None or (is_product and w.ndim != 2):
+    if w is None or (is_matmul and w.ndim != 2):
         return False
-    shapes = [(), (1,), w.shape[1:]] if is_product else [(), (1,)]
+    shapes = [(), (1,), w.shape[1:]] if is_matmul else [(), (1,)]
     parameters = [constant(value) for value in (scale, zero) if value is not None]
     return all(array is not None and array.shape in shapes for array in parameters)
 

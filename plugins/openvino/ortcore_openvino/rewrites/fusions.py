@@ -1,4 +1,4 @@
-"""One operator in place of a pattern that the core finds."""
+"""One operator in place of a pattern that the kit's matchers find."""
 
 import onnx_ir as ir
 

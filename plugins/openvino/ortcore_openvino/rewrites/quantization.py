@@ -1,4 +1,4 @@
-"""Float products that the user has asked to have computed in 8-bit integers."""
+"""Float matrix multiplications that the options ask to have computed in int8."""
 
 import numpy as np
 import onnx_ir as ir
@@ -10,7 +10,7 @@ from ortcore_openvino.rewrites.editing import insert, replace
 _TOP = 127
 
 
-def quantize_product(node: ir.Node) -> bool:
+def quantize_matmul(node: ir.Node) -> bool:
     """Weights get a scale for each column now, and the input one for each row at each run."""
     x, w, given = node.inputs[0], constant(node.inputs[1]), attributes(node)
     if w is None or w.ndim != 2 or w.size < MIN_QUANTIZED_WEIGHTS:

@@ -6,12 +6,13 @@ from ortcore.plugin import attributes, constant, input_at, static_shape
 from ortcore_openvino.lowerings.winograd import transformed_filter
 from ortcore_openvino.rewrites.editing import insert, replace
 
-# With fewer channels the transforms cost what the products save.
+# With fewer channels the transforms cost more than the multiplications that they save.
 _MIN_CHANNELS = 128
-# With fewer tiles, reading the larger filters does.
+# With fewer tiles, reading the larger filters costs more than that.
 _MIN_TILES = 32
-# With more to an image, the transformed tiles would not stay in the cache.
+# With more elements in one image, the transformed tiles would not stay in the cache.
 _MAX_TRANSFORMED_ELEMENTS = 36 * 2**16
+# The most area that the tiles may cover, as a multiple of the output's.
 _MAX_WASTE = 1.35
 # Small tiles save less, and so need more channels to pay.
 _MIN_CHANNELS_BY_STEP = {4: _MIN_CHANNELS, 2: 256}

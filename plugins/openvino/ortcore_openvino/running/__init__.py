@@ -1,1 +1,1 @@
-"""Compiling networks, choosing one for each call, and calling it."""
+"""Compiling models, choosing one for each call, and calling it."""

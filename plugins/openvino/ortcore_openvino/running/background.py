@@ -40,7 +40,7 @@ class Job(Generic[_Result]):
 
 
 class Budget:
-    """The bytes that one session may spend on further networks."""
+    """The bytes that one session may spend on models for fixed shapes."""
 
     def __init__(self, limit: int) -> None:
         self._left = limit

@@ -1,4 +1,4 @@
-"""Calling one compiled network: its checks, its requests and their buffers."""
+"""Calling one compiled model: its checks, its requests and their buffers."""
 
 import dataclasses
 import functools
@@ -15,7 +15,7 @@ from ortcore_openvino import sdk
 from ortcore_openvino.building.checks import CLAMP, Remedy
 from ortcore_openvino.building.magnitudes import HUGE
 from ortcore_openvino.building.shapes import END
-from ortcore_openvino.running.compiled import CompiledNetwork, releasing
+from ortcore_openvino.running.compiled import CompiledModel, releasing
 from ortcore_openvino.running.profile import report_nodes
 
 # Up to this size, a copy costs less than wrapping the array and binding it.
@@ -27,7 +27,7 @@ _DOT_UP_TO = 2**13
 
 
 class Alarm(Declined):
-    """A condition of the network does not hold for this call."""
+    """A condition of the compiled model does not hold for this call."""
 
     def __init__(self, reason: str, remedy: str = Remedy.DECLINE) -> None:
         super().__init__(reason)
@@ -37,7 +37,7 @@ class Alarm(Declined):
 class _Request:
     """An OpenVINO request with its small fixed-size inputs and outputs bound once."""
 
-    def __init__(self, compiled: CompiledNetwork) -> None:
+    def __init__(self, compiled: CompiledModel) -> None:
         self.compiled = compiled
         self._tensor = sdk.openvino().Tensor
         self.request = request = compiled.model.create_infer_request()
@@ -50,7 +50,7 @@ class _Request:
                 self._copied.append((position, request.get_input_tensor(index).data))
             else:
                 self._bound.append((position, index))
-        for index, table in enumerate(compiled.lent, len(compiled.manifest.inputs)):
+        for index, table in enumerate(compiled.table_arrays, len(compiled.manifest.inputs)):
             request.set_input_tensor(index, self._tensor(sdk.shareable(table), True))
         self._fresh = [
             (index, tuple(port.get_shape()), port.get_element_type().to_dtype())
@@ -99,7 +99,7 @@ def _is_moderate(array: Array) -> bool:
 class Caller:
     """Thread-safe: each call in progress has a request of its own."""
 
-    def __init__(self, compiled: CompiledNetwork, *, profiling: bool = False) -> None:
+    def __init__(self, compiled: CompiledModel, *, profiling: bool = False) -> None:
         self.compiled = compiled
         conditions = compiled.manifest.conditions
         self._limits, self._finite = conditions.limits, conditions.finite
@@ -107,7 +107,7 @@ class Caller:
         self._profiling = profiling
         self._idle: list[_Request] = []
         # A run that fails halfway leaves stale shapes in the model, which later runs would trust.
-        self._spoilt: CompiledNetwork | None = None
+        self._corrupted: CompiledModel | None = None
         self._lock = threading.Lock()
 
     def __call__(self, inputs: Sequence[Array], run: RunContext) -> list[Array]:
@@ -120,7 +120,7 @@ class Caller:
                 inputs = [*inputs[:position], np.clip(array, low, high), *inputs[position + 1 :]]
         for position in self._finite:
             if not _is_moderate(inputs[position]):
-                raise Alarm("an input is not finite", Remedy.CARE)
+                raise Alarm("an input is not finite", Remedy.KEEP_NAN)
         start = time.perf_counter_ns() if self._profiling else 0
         try:
             request, is_new = self._idle.pop(), False
@@ -133,9 +133,9 @@ class Caller:
             else:
                 outputs = request(inputs)
         except RuntimeError as error:
-            self._spoil(request.compiled)
+            self._mark_corrupted(request.compiled)
             raise Alarm(f"OpenVINO failed: {sdk.brief(error)}") from None
-        if request.compiled is not self.compiled or self._spoilt:  # By another thread's call.
+        if request.compiled is not self.compiled or self._corrupted:  # By another thread's call.
             return self(inputs, run)
         if start and run.observer:
             report_nodes(request.request, self.compiled.manifest.nodes, start, run.observer)
@@ -147,17 +147,19 @@ class Caller:
             raise Alarm(reason, remedy)
         return outputs
 
-    def _spoil(self, compiled: CompiledNetwork) -> None:
+    def _mark_corrupted(self, compiled: CompiledModel) -> None:
         with self._lock:
             if compiled is self.compiled:
-                self._spoilt, self._idle = compiled, []
+                self._corrupted, self._idle = compiled, []
 
     def _new_request(self) -> _Request:
         with self._lock:
             try:
-                if self._spoilt:
-                    self.compiled = dataclasses.replace(self._spoilt, model=self._spoilt.again())
-                    self._spoilt = None
+                if self._corrupted:
+                    self.compiled = dataclasses.replace(
+                        self._corrupted, model=self._corrupted.reload()
+                    )
+                    self._corrupted = None
                 return _Request(self.compiled)
             except RuntimeError as error:
                 raise Alarm(f"OpenVINO failed: {sdk.brief(error)}") from None

@@ -1,4 +1,4 @@
-"""A compiled network, and its form as bytes."""
+"""A compiled model, and its form as bytes."""
 
 import contextlib
 import dataclasses
@@ -24,14 +24,14 @@ _RELEASE_FROM_BYTES, _SWEEP_SECONDS = 2**24, 0.004
 
 @dataclass(frozen=True)
 class Manifest:
-    """What a caller must know of a network besides its model."""
+    """What is stored beside OpenVINO's own data, and is needed to call the model."""
 
     # The partition's inputs that the model takes, by position.
     inputs: list[int]
     # The names of the weights that it takes after those.
     tables: list[str]
     conditions: Conditions
-    # What the network asks of OpenVINO's CPU device.
+    # The properties that it needs of OpenVINO's CPU device.
     properties: dict[str, Any]
     # OpenVINO's nodes are named "<position here>/...". See `profile.labels`.
     nodes: list[Label]
@@ -43,15 +43,15 @@ class Manifest:
 
 
 @dataclass(frozen=True)
-class CompiledNetwork:
+class CompiledModel:
     model: Any
-    # Makes another such model.
-    again: Callable[[], Any]
+    # Compiles or imports the model anew.
+    reload: Callable[[], Any]
     manifest: Manifest
     # Memory that the model reads weights from without holding it.
     backing: Any = None
     # The arrays of the manifest's tables.
-    lent: Sequence[Array] = ()
+    table_arrays: Sequence[Array] = ()
     # What OpenVINO repacks its weights from: the graph's, or the blob that was imported.
     sources: Sequence[Array] = ()
 

@@ -1,4 +1,4 @@
-"""From a graph to a compiled network, through the cache if there is one."""
+"""From a graph to a compiled model, through the cache if there is one."""
 
 import dataclasses
 import functools
@@ -18,16 +18,16 @@ from ortcore.plugin import (
     static_shape,
 )
 from ortcore_openvino import sdk
-from ortcore_openvino.branches import Steered
-from ortcore_openvino.building.build import build_network
+from ortcore_openvino.branches import BranchSpecialized
+from ortcore_openvino.building.build import build_model
 from ortcore_openvino.building.checks import conditions_of
 from ortcore_openvino.building.choices import choose
 from ortcore_openvino.building.tensor import BuildState
 from ortcore_openvino.claims import needs_expanding
-from ortcore_openvino.device import Target, for_graph
+from ortcore_openvino.device import Target, cpu_properties_for
 from ortcore_openvino.rewrites import rewrite
 from ortcore_openvino.running.compiled import (
-    CompiledNetwork,
+    CompiledModel,
     Manifest,
     releasing,
 )
@@ -39,45 +39,43 @@ _BASE_BYTES, _NODE_BYTES = 2**20, 2**14
 _LEND_FROM_BYTES = 2**22
 
 
-class Order(NamedTuple):
-    """Which of a graph's networks to compile."""
+class CompileRequest(NamedTuple):
+    """Which of a graph's variants to compile."""
 
-    careful: bool
+    nan_safe: bool
     shapes: Mapping[str, Sequence[int]] | None = None
-    # Hold every weight, for a network that is saved without its graph.
+    # Hold every weight, for a model that is saved without its graph.
     complete: bool = False
 
 
 class Compiler:
     def __init__(
-        self, steered: Steered, target: Target, context: Context, store: Store | None
+        self, specialized: BranchSpecialized, target: Target, context: Context, store: Store | None
     ) -> None:
-        self.graph, self._assumed = steered.graph, steered.assumed
+        self.graph, self._assumed = specialized.graph, specialized.assumed
         self.target, self.context, self._store = target, context, store
         self._digest = digest(self.graph) if store else None
 
-    def compile(self, order: Order) -> CompiledNetwork:
+    def compile(self, request: CompileRequest) -> CompiledModel:
         if self._store is None:
-            return self._build(order)
-        key = self._store.key(self._digest, self._assumed, order)
-        compiled = self._store.fetch(key, functools.partial(self._build, order))
-        return dataclasses.replace(compiled, lent=self._arrays(compiled.manifest.tables))
+            return self._build(request)
+        key = self._store.key(self._digest, self._assumed, request)
+        compiled = self._store.fetch(key, functools.partial(self._build, request))
+        return dataclasses.replace(compiled, table_arrays=self._arrays(compiled.manifest.tables))
 
-    def _build(self, order: Order) -> CompiledNetwork:
-        target, graph = self.target, self._own_copy(order.shapes)
-        is_specialized = order.shapes is not None and target.is_exact_cpu
+    def _build(self, request: CompileRequest) -> CompiledModel:
+        target, graph = self.target, self._own_copy(request.shapes)
+        is_specialized = request.shapes is not None and target.is_exact_cpu
         winograd = target.options.winograd_tile if is_specialized else 0
-        notes = rewrite(graph, target, careful=order.careful, winograd=winograd)
-        state = BuildState(choose(graph, careful=order.careful, target=target))
-        tables = [] if order.complete else self._tables(graph)
+        notes = rewrite(graph, target, nan_safe=request.nan_safe, winograd=winograd)
+        state = BuildState(choose(graph, nan_safe=request.nan_safe, target=target))
+        tables = [] if request.complete else self._tables(graph)
         weights = self._arrays(list(self.graph.initializers))
         try:
-            network = build_network(graph, state, target.narrow_type, self._assumed, tables)
-            wanted = state.properties | for_graph(graph)
+            built = build_model(graph, state, target.narrow_type, self._assumed, tables)
+            wanted = state.properties | cpu_properties_for(graph)
             properties = target.properties(self.context, wanted)
-            make = functools.partial(
-                sdk.core().compile_model, network.model, target.name, properties
-            )
+            make = functools.partial(sdk.core().compile_model, built.model, target.name, properties)
             with releasing(weights):
                 model = make()
         except CompileError as error:
@@ -87,7 +85,7 @@ class Compiler:
         except RuntimeError as error:
             raise CompileError(sdk.brief(error)) from error
         manifest = Manifest(
-            network.inputs,
+            built.inputs,
             [str(table.name) for table in tables],
             conditions_of(state),
             wanted,
@@ -96,8 +94,8 @@ class Compiler:
             _own_bytes(graph),
             state.wants_shapes,
         )
-        lent = self._arrays(manifest.tables)
-        return CompiledNetwork(model, make, manifest, state.keep_alive, lent, weights)
+        table_arrays = self._arrays(manifest.tables)
+        return CompiledModel(model, make, manifest, state.keep_alive, table_arrays, weights)
 
     def _own_copy(self, shapes: Mapping[str, Sequence[int]] | None) -> ir.Graph:
         graph = self.graph
@@ -107,7 +105,7 @@ class Compiler:
         return extract(list(graph), graph.outputs, graph.inputs)
 
     def _tables(self, graph: ir.Graph) -> list[ir.Value]:
-        """Embeddings go to the network as inputs, so that neither it nor the cache has a copy."""
+        """Embeddings become inputs, so that neither the model nor the cache has a copy."""
         if not self.target.is_exact_cpu or None not in map(static_shape, graph.inputs):
             return []
         return [
@@ -134,7 +132,7 @@ def _is_looked_up(value: ir.Value) -> bool:
 
 
 def _own_bytes(graph: ir.Graph) -> int:
-    """OpenVINO repacks the weights of products, and reads tables where they lie."""
+    """OpenVINO repacks the weights that it multiplies by, and reads embedding tables in place."""
     packed = sum(
         # The filters that Winograd's algorithm makes are held besides their packed form.
         array.nbytes * (1 + any(node.op_type == "WinogradConv" for node in value.consumers()))

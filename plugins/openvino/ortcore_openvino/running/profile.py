@@ -18,7 +18,7 @@ _COSTLY_OPERATORS = ("MatMul", "Gemm", "Conv", "Attention")
 
 
 def labels(graph: ir.Graph) -> list[Label]:
-    """Each node's name and type, and the position of the product that it may be fused into."""
+    """Each node's name and type, and the position of the costly node that it may be fused into."""
     found: list[Label] = []
     costly: dict[ir.Value | None, int] = {}
     for number, node in enumerate(graph):
@@ -48,7 +48,7 @@ def report_nodes(request: Any, nodes: Sequence[Label], start: int, observer: Obs
                 number = costly
         if seconds := entry.real_time.total_seconds():
             durations[number] = durations.get(number, 0) + seconds
-    # OpenVINO reports means over all calls, without the time between nodes. So they give shares.
+    # OpenVINO reports means over all calls, without the time between nodes. So use ratios.
     total = sum(durations.values())
     shares = {n: seconds / total for n, seconds in durations.items()} if total else {0: 1.0}
     for number, share in shares.items() if nodes else ():

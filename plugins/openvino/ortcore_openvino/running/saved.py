@@ -38,7 +38,7 @@ def saved_attributes(target: Target) -> dict[str, str | int]:
     )
 
 
-def misfit(saved: Compiled, target: Target) -> str | None:
+def why_unusable(saved: Compiled, target: Target) -> str | None:
     """Why the saved work cannot run here, if it cannot."""
     if (source := saved.attributes.get("source")) != PROVIDER_NAME:
         return f"it was compiled by {source}"

@@ -1,4 +1,4 @@
-"""Networks for the input shapes that recur."""
+"""Compiling a model with fixed shapes, in the background, for input shapes that recur."""
 
 import collections
 import functools
@@ -9,13 +9,13 @@ from ortcore.plugin import CompileError, static_shape
 from ortcore_openvino.rewrites.winograd import has_suitable_filter
 from ortcore_openvino.running.background import Budget, Job
 from ortcore_openvino.running.caller import Caller
-from ortcore_openvino.running.compiler import Compiler, Order
+from ortcore_openvino.running.compiler import Compiler, CompileRequest
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]
 
-# A shape recurs if it had one call in this many lately, so random lengths never do.
+# A shape recurs if it had one in this many of the recent calls, so random lengths never do.
 _SHARE = 8
-# A variant gives way to another only after this many calls that had no use for it.
+# A variant is evicted for another only after this many calls that did not use it.
 _STALE_AFTER_CALLS = 256
 # A slow call without a variant counts as several, since fewer of those repay a compilation.
 _SECONDS_A_CALL, _MOST_EXTRA_CALLS = 0.04, 7
@@ -27,8 +27,8 @@ _FOREVER = 2**62
 
 
 class Specializer:
-    def __init__(self, compiler: Compiler, general: Caller, careful: bool, budget: Budget) -> None:
-        self._compiler, self._careful, self._budget = compiler, careful, budget
+    def __init__(self, compiler: Compiler, general: Caller, nan_safe: bool, budget: Budget) -> None:
+        self._compiler, self._nan_safe, self._budget = compiler, nan_safe, budget
         self._estimate = general.compiled.manifest.own_bytes
         graph = compiler.graph
         # Convolutions also get other kernels and layouts once their sizes are known.
@@ -45,7 +45,7 @@ class Specializer:
         self._last_used: dict[Shapes, int] = {}
         # When each shape was last tried, so that one which did not fit is not tried at once.
         self._tried: dict[Shapes, int] = {}
-        # What the variants took that were compiled and then found no room.
+        # The sizes of the variants that were compiled, but did not fit the budget.
         self._sizes: dict[Shapes, int] = {}
         self._lock = threading.Lock()
         self._closed = False
@@ -66,7 +66,7 @@ class Specializer:
         return caller
 
     def note(self, shapes: Shapes, seconds: float) -> None:
-        """The general network has run a call."""
+        """Count a call that the general model ran, and start compiling if its shapes recur."""
         with self._lock:
             self._recent.append(shapes)
             self._clock += min(int(seconds / _SECONDS_A_CALL), _MOST_EXTRA_CALLS)
@@ -90,7 +90,7 @@ class Specializer:
             str(v.name): shape for v, shape in zip(compiler.graph.inputs, shapes) if all(shape)
         }
         try:
-            compiled = compiler.compile(Order(self._careful, named))
+            compiled = compiler.compile(CompileRequest(self._nan_safe, named))
         except CompileError as error:
             compiler.context.log.info("OpenVINO keeps its general model for %s: %s", shapes, error)
             compiled = None

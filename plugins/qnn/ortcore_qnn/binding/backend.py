@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ortcore_qnn.binding import marshal, structs
 from ortcore_qnn.binding.library import Library, QnnError
-from ortcore_qnn.binding.network import Op, Tensor
+from ortcore_qnn.binding.spec import Op, Tensor
 
 _BAD_DEVICE_CONFIG = 14001
 
@@ -75,7 +75,7 @@ class Backend:
             self._shared = _shared(path)
         self.path = path
         self.handle = self._shared.handle
-        with self.turn():
+        with self.exclusive():
             self.device = self._shared.devices[soc_model]
 
     @property
@@ -88,7 +88,7 @@ class Backend:
         return self._shared.process != os.getpid()
 
     @contextlib.contextmanager
-    def turn(self) -> Iterator[Library]:
+    def exclusive(self) -> Iterator[Library]:
         """Sole use of the library, with this SoC selected."""
         if self.inherited:
             raise QnnError('QNN cannot be used after a fork; start processes with "spawn"')
@@ -105,5 +105,5 @@ class Backend:
             return marshal.tensor_struct(tensor, f"${struct_of.cache_info().currsize}", role)
 
         config = marshal.op_struct(op, struct_of)
-        with self.turn() as library:
+        with self.exclusive() as library:
             library.call("backendValidateOpConfig", self.handle, config)

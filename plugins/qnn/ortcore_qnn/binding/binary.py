@@ -9,7 +9,7 @@ from ortcore_qnn.binding import structs
 from ortcore_qnn.binding.library import QnnError, c_function, load_interface
 from ortcore_qnn.binding.locate import file_name
 from ortcore_qnn.binding.marshal import read_tensor
-from ortcore_qnn.binding.network import Tensor
+from ortcore_qnn.binding.spec import Tensor
 
 
 @dataclass(frozen=True)

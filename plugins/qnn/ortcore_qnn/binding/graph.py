@@ -1,4 +1,4 @@
-"""Contexts and their finalized graphs: building, loading, running and saving."""
+"""QNN contexts and their finalized graphs: building, loading, running and saving."""
 
 import ctypes
 import struct
@@ -15,7 +15,7 @@ from ortcore_qnn.binding import marshal, structs
 from ortcore_qnn.binding.backend import Backend
 from ortcore_qnn.binding.binary import Signature
 from ortcore_qnn.binding.library import Library
-from ortcore_qnn.binding.network import Network, Tensor
+from ortcore_qnn.binding.spec import GraphSpec, Tensor
 from ortcore_qnn.binding.structs import Role
 
 _OPTIMIZATION, _FINALIZE_LEVEL, _VTCM_MEGABYTES = 1, 3, 3
@@ -29,7 +29,7 @@ class Context:
         self.backend = backend
         self.handle = c_void_p()
         common = (backend.handle, backend.device, None)
-        with backend.turn() as library:
+        with backend.exclusive() as library:
             if binary is None:
                 library.call("contextCreate", *common, byref(self.handle))
             else:
@@ -39,7 +39,7 @@ class Context:
         weakref.finalize(self, _free_context, backend, self.handle).atexit = False
 
     def binary(self) -> bytes:
-        with self.backend.turn() as library:
+        with self.backend.exclusive() as library:
             size = c_uint64()
             library.call("contextGetBinarySize", self.handle, byref(size))
             buffer = ctypes.create_string_buffer(size.value)
@@ -56,19 +56,19 @@ class Graph:
 
     @classmethod
     def build(
-        cls, backend: Backend, name: str, network: Network, vtcm_mb: int = 0, optimization: int = 0
+        cls, backend: Backend, name: str, spec: GraphSpec, vtcm_mb: int = 0, optimization: int = 0
     ) -> Self:
-        """Compile a network whose operators have passed `Backend.validate`."""
+        """Compile a graph whose operators have passed `Backend.validate`."""
         context, config = Context(backend), _graph_config(vtcm_mb, optimization)
-        with backend.turn() as library:
+        with backend.exclusive() as library:
             handle = library.create("graphCreate", context.handle, name.encode(), config)
-            signature = _add_network(library, handle, network)
+            signature = _add_spec(library, handle, spec)
             library.call("graphFinalize", handle, None, None)
         return cls(context, name, handle, signature)
 
     @classmethod
     def retrieve(cls, context: Context, name: str, signature: Signature) -> Self:
-        with context.backend.turn() as library:
+        with context.backend.exclusive() as library:
             handle = library.create("graphRetrieve", context.handle, name.encode())
         return cls(context, name, handle, signature)
 
@@ -80,7 +80,7 @@ class Graph:
         outputs = self._bind(self.signature.outputs, results, Role.OUTPUT)
         read = (marshal.array_of(structs.Tensor, inputs), len(inputs))
         written = (marshal.array_of(structs.Tensor, outputs), len(outputs))
-        with self.context.backend.turn() as library:
+        with self.context.backend.exclusive() as library:
             library.call("graphExecute", self.handle, *read, *written, profile, None)
         return results
 
@@ -97,7 +97,7 @@ class Graph:
 
 def _free_context(backend: Backend, context: c_void_p) -> None:
     if not backend.inherited:
-        with backend.turn() as library:
+        with backend.exclusive() as library:
             library.call("contextFree", context, None)
 
 
@@ -111,7 +111,7 @@ def _graph_config(vtcm_mb: int, optimization: int) -> Any:
     return structs.custom_configs(blocks)
 
 
-def _add_network(library: Library, graph: c_void_p, network: Network) -> Signature:
+def _add_spec(library: Library, graph: c_void_p, spec: GraphSpec) -> Signature:
     registered: dict[Tensor, structs.Tensor] = {}
 
     def register(tensor: Tensor, name: str, role: Role) -> int:
@@ -125,8 +125,8 @@ def _add_network(library: Library, graph: c_void_p, network: Network) -> Signatu
             register(tensor, f"${len(registered)}", role)
         return registered[tensor]
 
-    ids = {name: register(tensor, name, Role.INPUT) for name, tensor in network.inputs.items()}
-    ids |= {name: register(tensor, name, Role.OUTPUT) for name, tensor in network.outputs.items()}
-    for op in network.ops:
+    ids = {name: register(tensor, name, Role.INPUT) for name, tensor in spec.inputs.items()}
+    ids |= {name: register(tensor, name, Role.OUTPUT) for name, tensor in spec.outputs.items()}
+    for op in spec.ops:
         library.call("graphAddNode", graph, marshal.op_struct(op, struct_of))
-    return Signature(network.inputs, network.outputs, ids)
+    return Signature(spec.inputs, spec.outputs, ids)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ortcore_qnn.binding import structs
 from ortcore_qnn.binding.library import QnnError
-from ortcore_qnn.binding.network import Op, Parameter, Quant, Tensor
+from ortcore_qnn.binding.spec import Op, Parameter, Quant, Tensor
 
 _PLAIN_TYPES = {
     "int8": 0x008, "int16": 0x016, "int32": 0x032, "int64": 0x064,

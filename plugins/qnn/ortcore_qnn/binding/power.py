@@ -39,7 +39,7 @@ class PowerVote:
 
     def __init__(self, backend: Backend, mode: Mode | None, rpc_latency_us: int) -> None:
         table, client = POINTER(structs.PowerFunctions)(), c_uint32()
-        with backend.turn() as library:
+        with backend.exclusive() as library:
             library.call("deviceGetInfrastructure", byref(table))
             create = c_function(table.contents.create, c_uint32, c_uint32, c_void_p)
             if create(0, 0, byref(client)):
@@ -63,5 +63,5 @@ def _clocks(client: int, mode: Mode) -> Any:
 
 def _withdraw(backend: Backend, destroy: Any, client: int) -> None:
     if not backend.inherited:
-        with backend.turn():
+        with backend.exclusive():
             destroy(client)

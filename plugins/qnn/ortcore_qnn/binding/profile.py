@@ -26,7 +26,7 @@ def execute_profiled(
     graph: Graph, feeds: Mapping[str, NDArray[Any]], level: str
 ) -> tuple[dict[str, NDArray[Any]], list[Event]]:
     backend = graph.context.backend
-    with backend.turn() as library:
+    with backend.exclusive() as library:
         profile = library.create("profileCreate", backend.handle, LEVELS[level])
         try:
             results = graph.execute(feeds, profile)

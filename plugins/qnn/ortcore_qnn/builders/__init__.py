@@ -1,6 +1,6 @@
 """One function for each ONNX operator that the NPU can compute.
 
-A builder takes the network and the node's inputs as operands, with attributes as keywords. It
+A builder takes the `Net` and the node's inputs as operands, with attributes as keywords. It
 returns the results, or raises `Unsupported`.
 """
 

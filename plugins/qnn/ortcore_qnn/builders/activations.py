@@ -26,7 +26,7 @@ def sigmoid(net: Net, x: Operand, *, node: ir.Node) -> Operand:
     y = node.outputs[0]
     is_gate = not y.is_graph_output() and all(reader.op_type == "Mul" for reader in y.consumers())
     if is_gate or net.target:
-        return a.gate(net, x)
+        return a.sigmoid(net, x)
     rising = a.exp_of_small(net, a.elementwise(net, "Minimum", x, 0))
     return a.elementwise(net, "Divide", rising, a.add(net, _decay(net, x), 1))
 
@@ -111,14 +111,14 @@ def softmax(net: Net, x: Operand, *, axis: int, node: ir.Node, version: int) -> 
         first = a.arg_extreme(net, "Argmax", x, axis)
         y = a.cast(net, a.compare(net, "Equal", first, a.positions(net, x, axis)), x.dtype)
         return net.reshape(y, shape)
-    tops = a.reduce(net, "Max", x, [axis])
-    a.require_fine_scores(net, tops)
+    maxima = a.reduce(net, "Max", x, [axis])
+    a.require_precise_scores(net, maxima)
     if node.op_type == "Softmax":
         # The library scales the scores first, which costs large ones their last bits.
-        x = x if x.quant else a.below_tops(net, x, tops)
+        x = x if x.quant else a.minus_row_maxima(net, x, maxima)
         y = net.op("Softmax", [x], x.shape, a.axis_last(x, axis), axis=x.rank - 1)
     else:
         # The library's own is wrong for one class, and for scores that lie far apart.
-        shifted = a.subtract(net, x, tops.unmasked())
+        shifted = a.subtract(net, x, maxima.unmasked())
         y = a.subtract(net, shifted, a.log_sum_exp(net, shifted, [axis]))
     return net.reshape(y, shape)

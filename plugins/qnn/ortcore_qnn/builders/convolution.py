@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import Array, Unsupported
-from ortcore_qnn.binding.network import Shape, Tensor
+from ortcore_qnn.binding.spec import Shape, Tensor
 from ortcore_qnn.builders.movement import pad_with
 from ortcore_qnn.builders.table import builder, require_per_channel, result_shape
 from ortcore_qnn.builders.windows import Window, at_least_two, image, slide

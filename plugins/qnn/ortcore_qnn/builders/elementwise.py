@@ -18,8 +18,8 @@ from ortcore_qnn.lowering.operand import (
     INT,
     MASK_THRESHOLD,
     Operand,
-    carrier,
     constant,
+    storage_type,
 )
 
 # Past this, float16 steps are too coarse for an angle.
@@ -39,7 +39,7 @@ _KEEPING_WHOLE = frozenset(
 def arithmetic(net: Net, x: Operand, y: Operand, *, node: ir.Node) -> Operand:
     maximum = node.inputs[1] and node.inputs[1].producer()
     if x.dtype == FLOAT and node.op_type == "Sub" and maximum and maximum.op_type == "ReduceMax":
-        a.require_fine_scores(net, y)  # A softmax, written out.
+        a.require_precise_scores(net, y)  # A softmax, written out.
     step: Any = {"Add": a.add, "Sub": a.subtract, "Mul": a.multiply}[node.op_type]
     return a.wrapped(net, step(net, x, y), element_type(node.outputs[0]))
 
@@ -148,7 +148,7 @@ def equal(net: Net, x: Operand, y: Operand) -> Operand:
 
 @builder("And", "Or", "Xor", since=7)
 @builder("Not", "Floor", "Ceil", "Asin")
-def namesake(net: Net, *terms: Operand, node: ir.Node) -> Operand:
+def same_name(net: Net, *terms: Operand, node: ir.Node) -> Operand:
     return a.elementwise(net, node.op_type, *terms)
 
 
@@ -216,12 +216,12 @@ def cast(
 ) -> Operand:
     source, target = element_type(node.inputs[0]), element_type(node.outputs[0])
     for dtype in (source, target):
-        if carrier(dtype) not in (FLOAT, INT, BOOL):
+        if storage_type(dtype) not in (FLOAT, INT, BOOL):
             raise Unsupported(f"QNN has no {dtype} tensors", "type")
     producer = node.inputs[0] and node.inputs[0].producer()
     if producer and producer.op_type in ("MatMulInteger", "ConvInteger"):
-        raise Unsupported("the sums of an integer product seldom fit float16", "range")
-    y = a.cast(net, x, carrier(target))
+        raise Unsupported("the sums of MatMulInteger and ConvInteger seldom fit float16", "range")
+    y = a.cast(net, x, storage_type(target))
     return y if np.can_cast(source, target) else a.wrapped(net, y, target)
 
 

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix multiplications."""
 
 import math
 import string
@@ -72,7 +72,7 @@ def gemm(
     is_bias = c is not None and c.is_constant and c.shape in ((w.shape[1],), (1, w.shape[1]))
     if w.is_constant and alpha == 1 and (c is None or (is_bias and beta == 1 and not c.masked)):
         return _fully_connected(net, x, w, c)
-    # Scaling first keeps the product within float16.
+    # Scaling first keeps the result within float16.
     y = matmul(net, x if alpha == 1 else a.multiply(net, x, alpha), w)
     return y if c is None else a.add(net, y, c if beta == 1 else a.multiply(net, c, beta))
 

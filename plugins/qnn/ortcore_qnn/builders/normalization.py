@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ortcore.plugin import Unsupported
-from ortcore_qnn.binding.network import Tensor
+from ortcore_qnn.binding.spec import Tensor
 from ortcore_qnn.builders.table import builder, require_known, require_per_channel
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import Array, Unsupported
-from ortcore_qnn.binding.network import Shape
+from ortcore_qnn.binding.spec import Shape
 from ortcore_qnn.builders.convolution import convolve
 from ortcore_qnn.builders.movement import pad_from_inside
 from ortcore_qnn.builders.table import builder, result_shape

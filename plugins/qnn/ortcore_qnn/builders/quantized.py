@@ -1,4 +1,4 @@
-"""Quantizing, dequantizing, and the operators that do both around a product."""
+"""Quantizing, dequantizing, and the operators that do both around a MatMul or a Conv."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from ortcore_qnn.builders.matmul import matmul
 from ortcore_qnn.builders.table import MICROSOFT, builder
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Encoding, Net
-from ortcore_qnn.lowering.operand import FLOAT, Operand, carrier, constant
+from ortcore_qnn.lowering.operand import FLOAT, Operand, constant, storage_type
 from ortcore_qnn.lowering.quantization import as_real, dequantized, encoding_of, quant_of, quantized
 
 
@@ -51,7 +51,7 @@ def dequantize(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Operand:
-    if carrier(element_type(node.outputs[0])) != FLOAT:
+    if storage_type(element_type(node.outputs[0])) != FLOAT:
         raise Unsupported("QNN dequantizes only to float32 and float16", "type")
     return _real(net, x, scale, zero_point, element_type(node.inputs[0]), axis, block_size)
 
@@ -98,12 +98,12 @@ def _spread(values: Array, shape: tuple[int, ...], axis: int | None, block_size:
     return values.reshape(a.resized((1,) * len(shape), axis, -1))
 
 
-def _quantized_product(
+def _qlinear(
     net: Net,
     operands: tuple[Operand, ...],
     node: ir.Node,
     axis: int,
-    product: Callable[..., Operand],
+    compute: Callable[..., Operand],
 ) -> Operand:
     """`operands` are two tensors and the result, each with its scale and zero point."""
     encoding = _encoding(operands[6], operands[7], node)
@@ -123,14 +123,14 @@ def _quantized_product(
     subject = describe(node)
     try:
         with net.attempt(subject, encoding):
-            return product(x, w)
+            return compute(x, w)
     except Unsupported:
-        return quantized(net, product(dequantized(net, x), dequantized(net, w)), encoding)
+        return quantized(net, compute(dequantized(net, x), dequantized(net, w)), encoding)
 
 
 @builder("QLinearMatMul")
 def qlinear_matmul(net: Net, *operands: Operand, node: ir.Node) -> Operand:
-    return _quantized_product(net, operands, node, -1, lambda x, w: matmul(net, x, w))
+    return _qlinear(net, operands, node, -1, lambda x, w: matmul(net, x, w))
 
 
 @builder("QLinearConv")
@@ -139,6 +139,4 @@ def qlinear_conv(net: Net, *operands: Operand, node: ir.Node, **given: Any) -> O
     if len(operands) > 8:
         scales = operands[1].known("a scale") * operands[4].known("a scale")
         bias = constant(operands[8].known("the bias") * scales.ravel(), FLOAT)
-    return _quantized_product(
-        net, operands, node, 0, lambda x, w: conv(net, x, w, bias, node=node, **given)
-    )
+    return _qlinear(net, operands, node, 0, lambda x, w: conv(net, x, w, bias, node=node, **given))

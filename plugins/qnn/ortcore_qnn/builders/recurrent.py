@@ -38,7 +38,7 @@ class Cell:
     def GRU(self, fed: Operand, h: Operand) -> list[Operand]:
         net = self.net
         x_parts, h_parts = _parts(net, fed, 3), _parts(net, self._recur(h), 3)
-        update, reset = (a.gate(net, a.add(net, x_parts[i], h_parts[i])) for i in (0, 1))
+        update, reset = (a.sigmoid(net, a.add(net, x_parts[i], h_parts[i])) for i in (0, 1))
         if self.linear_before_reset:
             recalled = a.multiply(net, reset, h_parts[2])
         else:
@@ -49,7 +49,7 @@ class Cell:
     def LSTM(self, fed: Operand, h: Operand, c: Operand) -> list[Operand]:
         net = self.net
         *gates, new = _parts(net, a.add(net, fed, self._recur(h)), 4)
-        admit, emit, keep = (a.gate(net, gate) for gate in gates)
+        admit, emit, keep = (a.sigmoid(net, gate) for gate in gates)
         c = a.add(net, a.multiply(net, keep, c), a.multiply(net, admit, a.tanh(net, new)))
         return [a.multiply(net, emit, a.tanh(net, c)), c]
 

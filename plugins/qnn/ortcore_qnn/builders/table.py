@@ -5,7 +5,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ortcore.plugin import KernelRegistry, Unsupported, static_shape
-from ortcore_qnn.binding.network import Shape
+from ortcore_qnn.binding.spec import Shape
 from ortcore_qnn.lowering.operand import Malformed, Operand
 
 MICROSOFT = "com.microsoft"

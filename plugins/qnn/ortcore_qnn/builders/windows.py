@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from ortcore.plugin import Unsupported
 from ortcore.plugin import Window as Declared
-from ortcore_qnn.binding.network import Shape, Tensor
+from ortcore_qnn.binding.spec import Shape, Tensor
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import Operand, channels_last
 

@@ -1,1 +1,1 @@
-"""From ONNX nodes to a network of QNN operators that the library has validated."""
+"""From ONNX nodes to a graph of QNN operators that the library has validated."""

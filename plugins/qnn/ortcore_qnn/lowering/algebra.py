@@ -1,4 +1,4 @@
-"""The steps that builders are made of. Each declines the values that the NPU would get wrong."""
+"""The operations that builders compose. Each declines the values that the NPU would get wrong."""
 
 import itertools
 import math
@@ -177,12 +177,12 @@ def tanh(net: Net, x: Operand) -> Operand:
     return _unfused(net, "Tanh", x)
 
 
-def gate(net: Net, x: Operand) -> Operand:
+def sigmoid(net: Net, x: Operand) -> Operand:
     return _unfused(net, "Sigmoid", x)
 
 
 def _unfused(net: Net, curve: str, x: Operand) -> Operand:
-    """Merged with a sum or product, the library's curves are coarser, and Tanh loses its sign."""
+    """The clamp stops a fusion with Add or Mul, which is coarser and loses Tanh's sign."""
     return unary(net, curve, x if net.target else clamp(net, x, -_FLAT, _FLAT))
 
 
@@ -190,18 +190,18 @@ def clamp(net: Net, x: Operand, low: float, high: float) -> Operand:
     return unary(net, "ReluMinMax", x, min_value=float(low), max_value=float(high))
 
 
-def below_tops(net: Net, x: Operand, tops: Operand) -> Operand:
-    """Scores less the largest of their rows, for an Exp, to which any very low one is 0."""
+def minus_row_maxima(net: Net, x: Operand, maxima: Operand) -> Operand:
+    """Scores minus their row's maximum, as input to an Exp, which maps any very low one to 0."""
     # So a score that has overflowed downwards does no harm, and needs no watching.
     x = elementwise(net, "Maximum", x.unmasked(), MASK)
     net.assume(x, MASK, _LARGEST_SCORE)
-    return subtract(net, x, tops.unmasked())
+    return subtract(net, x, maxima.unmasked())
 
 
-def require_fine_scores(net: Net, tops: Operand) -> None:
-    """`tops` are the largest scores of the rows of a softmax. A wholly masked row fails too."""
+def require_precise_scores(net: Net, maxima: Operand) -> None:
+    """`maxima` are the largest scores of the rows of a softmax. A wholly masked row fails too."""
     what = "has scores so far from 0 that float16 cannot tell them apart"
-    net.require(tops, -_LARGEST_SCORE, _LARGEST_SCORE, what)
+    net.require(maxima, -_LARGEST_SCORE, _LARGEST_SCORE, what)
 
 
 def log_sum_exp(net: Net, shifted: Operand, axes: Sequence[int]) -> Operand:
@@ -325,7 +325,7 @@ def tile(net: Net, x: Operand, multiples: Sequence[int]) -> Operand:
     if all(multiple == 1 for multiple in multiples):
         return x
     if x.shape[last := x.order[-1]] == 1 < multiples[last]:
-        # The library's next product would be wrong.
+        # The library's next multiplication would be wrong.
         others = tile(net, x, resized(multiples, last, 1))
         return take(net, others, [0] * multiples[last], last)
     shape = [size * multiple for size, multiple in zip(x.shape, multiples)]

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from ortcore.plugin import Unsupported
-from ortcore_qnn.binding.network import Shape, Tensor
+from ortcore_qnn.binding.spec import Shape, Tensor
 from ortcore_qnn.lowering.operand import Operand, Order
 
 # Some operators stop at the first, and none goes past the second.

@@ -1,4 +1,4 @@
-"""Lowering units one after another, and closing the result as a network."""
+"""Lowering units one after another, and giving the QNN graph its inputs and outputs."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import (
+    Context,
     Refusal,
     Unsupported,
     definition_of,
@@ -20,16 +21,24 @@ from ortcore.plugin import (
     static_shape,
 )
 from ortcore.plugin import constant as constant_data
-from ortcore_qnn.binding.network import Network, Tensor
+from ortcore_qnn.binding.backend import Backend
+from ortcore_qnn.binding.spec import GraphSpec, Tensor
 from ortcore_qnn.builders import BUILDERS
 from ortcore_qnn.interface import Interface, Limit, input_limit, output_limit
 from ortcore_qnn.lowering import algebra
 from ortcore_qnn.lowering.layout import MAX_RANK
 from ortcore_qnn.lowering.net import Encoding, Net
-from ortcore_qnn.lowering.operand import BOOL, FLOAT, INT, Malformed, Operand, carrier, constant
+from ortcore_qnn.lowering.operand import (
+    BOOL,
+    FLOAT,
+    INT,
+    Malformed,
+    Operand,
+    constant,
+    storage_type,
+)
 from ortcore_qnn.lowering.overflow import watch_overflows
 from ortcore_qnn.lowering.quantization import dequantized, is_quantize, result_encoding
-from ortcore_qnn.lowering.setting import Setting
 from ortcore_qnn.lowering.units import Unit, find_units
 
 # Operators that read quantized integers, and those that write them.
@@ -38,8 +47,18 @@ WRITES_QUANTIZED = frozenset({"QuantizeLinear", "QLinearConv", "QLinearMatMul"})
 
 
 @dataclass(frozen=True)
+class SessionSetup:
+    """What a session fixes for all that it lowers."""
+
+    backend: Backend
+    context: Context
+    # Whether the host quantizes a partition's float inputs and dequantizes its results.
+    host_quantizes: bool
+
+
+@dataclass(frozen=True)
 class Lowered:
-    network: Network
+    spec: GraphSpec
     interface: Interface
 
 
@@ -52,9 +71,9 @@ def value_dtype(value: ir.Value) -> Any:
 
 
 class Lowering:
-    def __init__(self, setting: Setting, inputs: Sequence[ir.Value]) -> None:
-        self._net = Net(setting.backend, setting.host_quantizes)
-        self._context = setting.context
+    def __init__(self, setup: SessionSetup, inputs: Sequence[ir.Value]) -> None:
+        self._net = Net(setup.backend, setup.host_quantizes)
+        self._context = setup.context
         self._inputs = {value: position for position, value in enumerate(inputs)}
         self._operands: dict[ir.Value, Operand] = {}
 
@@ -113,7 +132,8 @@ class Lowering:
         keep = given[0] if node.op_type == "Where" else None
         results = attempt(None, lambda x: x if x is keep or x.dtype != BOOL else self._as_int(x))
         return [
-            algebra.cast(net, y, carrier(value_dtype(v))) for v, y in zip(unit.outputs, results)
+            algebra.cast(net, y, storage_type(value_dtype(v)))
+            for v, y in zip(unit.outputs, results)
         ]
 
     def _as_int(self, x: Operand) -> Operand:
@@ -148,7 +168,7 @@ class Lowering:
         if 0 in shape:
             return self._operands.setdefault(value, constant(np.empty(shape, dtype)))
         tensor = Tensor(
-            carrier(dtype), shape if 0 < len(shape) <= MAX_RANK else (math.prod(shape),)
+            storage_type(dtype), shape if 0 < len(shape) <= MAX_RANK else (math.prod(shape),)
         )
         self._net.inputs[tensor] = self._inputs[value]
         return self._operands.setdefault(value, Operand.of(tensor, shape))
@@ -199,7 +219,7 @@ class Lowering:
                 if (dtype := value_dtype(value)).kind == "f" or dtype.itemsize >= 4:
                     first.append((name, input_limit(str(value.name), dtype)))
         limits = [*first, *((ports[tensor], limit) for tensor, limit in net.limits), *limits]
-        return Lowered(Network(ops, fed, results), Interface(positions, returned, limits))
+        return Lowered(GraphSpec(ops, fed, results), Interface(positions, returned, limits))
 
 
 class _PortNames:

@@ -1,4 +1,4 @@
-"""A network under construction. The library validates each operator as it is added."""
+"""A QNN graph under construction. The library validates each operator as it is added."""
 
 import contextlib
 import math
@@ -11,7 +11,7 @@ import numpy as np
 from ortcore.plugin import Unsupported
 from ortcore_qnn.binding.backend import Backend
 from ortcore_qnn.binding.library import QnnError
-from ortcore_qnn.binding.network import Op, Quant, Shape, Tensor
+from ortcore_qnn.binding.spec import Op, Quant, Shape, Tensor
 from ortcore_qnn.interface import FLOAT16_MAX, Limit
 from ortcore_qnn.lowering import layout
 from ortcore_qnn.lowering.operand import FLOAT, MASK_THRESHOLD, Operand, Order, narrowed
@@ -301,13 +301,13 @@ def _share_an_encoding(tensors: Sequence[Tensor]) -> bool:
 
 
 def _require_channel_scales(kind: str, inputs: Sequence[Tensor]) -> None:
-    """The library takes any list of scales to be a product's, by output channel."""
+    """The library reads any list of scales as those of weights, by output channel."""
     for position, tensor in enumerate(inputs):
         if tensor.quant and tensor.quant.axis is not None:
             channels = len(tensor.shape) - 1 if "Conv" in kind else 0
-            is_product = "Conv" in kind or kind == "FullyConnected"
-            if not (is_product and position and tensor.quant.axis == channels):
-                raise Unsupported("only a product's weights may be quantized by output channel")
+            has_weights = "Conv" in kind or kind == "FullyConnected"
+            if not (has_weights and position and tensor.quant.axis == channels):
+                raise Unsupported("only Conv and MatMul weights may be quantized by output channel")
 
 
 def _prepared(tensor: Tensor, data: np.ndarray[Any, Any]) -> Tensor:

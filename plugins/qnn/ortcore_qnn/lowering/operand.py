@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ortcore.plugin import Array, Unsupported
-from ortcore_qnn.binding.network import Quant, Shape, Tensor
+from ortcore_qnn.binding.spec import Quant, Shape, Tensor
 from ortcore_qnn.interface import FLOAT16_MAX, INT32_MAX
 
 FLOAT, INT, BOOL = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.bool_)
@@ -63,7 +63,7 @@ class Operand:
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type that operators compute in. Quantized values are real numbers."""
-        return FLOAT if self.quant else carrier(self.tensor.dtype)
+        return FLOAT if self.quant else storage_type(self.tensor.dtype)
 
     @property
     def is_constant(self) -> bool:
@@ -107,7 +107,7 @@ class Operand:
         return replace(self, headroom=MASK_THRESHOLD - MASK)
 
 
-def carrier(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def storage_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The NPU computes in float16 whichever float it is given, and has one type of integer."""
     return INT if dtype.kind in "iu" else FLOAT if dtype == np.float16 else dtype
 
@@ -129,9 +129,9 @@ def narrowed(data: Array) -> Array:
     if data.size and data.dtype.kind in "iu":
         if max(data.max().item(), -data.min().item()) > INT32_MAX:
             raise Unsupported("a constant does not fit the NPU's 32-bit integers", "type")
-    elif data.size and carrier(data.dtype) == FLOAT:
+    elif data.size and storage_type(data.dtype) == FLOAT:
         if not data.max().item() <= FLOAT16_MAX:
             raise Unsupported("a constant is not finite or does not fit float16", "type")
         if data.min().item() < -FLOAT16_MAX:
             data = np.where(data < -FLOAT16_MAX, MASK, data)
-    return np.asarray(data, carrier(data.dtype), order="C")
+    return np.asarray(data, storage_type(data.dtype), order="C")

@@ -9,7 +9,7 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 
-from ortcore_qnn.binding.network import Op, Tensor
+from ortcore_qnn.binding.spec import Op, Tensor
 from ortcore_qnn.interface import FLOAT16_MAX, LARGEST_RESULT
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net

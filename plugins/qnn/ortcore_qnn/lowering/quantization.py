@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ortcore.plugin import Array, Unsupported, input_at, numpy_dtype, only_reader, tensor_dtype
 from ortcore.plugin import constant as constant_data
-from ortcore_qnn.binding.network import Quant, Tensor
+from ortcore_qnn.binding.spec import Quant, Tensor
 from ortcore_qnn.interface import FLOAT16_MAX, LARGEST_RESULT
 from ortcore_qnn.lowering.algebra import clamp, elementwise, multiply
 from ortcore_qnn.lowering.net import Encoding, Net

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ortcore_qnn.binding.network import Op
+from ortcore_qnn.binding.spec import Op
 from ortcore_qnn.interface import FLOAT16_MAX
 from ortcore_qnn.lowering.operand import BOOL
 
@@ -35,7 +35,14 @@ MOVING = frozenset(
     | {"Gather", "GatherElements", "GatherNd", "DepthToSpace", "SpaceToDepth"}
     | {"PoolMax2d", "ReduceMax", "ReduceMin"}
 )
-_PRODUCTS = ("Conv2d", "Conv3d", "DepthWiseConv2d", "TransposeConv2d", "FullyConnected", "MatMul")
+_WEIGHTED_SUMS = (
+    "Conv2d",
+    "Conv3d",
+    "DepthWiseConv2d",
+    "TransposeConv2d",
+    "FullyConnected",
+    "MatMul",
+)
 _FIXED = {
     **dict.fromkeys(("Sigmoid", "Softmax", "ElementWiseNeuron"), Range(0, 1)),
     **dict.fromkeys(("Tanh", "L2Norm", "ElementWiseSign"), up_to(1)),
@@ -71,7 +78,7 @@ def result_range(op: Op, given: Sequence[Range]) -> Range:
         return Range(min(r.low for r in given), max(r.high for r in given))
     if op.type in _ELEMENTWISE:
         return _ELEMENTWISE[op.type](*given)
-    if op.type in _PRODUCTS and len(given) == len(op.inputs):
+    if op.type in _WEIGHTED_SUMS and len(given) == len(op.inputs):
         x, weights, *bias = given
         return up_to(x.magnitude * _gain(op, weights) + sum(r.magnitude for r in bias))
     if op.type in ("LayerNorm", "RmsNorm"):

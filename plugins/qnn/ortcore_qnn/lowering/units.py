@@ -1,4 +1,4 @@
-"""What is lowered as one: a node, or a pattern that the NPU has only whole."""
+"""Units of lowering: a single node, or a pattern that becomes one QNN operator."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence

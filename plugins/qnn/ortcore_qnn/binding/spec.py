@@ -62,7 +62,7 @@ class Op:
 
 
 @dataclass(frozen=True)
-class Network:
+class GraphSpec:
     """Operators, producers first, between named inputs and outputs."""
 
     ops: Sequence[Op]
