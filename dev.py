@@ -3,7 +3,7 @@
 python dev.py demo [QUERY [SENTENCE...]]    rank sentences with MiniLM
 python dev.py test [PYTEST ARGUMENTS]       run the tests
 python dev.py zoo [--match REGEX ...]       export ordinary models and run them beside ONNX Runtime
-python dev.py lint                          run ruff on all code and mypy on the source
+python dev.py lint                          run ruff and mypy, and print the size of each part
 """
 
 import os
@@ -51,6 +51,29 @@ def run(*command: str) -> None:
         sys.exit(status)
 
 
+def print_sizes() -> None:
+    """Lines of Python in each part, so that growth is seen."""
+    core = ROOT / "core/ortcore"
+    minimal = [core / name for name in ("contract", "planning", "runtime")]
+    rest = [core / name for name in ("graph", "kit", "api", "testing")]
+    groups = {
+        "minimal core": minimal,
+        "rest of the core": rest,
+        "frontends": sorted(ROOT.glob("frontends/*")),
+        "plugins": sorted(ROOT.glob("plugins/*")),
+    }
+    sizes = {g: {part.name: lines(part) for part in parts} for g, parts in groups.items()}
+    sizes["rest of the core"]["public face"] = lines(core) - sum(map(lines, minimal + rest))
+    for group, parts in sizes.items():
+        listed = ", ".join(f"{name} {count:,}" for name, count in parts.items())
+        print(f"{sum(parts.values()):7,} {group}: {listed}")
+    print(f"{sum(sum(parts.values()) for parts in sizes.values()):7,} lines in all")
+
+
+def lines(folder: Path) -> int:
+    return sum(path.read_bytes().count(b"\n") for path in folder.rglob("*.py"))
+
+
 def main(task: str = "", *arguments: str) -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("ortcore needs Python 3.11 or later.")
@@ -69,6 +92,7 @@ def main(task: str = "", *arguments: str) -> None:
         run(python, "-m", "ruff", "check")
         run(python, "-m", "ruff", "format", "--check")
         run(python, "-m", "mypy")
+        print_sizes()
     else:
         sys.exit(__doc__)
 

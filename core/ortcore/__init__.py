@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 # Public names from outside `ortcore.api`, and the modules that define them.
 _EXTENSIONS = {
     "check": "ortcore_cli.tools.check",
-    "custom_op": "ortcore.planning.custom_operators",
+    "custom_op": "ortcore.graph.custom_operators",
     "install_as_onnxruntime": "ortcore.api.alias",
     "memory_profile": "ortcore_cli.tools.memory",
     "register_plugin": "ortcore.planning.discovery",
@@ -21,7 +21,7 @@ _EXTENSIONS = {
 if TYPE_CHECKING:
     from ortcore.api import *  # noqa: F403
     from ortcore.api.alias import install_as_onnxruntime as install_as_onnxruntime
-    from ortcore.planning.custom_operators import custom_op as custom_op
+    from ortcore.graph.custom_operators import custom_op as custom_op
     from ortcore.planning.discovery import register_plugin as register_plugin
     from ortcore_cli.tools.check import check as check
     from ortcore_cli.tools.memory import memory_profile as memory_profile

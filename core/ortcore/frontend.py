@@ -13,6 +13,7 @@ from ortcore.contract.plan import DeclinedEntry, PartitionEntry, Port
 from ortcore.contract.provider import Context, Provider, Simplify
 from ortcore.contract.text import multiline, printable
 from ortcore.contract.types import Array, Value
+from ortcore.graph.custom_operators import as_operator
 from ortcore.graph.cut import extract, remove_dead_nodes
 from ortcore.graph.flat import FlatGraph, FlatValue, digest, flatten, unflatten, weights_of
 from ortcore.graph.folding import RANDOM
@@ -36,7 +37,6 @@ from ortcore.graph.serialize import to_proto
 from ortcore.graph.source import Source
 from ortcore.graph.types import MapType, Type, parse_type, shape_of, type_name
 from ortcore.planning.claims import Group, IndexedGraph, Refused, Step
-from ortcore.planning.custom_operators import as_operator
 from ortcore.planning.deferral import has_huge_tensor
 from ortcore.planning.discovery import PLUGINS_VARIABLE, catalog, why_unavailable
 from ortcore.planning.opening import ModelEngine

@@ -1,4 +1,4 @@
-"""All that a plugin imports. See docs/plugins.md."""
+"""The names that plugins import. docs/plugins.md and docs/kit.md describe each."""
 
 from ortcore.contract.cache import CACHE_ENTRY, BlobCache, cache_key, code_digest
 from ortcore.contract.errors import (
@@ -31,6 +31,7 @@ from ortcore.contract.provider import (
 )
 from ortcore.contract.tuning import MixedPrecision
 from ortcore.contract.types import Array, Value
+from ortcore.graph.custom_operators import custom_op
 from ortcore.graph.cut import extract, remove_dead_nodes
 from ortcore.graph.files import release_pages
 from ortcore.graph.flat import digest
@@ -76,12 +77,11 @@ from ortcore.kit.patterns.matching import (
 )
 from ortcore.kit.patterns.normalization import NormalizationPattern, match_normalization
 from ortcore.kit.patterns.softmax import match_nan_guard
+from ortcore.kit.registry import Kernel, KernelRegistry
 from ortcore.kit.saved_parts import load_or_build
 from ortcore.kit.views import Buffer, NeedsCopy, View, merged_axes
 from ortcore.kit.windows import Window
-from ortcore.planning.custom_operators import custom_op
 from ortcore.planning.deferral import shape_deciding_inputs
-from ortcore.planning.registry import Kernel, KernelRegistry
 from ortcore.runtime.schedule import Instruction, Schedule
 
 __all__ = [

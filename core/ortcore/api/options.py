@@ -19,7 +19,7 @@ from ortcore.api.logs import DEFAULT_SEVERITY
 from ortcore.api.values import OrtValue
 from ortcore.contract.operators import Operator
 from ortcore.contract.types import Array
-from ortcore.planning.custom_operators import as_operator
+from ortcore.graph.custom_operators import as_operator
 
 SelectionDelegate = Callable[
     [Sequence[OrtEpDevice], Mapping[str, str], Mapping[str, str], int], Sequence[OrtEpDevice]

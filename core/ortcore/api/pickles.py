@@ -14,10 +14,10 @@ from ortcore.api.options import SessionOptions
 from ortcore.contract.errors import InvalidArgument
 from ortcore.contract.operators import Operator
 from ortcore.graph import schemas
+from ortcore.graph.custom_operators import infer_like_first_input
 from ortcore.graph.flat import flatten, unflatten, weights_of
 from ortcore.graph.model import Model
 from ortcore.graph.types import type_name
-from ortcore.planning.custom_operators import infer_like_first_input
 from ortcore.planning.selection import ProviderRequest, requests_from
 
 # In version 1, the types of inputs and outputs were objects of onnx_ir.

@@ -8,10 +8,12 @@ import onnx_ir as ir
 
 from ortcore.contract.errors import Declined, Fail, InvalidArgument, OrtcoreError, RuntimeException
 from ortcore.contract.executable import Executable
+from ortcore.contract.operators import Operator
 from ortcore.contract.provider import Claim, Context, Partition, Provider, Refusal
 from ortcore.contract.text import escape_causes
 from ortcore.graph.nodes import constant, describe, node_name
-from ortcore.planning.registry import KernelRegistry
+from ortcore.kit.custom_kernels import custom_kernels
+from ortcore.kit.registry import KernelRegistry
 from ortcore.runtime.schedule import Instruction, Schedule
 
 
@@ -61,6 +63,11 @@ class KernelProvider(Provider):
     @classmethod
     def operators(cls) -> Collection[tuple[str, str]]:
         return {(kernel.domain, kernel.op_type) for kernel in cls.kernels}
+
+    def add_operators(self, operators: Iterable[Operator]) -> None:
+        """Run the `custom_op` functions among these too. The core asks this of the last resort."""
+        if custom := custom_kernels(operators):
+            self.kernels = self.kernels.extended(custom)
 
     def knows(self, domain: str, op_type: str) -> bool:
         return self.kernels.knows(domain, op_type)

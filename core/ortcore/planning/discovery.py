@@ -3,9 +3,9 @@
 import functools
 import importlib.metadata
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import pluggy
 
@@ -13,13 +13,20 @@ from ortcore.contract import hooks
 from ortcore.contract.errors import EPFail
 from ortcore.contract.operators import Operator
 from ortcore.contract.provider import CONTRACT_VERSION, Provider
-from ortcore.planning.custom_operators import as_operator
+from ortcore.graph.custom_operators import as_operator
+from ortcore.graph.folding import Kernels
 from ortcore.runtime.forks import why_lost
 
 PLUGINS_VARIABLE = "ORTCORE_PLUGINS"
 _ALWAYS_LOADED = "numpy"
 
 _registered: dict[str, object] = {}
+
+
+class LastResort(Kernels, Protocol):
+    """What the core asks of the provider that runs everything: `KernelProvider` has it."""
+
+    def add_operators(self, operators: Iterable[Operator]) -> None: ...
 
 
 @dataclass
@@ -41,7 +48,7 @@ class Catalog:
     @property
     def last_resort(self) -> type[Provider]:
         for provider in self.providers.values():
-            if provider.last_resort and hasattr(provider, "kernels"):
+            if provider.last_resort and hasattr(provider, "add_operators"):
                 return provider
         reason = self.failures.get(_ALWAYS_LOADED, "it is not installed; reinstall ortcore")
         raise EPFail(

@@ -17,8 +17,7 @@ from ortcore.graph.model import Model
 from ortcore.graph.nodes import dims, tensor_dtype
 from ortcore.graph.simplify import Simplifier
 from ortcore.graph.types import type_name
-from ortcore.planning.discovery import catalog
-from ortcore.planning.registry import HasKernels
+from ortcore.planning.discovery import LastResort, catalog
 from ortcore.runtime.feeds import InputChecker, unknown_name
 from ortcore.runtime.observers.trace import Profiler
 
@@ -53,7 +52,7 @@ class Settings:
 
 
 def make_context(settings: Settings, model: Model | None = None) -> Context:
-    kernels = cast(HasKernels, catalog().start_last_resort())
+    kernels = cast(LastResort, catalog().start_last_resort())
     operators = catalog().operators | {(o.domain, o.op_type): o for o in settings.operators}
     return Context(
         Simplifier(kernels, operators),

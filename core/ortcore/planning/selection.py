@@ -6,15 +6,13 @@ import json
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ortcore.contract.errors import EPFail, FallbackWarning, InvalidArgument, warn
 from ortcore.contract.operators import Operator
 from ortcore.contract.options import ProviderOptions, options_as_strings, parse_options
 from ortcore.contract.provider import Provider
-from ortcore.planning.custom_operators import custom_kernels
-from ortcore.planning.discovery import catalog, why_unavailable
-from ortcore.planning.registry import HasKernels
+from ortcore.planning.discovery import LastResort, catalog, why_unavailable
 from ortcore.runtime.forks import note_started, why_lost
 
 CPU = "CPUExecutionProvider"
@@ -122,10 +120,9 @@ def start(
     except BaseException:
         selection.close()
         raise
-    custom = custom_kernels([*catalog().operators.values(), *operators])
     for provider, _ in selection.started:
-        if custom and provider.last_resort and isinstance(provider, HasKernels):
-            provider.kernels = provider.kernels.extended(custom)
+        if provider.last_resort:
+            cast(LastResort, provider).add_operators([*catalog().operators.values(), *operators])
     return selection
 
 

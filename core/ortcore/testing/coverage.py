@@ -14,8 +14,9 @@ import onnx
 
 from ortcore.graph.nodes import CONTROL_FLOW
 from ortcore.graph.schemas import find_schema, newest_opsets
+from ortcore.kit.kernel_provider import KernelProvider
+from ortcore.kit.registry import KernelRegistry
 from ortcore.planning.discovery import catalog
-from ortcore.planning.registry import HasKernels, KernelRegistry
 
 OLDEST_OPSET = 7
 _RUN_BY_CORE = {*CONTROL_FLOW, "Constant"}
@@ -58,7 +59,7 @@ def gaps(kernels: KernelRegistry) -> list[str]:
 
 
 def _kernels() -> KernelRegistry:
-    return cast(HasKernels, catalog().last_resort).kernels
+    return cast(type[KernelProvider], catalog().last_resort).kernels
 
 
 def table() -> Iterator[str]:

@@ -74,7 +74,7 @@ def test_the_names_that_version_2_spells():
         "graph.flat.FlatGraph",
         "graph.flat.FlatNode",
         "graph.flat.FlatValue",
-        "planning.custom_operators.infer_like_first_input",
+        "graph.custom_operators.infer_like_first_input",
     }
 
 

@@ -8,7 +8,7 @@ from onnx.numpy_helper import from_array
 
 import ortcore
 from ortcore.graph import folding, simplify
-from ortcore.planning.registry import Kernel
+from ortcore.kit.registry import Kernel
 from ortcore.testing import make_model, node_cases, open_session, run_case
 from tests.plugins.numpy.one_node import NUMPY
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 
@@ -163,14 +163,3 @@ class KernelRegistry:
         if kernel.check and (reason := kernel.check(node)):
             return Refusal(node, "attribute", reason)
         return kernel
-
-
-@runtime_checkable
-class HasKernels(Protocol):
-    """What the core needs of the last-resort provider: it folds constants with its kernels."""
-
-    kernels: KernelRegistry
-
-    def knows(self, domain: str, op_type: str) -> bool: ...
-
-    def bind(self, node: ir.Node) -> Callable[..., Any]: ...
