@@ -20,7 +20,7 @@ from ortcore_coreml.lowering import building, check_values, find_builder
 from ortcore_coreml.mil.tensor import Dynamic
 from ortcore_coreml.options import CoreMLOptions
 
-# Of a larger float32 constant, only the shape bears on a claim.
+# For a float32 constant with more elements than this, only the shape affects a claim.
 _MAX_SETTINGS = 64
 
 

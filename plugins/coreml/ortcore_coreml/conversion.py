@@ -131,7 +131,7 @@ def _convert(function: Any, ports: Sequence[Input], defaults: fitting.Shapes, pa
             pass_pipeline=ct.PassPipeline(list(_PASSES), "ortcore"),
             skip_model_load=True,
         )
-    except (ValueError, RuntimeError) as error:  # Its verdicts. Any other error is a bug.
+    except (ValueError, RuntimeError) as error:  # Its refusals. Any other error is a bug.
         raise CompileError(f"coremltools cannot convert it: {sdk.brief(error)}") from error
     # Moved, not saved: the temporary package would otherwise stay until the process ends.
     shutil.move(model.package_path, path)

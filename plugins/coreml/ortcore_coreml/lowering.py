@@ -126,6 +126,8 @@ def _from_port(x: Tensor, value: ir.Value, position: int) -> Tensor:
 
 
 class Lowering:
+    """Adds nodes to the open MIL function, and keeps the tensor of each value."""
+
     def __init__(self, given: Mapping[ir.Value, Tensor]) -> None:
         self._tensors = dict(given)
         # The values that are computed from shapes alone.

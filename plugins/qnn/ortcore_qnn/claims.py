@@ -135,7 +135,7 @@ def _own_conversions(unit: Unit) -> Iterator[ir.Node]:
 def _abandoned_conversions(
     free: Sequence[ir.Node], faults: Mapping[ir.Node, Unsupported]
 ) -> Iterator[tuple[ir.Node, Unsupported]]:
-    """The next provider needs these to recognise a quantized operator that QNN does not take."""
+    """The Q and DQ nodes of refused operators, which the next provider needs to recognise them."""
     offered = set(free)
     for node in filter(_is_conversion, free):
         partners = [] if node in faults else _partners(node)

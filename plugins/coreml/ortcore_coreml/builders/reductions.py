@@ -20,7 +20,7 @@ def bounds_of_sum(x: Tensor, axes: Sequence[int]) -> Bounds:
 
 
 def _guard_sum(x: Tensor, axes: Sequence[int]) -> Bounds:
-    """The estimate is of magnitudes, as cancelling would spoil one of the sum itself."""
+    """Checks the sum of absolute values for overflow, since terms could cancel in the true sum."""
     low, high = bounds_of_sum(x, axes)
     if not x.is_float and (low < INT_RANGE[0] or high > INT_RANGE[1]):
         guards.forbid_large(shapes.reduce("sum", op("abs", x=x.to(SINGLE)), axes))

@@ -1,7 +1,8 @@
 """The conditions under which a program's answer is right.
 
 Core ML has 32-bit integers and checks no index. What cannot be proved while building is checked
-on the host if it concerns an input, and otherwise by operations whose verdicts are one more output.
+on the host if it concerns an input, and otherwise by added operations, called alarms, whose
+results are one more output.
 """
 
 from collections.abc import Callable
@@ -78,7 +79,7 @@ def exactly(compute: Callable[..., Tensor], bounds: Bounds, *operands: Tensor) -
 
 
 def bounded(x: Tensor, bounds: Bounds) -> Tensor:
-    """Integers whose true values are within `bounds`, kept so even where they wrapped round."""
+    """Clamp integers whose true values are within `bounds`, in case they have wrapped round."""
     low, high = bounds
     if not x.is_float and (low < INT_RANGE[0] or high > INT_RANGE[1]):
         x = x.apply("maximum", low) if low > INT_RANGE[0] else x

@@ -1,4 +1,4 @@
-"""Keeping a float16 program from passing off a lost value as a finite result.
+"""Declining the calls in which float16 loses a large value and still gives a finite result.
 
 Float16 loses large values in two ways. A result may overflow: the infinity is followed through the
 operations that keep it, and declines the call at one that could hide it. And a mask's constant is

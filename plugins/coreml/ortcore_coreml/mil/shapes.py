@@ -29,7 +29,7 @@ def sizes_of(x: Tensor, axes: Iterable[int] | None = None) -> list[Size]:
 
 
 def product(sizes: Sequence[Size]) -> Size:
-    """Of sizes of one tensor, so it cannot overflow."""
+    """The product of some sizes of one tensor, which therefore cannot overflow."""
     known = math.prod(size for size in sizes if isinstance(size, int))
     unknown = [size for size in sizes if isinstance(size, Tensor)]
     if not unknown:

@@ -85,7 +85,7 @@ class Tensor(TensorAlgebra):
 
     def __init__(self, source: Any) -> None:
         is_constant = isinstance(source, np.ndarray | np.generic)
-        # As the model has it: int64 stays so until it is used, since slices saturate.
+        # In the model's own type: a slice's int64 bounds may not fit int32 until clamped.
         self.data: Array | None = np.asarray(source) if is_constant else None
         self._var = None if is_constant else source
         self.shape: tuple[int | None, ...] = tuple(
@@ -141,7 +141,7 @@ class Tensor(TensorAlgebra):
         return self.data.ravel().tolist()
 
     def within(self, low: int, high: int) -> "Tensor":
-        """Note what is known of the integers."""
+        """Narrow the known bounds of these integers."""
         if self.data is None and self.dtype == INT:
             self.bounds = max(low, self.bounds[0]), min(high, self.bounds[1])
         return self
@@ -224,7 +224,7 @@ def ops(name: str, **arguments: Any) -> list[Tensor]:
         given[key] = variables if isinstance(given[key], list) else variables[0]
     try:
         outputs = getattr(sdk.mil().Builder, name)(**given)
-    except ValueError as error:  # Its verdict on the operands. Any other error is a bug.
+    except ValueError as error:  # It refuses the operands. Any other error is a bug.
         raise Unsupported(f"coremltools rejects it: {sdk.brief(error)}", "operator") from error
     results = list(map(_result, outputs if isinstance(outputs, list | tuple) else [outputs]))
     if name in MOVERS:

@@ -267,7 +267,7 @@ def barrier(x: Tensor) -> Tensor:
 
 
 def fusible(x: Tensor) -> Tensor:
-    """`x` for an operand that OpenVINO may fuse, such as a bias. Other constants are hidden."""
+    """Mark a constant that OpenVINO may fuse, such as a bias. Others are hidden from its passes."""
     if not x.is_constant:
         return x
     result = copy.copy(x)

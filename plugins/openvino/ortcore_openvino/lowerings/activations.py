@@ -67,7 +67,7 @@ def sigmoid(x: Tensor, *, node: ir.Node) -> Tensor:
     is_product = x.port.get_node().get_type_name() == "Multiply"
     result = op("Sigmoid", barrier(x) if is_product else x)
     if any(reader.op_type != "Mul" for reader in node.outputs[0].consumers()):
-        # The kernel gives zero below -87. A gate does not mind, but a logarithm would.
+        # The kernel gives zero below -87. That is harmless before Mul, but not before Log.
         result = where(x < -EXP_SAFE_UP_TO, small_exp(minimum(x, 0)), result)
     return bounded(keeping_nan(result, x), 1, x)
 
@@ -91,7 +91,7 @@ def prelu(x: Tensor, slope: Tensor) -> Tensor:
 
 @lowers("Elu", since=6, types=FLOATS)
 def elu(x: Tensor, *, alpha: float) -> Tensor:
-    # The kernel takes 1 from the exponential, which leaves no digits near zero.
+    # The kernel subtracts 1 from the exponential, which leaves no digits near zero.
     is_near = (x <= 0) & (x > -SERIES_UP_TO)
     result = where(is_near, small_expm1(x) * alpha, op("Elu", x, alpha=alpha))
     return _within(keeping_nan(result, x), x, abs(alpha))

@@ -143,7 +143,7 @@ def group_query_attention(
         q, k = (_rotated(heads, *turns, rotary_interleaved) for heads in (q, k))
     k, v = _appended(past_key, k, starts, capacity), _appended(past_value, v, starts, capacity)
 
-    # The queries that share keys become more rows of one head. Padding sees as the last token.
+    # The queries that share keys become more rows of one head. Padding copies the last token.
     seen = shapes.concat([minimum(positions, ends - 1)] * (num_heads // kv_num_heads), 1)
     behind = shapes.unsqueeze(seen, 1, 3) - shapes.count_to(capacity)
     hidden = (behind < 0) | (behind >= local_window_size) if local_window_size > 0 else behind < 0

@@ -43,7 +43,7 @@ def tanh(x: Tensor) -> Tensor:
 
 @lowers("Erf", types=FLOATS)
 def erf(x: Tensor) -> Tensor:
-    """OpenVINO's kernel takes a number near 1 from 1, which leaves no digits near zero."""
+    """OpenVINO's kernel subtracts a number near 1 from 1, which leaves no digits near zero."""
     terms = [(-1) ** n * 2 / math.sqrt(math.pi) / math.factorial(n) / (2 * n + 1) for n in range(4)]
     near = polynomial(x * x, terms) * x
     return bounded(where(op("Abs", x) < SERIES_UP_TO, near, op("Erf", x)), 1, x)

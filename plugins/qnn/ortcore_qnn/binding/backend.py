@@ -35,7 +35,7 @@ class UnknownSoc(QnnError):
 
 
 class _Shared:
-    """What lasts as long as the process."""
+    """The library and its handles, which last as long as the process."""
 
     def __init__(self, path: Path) -> None:
         self.process = os.getpid()

@@ -47,7 +47,7 @@ _LOG_CALLBACK = ctypes.CFUNCTYPE(None, c_char_p, _U32, _U64, _P)
 
 
 class QnnError(Exception):
-    """The library said no, or would not have survived the call."""
+    """The library returned an error, or the call would have crashed it."""
 
     def __init__(self, reason: str, status: int = 0) -> None:
         super().__init__(reason)

@@ -28,7 +28,7 @@ _LARGEST_SCORE = 512
 # Beyond this, Tanh and Sigmoid are flat in float16.
 _FLAT = 20
 OVERFLOWS = "might overflow the NPU's 32-bit integers"
-# As a number of its own, and not as a mask.
+# The lowest float16 as an ordinary number, not as a mask.
 LOWEST = constant(-FLOAT16_MAX).unmasked()
 
 
@@ -205,7 +205,7 @@ def require_precise_scores(net: Net, maxima: Operand) -> None:
 
 
 def log_sum_exp(net: Net, shifted: Operand, axes: Sequence[int]) -> Operand:
-    """Of values whose largest along `axes` is 0."""
+    """log(sum(exp(shifted))), where the largest of `shifted` along `axes` is 0."""
     return log(net, reduce(net, "Sum", exp_of_small(net, shifted), axes))
 
 
@@ -226,7 +226,7 @@ def log(net: Net, x: Operand) -> Operand:
 
 
 def cast(net: Net, x: Operand, dtype: np.dtype[Any]) -> Operand:
-    """Between the types that the NPU carries."""
+    """Convert between the NPU's float, integer and bool types."""
     if x.dtype == dtype:
         return x
     if dtype == BOOL:

@@ -48,7 +48,7 @@ WRITES_QUANTIZED = frozenset({"QuantizeLinear", "QLinearConv", "QLinearMatMul"})
 
 @dataclass(frozen=True)
 class SessionSetup:
-    """What a session fixes for all that it lowers."""
+    """What every lowering in one session shares."""
 
     backend: Backend
     context: Context
@@ -223,7 +223,7 @@ class Lowering:
 
 
 class _PortNames:
-    """The ONNX names where they will do: ONNX Runtime finds a context's tensors by them."""
+    """Keeps ONNX's names where it can: ONNX Runtime finds a QNN context's tensors by them."""
 
     def __init__(self) -> None:
         self._taken: set[str] = set()

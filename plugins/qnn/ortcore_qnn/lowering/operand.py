@@ -125,7 +125,7 @@ def constant(value: Any, dtype: Any = None) -> Operand:
 
 
 def narrowed(data: Array) -> Array:
-    """A constant in the type that carries it, if that loses nothing but precision."""
+    """A constant in its storage type, if that loses nothing but precision."""
     if data.size and data.dtype.kind in "iu":
         if max(data.max().item(), -data.min().item()) > INT32_MAX:
             raise Unsupported("a constant does not fit the NPU's 32-bit integers", "type")
