@@ -74,3 +74,12 @@ def test_nearest_resize_rounds_ties_as_asked(old, new, upwards):
     assert (
         run(g, np.arange(old, dtype=np.float32).reshape(1, 1, 1, -1)).ravel().tolist() == expected
     )
+
+
+@pytest.mark.parametrize(("op_type", "axes"), [("FusedConv", (1, 1)), ("FusedGemm", ())])
+def test_sigmoid_as_the_activation_of_a_fused_operator(op_type, axes):
+    g, x = Nodes(), np.float32([[-85], [-1], [0], [3]]).reshape(4, 1, *axes)
+    weight = np.ones((1, 1, *axes), np.float32)
+    getattr(g, op_type)("x", weight, domain="com.microsoft", activation="Sigmoid")
+    (y,) = session_for(g.model({"x": x})).run(None, {"x": x})
+    np.testing.assert_allclose(y, 1 / (1 + np.exp(-x.astype(np.float64))), rtol=1e-5)

@@ -62,11 +62,12 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
 
 
 @lowers("Sigmoid", since=6, types=FLOATS)
-def sigmoid(x: Tensor, *, node: ir.Node) -> Tensor:
+def sigmoid(x: Tensor, *, node: ir.Node | None = None) -> Tensor:
+    """`node` is None for the activation of a fused operator."""
     # OpenVINO takes x * Sigmoid(x * factor) for a Swish, which has no kernel for a hidden factor.
     is_product = x.port.get_node().get_type_name() == "Multiply"
     result = op("Sigmoid", barrier(x) if is_product else x)
-    if any(reader.op_type != "Mul" for reader in node.outputs[0].consumers()):
+    if node is None or any(reader.op_type != "Mul" for reader in node.outputs[0].consumers()):
         # The kernel gives zero below -87. That is harmless before Mul, but not before Log.
         result = where(x < -EXP_SAFE_UP_TO, small_exp(minimum(x, 0)), result)
     return bounded(keeping_nan(result, x), 1, x)
