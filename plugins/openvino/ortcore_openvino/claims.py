@@ -23,16 +23,8 @@ from ortcore_openvino.table import FLOATS, FUSED, NIBBLES, TENSORS, constant_ope
 _MAX_RANK = 8
 # These have no lowering: the nodes of their definitions in ONNX are lowered instead.
 _BUILT_FROM_DEFINITIONS = frozenset(
-    {
-        *(
-            "Attention",
-            "CausalConvWithState",
-            "CenterCropPad",
-            "GeGLU",
-            "MeanVarianceNormalization",
-        ),
-        *("NegativeLogLikelihoodLoss", "RotaryEmbedding", "SoftmaxCrossEntropyLoss", "SwiGLU"),
-    }
+    {"Attention", "RotaryEmbedding", "CausalConvWithState", "GeGLU", "SwiGLU", "CenterCropPad"}
+    | {"MeanVarianceNormalization", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}
 )
 # Operators for which an empty constant stands for an operand left out, or for no axes.
 _TAKE_EMPTY_CONSTANTS = ("Concat", "Resize", "Reshape", "Expand", "ConstantOfShape", "Reduce")

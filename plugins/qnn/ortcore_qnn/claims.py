@@ -78,9 +78,8 @@ def _check(setup: SessionSetup, unit: Unit, offered: set[ir.Node]) -> None:
         raise Unsupported("QNN reads quantized integers only to dequantize them", "type")
     if not unit.fused and not has_definition(node) and not _is_shape_arithmetic(node):
         find_builder(node)
-    if all(v.const_value is not None for v in filter(None, unit.inputs)) and not is_dequantize(
-        node
-    ):
+    is_constant = all(value.const_value is not None for value in filter(None, unit.inputs))
+    if is_constant and not is_dequantize(node):
         raise Unsupported("all its inputs are constant", "constant")
     if not _waits_for_a_call(unit):
         lower_alone(setup, unit, offered)

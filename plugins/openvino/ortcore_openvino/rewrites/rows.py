@@ -8,23 +8,8 @@ from ortcore_openvino.rewrites.editing import insert
 from ortcore_openvino.table import FLOATS
 
 _ELEMENTWISE = frozenset(
-    [
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "Sum",
-        "Pow",
-        "Sqrt",
-        "Neg",
-        "Relu",
-        "LeakyRelu",
-        "Sigmoid",
-        "Tanh",
-        "Erf",
-        "Gelu",
-        "Identity",
-    ]
+    {"Identity", "Add", "Sub", "Mul", "Div", "Sum", "Pow", "Sqrt", "Neg"}
+    | {"Relu", "LeakyRelu", "Sigmoid", "Tanh", "Erf", "Gelu"}
 )
 _NORMALIZATIONS = frozenset({"LayerNormalization", "RMSNormalization", "Standardize"})
 

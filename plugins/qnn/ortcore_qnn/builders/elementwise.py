@@ -93,14 +93,10 @@ def power(net: Net, x: Operand, y: Operand) -> Operand:
         return a.elementwise(net, "Power", x, y)
     exponent = float(data.item())
     x = net.reshape(x, np.broadcast_shapes(x.shape, y.shape))
-    if exponent in (0.5, 1, 2):
-        return (
-            x
-            if exponent == 1
-            else a.multiply(net, x, x)
-            if exponent == 2
-            else a.square_root(net, x)
-        )
+    if exponent == 0.5:
+        return a.square_root(net, x)
+    if exponent in (1, 2):
+        return x if exponent == 1 else a.multiply(net, x, x)
     if not exponent:
         raise Unsupported("QNN makes 0 of 0 to the power 0")
     if not abs(exponent) <= _LARGEST_EXPONENT:

@@ -144,10 +144,5 @@ def lp_normalization(net: Net, x: Operand, *, axis: int, p: int) -> Operand:
 def lrn(net: Net, x: Operand, *, alpha: float, beta: float, bias: float, size: int) -> Operand:
     if size < 1 or size % 2 == 0:  # A negative one hangs the library.
         raise Unsupported("QNN's window of channels has an odd size")
-    params = {
-        "alpha": alpha / size,
-        "beta": float(beta),
-        "bias": float(bias),
-    }
-    radius = np.int32(size // 2)
-    return _channelwise(net, "Lrn", x, [], radius=radius, **params)
+    params = {"alpha": alpha / size, "beta": float(beta), "bias": float(bias)}
+    return _channelwise(net, "Lrn", x, [], radius=np.int32(size // 2), **params)
