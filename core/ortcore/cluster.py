@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from ortcore.errors import Fail
 
 if TYPE_CHECKING:
+    from ortcore_cluster.jobs.job import JobSummary as JobSummary
     from ortcore_cluster.jobs.job import run_job as run_job
     from ortcore_cluster.jobs.predictor import BatchPredictor as BatchPredictor
-    from ortcore_cluster.jobs.summary import JobSummary as JobSummary
     from ortcore_cluster.launcher import LocalCluster as LocalCluster
     from ortcore_cluster.options import ClusterOptions as ClusterOptions
     from ortcore_cluster.session import InferenceSession as InferenceSession
@@ -20,7 +20,7 @@ _HOMES = {
     "BatchPredictor": "jobs.predictor",
     "ClusterOptions": "options",
     "InferenceSession": "session",
-    "JobSummary": "jobs.summary",
+    "JobSummary": "jobs.job",
     "LocalCluster": "launcher",
     "inventory": "survey",
     "run_job": "jobs.job",

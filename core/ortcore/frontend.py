@@ -56,7 +56,7 @@ from ortcore.planning.selection import (
 )
 from ortcore.runtime.compiled import PlannedStage
 from ortcore.runtime.feeds import InputChecker, MissingInput
-from ortcore.runtime.observers.buffers import Buffer, Buffers, owner, size_in_bytes, tensors
+from ortcore.runtime.observers.buffers import Buffer, Buffers, owner, tensors, total_bytes
 from ortcore.runtime.observers.dump import FOLDER_ENTRY, NODES_ENTRY, OPS_ENTRY, save_arrays
 from ortcore.runtime.observers.trace import Event, Profiler, write_trace
 from ortcore.runtime.ownership import owned
@@ -77,8 +77,8 @@ __all__ = [
     "is_control_flow", "load", "load_model", "local_inventory", "make_context", "moves_data",
     "multiline", "node_name", "numpy_dtype", "operator_counts", "owned", "owner", "parse_providers",
     "parse_type", "partition", "port_of", "prepare", "printable", "reads", "remove_dead_nodes",
-    "requests_for", "requests_from", "save_arrays", "settings_from", "shape_of", "size_in_bytes",
-    "start", "static_shape", "tangled", "tensor_dtype", "tensors", "to_proto", "type_name",
+    "requests_for", "requests_from", "save_arrays", "settings_from", "shape_of", "start",
+    "static_shape", "tangled", "tensor_dtype", "tensors", "to_proto", "total_bytes", "type_name",
     "unflatten", "unplaceable", "walk", "weights_of", "why_unavailable", "write_context_model",
     "write_trace",
 ]  # fmt: skip

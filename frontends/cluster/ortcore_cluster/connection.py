@@ -18,22 +18,17 @@ from ortcore_cluster.launcher import LOOPBACK, LocalCluster, users_token
 
 _CONNECT_SECONDS = 10
 
-
-class _Shared:
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self.users = 0
-        # Undoes what the first user set up. Empty where the program initialised Ray itself.
-        self.teardown = contextlib.ExitStack()
-
-
-_shared = _Shared()
+_lock = threading.RLock()
+_users = 0
+# Undoes what the first user set up. Empty where the program initialised Ray itself.
+_teardown = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
 def connected(address: str | None) -> Iterator[None]:
     """Connect to `address`; with None, use the Ray already initialised or start a private one."""
-    with _shared.lock:
+    global _users
+    with _lock:
         if ray.is_initialized():
             _check_same_cluster(address)
         else:
@@ -46,24 +41,20 @@ def connected(address: str | None) -> Iterator[None]:
                 _connect(address)
                 # At exit too, this process must disconnect before its private cluster ends.
                 atexit.register(_disconnect, os.getpid())
-                _shared.teardown.push(stack.pop_all())
-        _shared.users += 1
+                _teardown.push(stack.pop_all())
+        _users += 1
     try:
         yield
     finally:
-        with _shared.lock:
-            _shared.users -= 1
-            if not _shared.users:
-                _shared.teardown.close()
-
-
-def is_connected() -> bool:
-    return bool(ray.is_initialized())
+        with _lock:
+            _users -= 1
+            if not _users:
+                _teardown.close()
 
 
 def _disconnect(owner: int) -> None:
     if os.getpid() == owner:
-        _shared.teardown.close()
+        _teardown.close()
 
 
 def _endpoint(address: str) -> tuple[str, int]:
@@ -120,8 +111,10 @@ def _reload_token() -> None:
 
 @contextlib.contextmanager
 def _as_local() -> Iterator[None]:
-    """Stop Ray from swapping loopback for the machine's outer address, and from uploading the
-    working folder under `uv run`. It read the variables for both when it was imported."""
+    """Keep Ray on loopback, and from uploading the working folder under `uv run`.
+
+    Ray reads the environment variables for these only at import, so its constants are patched.
+    """
     before = ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
     ray_constants.ENABLE_RAY_CLUSTER = ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     try:

@@ -12,11 +12,11 @@ from ortcore_cluster.calls import POLL_SECONDS, Lost, Ref, fetch, stop_if_closed
 from ortcore_cluster.fleet import Fleet
 from ortcore_cluster.pipeline import Pipeline
 from ortcore_cluster.planning.offers import Host
-from ortcore_cluster.worker import Receipt
+from ortcore_cluster.worker import Reply
 
 # Each actor has one batch to work on and the next one waiting.
 _BATCHES_PER_ACTOR = 2
-# A batch that is there when this many replicas die is taken to be the cause.
+# A batch is blamed once this many replicas have died while running it.
 ATTEMPTS = 3
 
 
@@ -41,11 +41,11 @@ class Ticket:
 class Dispatcher:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        blueprint = fleet.blueprint
+        spec = fleet.spec
         self._constants = {
-            port.name: blueprint.weights[port.name]
-            for port in blueprint.model.outputs
-            if port.name in blueprint.weights
+            port.name: spec.weights[port.name]
+            for port in spec.model.outputs
+            if port.name in spec.weights
         }
 
     def capacity(self) -> int:
@@ -73,7 +73,7 @@ class Dispatcher:
                 unfinished and self.capacity() <= capacity and not any(t.done for t in unfinished)
             ):
                 stop_if_closed(self._fleet.closed)
-                self._fleet.look_for_room()
+                self._fleet.grow_if_due()
                 self._step(unfinished)
 
     def _send(self, ticket: Ticket) -> None:
@@ -99,19 +99,19 @@ class Dispatcher:
     def _receive(self, ticket: Ticket) -> None:
         pipeline = ticket.pipeline
         assert pipeline is not None
-        receipt = fetch(ticket.awaited[-1], self._fleet.options.start_timeout)
-        if not isinstance(receipt, Receipt):
-            self._fleet.retire(pipeline, str(receipt))
+        reply = fetch(ticket.awaited[-1], self._fleet.options.start_timeout)
+        if not isinstance(reply, Reply):
+            self._fleet.retire(pipeline, str(reply))
             return
         ticket.awaited.pop()
-        host = pipeline.replica.stages[len(ticket.awaited)].owner
-        pipeline.note(host, receipt)
-        ticket.outputs.update(receipt.results)
-        ticket.seconds[pipeline.replica.hosts[host]] += receipt.seconds
-        ticket.error = receipt.error or ticket.error
-        if isinstance(receipt.error, EPFail):  # The device failed, and a new process may cure that.
+        worker = pipeline.workers[pipeline.replica.stages[len(ticket.awaited)].owner]
+        pipeline.record(worker, reply)
+        ticket.outputs.update(reply.results)
+        ticket.seconds[worker.host] += reply.seconds
+        ticket.error = reply.error or ticket.error
+        if isinstance(reply.error, EPFail):  # The device failed, and a new process may cure that.
             ticket.awaited.append(None)
-            self._fleet.retire(pipeline, str(receipt.error))
+            self._fleet.retire(pipeline, str(reply.error))
         elif not ticket.awaited:
             self._finish(ticket)
 
@@ -136,7 +136,7 @@ class Dispatcher:
         assert ticket.pipeline is not None
         ticket.done, ticket.awaited = True, []
         ticket.pipeline.in_flight.discard(ticket)
-        if profiler := self._fleet.blueprint.profiler:
+        if profiler := self._fleet.spec.profiler:
             now = time.perf_counter_ns()
             profiler.add([profiler.event("Session", "model_run", ticket.created, now, {})])
 

@@ -6,17 +6,19 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 
+import ray
+
 from ortcore.errors import Fail, FallbackWarning, OrtcoreError, warn
 from ortcore.frontend import CPU, multiline
-from ortcore_cluster.blueprint import Blueprint
 from ortcore_cluster.calls import stop_if_closed
-from ortcore_cluster.connection import connected, is_connected
+from ortcore_cluster.connection import connected
 from ortcore_cluster.deployment import Deployment
 from ortcore_cluster.options import ClusterOptions
 from ortcore_cluster.pipeline import Pipeline
 from ortcore_cluster.planning.offers import Host
 from ortcore_cluster.planning.planner import Replica
-from ortcore_cluster.resources import Lease, await_release
+from ortcore_cluster.resources import await_release
+from ortcore_cluster.spec import SessionSpec
 from ortcore_cluster.survey import Survey
 
 _LOOK_EVERY_SECONDS = 2
@@ -29,25 +31,26 @@ class Fleet:
     """Thread-safe. Callers do all their work with Ray within `in_use`.
 
     Args:
-        any_chain: also use nodes that are slower for lack of a member of the CPU chain. That
+        any_chain: also use nodes that lack a provider of the CPU chain, and so are slower. That
             suits work whose batches need not finish in order.
     """
 
     def __init__(
         self,
-        blueprint: Blueprint,
+        spec: SessionSpec,
         address: str | None,
         options: ClusterOptions,
         *,
         any_chain: bool = False,
     ) -> None:
-        self.blueprint = blueprint
+        self.spec = spec
         self.options = options
         self.closed = threading.Event()
-        self.survey = Survey(blueprint, options, self.closed)
+        self.survey = Survey(spec, options, self.closed)
         # Replaced, never changed, so it can be read without a lock. The best comes first.
         self.pipelines: Sequence[Pipeline] = ()
         self._any_chain = any_chain
+        self._log = spec.settings.log
         self._lock = threading.Condition()
         self._users = 0
         self._planning = threading.Lock()
@@ -70,7 +73,7 @@ class Fleet:
         """Keeps `close` from disconnecting under a thread that is still inside Ray."""
         with self._lock:
             stop_if_closed(self.closed)
-            if not is_connected():  # Ray would start a cluster of its own at the next call.
+            if not ray.is_initialized():  # Ray would start a cluster of its own at the next call.
                 raise Fail("Ray was shut down while the session was open.")
             self._users += 1
         try:
@@ -98,12 +101,12 @@ class Fleet:
             self._lost.append(pipeline)
             self._next_look = 0
             self._last_loss = [f"the replica on {pipeline.host_names()} was lost ({fault})"]
-        self.blueprint.settings.log.warning(
+        self._log.warning(
             "The replica on %s is lost (%s). Planning again.", pipeline.host_names(), fault
         )
 
-    def look_for_room(self) -> None:
-        """Now and then, and without making the caller wait, put idle nodes to work."""
+    def grow_if_due(self) -> None:
+        """Every few seconds, add replicas on idle nodes, in the background."""
         if time.monotonic() >= self._next_look and self._planning.acquire(blocking=False):
             threading.Thread(target=self._grow, name="ortcore-planner", daemon=True).start()
 
@@ -118,19 +121,15 @@ class Fleet:
                 signature = [(host.node, host.cpus) for host in hosts]
                 if self.pipelines and signature != self._hosts_tried:
                     self._hosts_tried = signature
-                    self._add(hosts)
+                    for fault in self._deploy(self._plan(hosts)):
+                        self._log.warning("No replica was added: %s.", fault)
         except OrtcoreError as error:
-            self.blueprint.settings.log.info("No replica was added: %s", error)
+            self._log.info("No replica was added: %s", error)
         finally:
             self._planning.release()
 
-    def _add(self, hosts: Sequence[Host]) -> None:
-        replicas = self._wanted(self.blueprint.planner.replicas(hosts))
-        for fault in self._deploy(replicas):
-            self.blueprint.settings.log.warning("No replica was added: %s.", fault)
-
     def _establish(self) -> None:
-        """Get from no pipeline to at least one."""
+        """Start at least one pipeline, or raise."""
         self.survey.forget_failures()
         faults = list(self._last_loss)
         for _ in range(_DEPLOYMENT_ATTEMPTS):
@@ -146,7 +145,7 @@ class Fleet:
             hosts = self._free_hosts()
             self.survey.raise_for_bad_settings()
             try:
-                return self._wanted(self.blueprint.planner.replicas(hosts))
+                return self._plan(hosts)
             except OrtcoreError as error:
                 if not self.survey.is_busy or time.monotonic() > deadline:
                     raise self._explained(error, faults) from None
@@ -166,14 +165,14 @@ class Fleet:
         return [
             f"On {node.name}: {problem}"
             for node in self.survey.nodes.values()
-            if (findings := self.survey.findings(node.id))
-            for problem in findings.problems
+            if (capabilities := self.survey.capabilities(node.id))
+            for problem in capabilities.problems
             if problem.startswith(provider)
         ]
 
     def _warn_of_missing_providers(self) -> None:
         started = self.started_providers()
-        for request in self.blueprint.requests:
+        for request in self.spec.requests:
             if request.name not in (*started, CPU):
                 reasons = (f"  {problem}" for problem in self._problems(request.name)[:3])
                 message = f"{request.name} is on no free node of the cluster."
@@ -182,8 +181,8 @@ class Fleet:
     def started_providers(self) -> list[str]:
         """The listed providers that some usable node has, in their order, as ONNX Runtime's are."""
         nodes = self.survey.nodes.keys() - self.survey.obstacles.keys()
-        found = {name for f in map(self.survey.findings, nodes) if f for name in f.started}
-        listed = dict.fromkeys([*(request.name for request in self.blueprint.requests), CPU])
+        found = {name for f in map(self.survey.capabilities, nodes) if f for name in f.started}
+        listed = dict.fromkeys([*(request.name for request in self.spec.requests), CPU])
         return [name for name in listed if name in found]
 
     def _free_hosts(self) -> list[Host]:
@@ -191,42 +190,46 @@ class Fleet:
         with self._lock:
             lost, self._lost = self._lost, []
         if lost:
-            await_release([worker.lease for pipeline in lost for worker in pipeline.workers])
-            # Ray takes a while to call a node dead, but a dead node answers no question.
-            self.survey.forget([host.node for p in lost for host in p.replica.hosts])
+            self._discard(lost)
             self._hosts_tried = []
         return self.survey.free_hosts([h for p in self.pipelines for h in p.replica.hosts])
 
-    def _wanted(self, replicas: Iterator[Replica]) -> list[Replica]:
-        """Those that follow the user's order as well as the best does."""
+    def _plan(self, hosts: Sequence[Host]) -> list[Replica]:
+        """New replicas on `hosts`, as long as their providers rank as well as the best one's."""
+        replicas = self.spec.planner.replicas(hosts)
         running = [pipeline.replica for pipeline in self.pipelines]
-        limit = 1 if not self.blueprint.planner.indexed.nodes else self.options.max_replicas
+        limit = 1 if not self.spec.planner.indexed.nodes else self.options.max_replicas
         depth = 1 if self._any_chain else 2
         wanted: list[Replica] = []
         for replica in itertools.islice(replicas, limit and max(limit - len(running), 0)):
-            if any(replica.demerit[:depth] > other.demerit[:depth] for other in running + wanted):
+            if any(
+                replica.rank_sums[:depth] > other.rank_sums[:depth] for other in running + wanted
+            ):
                 break
             wanted.append(replica)
         return wanted
 
     def _deploy(self, replicas: Sequence[Replica]) -> list[str]:
-        """Put the replicas into service, and say what became of any that did not start."""
-        pipelines = [Pipeline(self.blueprint, replica) for replica in replicas]
+        """Put the replicas into service, and return the fault of each that did not start."""
+        pipelines = [Pipeline(self.spec, replica) for replica in replicas]
         if not pipelines:
             return []
         try:
-            Deployment(pipelines, self.survey, self.options, self.closed).run()
+            Deployment(pipelines, self.survey).run()
         except BaseException:
-            await_release(_stop(pipelines))
+            _release(pipelines)
             raise
         failed = [pipeline for pipeline in pipelines if pipeline.fault]
-        _stop(failed)
         with self._lock:
             sound = [*self.pipelines, *(p for p in pipelines if not p.fault)]
-            self.pipelines = sorted(sound, key=lambda pipeline: pipeline.replica.demerit)
-        await_release([worker.lease for pipeline in failed for worker in pipeline.workers])
-        self.survey.forget([host.node for p in failed for host in p.replica.hosts])
+            self.pipelines = sorted(sound, key=lambda pipeline: pipeline.replica.rank_sums)
+        self._discard(failed)
         return [str(pipeline.fault) for pipeline in failed]
+
+    def _discard(self, pipelines: Sequence[Pipeline]) -> None:
+        _release(pipelines)
+        # Ray is slow to declare a node dead, so these nodes are probed again before any reuse.
+        self.survey.forget([host.node for p in pipelines for host in p.replica.hosts])
 
     def close(self) -> None:
         self.closed.set()
@@ -234,8 +237,10 @@ class Fleet:
             with self._lock:
                 self._lock.wait_for(lambda: not self._users, self.options.start_timeout)
                 pipelines, self.pipelines = self.pipelines, ()
-            await_release(_stop(pipelines))
+            _release(pipelines)
 
 
-def _stop(pipelines: Sequence[Pipeline]) -> list[Lease]:
-    return [lease for pipeline in pipelines for lease in pipeline.stop()]
+def _release(pipelines: Sequence[Pipeline]) -> None:
+    for pipeline in pipelines:
+        pipeline.stop()
+    await_release([worker for pipeline in pipelines for worker in pipeline.workers])

@@ -1,35 +1,39 @@
-"""One replica at work: its actors, and the calls that take a batch through its stages."""
+"""A running replica: its actors, and the calls that take a batch through its stages."""
 
 import itertools
 import time
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from ortcore.errors import warn
 from ortcore.frontend import Explanation, Value, extract, flatten
-from ortcore_cluster.blueprint import Blueprint
 from ortcore_cluster.calls import Ref
-from ortcore_cluster.machine import Findings
 from ortcore_cluster.planning.planner import Replica
-from ortcore_cluster.resources import Lease
-from ortcore_cluster.worker import Order, Receipt, StageOrder
+from ortcore_cluster.probe import Capabilities
+from ortcore_cluster.resources import RayNode, ReservedActor, Resources
+from ortcore_cluster.spec import SessionSpec
+from ortcore_cluster.worker import Assignment, OrtcoreWorker, Reply, StageSpec
 
-# A trace shows each actor as a process. Real ids may repeat across machines, so they get these,
-# which no system gives out.
+# A trace shows each actor as a process. Real process ids may repeat across machines, so actors
+# are numbered from above any real one.
 _trace_ids = itertools.count(10_000_001)
 
 
-@dataclass(eq=False)
-class Worker:
-    lease: Lease
-    trace_id: int = field(default_factory=lambda: next(_trace_ids))
+class Worker(ReservedActor):
+    """The actor for the host at `position` in a pipeline's replica."""
+
+    def __init__(self, pipeline: "Pipeline", position: int, node: RayNode) -> None:
+        self.pipeline, self.position = pipeline, position
+        self.host = pipeline.replica.hosts[position]
+        self.trace_id = next(_trace_ids)
+        super().__init__(OrtcoreWorker, node, Resources(self.host.cpus, self.host.gpus))
 
 
 class Pipeline:
-    def __init__(self, blueprint: Blueprint, replica: Replica) -> None:
-        self.blueprint = blueprint
+    def __init__(self, spec: SessionSpec, replica: Replica) -> None:
+        self.spec = spec
         self.replica = replica
         # One for each of the replica's hosts, once it is deployed.
         self.workers: list[Worker] = []
@@ -37,7 +41,7 @@ class Pipeline:
         self.fault: str | None = None
         self.in_flight: weakref.WeakSet[Any] = weakref.WeakSet()
         self.last_answer = time.monotonic()
-        # What the workers last said of each stage, and of the sizes of values that cross.
+        # The latest report of each stage, and the latest size of each value that crosses hosts.
         self.reports: dict[int, Explanation] = {}
         self.sent: dict[str, int] = {}
 
@@ -49,60 +53,65 @@ class Pipeline:
                 if readers := tuple(at for at, other in enumerate(stages) if name in other.inputs):
                     bundles.setdefault(readers, []).append(name)
 
-    def order(self, host: int, findings: Findings, profile_origin: int | None) -> Order:
-        model, indexed = self.blueprint.model, self.blueprint.planner.indexed
+    def assignment(
+        self, worker: Worker, capabilities: Capabilities, profile_origin: int | None
+    ) -> Assignment:
+        model, indexed = self.spec.model, self.spec.planner.indexed
         results = {port.name for port in model.outputs}
         stages = {}
         for number, stage in enumerate(self.replica.stages):
-            if stage.owner == host:
+            if stage.owner == worker.position:
                 graph = extract(
                     [indexed.nodes[node] for node in stage.nodes],
                     [indexed.values[name] for name in stage.outputs],
                     [indexed.values[name] for name in stage.inputs],
                 )
                 bundles = list(self._bundles[number].values())
-                stages[number] = StageOrder(flatten(graph), bundles, [*results & {*stage.outputs}])
+                stages[number] = StageSpec(flatten(graph), bundles, [*results & {*stage.outputs}])
         rest = replace(model, graph=None, inputs=(), outputs=(), overridable=())  # type: ignore[arg-type]
-        cpus = self.replica.hosts[host].cpus
-        return Order(
-            stages, rest, self.blueprint.choices, {*findings.started}, cpus, profile_origin
+        return Assignment(
+            stages,
+            rest,
+            self.spec.pickled_choices,
+            {*capabilities.started},
+            worker.host.cpus,
+            profile_origin,
         )
 
     def send(self, inputs: Mapping[str, Value]) -> list[Ref]:
-        """Call every stage now, each with references to what it will read. Gives the receipts."""
+        """Call every stage now, each with references to what it will read. Gives the replies."""
         inboxes: list[list[Ref]] = [[] for _ in self._bundles]
-        receipts = []
+        replies = []
         for number, (stage, bundles) in enumerate(zip(self.replica.stages, self._bundles)):
             fed = {name: inputs[name] for name in stage.inputs if name in inputs}
-            run = self.workers[stage.owner].lease.actor.run
+            run = self.workers[stage.owner].actor.run
             if bundles:
                 run = run.options(num_returns=1 + len(bundles))
-                receipt, *onward = run.remote(number, fed, *inboxes[number])
+                reply, *onward = run.remote(number, fed, *inboxes[number])
                 for readers, bundle in zip(bundles, onward):
                     for reader in readers:
                         inboxes[reader].append(bundle)
             else:
-                receipt = run.remote(number, fed, *inboxes[number])
-            receipts.append(receipt)
-        return receipts
+                reply = run.remote(number, fed, *inboxes[number])
+            replies.append(reply)
+        return replies
 
-    def note(self, host: int, receipt: Receipt) -> None:
-        """Take in a receipt's side news: sizes, warnings and profile events."""
+    def record(self, worker: Worker, reply: Reply) -> None:
+        """Take what a reply has besides results: sizes, warnings and profile events."""
         self.last_answer = time.monotonic()
-        self.sent.update(receipt.sent)
-        for warning in receipt.warnings:
-            warn(f"On {self.replica.hosts[host].name}: {warning}", type(warning))
-        if profiler := self.blueprint.profiler:
-            for event in receipt.events:
-                event["pid"] = self.workers[host].trace_id
+        self.sent.update(reply.sent)
+        for warning in reply.warnings:
+            warn(f"On {worker.host.name}: {warning}", type(warning))
+        if profiler := self.spec.profiler:
+            for event in reply.events:
+                event["pid"] = worker.trace_id
                 if event["name"] == "model_run":
                     event.update(name="stage_run", cat="Stage")
-            profiler.add(receipt.events)
+            profiler.add(reply.events)
 
     def host_names(self) -> str:
         return ", ".join(host.name for host in self.replica.hosts)
 
-    def stop(self) -> list[Lease]:
+    def stop(self) -> None:
         for worker in self.workers:
-            worker.lease.end()
-        return [worker.lease for worker in self.workers]
+            worker.end()

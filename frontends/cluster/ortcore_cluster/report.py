@@ -103,7 +103,7 @@ def explain(pipelines: Sequence[Pipeline], survey: Survey) -> ClusterExplanation
     report = ClusterExplanation()
     report.hosts = [_host(node, pipelines, survey) for node in survey.nodes.values()]
     for number, pipeline in enumerate(pipelines):
-        replica, planner = pipeline.replica, pipeline.blueprint.planner
+        replica, planner = pipeline.replica, pipeline.spec.planner
         for at, (stage, reason) in enumerate(zip(replica.stages, replica.reasons)):
             host, local = replica.hosts[stage.owner].node, pipeline.reports[at]
             size = planner.weight_bytes_of(stage.nodes)
@@ -118,17 +118,9 @@ def explain(pipelines: Sequence[Pipeline], survey: Survey) -> ClusterExplanation
 
 
 def _host(node: RayNode, pipelines: Sequence[Pipeline], survey: Survey) -> HostEntry:
-    cpus = gpus = size = 0
-    is_used = False
-    for pipeline in pipelines:
-        for number, worker in enumerate(pipeline.workers):
-            if worker.lease.node.id == node.id:
-                is_used = True
-                cpus, gpus = cpus + worker.lease.reserved.cpus, gpus + worker.lease.reserved.gpus
-                size += pipeline.blueprint.planner.weight_bytes_of(
-                    pipeline.replica.nodes_of(number)
-                )
-    findings = survey.findings(node.id)
+    workers = [w for pipeline in pipelines for w in pipeline.workers if w.node.id == node.id]
+    planner = survey.spec.planner
+    capabilities = survey.capabilities(node.id)
     spare = "it is spare: the nodes left over cannot hold a replica with the same providers"
     if len(pipelines) == survey.options.max_replicas:
         spare = "max_replicas is reached"
@@ -136,12 +128,12 @@ def _host(node: RayNode, pipelines: Sequence[Pipeline], survey: Survey) -> HostE
         node.id,
         node.name,
         node.address,
-        cpus,
-        gpus,
-        size,
-        findings.budget if findings else None,
-        dict(findings.devices) if findings else {},
-        None if is_used else survey.obstacles.get(node.id, spare),
+        sum(worker.reserved.cpus for worker in workers),
+        sum(worker.reserved.gpus for worker in workers),
+        sum(planner.weight_bytes_of(w.pipeline.replica.nodes_of(w.position)) for w in workers),
+        capabilities.budget if capabilities else None,
+        dict(capabilities.devices) if capabilities else {},
+        None if workers else survey.obstacles.get(node.id, spare),
     )
 
 
@@ -159,5 +151,5 @@ def _transfers(number: int, pipeline: Pipeline) -> Iterator[TransferEntry]:
 
 def _passed_over(pipeline: Pipeline) -> Iterator[DeclinedEntry]:
     for position, provider, code, detail in pipeline.replica.passed_over:
-        node = pipeline.blueprint.planner.indexed.nodes[position]
+        node = pipeline.spec.planner.indexed.nodes[position]
         yield DeclinedEntry(node_name(node), node.op_type, provider, detail, code)

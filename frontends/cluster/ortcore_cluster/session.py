@@ -12,11 +12,11 @@ from typing import Any, Self
 from ortcore.errors import InvalidArgument, OrtcoreError
 from ortcore.frontend import ModelMetadata, NodeArg, SessionOptions, Source, owned
 from ortcore_cluster import report
-from ortcore_cluster.blueprint import Blueprint
 from ortcore_cluster.calls import gather
 from ortcore_cluster.dispatch import Dispatcher, Ticket
 from ortcore_cluster.fleet import Fleet
 from ortcore_cluster.options import ClusterOptions
+from ortcore_cluster.spec import SessionSpec
 
 # A busy worker is not waited for longer than this; what it said earlier is shown instead.
 _REPORT_SECONDS = 5
@@ -42,8 +42,8 @@ class InferenceSession:
     ) -> None:
         if isinstance(providers, SessionOptions):
             raise TypeError("A cluster session takes its SessionOptions as `sess_options=`.")
-        self._blueprint = Blueprint(model, providers, copy.copy(sess_options))
-        self._fleet = Fleet(self._blueprint, address, cluster_options or ClusterOptions())
+        self._spec = SessionSpec(model, providers, copy.copy(sess_options))
+        self._fleet = Fleet(self._spec, address, cluster_options or ClusterOptions())
         self._dispatcher = Dispatcher(self._fleet)
         self._finalizer = weakref.finalize(self, _close_dropped, self._fleet, os.getpid())
         # Ray ends a program's actors with it, and a private cluster sees to itself.
@@ -53,8 +53,8 @@ class InferenceSession:
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """The named outputs, or all of them. They are the caller's to keep and to change."""
-        names = self._blueprint.output_names(output_names)
-        ticket = self._dispatcher.complete(Ticket(self._blueprint.checked(input_feed)))
+        names = self._spec.output_names(output_names)
+        ticket = self._dispatcher.complete(Ticket(self._spec.checked(input_feed)))
         return _outputs(ticket, names)
 
     def map(
@@ -73,7 +73,7 @@ class InferenceSession:
             raise InvalidArgument("map takes an iterable of feeds; use run for a single feed.")
         if max_in_flight is not None and max_in_flight < 1:
             raise InvalidArgument(f"max_in_flight is {max_in_flight}, but must be at least 1.")
-        return self._stream(iter(feeds), self._blueprint.output_names(output_names), max_in_flight)
+        return self._stream(iter(feeds), self._spec.output_names(output_names), max_in_flight)
 
     def _stream(
         self, feeds: Iterator[Mapping[str, Any]], names: Sequence[str], limit: int | None
@@ -84,7 +84,7 @@ class InferenceSession:
             while ending is None and len(pending) < (limit or self._dispatcher.capacity()):
                 try:
                     # A copy, as it may have to be sent again after the caller has reused it.
-                    inputs = copy.deepcopy(self._blueprint.checked(next(feeds)))
+                    inputs = copy.deepcopy(self._spec.checked(next(feeds)))
                 except Exception as error:
                     ending = error
                 else:
@@ -106,20 +106,20 @@ class InferenceSession:
         with fleet.in_use():
             fleet.least_busy()
             pipelines = fleet.pipelines
-            calls = {(p, w): w.lease.actor.explain.remote() for p in pipelines for w in p.workers}
+            calls = {(p, w): w.actor.explain.remote() for p in pipelines for w in p.workers}
             for (pipeline, _), answer in gather(calls, _REPORT_SECONDS, fleet.closed).items():
                 if isinstance(answer, dict):
                     pipeline.reports.update(answer)
         return report.explain(pipelines, fleet.survey)
 
     def get_inputs(self) -> list[NodeArg]:
-        return [NodeArg(port) for port in self._blueprint.model.inputs]
+        return [NodeArg(port) for port in self._spec.model.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [NodeArg(port) for port in self._blueprint.model.outputs]
+        return [NodeArg(port) for port in self._spec.model.outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._blueprint.model.metadata
+        return self._spec.model.metadata
 
     def get_providers(self) -> list[str]:
         """The listed providers that start on some node, then CPUExecutionProvider."""
@@ -127,17 +127,17 @@ class InferenceSession:
 
     def end_profiling(self) -> str:
         """Write the trace of every host, and name its file. Empty if profiling is not enabled."""
-        profiler = self._blueprint.profiler
+        profiler = self._spec.profiler
         if profiler and profiler.active:
-            self._profile = profiler.finish(self._blueprint.options.profile_file_prefix)
+            self._profile = profiler.finish(self._spec.options.profile_file_prefix)
             with contextlib.suppress(OrtcoreError), self._fleet.in_use():
                 for pipeline in self._fleet.pipelines:
                     for worker in pipeline.workers:
-                        worker.lease.actor.stop_profiling.remote()
+                        worker.actor.stop_profiling.remote()
         return self._profile
 
     def get_profiling_start_time_ns(self) -> int:
-        return self._blueprint.profiler.origin if self._blueprint.profiler else 0
+        return self._spec.profiler.origin if self._spec.profiler else 0
 
     def close(self) -> None:
         """End the actors, and any profile. Calls in other threads raise."""

@@ -1,4 +1,4 @@
-"""Asking a cluster's nodes what they have, and turning the answers into hosts."""
+"""Probing a cluster's nodes, and dividing the usable ones into hosts for actors."""
 
 import threading
 from collections.abc import Callable, Collection, Sequence
@@ -7,25 +7,25 @@ from typing import Any
 import ray
 
 from ortcore.errors import InvalidArgument, OrtcoreError
-from ortcore_cluster import machine
-from ortcore_cluster.blueprint import Blueprint
+from ortcore_cluster import probe
 from ortcore_cluster.calls import gather, on_node
 from ortcore_cluster.connection import connected
-from ortcore_cluster.machine import Findings
 from ortcore_cluster.options import ClusterOptions
 from ortcore_cluster.planning.offers import Host, Outline, add_types
-from ortcore_cluster.resources import Amount, RayNode, live_nodes, usable
+from ortcore_cluster.probe import Capabilities
+from ortcore_cluster.resources import RayNode, Resources, live_nodes, usable
+from ortcore_cluster.spec import SessionSpec
 
 
 def inventory(address: str | None = None, options: ClusterOptions | None = None) -> dict[str, Any]:
     """JSON-ready: for each of the cluster's `nodes`, its resources, versions and providers."""
     timeout = (options or ClusterOptions()).start_timeout
     with connected(address):
-        answers = _ask(live_nodes(), machine.describe_machine, (), timeout, threading.Event())
+        answers = _ask(live_nodes(), probe.probe_machine, (), timeout, threading.Event())
     return {
         "nodes": [
             {"id": node.id, "name": node.name, "address": node.address, **node.total._asdict()}
-            | ({"error": _trouble(answer)} if isinstance(answer, BaseException) else answer)
+            | ({"error": _error_text(answer)} if isinstance(answer, BaseException) else answer)
             for node, answer in answers.items()
         ]
     }
@@ -50,7 +50,7 @@ def _ask(
     return gather(calls, timeout, closed)
 
 
-def _trouble(error: BaseException) -> str:
+def _error_text(error: BaseException) -> str:
     if isinstance(error, OrtcoreError):
         return str(error)
     if "No module named 'ortcore" in str(error):
@@ -62,35 +62,33 @@ def _trouble(error: BaseException) -> str:
 class Survey:
     """What is known of each node, for one model. One thread at a time may change it."""
 
-    def __init__(
-        self, blueprint: Blueprint, options: ClusterOptions, closed: threading.Event
-    ) -> None:
-        self._blueprint = blueprint
+    def __init__(self, spec: SessionSpec, options: ClusterOptions, closed: threading.Event) -> None:
+        self.spec = spec
         self.options = options
-        self._closed = closed
-        self._answers: dict[str, Findings | BaseException] = {}
+        self.closed = closed
+        self._answers: dict[str, Capabilities | BaseException] = {}
         self._hosts: dict[str, list[Host]] = {}
         self.nodes: dict[str, RayNode] = {}
         # Why each node that offers no host does not.
         self.obstacles: dict[str, str] = {}
-        # Whether one of those may pass, being another program's hold on CPUs or GPUs.
+        # Whether some obstacle may clear: another program holds that node's CPUs or GPUs.
         self.is_busy = False
 
-    def findings(self, node: str) -> Findings | None:
+    def capabilities(self, node: str) -> Capabilities | None:
         answer = self._answers.get(node)
-        return answer if isinstance(answer, Findings) else None
+        return answer if isinstance(answer, Capabilities) else None
 
     def forget(self, nodes: Collection[str]) -> None:
         for node in nodes:
             self._answers.pop(node, None)
 
     def forget_failures(self) -> None:
-        self.forget([node for node in self._answers if not self.findings(node)])
+        self.forget([node for node in self._answers if not self.capabilities(node)])
 
     def free_hosts(self, in_use: Collection[Host]) -> list[Host]:
         """Ask the nodes that have not been asked yet, and see what is free on all."""
         nodes = live_nodes()
-        self._examine([node for node in nodes if node.total.cpus and node.id not in self._answers])
+        self._probe([node for node in nodes if node.total.cpus and node.id not in self._answers])
         occupied = {host.node for host in in_use}
         obstacles, hosts, self.is_busy = {}, [], False
         for node, amount in usable(nodes).items():
@@ -99,22 +97,22 @@ class Survey:
             elif obstacle := self._obstacle(node, amount):
                 obstacles[node.id] = obstacle
             else:
-                self._hosts[node.id] = self._share_out(node, amount)
+                self._hosts[node.id] = self._divide(node, amount)
                 hosts += self._hosts[node.id]
         self.nodes, self.obstacles = {node.id: node for node in nodes}, obstacles
         return hosts
 
-    def _examine(self, nodes: Sequence[RayNode]) -> None:
-        graph = self._blueprint.model.graph
+    def _probe(self, nodes: Sequence[RayNode]) -> None:
+        graph = self.spec.model.graph
         while nodes:
-            arguments = machine.version(), self._blueprint.choices, ray.put(Outline.of(graph))
+            arguments = probe.version(), self.spec.pickled_choices, ray.put(Outline.of(graph))
             timeout = self.options.start_timeout
-            answers = _ask(nodes, machine.examine, arguments, timeout, self._closed)
+            answers = _ask(nodes, probe.probe_model, arguments, timeout, self.closed)
             self._answers.update((node.id, answer) for node, answer in answers.items())
-            found = {node: a for node, a in answers.items() if isinstance(a, Findings)}
+            found = {node: a for node, a in answers.items() if isinstance(a, Capabilities)}
             # Claims depend on types, so where a node has supplied some, all are asked again.
-            has_news = add_types(graph, (value for a in found.values() for value in a.types))
-            nodes = list(found) if has_news else []
+            has_new_types = add_types(graph, (value for a in found.values() for value in a.types))
+            nodes = list(found) if has_new_types else []
 
     def raise_for_bad_settings(self) -> None:
         """A wrong option or budget is the user's mistake, which another node should not hide."""
@@ -122,27 +120,27 @@ class Survey:
             if isinstance(answer, InvalidArgument) and node in self.nodes:
                 raise InvalidArgument(f"On node {self.nodes[node].name}: {answer}")
 
-    def _obstacle(self, node: RayNode, amount: Amount) -> str | None:
+    def _obstacle(self, node: RayNode, amount: Resources) -> str | None:
         if not node.total.cpus:
             return "it offers no CPUs"
         answer = self._answers[node.id]
-        if not isinstance(answer, Findings):
-            return _trouble(answer)
+        if not isinstance(answer, Capabilities):
+            return _error_text(answer)
         if amount.cpus and (amount.gpus or not (answer.offer.uses_gpu and node.total.gpus)):
             return None
         self.is_busy = True
         kind, count = ("GPU", node.total.gpus) if amount.cpus else ("CPU", node.total.cpus)
         return f"no {kind} is free: other Ray work holds all {count}"
 
-    def _share_out(self, node: RayNode, amount: Amount) -> list[Host]:
+    def _divide(self, node: RayNode, amount: Resources) -> list[Host]:
         """One host for each GPU if the model is to run on them; otherwise as the user asks."""
-        findings = self.findings(node.id)
-        assert findings is not None
+        capabilities = self.capabilities(node.id)
+        assert capabilities is not None
         cpus = min(amount.cpus, self.options.cpus_per_node or amount.cpus)
-        gpus = min(amount.gpus, cpus) if findings.offer.uses_gpu else 0
+        gpus = min(amount.gpus, cpus) if capabilities.offer.uses_gpu else 0
         shares = gpus or max(cpus // (self.options.cpus_per_actor or cpus), 1)
-        budget = findings.budget // shares
+        budget = capabilities.budget // shares
         return [
-            Host(node.id, node.name, findings.offer, budget, cpus // shares, min(gpus, 1))
+            Host(node.id, node.name, capabilities.offer, budget, cpus // shares, min(gpus, 1))
             for _ in range(shares)
         ]

@@ -24,8 +24,7 @@ from ortcore.frontend import (
     Value,
     numpy_dtype,
     parse_type,
-    size_in_bytes,
-    tensors,
+    total_bytes,
     unflatten,
 )
 
@@ -33,7 +32,7 @@ from ortcore.frontend import (
 Bundle: TypeAlias = Mapping[str, Value] | None
 
 
-class StageOrder(NamedTuple):
+class StageSpec(NamedTuple):
     graph: FlatGraph
     # Its outputs, in groups that the same later stages read.
     bundles: Sequence[Sequence[str]]
@@ -42,13 +41,13 @@ class StageOrder(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Order:
-    """All that a worker needs, apart from the weights' contents."""
+class Assignment:
+    """A worker's share of a replica, apart from the weights' contents."""
 
-    stages: Mapping[int, StageOrder]
+    stages: Mapping[int, StageSpec]
     # The rest of the model, without its graph.
     model: Model
-    choices: bytes
+    pickled_choices: bytes
     # The listed providers that start on this node.
     started: Collection[str]
     cpus: int
@@ -56,8 +55,8 @@ class Order:
     profile_origin: int | None
 
 
-class Receipt(NamedTuple):
-    """What the driver hears of a call."""
+class Reply(NamedTuple):
+    """What a call returns to the driver."""
 
     results: Mapping[str, Value]
     error: Exception | None
@@ -71,7 +70,7 @@ class Receipt(NamedTuple):
 class OrtcoreWorker:
     def __init__(self) -> None:
         self._weights: dict[str, Array] = {}
-        self._stages: dict[int, tuple[ModelEngine, StageOrder]] = {}
+        self._stages: dict[int, tuple[ModelEngine, StageSpec]] = {}
         self._profiler: Profiler | None = None
         self._warnings: list[Warning] = []
         warnings.simplefilter("always", errors.OrtcoreWarning)
@@ -84,9 +83,9 @@ class OrtcoreWorker:
     def clock(self) -> int:
         return time.time_ns()
 
-    def expect(self, order: Order) -> None:
-        self._order = order
-        for stage in order.stages.values():
+    def assign(self, assignment: Assignment) -> None:
+        self._assignment = assignment
+        for stage in assignment.stages.values():
             for name, kind, dims in stage.graph.weights:
                 shape = [size or 0 for size in dims or ()]
                 self._weights[name] = np.empty(shape, numpy_dtype(parse_type(kind).dtype))
@@ -96,35 +95,35 @@ class OrtcoreWorker:
         for name, offset, piece in pieces:
             self._weights[name].reshape(-1)[offset : offset + piece.size] = piece
 
-    def compile(self) -> Receipt:
-        order, start = self._order, time.perf_counter()
-        requests, settings = pickle.loads(order.choices)
-        requests = [request for request in requests if request.name in order.started]
-        if order.profile_origin is not None:
-            self._profiler = Profiler(order.profile_origin)
-        threads = min(settings.threads or order.cpus, order.cpus)
+    def compile(self) -> Reply:
+        assignment, start = self._assignment, time.perf_counter()
+        requests, settings = pickle.loads(assignment.pickled_choices)
+        requests = [request for request in requests if request.name in assignment.started]
+        if assignment.profile_origin is not None:
+            self._profiler = Profiler(assignment.profile_origin)
+        threads = min(settings.threads or assignment.cpus, assignment.cpus)
         threadpoolctl.threadpool_limits(threads)
         settings = replace(settings, threads=threads, profiler=self._profiler)
         try:
-            for number, stage in order.stages.items():
+            for number, stage in assignment.stages.items():
                 engine = ModelEngine(self._model(stage.graph), requests, settings)
                 self._stages[number] = engine, stage
         except Exception as error:
-            return self._receipt(start, error=error)
+            return self._reply(start, error)
         self._weights.clear()
-        return self._receipt(start)
+        return self._reply(start)
 
     def _model(self, flat: FlatGraph) -> Model:
         graph = unflatten(flat, self._weights)
         return replace(
-            self._order.model,
+            self._assignment.model,
             graph=graph,
             inputs=tuple(Port(*value) for value in flat.inputs),
             outputs=tuple(Port(name, "", None) for name in flat.outputs),
         )
 
     def run(self, number: int, *bundles: Bundle) -> Any:
-        """A receipt, then the stage's bundles. A failure is told once, by the stage that met it."""
+        """A reply, then the stage's bundles. Only the stage that fails reports the error."""
         engine, stage = self._stages[number]
         start = time.perf_counter()
         outputs: dict[str, Value] = {}
@@ -136,26 +135,22 @@ class OrtcoreWorker:
                 outputs = dict(zip(stage.graph.outputs, engine.run(None, feed, RunContext())))
             except Exception as error:
                 failure = error
-        receipt = self._receipt(start, stage if outputs else None, outputs, failure)
         onward = [{n: outputs[n] for n in names} if outputs else None for names in stage.bundles]
-        return (receipt, *onward) if onward else receipt
+        results = {name: outputs[name] for name in stage.results if outputs}
+        sent = {
+            name: total_bytes(value)
+            for bundle in onward
+            if bundle
+            for name, value in bundle.items()
+        }
+        reply = self._reply(start, failure)._replace(results=results, sent=sent)
+        return (reply, *onward) if onward else reply
 
-    def _receipt(
-        self,
-        start: float,
-        stage: StageOrder | None = None,
-        outputs: Mapping[str, Value] | None = None,
-        error: Exception | None = None,
-    ) -> Receipt:
-        results, sent = {}, {}
-        if stage and outputs:
-            results = {name: outputs[name] for name in stage.results}
-            onward = (name for names in stage.bundles for name in names)
-            sent = {name: sum(map(size_in_bytes, tensors(outputs[name]))) for name in onward}
+    def _reply(self, start: float, error: Exception | None = None) -> Reply:
         raised, self._warnings = self._warnings, []
         events = self._profiler.take() if self._profiler else ()
         seconds = time.perf_counter() - start
-        return Receipt(results, error and _portable(error), seconds, sent, raised, events)
+        return Reply({}, error and _portable(error), seconds, {}, raised, events)
 
     def explain(self) -> dict[int, Explanation]:
         return {number: engine.explain() for number, (engine, _) in self._stages.items()}

@@ -101,8 +101,8 @@ def assert_answers(found, given):
 
 
 class LocalFleet:
-    def __init__(self, blueprint, *_, **__):
-        self.engine = ModelEngine(blueprint.model, requests_from([NUMPY]), blueprint.settings)
+    def __init__(self, spec, *_, **__):
+        self.engine = ModelEngine(spec.model, requests_from([NUMPY]), spec.settings)
 
     def close(self):
         self.engine.close()

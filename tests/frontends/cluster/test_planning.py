@@ -14,9 +14,9 @@ from ortcore.planning.selection import requests_from, start
 from ortcore.plugin import Claim
 from ortcore.testing import make_model
 from ortcore_cluster.deployment import PARCEL_BYTES, parcels
-from ortcore_cluster.machine import parse_size
 from ortcore_cluster.planning.offers import Host, Outline, make_offer
 from ortcore_cluster.planning.planner import Planner
+from ortcore_cluster.probe import parse_size
 from tests.core.fakes import Fake, fake
 from tests.frontends.cluster.helpers import LAYER_BYTES, NUMPY, WIDTH, layers, mlp
 
@@ -79,7 +79,7 @@ def test_the_first_replica_is_where_the_first_provider_is():
     case = Case(mlp([WIDTH] * 4)[0], [Fast, Other])
     replicas = case.plan(case.host("plain", cpus=64), case.host("o", Other), case.host("f", Fast))
     assert [case.products(r) for r in replicas] == [[("f", 3)], [("o", 3)], [("plain", 3)]]
-    assert replicas[0].demerit < replicas[1].demerit < replicas[2].demerit
+    assert replicas[0].rank_sums < replicas[1].rank_sums < replicas[2].rank_sums
 
 
 def test_each_node_goes_to_the_first_listed_provider_that_any_host_has():

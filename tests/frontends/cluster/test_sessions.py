@@ -76,7 +76,7 @@ class TestTwoStages:
         monkeypatch.setattr(ray, "get", lambda *a, **k: fetched.append(get(*a, **k)) or fetched[-1])
         (y,) = session.run(["y"], {"x": rows(5000)})
         assert_right([y], rows(5000))
-        assert sorted(list(receipt.results) for receipt in fetched) == [[], ["y"]]
+        assert sorted(list(reply.results) for reply in fetched) == [[], ["y"]]
         assert y.flags.writeable
 
     def test_threads_get_their_own_answers(self, session):

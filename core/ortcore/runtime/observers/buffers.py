@@ -52,6 +52,11 @@ def size_in_bytes(tensor: Value) -> int:
     return int(np.prod(tensor.shape)) * np.dtype(tensor.dtype).itemsize
 
 
+def total_bytes(value: Value) -> int:
+    """Of a tensor, or of all the tensors in a sequence."""
+    return sum(map(size_in_bytes, tensors(value)))
+
+
 class Buffers:
     """The activations of one run. The caller's inputs and the weights are not among them."""
 

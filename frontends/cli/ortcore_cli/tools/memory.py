@@ -21,7 +21,6 @@ from ortcore.frontend import (
     format_bytes,
     multiline,
     owner,
-    size_in_bytes,
     tensors,
     weights_of,
 )
@@ -159,7 +158,7 @@ class _Recorder:
         reuse = ""
         if buffer is None or len(self._buffers.all) == known:
             buffer, reuse = None, f"view of {buffer.name if buffer else 'an input or a weight'}"
-        elif isinstance(root := owner(tensor), np.ndarray) and size_in_bytes(root):
+        elif isinstance(root := owner(tensor), np.ndarray) and root.nbytes:
             if (earlier := self._by_address.get(root.ctypes.data)) and earlier.died:
                 reuse = f"freed by {earlier.name}"
             self._by_address[root.ctypes.data] = buffer

@@ -1,4 +1,4 @@
-"""From one cell of a data set to one example for a model's input, or to the reason why not."""
+"""Converting one cell of a data set to one row of a model's input."""
 
 import reprlib
 from typing import Any
@@ -17,7 +17,7 @@ class BadRow(Exception):
 
 
 class CellReader:
-    """Converts only what loses nothing but a float's last digits."""
+    """Allows a conversion only if it is exact, or merely rounds a float."""
 
     def __init__(self, port: Port) -> None:
         if port.dtype is None or port.shape == ():

@@ -1,4 +1,4 @@
-"""Between Arrow's columns and one value for each row."""
+"""Converting between Arrow columns and lists with one value for each row."""
 
 import json
 import math

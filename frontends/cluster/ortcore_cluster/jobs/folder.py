@@ -102,7 +102,7 @@ class OutputFolder:
         return [range(a, b) for a, b in zip(edges[::2], edges[1::2]) if a < b]
 
     def write(self, first: int, table: pa.Table) -> None:
-        # Only now, so that a first attempt with a mistake in it does not bind the folder.
+        # The manifest waits for the first shard, so a failed first attempt leaves the folder free.
         if not (self.path / MANIFEST).exists():
             text = json.dumps(self._manifest, indent=2)
             self._publish(self.path / MANIFEST, lambda file: file.write(text.encode()))
@@ -132,7 +132,7 @@ class OutputFolder:
                 "shards are kept; when that is cured, run the job again to resume."
             ) from None
 
-    def harmonise(self) -> None:
+    def unify_schemas(self) -> None:
         """Give all shards one schema, since readers take the first file's for all.
 
         Shards differ where input files or JSON lines differ in their columns, and where a type

@@ -1,9 +1,10 @@
-"""Keeping a fleet busy with a job's rows, in bounded memory, until each has an outcome."""
+"""Keeping a fleet busy with a job's rows, in bounded memory, until each succeeds or fails."""
 
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 
 from ortcore.errors import Fail
 from ortcore.frontend import Value
@@ -13,12 +14,22 @@ from ortcore_cluster.jobs.dataset import Dataset
 from ortcore_cluster.jobs.folder import OutputFolder
 from ortcore_cluster.jobs.shard import Batch, Shard
 from ortcore_cluster.jobs.signature import Signature
-from ortcore_cluster.jobs.summary import NodeSummary
 
 # A shard's limits. It is held in memory, and it is what an interruption loses.
 SHARD_ROWS, SHARD_BYTES, SHARD_SECONDS = 4096, 32 * 2**20, 30
 # If this many rows kill their workers before any succeeds, the rows are not the cause.
 _MAX_CRASHES = 3
+
+
+@dataclass
+class NodeSummary:
+    """A row counts for every node that ran a stage of it."""
+
+    host: str
+    name: str
+    rows: int = 0
+    batches: int = 0
+    busy_seconds: float = 0
 
 
 class Runner:
@@ -34,7 +45,7 @@ class Runner:
         self._folder = folder
         self._advance = advance
         self._queue: deque[Batch] = deque()
-        # Batches that were there each time a replica died. They run with no other beside them.
+        # Batches under which a replica died at every attempt. Each is retried alone.
         self._suspects: deque[Batch] = deque()
         self._in_flight: dict[Ticket, Batch] = {}
         self._is_isolating = False

@@ -1,4 +1,4 @@
-"""Consecutive rows on their way from the input to one output file."""
+"""A shard: the consecutive rows of one output file, with their inputs and results."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from ortcore.errors import warn
-from ortcore.frontend import size_in_bytes, tensors
+from ortcore.frontend import total_bytes
 from ortcore_cluster.jobs.columns import joined, writable
 from ortcore_cluster.jobs.signature import ERROR, Row, Signature
 from ortcore_cluster.jobs.source import Block
@@ -89,7 +89,7 @@ class Batch(NamedTuple):
             for at, value in zip(self.rows, values):
                 shard.results[name][at] = value
         shard.unsettled -= len(self.rows)
-        return sum(size_in_bytes(t) for name in shard.results for t in tensors(outputs[name]))
+        return sum(total_bytes(outputs[name]) for name in shard.results)
 
     def fail(self, error: Exception) -> list["Batch"]:
         """The halves to try instead. A row gets an error only when it has failed alone."""

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ortcore.frontend import Simplify, dims, numpy_dtype, reads, static_shape, tensor_dtype, walk
 
-# What stands for an input's first free dimension, and for its others.
+# The sizes assumed for an input's free dimensions: the first, and the others.
 NOMINAL_BATCH, NOMINAL_LENGTH = 16, 128
 
 FLOPS_PER_CPU = 50e9
@@ -19,7 +19,7 @@ LINK_BYTES_PER_SECOND = 100e6
 # How much longer a node is taken to need on a later provider than on the first that takes it.
 SLOWDOWN = 3
 
-_PRODUCTS = ("MatMul", "Gemm")
+_MATRIX_MULTIPLICATIONS = ("MatMul", "Gemm")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def estimate(graph: ir.Graph, simplify: Simplify) -> Costs:
     counts: dict[ir.Value, int] = {}
 
     def shape(value: ir.Value) -> Sequence[int] | None:
-        # What the copy lacks was folded, being a matter of shapes alone.
+        # A value that `fixed` lacks depended on shapes alone, and was folded.
         return shapes.get(value.name, static_shape(value) or ())
 
     def count(value: ir.Value) -> int:
@@ -76,13 +76,13 @@ def _nominal(value: ir.Value) -> list[int] | None:
 
 
 def _terms(node: ir.Node, shapes: Sequence[Sequence[int] | None]) -> int:
-    """How many products are summed for each element of the result."""
+    """The multiply-adds for each element of the result."""
     matrices = [shape for shape in shapes[1:] if shape is not None and len(shape) > 1]
     if not matrices:
         return 0
     if "Conv" in node.op_type:
         return math.prod(matrices[0][1:])
-    if any(product in node.op_type for product in _PRODUCTS):
+    if any(name in node.op_type for name in _MATRIX_MULTIPLICATIONS):
         return shapes[0][-1] if shapes[0] else matrices[0][-2]
     if node.domain or node.op_type in ("Einsum", "LSTM", "GRU", "RNN", "Attention"):
         return matrices[0][-1]

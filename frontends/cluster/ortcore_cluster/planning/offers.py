@@ -1,4 +1,4 @@
-"""What one machine's providers say of a model, and the hosts that planning chooses among."""
+"""Which nodes one machine's providers claim, and the hosts that planning chooses among."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -43,7 +43,7 @@ _SHOWN_BYTES, _SHOWN_VECTOR_BYTES = 2**10, 2**16
 
 
 class Outline(NamedTuple):
-    """A prepared graph with only its small weights, which any node can afford to look at."""
+    """A prepared graph with only its small weights, which is cheap to send to every node."""
 
     flat: FlatGraph
     weights: Mapping[str, Array]
@@ -89,19 +89,21 @@ def infer_missing_types(graph: ir.Graph, context: Context) -> list[FlatValue]:
 
 
 def add_types(graph: ir.Graph, found: Iterable[FlatValue]) -> bool:
-    """Whether any of them was news."""
+    """Type the untyped values that are in `found`, and say whether there were any."""
     untyped = _untyped(graph)
-    news = [value for value in found if value.name in untyped]
-    for name, kind, sizes in news:
+    new = [value for value in found if value.name in untyped]
+    for name, kind, sizes in new:
         untyped[name].type, untyped[name].shape = parse_type(kind), shape_of(sizes)
-    return bool(news)
+    return bool(new)
 
 
 @dataclass(frozen=True)
 class Offer:
+    """How well one machine can run each node of a model."""
+
     # For each node, the rank of the provider that would run it on this machine.
     ranks: tuple[int, ...]
-    # Nodes that must not be parted.
+    # Nodes that one provider claimed together, so that no cut may separate them.
     groups: tuple[Group, ...] = ()
     uses_gpu: bool = False
     providers: Mapping[int, str] = field(default_factory=dict, compare=False)
@@ -110,7 +112,7 @@ class Offer:
 
 @dataclass(frozen=True, eq=False)
 class Host:
-    """The place of one actor: a Ray node, or a share of one."""
+    """The resources for one actor: a Ray node, or a share of one."""
 
     node: str
     name: str
@@ -124,14 +126,14 @@ def make_offer(
     graph: ir.Graph, selection: Selection, requests: Sequence[ProviderRequest], context: Context
 ) -> Offer:
     started = selection.started
-    seat_ranks = [_rank(seat, [request.name for request in requests]) for seat in started]
+    provider_ranks = [_rank(entry, [request.name for request in requests]) for entry in started]
     used: set[int] = set()
 
     def ranks_of(graph: ir.Graph) -> tuple[list[int], list[Group], list[Refused]]:
         indexed = IndexedGraph(graph)
         owners, refusals, free = gather_claims(indexed, started, context)
         used.update(owners.values())
-        found = {node: seat_ranks[seat] for group, seat in owners.items() for node in group}
+        found = {node: provider_ranks[at] for group, at in owners.items() for node in group}
         for node in free:
             if is_control_flow(indexed.nodes[node]):
                 # The core runs it, so it belongs where its bodies are served best.
@@ -143,19 +145,19 @@ def make_offer(
     return Offer(
         tuple(ranks),
         tuple(group for group in groups if len(group) > 1),
-        any(_is_on_gpu(started[seat]) for seat in used),
-        {rank: seat.provider.name for rank, seat in zip(seat_ranks, started)},
+        any(_is_on_gpu(started[at]) for at in used),
+        {rank: entry.provider.name for rank, entry in zip(provider_ranks, started)},
         tuple(refusals),
     )
 
 
-def _rank(seat: StartedProvider, listed: Sequence[str]) -> int:
-    if seat.listed:
-        return TIER * listed.index(seat.provider.name)
-    place = seat.provider.cpu_chain_rank
+def _rank(entry: StartedProvider, listed: Sequence[str]) -> int:
+    if entry.listed:
+        return TIER * listed.index(entry.provider.name)
+    place = entry.provider.cpu_chain_rank
     within = TIER - 1 if place is None else min(max(place, 0) + 1, TIER - 2)
     return TIER * [*listed, CPU].index(CPU) + within
 
 
-def _is_on_gpu(seat: StartedProvider) -> bool:
-    return seat.provider.memory is not None or "GPU" in seat.provider.device.upper()
+def _is_on_gpu(entry: StartedProvider) -> bool:
+    return entry.provider.memory is not None or "GPU" in entry.provider.device.upper()

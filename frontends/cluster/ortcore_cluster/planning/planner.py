@@ -13,16 +13,14 @@ from ortcore.frontend import (
     IndexedGraph,
     Refused,
     Step,
-    constant_bytes,
     describe,
     format_bytes,
-    reads,
     unplaceable,
 )
 from ortcore_cluster.planning.balance import balance
 from ortcore_cluster.planning.branches import split_branches
 from ortcore_cluster.planning.costs import Costs, estimate
-from ortcore_cluster.planning.line import Leg, Line, lines
+from ortcore_cluster.planning.linear import LinearGraph, Segment, linearizations, weights_read
 from ortcore_cluster.planning.offers import NEVER, TIER, Host
 from ortcore_cluster.planning.routes import Route, find_route, route_seconds
 
@@ -35,8 +33,8 @@ class Replica:
     stages: tuple[Step, ...]
     # For each stage, why it is where it is.
     reasons: tuple[str, ...]
-    # The sums over all nodes of their places in the user's list, and in the CPU chain.
-    demerit: tuple[int, int]
+    # The providers' places, summed over all nodes: in the user's list and the CPU chain.
+    rank_sums: tuple[int, int]
     # Nodes that a better provider would take, on a host that they were not sent to.
     passed_over: tuple[Refused, ...] = ()
     # Estimates, for the values that cross.
@@ -53,8 +51,7 @@ class Planner:
         self.weight_bytes = self.weight_bytes_of(range(len(self.indexed.nodes)))
 
     def weight_bytes_of(self, nodes: Sequence[int]) -> int:
-        values = {value for node in nodes for value in reads(self.indexed.nodes[node])}
-        return sum(map(constant_bytes, values))
+        return sum(weights_read(self.indexed.nodes[node] for node in nodes).values())
 
     @functools.cached_property
     def _costs(self) -> Costs:
@@ -72,9 +69,9 @@ class Planner:
         while replica:
             yield replica
             left = [host for host in left if host not in replica.hosts]
-            replica = self._again(replica, left) or self._best(left)
+            replica = self._copy_onto(replica, left) or self._best(left)
 
-    def _again(self, replica: Replica, hosts: Sequence[Host]) -> Replica | None:
+    def _copy_onto(self, replica: Replica, hosts: Sequence[Host]) -> Replica | None:
         """The same plan on hosts like its own, which saves planning anew on a large cluster."""
         chosen: list[Host] = []
         for number, old in enumerate(replica.hosts):
@@ -100,30 +97,28 @@ class Planner:
             if host.budget >= self.weight_bytes and host.offer.ranks == best:
                 stages = self.indexed.steps([(0, range(len(best)))] if best else [])
                 reason = "it holds the whole model, and no node has a better provider for any part"
-                return Replica((host,), stages, (reason,), _demerit(np.array(best, int)))
+                return Replica((host,), stages, (reason,), _rank_sums(np.array(best, int)))
 
         found = []
-        for line in lines(self.indexed, self._costs, offers):
+        for line in linearizations(self.indexed, self._costs, offers):
             if route := find_route(line, hosts, strict=self.context.strict):
                 # Before balancing, which may trade a little rank for a narrower cut.
-                listed, _ = _demerit(line.ranks_along(route))
+                listed, _ = _rank_sums(line.ranks_along(route))
                 route = balance(line, route)
                 found.append(((listed, route_seconds(line, route)), line, route))
         return self._replica(*min(found, key=lambda entry: entry[0])[1:]) if found else None
 
-    def _replica(self, line: Line, route: Route) -> Replica:
-        hosts = tuple(dict.fromkeys(leg.host for leg in route))
-        leg_of = {
-            n: at for at, leg in enumerate(route) for u in line.units[slice(*leg[1:])] for n in u
-        }
-        waves = [
-            (hosts.index(leg.host), sorted(n for u in line.units[leg.start : leg.stop] for n in u))
-            for leg in route
+    def _replica(self, line: LinearGraph, route: Route) -> Replica:
+        hosts = tuple(dict.fromkeys(segment.host for segment in route))
+        members = [
+            sorted(n for unit in line.units[segment.span] for n in unit) for segment in route
         ]
+        segment_of = {node: at for at, nodes in enumerate(members) for node in nodes}
+        waves = [(hosts.index(segment.host), nodes) for segment, nodes in zip(route, members)]
         stages = self.indexed.steps(split_branches(self.indexed, self._costs.seconds, waves))
         reasons, seen = [], set()
         for stage in stages:
-            at = leg_of[stage.nodes[0]]
+            at = segment_of[stage.nodes[0]]
             apart = "it is apart from its host's last stage so that branches run side by side"
             reasons.append(apart if at in seen else self._reason(line, route, at))
             seen.add(at)
@@ -131,12 +126,12 @@ class Planner:
             hosts,
             stages,
             tuple(reasons),
-            _demerit(line.ranks_along(route)),
-            tuple(refusal for leg in route for refusal in _passed_over(line, leg)),
+            _rank_sums(line.ranks_along(route)),
+            tuple(refusal for segment in route for refusal in _passed_over(line, segment)),
             self._costs.value_bytes,
         )
 
-    def _reason(self, line: Line, route: Route, at: int) -> str:
+    def _reason(self, line: LinearGraph, route: Route, at: int) -> str:
         host, start, stop = route[at]
         if len(route) == 1:
             return "it holds the whole model, and a better provider would not repay the hops"
@@ -153,10 +148,9 @@ class Planner:
     def _why_not(self, hosts: Sequence[Host]) -> Exception:
         if not hosts:
             return Fail("No node of the cluster can be used.")
-        able = [
-            [h for h in hosts if h.offer.ranks[n] < NEVER] for n in self.indexed.position.values()
-        ]
-        for position, node in enumerate(self.indexed.nodes):
+        indexed = self.indexed
+        able = [[h for h in hosts if h.offer.ranks[n] < NEVER] for n in range(len(indexed.nodes))]
+        for position, node in enumerate(indexed.nodes):
             if not able[position]:
                 refusals = [
                     refusal._replace(provider=f"{refusal.provider} on {host.name}")
@@ -171,7 +165,7 @@ class Planner:
             f"budgets, which are {format_bytes(sum(host.budget for host in hosts))} in all: "
             f"{budgets}."
         )
-        for position, node in enumerate(self.indexed.nodes):
+        for position, node in enumerate(indexed.nodes):
             size, most = self.weight_bytes_of([position]), max(h.budget for h in able[position])
             if size > most:
                 message += (
@@ -182,13 +176,13 @@ class Planner:
         return Fail(f"{message} Add nodes, or raise ORTCORE_WEIGHT_BUDGET on them.")
 
 
-def _demerit(ranks: np.ndarray) -> tuple[int, int]:
+def _rank_sums(ranks: np.ndarray) -> tuple[int, int]:
     return int((ranks // TIER).sum()), int((ranks % TIER).sum())
 
 
-def _passed_over(line: Line, leg: Leg) -> Iterator[Refused]:
+def _passed_over(line: LinearGraph, segment: Segment) -> Iterator[Refused]:
     detail = "the node that has this provider lacks the weight budget, or is not worth the hop"
-    for unit in range(leg.start, leg.stop):
-        if line.is_demoted(leg.host, unit):
+    for unit in range(segment.start, segment.stop):
+        if line.is_demoted(segment.host, unit):
             provider = line.providers.get(int(line.best_ranks[unit]), "")
             yield from (Refused(node, provider, "placement", detail) for node in line.units[unit])

@@ -1,4 +1,4 @@
-"""Choosing the hosts that a line passes through: the best providers, in few legs, within budget."""
+"""Cutting a linear graph into few segments, on the hosts with the best providers and room."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -8,13 +8,13 @@ import numpy as np
 
 from ortcore.frontend import moves_data
 from ortcore_cluster.planning.costs import hop_seconds
-from ortcore_cluster.planning.line import Leg, Line
+from ortcore_cluster.planning.linear import LinearGraph, Segment
 from ortcore_cluster.planning.offers import NEVER, TIER, Host
 
-Route: TypeAlias = list[Leg]
+Route: TypeAlias = list[Segment]
 
-# A leg with less than this share of the weights is no reason to return to a host that is full.
-_SCRAP = 0.05
+# A segment with less than this share of the weights is no reason to return to a host that is full.
+_SMALL_SHARE = 0.05
 
 
 class _Loads:
@@ -35,29 +35,32 @@ class _Loads:
         self.held[host].update(weights)
 
 
-def find_route(line: Line, hosts: Sequence[Host], *, strict: bool) -> Route | None:
-    """None if the weights do not fit. The later attempts save large budgets for large weights."""
+def find_route(line: LinearGraph, hosts: Sequence[Host], *, strict: bool) -> Route | None:
+    """None if the weights do not fit. Later strategies keep large budgets for large weights."""
     route = (
-        _walk(line, hosts, lambda leg: leg.stop)
-        or _walk(line, hosts, lambda leg: -leg.host.budget)
+        _walk(line, hosts, lambda segment: segment.stop)
+        or _walk(line, hosts, lambda segment: -segment.host.budget)
         or _pack(line, hosts)
     )
-    return route and _absorb_small_legs(line, route, strict)
+    return route and _absorb_small_segments(line, route, strict)
 
 
-def route_seconds(line: Line, route: Route) -> float:
-    """What a route is judged by: its busiest host's time for a batch, plus all of its hops."""
-    busy = dict.fromkeys((leg.host for leg in route), 0.0)
+def route_seconds(line: LinearGraph, route: Route) -> float:
+    """A route's cost: its busiest host's time for a batch, plus all of its hops."""
+    busy = dict.fromkeys((segment.host for segment in route), 0.0)
     for host, start, stop in route:
         busy[host] += line.seconds_on(host)[start:stop].sum()
-    return max(busy.values()) + sum(hop_seconds(line.crossing[leg.start]) for leg in route[1:])
+    hops = sum(hop_seconds(line.crossing[segment.start]) for segment in route[1:])
+    return max(busy.values()) + hops
 
 
-def _walk(line: Line, hosts: Sequence[Host], prefer: Callable[[Leg], int]) -> Route | None:
+def _walk(
+    line: LinearGraph, hosts: Sequence[Host], prefer: Callable[[Segment], int]
+) -> Route | None:
     """Stay on a host until it is full, or another with room has a better provider."""
     loads = _Loads(hosts)
     route: Route = []
-    # Hosts that had to pass a weight on. Their last few bytes are not worth coming back for.
+    # Hosts that ran out of budget. What little room they have left is not worth another hop.
     full: set[Host] = set()
     start = 0
     while start < len(line.units):
@@ -71,36 +74,36 @@ def _walk(line: Line, hosts: Sequence[Host], prefer: Callable[[Leg], int]) -> Ro
         for rival in set(hosts) - full:
             has_room = line.weight_bytes <= loads.room[rival]
             np.minimum(to_beat, line.ranks(rival), out=to_beat, where=has_room)
-        legs = [
-            Leg(host, start, _reach(line, host, start, loads, to_beat))
+        segments = [
+            Segment(host, start, _reach(line, host, start, loads, to_beat))
             for host in able
             if line.ranks(host)[start] == best
         ]
-        used = {leg.host for leg in route}
-        leg = max(legs, key=lambda leg: (prefer(leg), leg.host in used, leg.host.cpus))
-        loads.add(leg.host, line.held([leg]))
-        route.append(leg)
-        start = leg.stop
-        is_stopped = start < len(line.units) and not loads.fits(leg.host, line.weights[start])
-        if is_stopped and loads.room[leg.host] < leg.host.budget / 2:
-            full.add(leg.host)
+        used = {segment.host for segment in route}
+        segment = max(segments, key=lambda s: (prefer(s), s.host in used, s.host.cpus))
+        loads.add(segment.host, line.held([segment]))
+        route.append(segment)
+        start = segment.stop
+        is_stopped = start < len(line.units) and not loads.fits(segment.host, line.weights[start])
+        if is_stopped and loads.room[segment.host] < segment.host.budget / 2:
+            full.add(segment.host)
     return _merged(route)
 
 
-def _reach(line: Line, host: Host, start: int, loads: _Loads, to_beat: np.ndarray) -> int:
+def _reach(line: LinearGraph, host: Host, start: int, loads: _Loads, to_beat: np.ndarray) -> int:
+    """Where a segment from `start` must stop: at a rival's better provider, or the budget."""
     beaten = np.flatnonzero(line.ranks(host)[start + 1 :] > to_beat[start + 1 :])
     stop = start + 1 + int(beaten[0]) if beaten.size else len(line.units)
     held, room = set(loads.held[host]), loads.room[host]
     for unit in range(start, stop):
-        for name, size in line.weights[unit].items():
-            room -= 0 if name in held else size
-            held.add(name)
+        room -= sum(size for name, size in line.weights[unit].items() if name not in held)
+        held.update(line.weights[unit])
         if room < 0:
             return unit
     return stop
 
 
-def _pack(line: Line, hosts: Sequence[Host]) -> Route | None:
+def _pack(line: LinearGraph, hosts: Sequence[Host]) -> Route | None:
     """Place first the units that few hosts can run, then the largest, whatever hops it takes."""
     loads = _Loads(hosts)
     choices = np.sum([line.ranks(host) < NEVER for host in hosts], axis=0)
@@ -114,24 +117,24 @@ def _pack(line: Line, hosts: Sequence[Host]) -> Route | None:
             able, key=lambda h: (line.ranks(h)[unit], bool(weights) and loads.room[h], h != before)
         )
         loads.add(placed[unit], weights)
-    return _merged([Leg(placed[unit], unit, unit + 1) for unit in range(len(line.units))])
+    return _merged([Segment(placed[unit], unit, unit + 1) for unit in range(len(line.units))])
 
 
-def _merged(legs: Sequence[Leg]) -> Route:
-    runs = [list(run) for _, run in itertools.groupby(legs, key=lambda leg: leg.host)]
+def _merged(segments: Sequence[Segment]) -> Route:
+    runs = [list(run) for _, run in itertools.groupby(segments, key=lambda segment: segment.host)]
     return [run[0]._replace(stop=run[-1].stop) for run in runs]
 
 
-def _absorb_small_legs(line: Line, route: Route, strict: bool) -> Route:
-    """Give a neighbour each leg that is not worth its hops, the smallest first."""
-    for leg in sorted(route, key=lambda leg: line.seconds[leg.start : leg.stop].sum()):
-        if leg not in route:  # It has absorbed another.
+def _absorb_small_segments(line: LinearGraph, route: Route, strict: bool) -> Route:
+    """Give a neighbour each segment that is not worth its hops, the smallest first."""
+    for segment in sorted(route, key=lambda segment: line.seconds[segment.span].sum()):
+        if segment not in route:  # It has absorbed another.
             continue
-        at = route.index(leg)
+        at = route.index(segment)
         for neighbour in (*route[at - 1 : at], *route[at + 1 : at + 2]):
-            moved = leg._replace(host=neighbour.host)
+            moved = segment._replace(host=neighbour.host)
             changed = _merged([*route[:at], moved, *route[at + 1 :]])
-            if _may_absorb(line, leg, neighbour, strict, hops_saved=len(route) - len(changed)):
+            if _may_absorb(line, segment, neighbour, strict, hops_saved=len(route) - len(changed)):
                 held = line.held(other for other in changed if other.host is moved.host)
                 if sum(held.values()) <= moved.host.budget:
                     route = changed
@@ -139,19 +142,21 @@ def _absorb_small_legs(line: Line, route: Route, strict: bool) -> Route:
     return route
 
 
-def _may_absorb(line: Line, leg: Leg, neighbour: Leg, strict: bool, hops_saved: int) -> bool:
-    span = slice(leg.start, leg.stop)
-    now, then = line.ranks(leg.host)[span], line.ranks(neighbour.host)[span]
+def _may_absorb(
+    line: LinearGraph, segment: Segment, neighbour: Segment, strict: bool, hops_saved: int
+) -> bool:
+    span = segment.span
+    now, then = line.ranks(segment.host)[span], line.ranks(neighbour.host)[span]
     if then.max() == NEVER:
         return False
     if not strict and all(moves_data(node) for nodes in line.nodes[span] for node in nodes):
         return True
-    adjacent = leg.stop if neighbour.start == leg.stop else leg.start - 1
-    is_scrap = line.weight_bytes[span].sum() < _SCRAP * line.weight_bytes.sum()
-    if is_scrap and line.is_demoted(neighbour.host, adjacent):
+    adjacent = segment.stop if neighbour.start == segment.stop else segment.start - 1
+    is_small = line.weight_bytes[span].sum() < _SMALL_SHARE * line.weight_bytes.sum()
+    if is_small and line.is_demoted(neighbour.host, adjacent):
         return True
-    # The user's order is not for sale. The order within the CPU chain is only about speed.
+    # The user's order of providers always holds. The CPU chain's order may yield to save hops.
     if (then // TIER > now // TIER).any():
         return False
-    lost = (line.seconds_on(neighbour.host) - line.seconds_on(leg.host))[span].sum()
-    return bool(lost < hops_saved * hop_seconds(line.crossing[leg.start or leg.stop]))
+    lost = (line.seconds_on(neighbour.host) - line.seconds_on(segment.host))[span].sum()
+    return bool(lost < hops_saved * hop_seconds(line.crossing[segment.start or segment.stop]))

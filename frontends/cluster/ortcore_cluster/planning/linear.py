@@ -1,24 +1,29 @@
-"""A graph laid out in a line, so that a stage is a stretch of it and a cut is a point on it."""
+"""A graph in one topological order, so that a stage is a range and a cut is an index."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 
 from ortcore.frontend import Array, Group, IndexedGraph, constant_bytes, partition, reads, tangled
 from ortcore_cluster.planning.costs import SLOWDOWN, Costs
 from ortcore_cluster.planning.offers import Host, Offer
 
 
-class Leg(NamedTuple):
+class Segment(NamedTuple):
     """The units from `start` up to `stop`, on one host."""
 
     host: Host
     start: int
     stop: int
 
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.stop)
 
-class Line:
+
+class LinearGraph:
     """Units are nodes, or groups of them that a provider claimed together."""
 
     def __init__(
@@ -27,15 +32,7 @@ class Line:
         self.units = units
         self.nodes = [[indexed.nodes[node] for node in unit] for unit in units]
         self.seconds = np.array([sum(costs.seconds[node] for node in unit) for unit in units])
-        self.weights = [
-            {
-                str(value.name): constant_bytes(value)
-                for node in nodes
-                for value in reads(node)
-                if value.const_value is not None
-            }
-            for nodes in self.nodes
-        ]
+        self.weights = [weights_read(nodes) for nodes in self.nodes]
         self.weight_bytes = np.array([sum(weights.values()) for weights in self.weights])
         self._ranks = {offer: _unit_ranks(offer, units) for offer in offers}
         self.providers = {rank: name for o in offers for rank, name in o.providers.items()}
@@ -49,8 +46,8 @@ class Line:
             self._by_host[host] = self._ranks[host.offer]
         return self._by_host[host]
 
-    def ranks_along(self, legs: Sequence[Leg]) -> Array:
-        return np.concatenate([self.ranks(host)[start:stop] for host, start, stop in legs])
+    def ranks_along(self, segments: Sequence[Segment]) -> Array:
+        return np.concatenate([self.ranks(s.host)[s.span] for s in segments])
 
     def is_demoted(self, host: Host, unit: int) -> bool:
         return bool(self.ranks(host)[unit] > self.best_ranks[unit])
@@ -58,14 +55,22 @@ class Line:
     def seconds_on(self, host: Host) -> Array:
         return self.seconds * np.where(self.ranks(host) > self.best_ranks, SLOWDOWN, 1) / host.cpus
 
-    def held(self, legs: Iterable[Leg]) -> dict[str, int]:
-        """The weights that these legs read, each once."""
-        units = (unit for _, start, stop in legs for unit in self.weights[start:stop])
+    def held(self, segments: Iterable[Segment]) -> dict[str, int]:
+        """The weights that these segments read, each once."""
+        units = (unit for segment in segments for unit in self.weights[segment.span])
         return {name: size for weights in units for name, size in weights.items()}
 
 
-def lines(indexed: IndexedGraph, costs: Costs, offers: Sequence[Offer]) -> Iterator[Line]:
-    """The orders worth trying. The core's partitioner gathers what the same machines run best."""
+def weights_read(nodes: Iterable[ir.Node]) -> dict[str, int]:
+    """The size of each constant that the nodes read."""
+    values = (value for node in nodes for value in reads(node))
+    return {str(v.name): constant_bytes(v) for v in values if v.const_value is not None}
+
+
+def linearizations(
+    indexed: IndexedGraph, costs: Costs, offers: Sequence[Offer]
+) -> Iterator[LinearGraph]:
+    """The orders to try. Each keeps together the nodes that the same machines run best."""
     units = _units(indexed, offers)
     sources = indexed.sources(units)
     depth_first = _depth_first(sources, range(len(units) - 1, -1, -1))
@@ -75,7 +80,7 @@ def lines(indexed: IndexedGraph, costs: Costs, offers: Sequence[Offer]) -> Itera
         place = {unit: position for position, unit in enumerate(order)}
         orders.append(tuple(u for wave in waves for u in sorted(wave, key=place.__getitem__)))
     for found in dict.fromkeys(orders):
-        yield Line(indexed, [units[unit] for unit in found], costs, offers)
+        yield LinearGraph(indexed, [units[unit] for unit in found], costs, offers)
 
 
 def _unit_ranks(offer: Offer, units: Sequence[Group]) -> Array:
@@ -96,7 +101,7 @@ def _units(indexed: IndexedGraph, offers: Sequence[Offer]) -> list[Group]:
 
 
 def _depth_first(sources: Sequence[Sequence[int]], roots: Iterable[int]) -> list[int]:
-    """Each root after all it reads. From the last unit, this keeps every branch together."""
+    """Post-order from each root. Starting at the last unit keeps every branch together."""
     order: list[int] = []
     seen: set[int] = set()
     stack: list[tuple[int, Iterator[int]]] = [(-1, iter(roots))]

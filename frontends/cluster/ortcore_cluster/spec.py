@@ -1,4 +1,4 @@
-"""A model and a session's choices, as the driver holds them and as workers receive them."""
+"""A model and a session's pickled_choices, as the driver holds them and as workers receive them."""
 
 import contextlib
 import sys
@@ -35,7 +35,7 @@ from ortcore_cluster.planning.planner import Planner
 _registry_lock = threading.Lock()
 
 
-class Blueprint:
+class SessionSpec:
     """Making one needs no vendor SDK and no cluster."""
 
     def __init__(
@@ -52,7 +52,7 @@ class Blueprint:
         self.model = prepare(loaded, self.settings, context)
         self.weights = weights_of(self.model.graph)
         self.planner = Planner(self.model.graph, context)
-        self.choices = _pickled(self.requests, self.settings)
+        self.pickled_choices = _pickled(self.requests, self.settings)
         self._checkers = {p.name: InputChecker(p, Transfers(())) for p in self.model.inputs}
 
     def checked(self, feed: Mapping[str, Any]) -> dict[str, Value]:

@@ -1,4 +1,4 @@
-"""What runs on each node to find out about it."""
+"""The tasks that run on each node to report its memory, providers and claims."""
 
 import importlib.metadata
 import os
@@ -24,12 +24,12 @@ _SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IG
 
 
 @dataclass(frozen=True)
-class Findings:
-    """One node's answer about one model."""
+class Capabilities:
+    """What one node can do for one model."""
 
     offer: Offer
     budget: int
-    # Those of `selection.options`: the listed providers that started, with their options.
+    # The listed providers that started, with their options.
     started: Mapping[str, Mapping[str, str]]
     devices: Mapping[str, str]
     # Why the other listed providers did not start.
@@ -60,7 +60,7 @@ def weight_budget(memory_limit: float) -> int:
     return int(_SHARE_OF_FREE_MEMORY * min(psutil.virtual_memory().available, memory_limit))
 
 
-def describe_machine(memory_limit: float) -> dict[str, Any]:
+def probe_machine(memory_limit: float) -> dict[str, Any]:
     memory = psutil.virtual_memory()
     versions = {name: importlib.metadata.version(name) for name in ("ortcore", "ray", "numpy")}
     return {
@@ -73,13 +73,15 @@ def describe_machine(memory_limit: float) -> dict[str, Any]:
     }
 
 
-def examine(memory_limit: float, driver_version: str, choices: bytes, outline: Outline) -> Findings:
+def probe_model(
+    memory_limit: float, driver_version: str, pickled_choices: bytes, outline: Outline
+) -> Capabilities:
     """Start the session's providers and ask them for their claims."""
     if version() != driver_version:
         raise EPFail(f"it has ortcore {version()}, and the driver has {driver_version}")
     budget = weight_budget(memory_limit)
     try:
-        requests, settings = pickle.loads(choices)
+        requests, settings = pickle.loads(pickled_choices)
     except ImportError as error:
         raise Fail(f"it cannot load the session's operators or providers: {error}") from None
     graph, context, selection = outline.graph(), make_context(settings), Selection()
@@ -88,9 +90,9 @@ def examine(memory_limit: float, driver_version: str, choices: bytes, outline: O
         try:
             selection = start(requests, strict=settings.strict, operators=settings.operators)
             offer = make_offer(graph, selection, requests, context)
-            devices = {seat.provider.name: seat.provider.device for seat in selection.started}
+            devices = {entry.provider.name: entry.provider.device for entry in selection.started}
         finally:
             selection.close()
     problems = tuple(str(entry.message) for entry in caught if entry.category is FallbackWarning)
     types = infer_missing_types(graph, context)
-    return Findings(offer, budget, selection.options, devices, problems, types)
+    return Capabilities(offer, budget, selection.options, devices, problems, types)
