@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ortcore.api.enums import GraphOptimizationLevel, OrtCompileApiFlags
 from ortcore.api.errors import Misuse, Unsupported
-from ortcore.api.opening import load_model, requests_for, settings_from
+from ortcore.api.opening import read_arguments
 from ortcore.api.options import SessionOptions
 from ortcore.contract.errors import Fail, warn
 from ortcore.graph.saved_model import write_context_model
@@ -81,9 +81,7 @@ class ModelCompiler:
         """There never is one."""
 
     def _write(self, path: Path, embed: bool) -> list[Path]:
-        model = load_model(self._source, self._options)
-        requests = requests_for(None, None, self._options, model)
-        engine = ModelEngine(model, requests, settings_from(self._options))
+        engine = ModelEngine(*read_arguments(self._source, None, self._options))
         try:
             exported = export_partitions(engine.model, engine.program)
             if not exported.saved:

@@ -29,6 +29,13 @@ _SEEDS = 2**24
 _MAX_SELECTIONS = 8
 
 
+def read_arguments(
+    source: Source, providers: Sequence[Any] | None, options: SessionOptions
+) -> tuple[Model, list[ProviderRequest], Settings]:
+    model = load_model(source, options)
+    return model, requests_for(providers, None, options, model), settings_from(options)
+
+
 def load_model(
     source: Source, options: SessionOptions, requests: Sequence[ProviderRequest] = ()
 ) -> Model:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 import xxhash
 
-from ortcore.contract.types import Array
+from ortcore.contract.types import Array, dtype_of
 from ortcore.graph.collector import collector_paused
 from ortcore.graph.files import release_pages
 from ortcore.graph.nodes import constant, dims, inconsistency, numpy_dtype, with_inconsistency
@@ -42,6 +42,10 @@ class FlatGraph(NamedTuple):
     nodes: tuple[FlatNode, ...]
     weights: tuple[FlatValue, ...]
     opsets: tuple[tuple[str, int], ...]
+
+    def weight_layouts(self) -> dict[str, tuple[list[int], Any]]:
+        """The shape and NumPy type of each weight."""
+        return {w.name: ([n or 0 for n in w.dims or ()], dtype_of(w.type)) for w in self.weights}
 
 
 def flatten(graph: ir.Graph) -> FlatGraph:

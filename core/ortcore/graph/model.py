@@ -3,7 +3,7 @@
 import os
 from collections import ChainMap
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -43,6 +43,11 @@ class Model(Interface):
     def interface(self) -> Interface:
         """The model without its graph."""
         return Interface(self.inputs, self.outputs, self.overridable, self.metadata)
+
+    def with_graph(self, graph: ir.Graph) -> "Model":
+        """The model with another prepared graph, such as a part of its own."""
+        inputs, outputs = tuple(map(port_of, graph.inputs)), tuple(map(port_of, graph.outputs))
+        return replace(self, graph=graph, inputs=inputs, outputs=outputs, overridable=())
 
 
 def port_of(value: ir.Value) -> Port:

@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ortcore.frontend import multiline, printable
+from ortcore.errors import printable
+from ortcore.frontend import multiline
 
 
 def show(arguments: argparse.Namespace, data: Any, lines: Iterable[object]) -> None:

@@ -1,5 +1,6 @@
 """The tasks that run on each node to report its memory, providers and claims."""
 
+import contextlib
 import importlib.metadata
 import os
 import pickle
@@ -13,7 +14,7 @@ from typing import Any
 import psutil
 
 from ortcore.errors import EPFail, Fail, FallbackWarning, InvalidArgument
-from ortcore.frontend import FlatValue, Selection, local_inventory, make_context, start
+from ortcore.frontend import Port, local_inventory, make_context, start
 from ortcore_cluster.planning.offers import Offer, Outline, infer_missing_types, make_offer
 
 BUDGET_VARIABLE = "ORTCORE_WEIGHT_BUDGET"
@@ -35,7 +36,7 @@ class Capabilities:
     # Why the other listed providers did not start.
     problems: tuple[str, ...]
     # Types that the outline lacked.
-    types: Sequence[FlatValue]
+    types: Sequence[Port]
 
 
 def version() -> str:
@@ -84,15 +85,13 @@ def probe_model(
         requests, settings = pickle.loads(pickled_choices)
     except ImportError as error:
         raise Fail(f"it cannot load the session's operators or providers: {error}") from None
-    graph, context, selection = outline.graph(), make_context(settings), Selection()
+    graph, context = outline.graph(), make_context(settings)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FallbackWarning)
-        try:
-            selection = start(requests, strict=settings.strict, operators=settings.operators)
+        selection = start(requests, strict=settings.strict, operators=settings.operators)
+        with contextlib.closing(selection):
             offer = make_offer(graph, selection, requests, context)
             devices = {entry.provider.name: entry.provider.device for entry in selection.started}
-        finally:
-            selection.close()
     problems = tuple(str(entry.message) for entry in caught if entry.category is FallbackWarning)
     types = infer_missing_types(graph, context)
     return Capabilities(offer, budget, selection.options, devices, problems, types)

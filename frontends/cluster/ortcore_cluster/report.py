@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from ortcore.frontend import DeclinedEntry, Explanation, format_bytes, multiline, node_name
+from ortcore.frontend import DeclinedEntry, Explanation, format_bytes, multiline
 from ortcore_cluster.pipeline import Pipeline
 from ortcore_cluster.planning.costs import NOMINAL_BATCH
 from ortcore_cluster.resources import RayNode
@@ -152,4 +152,4 @@ def _transfers(number: int, pipeline: Pipeline) -> Iterator[TransferEntry]:
 def _passed_over(pipeline: Pipeline) -> Iterator[DeclinedEntry]:
     for position, provider, code, detail in pipeline.replica.passed_over:
         node = pipeline.spec.planner.indexed.nodes[position]
-        yield DeclinedEntry(node_name(node), node.op_type, provider, detail, code)
+        yield DeclinedEntry(node.name or "", node.op_type, provider, detail, code)

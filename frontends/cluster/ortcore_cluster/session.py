@@ -9,8 +9,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
+from ortcore import ModelMetadata, NodeArg, SessionOptions
 from ortcore.errors import InvalidArgument, OrtcoreError
-from ortcore.frontend import ModelMetadata, NodeArg, SessionOptions, Source, owned
+from ortcore.frontend import Source, State, Transfers, Value, owned
 from ortcore_cluster import report
 from ortcore_cluster.calls import gather
 from ortcore_cluster.dispatch import Dispatcher, Ticket
@@ -42,7 +43,7 @@ class InferenceSession:
     ) -> None:
         if isinstance(providers, SessionOptions):
             raise TypeError("A cluster session takes its SessionOptions as `sess_options=`.")
-        self._spec = SessionSpec(model, providers, copy.copy(sess_options))
+        self._spec = SessionSpec(model, providers, sess_options)
         self._fleet = Fleet(self._spec, address, cluster_options or ClusterOptions())
         self._dispatcher = Dispatcher(self._fleet)
         self._finalizer = weakref.finalize(self, _close_dropped, self._fleet, os.getpid())
@@ -56,6 +57,10 @@ class InferenceSession:
         names = self._spec.output_names(output_names)
         ticket = self._dispatcher.complete(Ticket(self._spec.checked(input_feed)))
         return _outputs(ticket, names)
+
+    def stateful(self, carry: Mapping[str, str]) -> State:
+        """Calls in which these outputs come back as those inputs. The driver holds them."""
+        return _DriverState(self, carry)
 
     def map(
         self,
@@ -151,6 +156,25 @@ class InferenceSession:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class _DriverState(State):
+    """The carried values go out with each call, so they outlive any replica."""
+
+    def __init__(self, session: InferenceSession, carry: Mapping[str, str]) -> None:
+        super().__init__(session._spec.model, carry)
+        self._session = session
+
+    def _transfers(self) -> Transfers:
+        return Transfers(())
+
+    def _execute(
+        self, names: Sequence[str], feed: Mapping[str, Any], run_options: Any
+    ) -> tuple[Sequence[Value], Sequence[Value], Transfers]:
+        if run_options is not None:
+            raise InvalidArgument("A cluster session takes no RunOptions.")
+        # What `run` returns shares no memory with its inputs, so those need not be listed.
+        return (), self._session.run(names, feed), self._transfers()
 
 
 def _outputs(ticket: Ticket, names: Sequence[str]) -> list[Any]:

@@ -1,6 +1,7 @@
-"""A model and a session's pickled_choices, as the driver holds them and as workers receive them."""
+"""The driver's description of a session: its prepared model, providers and settings."""
 
 import contextlib
+import copy
 import sys
 import sysconfig
 import threading
@@ -11,23 +12,19 @@ from typing import Any
 
 from ray import cloudpickle
 
+from ortcore import SessionOptions
 from ortcore.errors import InvalidArgument
 from ortcore.frontend import (
     ENABLE,
-    InputChecker,
-    MissingInput,
+    FeedChecker,
     Profiler,
     ProviderRequest,
-    SessionOptions,
     Settings,
     Source,
-    Transfers,
     Value,
-    load_model,
     make_context,
     prepare,
-    requests_for,
-    settings_from,
+    read_arguments,
     weights_of,
 )
 from ortcore_cluster.planning.planner import Planner
@@ -36,16 +33,15 @@ _registry_lock = threading.Lock()
 
 
 class SessionSpec:
-    """Making one needs no vendor SDK and no cluster."""
+    """Shared by sessions and jobs. Making one needs no vendor SDK and no cluster."""
 
     def __init__(
         self, source: Source, providers: Sequence[Any] | None, options: SessionOptions | None
     ) -> None:
-        self.options = options = options or SessionOptions()
-        self.profiler = Profiler() if options.enable_profiling else None
-        loaded = load_model(source, options)
-        self.requests = requests_for(providers, None, options, loaded)
-        self.settings = replace(settings_from(options), log=Settings().log)
+        self.options = copy.copy(options) or SessionOptions()
+        self.profiler = Profiler() if self.options.enable_profiling else None
+        loaded, self.requests, settings = read_arguments(source, providers, self.options)
+        self.settings = replace(settings, log=Settings().log)
         if self.settings.config.get(ENABLE) == "1":
             raise InvalidArgument(f"A cluster session cannot write a model: leave out {ENABLE}.")
         context = make_context(self.settings, loaded)
@@ -53,32 +49,21 @@ class SessionSpec:
         self.weights = weights_of(self.model.graph)
         self.planner = Planner(self.model.graph, context)
         self.pickled_choices = _pickled(self.requests, self.settings)
-        self._checkers = {p.name: InputChecker(p, Transfers(())) for p in self.model.inputs}
+        self._checker = FeedChecker(self.model)
 
     def checked(self, feed: Mapping[str, Any]) -> dict[str, Value]:
         """The feed as the stages take it. Faults are found here, before anything is sent."""
-        if missing := [n for n, c in self._checkers.items() if n not in feed and not c.optional]:
-            raise MissingInput(
-                f"Required inputs ({missing}) are missing from input feed ({list(feed)})."
-            )
-        for name in feed.keys() - self._checkers.keys():
-            if any(port.name == name for port in self.model.overridable):
-                raise InvalidArgument(
-                    f"{name!r} is an initializer, and a cluster's weights are sent once. Replace "
-                    "it for the whole session with SessionOptions.add_initializer."
-                )
+        values, initializers = self._checker.inputs(feed)
+        if initializers:
             raise InvalidArgument(
-                f"Invalid input name: {name}. The model's inputs are {list(self._checkers)}."
+                f"{initializers[0]!r} is an initializer, and a cluster's weights are sent once. "
+                "Replace it for the whole session with SessionOptions.add_initializer."
             )
-        return {name: checker.convert(feed.get(name)) for name, checker in self._checkers.items()}
+        return {port.name: value for port, value in zip(self.model.inputs, values)}
 
-    def output_names(self, names: Sequence[str] | None) -> Sequence[str]:
-        if isinstance(names, str):
-            raise TypeError(f"output_names must be a list of names or None, not {names!r}.")
-        valid = [port.name for port in self.model.outputs]
-        for name in set(names or ()).difference(valid):
-            raise InvalidArgument(f"Invalid output name: {name}. The model's outputs are {valid}.")
-        return list(names or valid)
+    def output_names(self, names: Sequence[str] | None) -> list[str]:
+        self._checker.output_positions(names or ())
+        return list(names or (port.name for port in self.model.outputs))
 
 
 def _pickled(requests: Sequence[ProviderRequest], settings: Settings) -> bytes:

@@ -18,12 +18,9 @@ from ortcore.frontend import (
     FlatGraph,
     Model,
     ModelEngine,
-    Port,
     Profiler,
     RunContext,
     Value,
-    numpy_dtype,
-    parse_type,
     total_bytes,
     unflatten,
 )
@@ -47,6 +44,7 @@ class Assignment:
     stages: Mapping[int, StageSpec]
     # The rest of the model, without its graph.
     model: Model
+    # The session's provider requests and settings.
     pickled_choices: bytes
     # The listed providers that start on this node.
     started: Collection[str]
@@ -86,9 +84,8 @@ class OrtcoreWorker:
     def assign(self, assignment: Assignment) -> None:
         self._assignment = assignment
         for stage in assignment.stages.values():
-            for name, kind, dims in stage.graph.weights:
-                shape = [size or 0 for size in dims or ()]
-                self._weights[name] = np.empty(shape, numpy_dtype(parse_type(kind).dtype))
+            for name, layout in stage.graph.weight_layouts().items():
+                self._weights[name] = np.empty(*layout)
 
     def receive(self, pieces: Sequence[tuple[str, int, Array]]) -> None:
         """Copy each piece to its offset, so that no weight stays in the object store."""
@@ -106,21 +103,12 @@ class OrtcoreWorker:
         settings = replace(settings, threads=threads, profiler=self._profiler)
         try:
             for number, stage in assignment.stages.items():
-                engine = ModelEngine(self._model(stage.graph), requests, settings)
-                self._stages[number] = engine, stage
+                model = assignment.model.with_graph(unflatten(stage.graph, self._weights))
+                self._stages[number] = ModelEngine(model, requests, settings), stage
         except Exception as error:
             return self._reply(start, error)
         self._weights.clear()
         return self._reply(start)
-
-    def _model(self, flat: FlatGraph) -> Model:
-        graph = unflatten(flat, self._weights)
-        return replace(
-            self._assignment.model,
-            graph=graph,
-            inputs=tuple(Port(*value) for value in flat.inputs),
-            outputs=tuple(Port(name, "", None) for name in flat.outputs),
-        )
 
     def run(self, number: int, *bundles: Bundle) -> Any:
         """A reply, then the stage's bundles. Only the stage that fails reports the error."""

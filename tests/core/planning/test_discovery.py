@@ -12,8 +12,8 @@ from onnx.helper import make_node
 
 import ortcore
 from ortcore import errors
-from ortcore.api.inventory import local_inventory
 from ortcore.planning import discovery, selection
+from ortcore.planning.inventory import local_inventory
 from ortcore.plugin import hookimpl
 from ortcore.testing import make_model, open_session
 from tests.core.fakes import NUMPY, fake, layout

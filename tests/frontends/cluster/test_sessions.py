@@ -126,6 +126,26 @@ class TestTwoStages:
                 psutil.Process(live_actors()[0]["Pid"]).kill()
         assert at == 19 and len(live_actors()) == 2
 
+    def test_state_is_carried_past_a_bad_call_and_a_killed_actor(self, session):
+        x = rows(2)
+        with session.stateful({"y": "x"}) as state, session.stateful({"y": "x"}) as other:
+            (y,) = state.run(["y"], {"x": x})
+            assert_right([y], rows(2))
+            x[:] = y[:] = 0  # The state has its own copy.
+            assert other.run(None, {"x": rows(3, seed=1)}) == []
+            with pytest.raises(errors.InvalidArgument, match="invalid dimensions"):
+                state.run(["y"], {"x": rows(1, 3)})
+            psutil.Process(live_actors()[0]["Pid"]).kill()
+            assert_right(state.run(["y"], {}), reference(rows(2)))
+            assert_right(other.run(["y"], {}), reference(rows(3, seed=1)))
+            assert_right(state.run(["y"], {"x": rows(1)}), rows(1))
+        with pytest.raises(errors.Fail, match="closed"):
+            state.run(["y"], {})
+        with pytest.raises(errors.InvalidArgument, match="Invalid output name: z"):
+            session.stateful({"z": "x"})
+        with pytest.raises(errors.InvalidArgument, match="Required inputs"):
+            session.stateful({"y": "x"}).run(None, {})
+
     def test_a_second_session_shares_the_first_ones_cpus(self, session):
         nodes = [make_node("Gather", ["x", "at"], ["y"], "pick")]
         inputs = {"x": (np.float32, [3]), "at": (np.int64, [])}

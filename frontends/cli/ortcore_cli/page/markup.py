@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterable, Sequence
 
-from ortcore.frontend import printable
+from ortcore.errors import printable
 
 
 class Markup(str):

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import onnx_ir as ir
 
 from ortcore.errors import InvalidArgument, NoSuchFile
-from ortcore.frontend import Array, Port, numpy_dtype, parse_type
+from ortcore.frontend import Array, Port
 
 
 def read_inputs(specs: Iterable[str], ports: Sequence[Port]) -> dict[str, Array]:
@@ -95,11 +94,10 @@ def random_inputs(
 
 
 def _random(rng: np.random.Generator, port: Port, shape: tuple[int, ...]) -> Array:
-    dtype = parse_type(port.type).dtype
-    if dtype == ir.DataType.STRING:
+    if port.type == "tensor(string)":
         return np.array(rng.choice(["alpha", "beta", "gamma"], shape), object)
-    if dtype.is_floating_point():
-        return np.asarray(rng.standard_normal(shape)).astype(numpy_dtype(dtype))
+    if "float" in str(port.dtype):
+        return np.asarray(rng.standard_normal(shape)).astype(port.dtype)
     # Integers are mostly indices, of which 0 and 1 are valid everywhere. A mask hides nothing.
     low = 1 if "mask" in port.name.lower() else 0
-    return np.asarray(rng.integers(low, 2, shape)).astype(numpy_dtype(dtype))
+    return np.asarray(rng.integers(low, 2, shape)).astype(port.dtype)

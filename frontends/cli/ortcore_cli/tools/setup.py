@@ -18,7 +18,6 @@ from ortcore.frontend import (
     as_operator,
     load,
     make_context,
-    port_of,
     prepare,
     requests_from,
 )
@@ -46,10 +45,7 @@ class Setup:
         return replace(self, settings=replace(self.settings, **changes))
 
     def with_graph(self, graph: ir.Graph) -> Self:
-        """For another prepared graph, such as a part of the model's own."""
-        inputs, outputs = tuple(map(port_of, graph.inputs)), tuple(map(port_of, graph.outputs))
-        model = replace(self.model, graph=graph, inputs=inputs, outputs=outputs, overridable=())
-        return replace(self, model=model)
+        return replace(self, model=self.model.with_graph(graph))
 
     def prepared(self) -> Self:
         """With the graph as providers see it."""

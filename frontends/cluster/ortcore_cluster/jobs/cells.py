@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ortcore.errors import InvalidArgument
-from ortcore.frontend import Array, Port, parse_type
+from ortcore.frontend import Array, InputChecker, Port, Transfers
 
 # Beyond this a float may be a rounded integer.
 _EXACT_FLOATS = 2**53
@@ -27,15 +27,15 @@ class CellReader:
             )
         self.name = port.name
         self._dtype = port.dtype
-        self._is_float = parse_type(port.type).dtype.is_floating_point() or self._dtype.kind == "c"
+        self._is_float = "float" in self._dtype.name or self._dtype.kind == "c"
         self._shape = None if port.shape is None else port.shape[1:]
-        self._accepted: tuple[int, ...] | None = None
+        self._checker = InputChecker(Port(port.name, port.type, self._shape), Transfers(()))
 
     def read(self, cell: Any) -> Array:
         if cell is None:
             raise self._bad("is missing or null")
         array = self._texts(cell) if self._dtype.hasobject else self._numbers(cell)
-        return array if array.shape == self._accepted else self._shaped(array)
+        return array if array.shape == self._checker.accepted_shape else self._shaped(array)
 
     def _bad(self, fault: str) -> BadRow:
         return BadRow(f"Column {self.name!r} {fault}.")
@@ -85,16 +85,13 @@ class CellReader:
             raise self._bad(f"has a value that {self._dtype} cannot hold") from None
 
     def _shaped(self, array: Array) -> Array:
-        if self._shape is not None:
-            if array.ndim == 0 and self._shape == (1,):
-                return array.reshape(1)
-            sizes = zip(array.shape, self._shape)
-            if array.ndim != len(self._shape) or any(
-                isinstance(wanted, int) and size != wanted for size, wanted in sizes
-            ):
-                raise self._bad(
-                    f"has shape {list(array.shape)}, and the model takes rows of shape "
-                    f"{list(self._shape)}"
-                )
-        self._accepted = array.shape
+        if array.ndim == 0 and self._shape == (1,):
+            return array.reshape(1)
+        try:
+            self._checker.check_shape(array.shape)
+        except InvalidArgument:
+            given, wanted = list(array.shape), list(self._shape or ())
+            raise self._bad(
+                f"has shape {given}, and the model takes rows of shape {wanted}"
+            ) from None
         return array

@@ -2,15 +2,16 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 import pyarrow as pa
 
-from ortcore.frontend import Array, MapType, Type, numpy_dtype
+from ortcore.frontend import Array, Port, dtype_of
 
+SEQUENCE_OF_MAPS = re.compile(r"seq\(map\((\w+),tensor\((\w+)\)\)\)")
 # What Arrow raises for values that fit no type, or not the one asked for.
 MISFIT = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
 
@@ -52,14 +53,15 @@ def _storable(dtype: np.dtype[Any]) -> pa.DataType:
     return pa.from_numpy_dtype(dtype.newbyteorder("="))
 
 
-def column_type(kind: Type, rank: int | None) -> pa.DataType:
+def column_type(port: Port, rank: int | None) -> pa.DataType:
     """For rows of this rank of a tensor, or for a sequence of maps. Null where it is unknown."""
-    if isinstance(kind, ir.SequenceType) and isinstance(kind.elem_type, MapType):
-        key, value = kind.elem_type.key, kind.elem_type.elem_type.dtype
-        return pa.map_(_storable(numpy_dtype(key)), _storable(numpy_dtype(value)))
-    if kind is None or rank is None:
+    if maps := SEQUENCE_OF_MAPS.fullmatch(port.type):
+        return pa.map_(
+            *(_storable(np.dtype(dtype_of(f"tensor({name})"))) for name in maps.groups())
+        )
+    if port.dtype is None or rank is None:
         return pa.null()
-    found = _storable(numpy_dtype(kind.dtype))
+    found = _storable(port.dtype)
     for _ in range(rank):
         found = pa.list_(found)
     return found

@@ -1,7 +1,6 @@
 """`run_job`: a data set through a model on a cluster, with every row written exactly once."""
 
 import contextlib
-import copy
 import os
 import sys
 import time
@@ -12,7 +11,8 @@ from typing import Any, TypeAlias
 
 from tqdm import tqdm
 
-from ortcore.frontend import CPU, SessionOptions, Source, digest
+from ortcore import SessionOptions
+from ortcore.frontend import CPU, Source, digest
 from ortcore_cluster.dispatch import Dispatcher
 from ortcore_cluster.fleet import Fleet
 from ortcore_cluster.jobs.dataset import Dataset, find_files
@@ -71,7 +71,7 @@ def run_job(
     """
     path = Path(output).expanduser()
     files = find_files([inputs] if isinstance(inputs, str | os.PathLike) else inputs, path)
-    spec = SessionSpec(model, providers, copy.copy(sess_options))
+    spec = SessionSpec(model, providers, sess_options)
     signature = Signature(spec.model, batch_size)
     dataset = Dataset(files, signature.inputs)
     folder = OutputFolder(path, _identity(spec, signature, dataset))

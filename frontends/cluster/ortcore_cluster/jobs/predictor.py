@@ -5,8 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from ortcore import InferenceSession, SessionOptions
 from ortcore.errors import Fail, InvalidArgument, RuntimeException
-from ortcore.frontend import Array, InferenceSession, SessionOptions, Source
+from ortcore.frontend import Array, Source
 from ortcore_cluster.jobs.columns import python_column, tensor_column
 from ortcore_cluster.jobs.parquet import block_of
 from ortcore_cluster.jobs.shard import Shard
@@ -52,8 +53,7 @@ class BatchPredictor:
     def _block(self, batch: Any) -> Block:
         inputs = self._signature.inputs
         names = batch.schema.names if isinstance(batch, pa.Table) else list(batch)
-        if missing := [name for name in inputs if name not in names]:
-            raise InvalidArgument(f"The batch lacks the model's inputs {missing}: it has {names}.")
+        self._session._engine.checker.check_required(dict.fromkeys(names))
         if isinstance(batch, pa.Table):
             whole = [column.combine_chunks() for column in batch.columns]
             return block_of(pa.record_batch(whole, names), inputs)

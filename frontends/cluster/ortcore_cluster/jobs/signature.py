@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-import onnx_ir as ir
 import pyarrow as pa
 
 from ortcore.errors import InvalidArgument, warn
-from ortcore.frontend import Array, MapType, Model, Port, parse_type
+from ortcore.frontend import Array, Model, Port
 from ortcore_cluster.jobs.cells import BadRow, CellReader
-from ortcore_cluster.jobs.columns import column_type, tensor_column
+from ortcore_cluster.jobs.columns import SEQUENCE_OF_MAPS, column_type, tensor_column
 
 ERROR = "error"
 
@@ -94,7 +93,7 @@ class Signature:
         port = self.outputs[name]
         keeps_first_axis = name in self._whole and not _leads_with_one(port)
         rank = None if port.shape is None else len(port.shape) - (not keeps_first_axis)
-        kind = column_type(parse_type(port.type), rank)
+        kind = column_type(port, rank)
         return pa.array(values, kind) if pa.types.is_map(kind) else tensor_column(values, kind)
 
 
@@ -103,10 +102,8 @@ def _leads_with_one(port: Port) -> bool:
 
 
 def _checked(port: Port) -> Port:
-    kind = parse_type(port.type)
-    is_maps = isinstance(kind, ir.SequenceType) and isinstance(kind.elem_type, MapType)
-    is_tensor = isinstance(kind, ir.TensorType) and "COMPLEX" not in kind.dtype.name
-    if not (kind is None or is_maps or is_tensor):
+    is_real_tensor = port.dtype is not None and port.dtype.kind != "c"
+    if port.type and not (is_real_tensor or SEQUENCE_OF_MAPS.fullmatch(port.type)):
         raise InvalidArgument(f"Output {port.name!r} is {port.type}, which a job cannot store.")
     if port.name == ERROR:
         raise InvalidArgument(f"The model has an output {ERROR!r}, and a job needs that column.")

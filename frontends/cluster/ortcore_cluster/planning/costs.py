@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ortcore.frontend import Simplify, dims, numpy_dtype, reads, static_shape, tensor_dtype, walk
+from ortcore.frontend import Context, port_of, reads, static_shape, walk
 
 # The sizes assumed for an input's free dimensions: the first, and the others.
 NOMINAL_BATCH, NOMINAL_LENGTH = 16, 128
@@ -33,10 +33,10 @@ def hop_seconds(size: float) -> float:
     return HOP_SECONDS + size / LINK_BYTES_PER_SECOND
 
 
-def estimate(graph: ir.Graph, simplify: Simplify) -> Costs:
+def estimate(graph: ir.Graph, context: Context) -> Costs:
     """Infer shapes for inputs of nominal size. A value of unknown size is like its node's input."""
     nominal = {str(value.name): _nominal(value) for value in graph.inputs}
-    fixed = simplify(graph, nominal)
+    fixed = context.simplify(graph, nominal)
     values = [*fixed.inputs, *(value for node in walk(fixed) for value in node.outputs)]
     shapes = {value.name: static_shape(value) for value in (*values, *fixed.initializers.values())}
     counts: dict[ir.Value, int] = {}
@@ -50,8 +50,8 @@ def estimate(graph: ir.Graph, simplify: Simplify) -> Costs:
         return counts.get(value, NOMINAL_BATCH) if known is None else math.prod(known)
 
     def size(value: ir.Value) -> int:
-        dtype = tensor_dtype(value)
-        return count(value) * (numpy_dtype(dtype).itemsize if dtype else 4)
+        dtype = port_of(value).dtype
+        return count(value) * (4 if dtype is None else dtype.itemsize)
 
     def seconds(node: ir.Node) -> float:
         operands = [value for value in reads(node) if value.const_value is None]
@@ -68,7 +68,7 @@ def estimate(graph: ir.Graph, simplify: Simplify) -> Costs:
 
 
 def _nominal(value: ir.Value) -> list[int] | None:
-    known = dims(value)
+    known = port_of(value).sizes
     if known is None:
         return None
     sizes = (NOMINAL_BATCH, *[NOMINAL_LENGTH] * len(known))

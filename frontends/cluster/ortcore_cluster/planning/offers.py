@@ -13,22 +13,19 @@ from ortcore.frontend import (
     Array,
     Context,
     FlatGraph,
-    FlatValue,
     Group,
     IndexedGraph,
+    Port,
     ProviderRequest,
     Refused,
     Selection,
     StartedProvider,
     bodies,
-    dims,
     flatten,
     gather_claims,
     is_control_flow,
-    numpy_dtype,
     parse_type,
-    shape_of,
-    type_name,
+    port_of,
     unflatten,
     walk,
     weights_of,
@@ -60,11 +57,7 @@ class Outline(NamedTuple):
 
     def graph(self) -> ir.Graph:
         """The other weights are views of one block of zeros, whose pages are never written."""
-        missing = {
-            name: (tuple(size or 0 for size in sizes or ()), numpy_dtype(parse_type(kind).dtype))
-            for name, kind, sizes in self.flat.weights
-            if name not in self.weights
-        }
+        missing = {n: v for n, v in self.flat.weight_layouts().items() if n not in self.weights}
         lengths = (math.prod(shape) * dtype.itemsize for shape, dtype in missing.values())
         zeros = np.zeros(max(lengths, default=0), np.uint8)
         stand_ins = {name: np.ndarray(*layout, zeros) for name, layout in missing.items()}
@@ -76,24 +69,21 @@ def _untyped(graph: ir.Graph) -> dict[str, ir.Value]:
     return {value.name: value for value in values if value.name and value.type is None}
 
 
-def infer_missing_types(graph: ir.Graph, context: Context) -> list[FlatValue]:
+def infer_missing_types(graph: ir.Graph, context: Context) -> list[Port]:
     """The types that this machine's plugins know, of operators that the driver's do not."""
     if not (untyped := _untyped(graph)):
         return []
     values = (value for node in walk(context.simplify(graph)) for value in node.outputs)
-    return [
-        FlatValue(value.name, type_name(value.type), dims(value))
-        for value in values
-        if value.name and value.name in untyped and value.type is not None
-    ]
+    return [port_of(value) for value in values if value.name in untyped and value.type is not None]
 
 
-def add_types(graph: ir.Graph, found: Iterable[FlatValue]) -> bool:
+def add_types(graph: ir.Graph, found: Iterable[Port]) -> bool:
     """Type the untyped values that are in `found`, and say whether there were any."""
     untyped = _untyped(graph)
     new = [value for value in found if value.name in untyped]
-    for name, kind, sizes in new:
-        untyped[name].type, untyped[name].shape = parse_type(kind), shape_of(sizes)
+    for port in new:
+        untyped[port.name].type = parse_type(port.type)
+        untyped[port.name].shape = None if port.shape is None else ir.Shape(port.shape, frozen=True)
     return bool(new)
 
 

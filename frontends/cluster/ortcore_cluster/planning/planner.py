@@ -55,7 +55,7 @@ class Planner:
 
     @functools.cached_property
     def _costs(self) -> Costs:
-        return estimate(self.indexed.graph, self.context.simplify)
+        return estimate(self.indexed.graph, self.context)
 
     def replicas(self, hosts: Sequence[Host]) -> Iterator[Replica]:
         """The best replica, then the best on the hosts that are left, until they are too few.
