@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[2]
 _TESTS = {
     "Contract suite": ["test_contract.py", "test_interop.py"],
     "Kernels against float64": ["test_kernels.py"],
-    "Products and convolutions": ["test_products.py", "test_windows.py"],
+    "MatMul and convolutions": ["test_matmul.py", "test_windows.py"],
     "Exactness and large sizes": ["test_exactness.py", "test_sizes.py"],
     "Random graphs": ["test_random_graphs.py"],
 }

@@ -78,7 +78,16 @@ from ortcore.kit.patterns.matching import (
 from ortcore.kit.patterns.normalization import NormalizationPattern, match_normalization
 from ortcore.kit.patterns.softmax import match_nan_guard
 from ortcore.kit.registry import Kernel, KernelRegistry
+from ortcore.kit.resize import ResizedAxis
 from ortcore.kit.saved_parts import load_or_build
+from ortcore.kit.shapes import (
+    axis_slices,
+    broadcasts_to,
+    checked_axes,
+    checked_axis,
+    pad_widths,
+    reduced_axes,
+)
 from ortcore.kit.views import Buffer, NeedsCopy, View, merged_axes
 from ortcore.kit.windows import Window
 from ortcore.planning.deferral import shape_deciding_inputs
@@ -91,14 +100,15 @@ __all__ = [
     "InvalidGraph", "Kernel", "KernelProvider", "KernelRegistry", "Memory", "MixedPrecision",
     "Needs", "NeedsCopy", "NeedsShapes", "NormalizationPattern", "Observer", "Operator",
     "OrtcoreError", "OrtcoreWarning", "Partition", "Pattern", "Provider", "ProviderOptions",
-    "Refusal", "RunContext", "Saved", "Schedule", "Span", "TensorAlgebra", "TensorInfo",
-    "Unsupported", "Value", "View", "Window", "add_constant", "attributes", "bodies", "cache_key",
-    "captures", "code_digest", "constant", "custom_op", "definition_of", "describe", "digest",
+    "Refusal", "ResizedAxis", "RunContext", "Saved", "Schedule", "Span", "TensorAlgebra",
+    "TensorInfo", "Unsupported", "Value", "View", "Window", "add_constant", "attributes",
+    "axis_slices", "bodies", "broadcasts_to", "cache_key", "captures", "checked_axes",
+    "checked_axis", "code_digest", "constant", "custom_op", "definition_of", "describe", "digest",
     "dims", "either_order", "element_type", "elementwise_chains", "extract", "feeds_only",
     "has_definition", "hookimpl", "inconsistency", "input_at", "is_closed", "is_control_flow",
     "is_read", "lay_out_arena", "load_or_build", "made_by", "match_gelu", "match_nan_guard",
     "match_normalization", "merged_axes", "node_error", "node_instruction", "numpy_dtype",
-    "only_reader", "other_operand", "rank", "read_only_by", "reads", "release_pages",
-    "remove_dead_nodes", "scalar", "shape_deciding_inputs", "shape_operands", "static_shape",
-    "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
+    "only_reader", "other_operand", "pad_widths", "rank", "read_only_by", "reads", "reduced_axes",
+    "release_pages", "remove_dead_nodes", "scalar", "shape_deciding_inputs", "shape_operands",
+    "static_shape", "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
 ]  # fmt: skip

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
+from ortcore.kit.shapes import broadcasts_to
+
 Ints: TypeAlias = tuple[int, ...]
 
 
@@ -119,11 +121,10 @@ class View:
     def broadcast_to(self, shape: Ints) -> "View":
         if shape == self.shape:
             return self
-        added = len(shape) - self.ndim
-        if added < 0 or any(have not in (1, want) for have, want in zip(self.shape, shape[added:])):
+        if not broadcasts_to(self.shape, shape):
             raise ValueError(f"shape {self.shape} does not broadcast to {shape}")
         strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
-        return replace(self, shape=shape, strides=(*[0] * added, *strides))
+        return replace(self, shape=shape, strides=(*[0] * (len(shape) - self.ndim), *strides))
 
     def reshape(self, *sizes: Any) -> "View":
         """Raises `NeedsCopy` where NumPy would copy."""

@@ -17,12 +17,12 @@ _NO_GPU = "the NVIDIA driver finds no GPU. Check `nvidia-smi` and CUDA_VISIBLE_D
 
 
 def _needed_cuda() -> int:
-    """The major version that CuPy's wheel is for. Of other builds, CUDA's start will tell."""
+    """The major version of CUDA that CuPy's wheel needs. Any other build is taken to need 12."""
     return 13 if any(importlib.metadata.distributions(name="cupy-cuda13x")) else 12
 
 
 def why_unavailable() -> str | None:
-    """What can be told without starting CUDA, after which a forked child could not use it."""
+    """A reason found without starting CUDA, which would leave it unusable in a forked child."""
     if "cupy" not in sys.modules and importlib.util.find_spec("cupy") is None:
         return f"CuPy is not installed; {INSTALL}."
     version, needed = driver.version(), _needed_cuda()

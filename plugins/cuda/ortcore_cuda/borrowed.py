@@ -1,6 +1,6 @@
 """The NumPy plugin's kernels that are also right on CuPy's arrays.
 
-One belongs here if it uses only what CuPy has, checks its own indices (CuPy wraps a bad one
+A kernel belongs here if it uses only what CuPy has, checks its own indices (CuPy wraps a bad one
 round), and relies on nothing that CuPy leaves undefined, such as converting a float that is out of
 range. Each runs ONNX's node cases against the double in the tests.
 
@@ -24,15 +24,15 @@ from ortcore_numpy.arrays import namespace
 from ortcore_numpy.kernels import kernels as numpy_kernels
 from ortcore_numpy.kernels.indexing import gather_elements, gather_nd
 
-# These only copy floats, or compute with whole numbers.
-_UNHARMED = frozenset(
+# Operators that only copy floats, or compute with integers.
+_SAFE_FROM_FLUSHING = frozenset(
     {
         *("Pad", "CenterCropPad", "Trilu", "EyeLike", "OneHot", "ReverseSequence", "Compress"),
         *("DepthToSpace", "SpaceToDepth", "Scatter", "ScatterElements", "ScatterND"),
         *("TensorScatter", "MatMulInteger", "QLinearMatMul"),
     }
 )
-OPERATORS = _UNHARMED | {
+OPERATORS = _SAFE_FROM_FLUSHING | {
     *("ArgMax", "ArgMin", "CumProd", "CumSum", "Hardmax", "TopK", "NonZero"),
     *("Col2Im", "Resize", "Upsample", "GridSample"),
     *("ConvTranspose", "CausalConvWithState", "LpPool", "GlobalLpPool", "Einsum"),
@@ -40,8 +40,8 @@ OPERATORS = _UNHARMED | {
     *("Attention", "LinearAttention", "RotaryEmbedding", "GeGLU", "SwiGLU", "Shrink"),
     *("RNN", "GRU", "LSTM", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
 }
-# The product of two such scales is still a normal float32.
-_LEAST_SCALE = 2.0**-63
+# Two such scales multiply to a normal float32.
+_MIN_SCALE = 2.0**-63
 
 
 def find(node: ir.Node) -> Kernel | Refusal:
@@ -62,7 +62,7 @@ def find(node: ir.Node) -> Kernel | Refusal:
 
 
 def exact_steps(node: ir.Node, step: Step, number: int, *, may_flush: bool) -> list[Step]:
-    """A borrowed step, with what keeps CuPy from changing its answer. `number` is unique to it."""
+    """Steps that give NumPy's answer on CuPy. `number` makes their temporaries' names unique."""
     if node.op_type.startswith("Scatter"):
         gather: Callable[..., Array] = gather_nd
         if node.op_type != "ScatterND":
@@ -72,7 +72,7 @@ def exact_steps(node: ir.Node, step: Step, number: int, *, may_flush: bool) -> l
         return [step]
     if node.op_type == "QLinearMatMul":
         return [_with(step, functools.partial(_with_normal_scales, step.function))]
-    if node.op_type in _UNHARMED or _picks_nearest(node):
+    if node.op_type in _SAFE_FROM_FLUSHING or _picks_nearest(node):
         return [step]
     if node.attributes.get_int("softmax_precision") == ir.DataType.FLOAT and any(
         map(_is_float32, node.outputs)
@@ -90,7 +90,7 @@ def _is_float32(value: ir.Value | None) -> bool:
 
 
 def _picks_nearest(node: ir.Node) -> bool:
-    """Such a node only copies, and its own precision must decide between equally near pixels."""
+    """Nearest-pixel sampling only copies, and float64 would break its ties differently."""
     default = "nearest" if node.op_type in ("Resize", "Upsample") else ""
     return node.attributes.get_string("mode", default) == "nearest"
 
@@ -116,7 +116,7 @@ def _in_float64(node: ir.Node, step: Step, number: int) -> list[Step]:
 def _with_normal_scales(multiply: Callable[..., Array], *inputs: Any) -> Array:
     """QLinearMatMul, which must combine its scales in float32 to round as the CPU does."""
     for position in (1, 4, 6):
-        if (abs(inputs[position].get().astype(np.float64)) < _LEAST_SCALE).any():
+        if (abs(inputs[position].get().astype(np.float64)) < _MIN_SCALE).any():
             raise Declined("a scale is so small that CuPy could flush it to zero")
     return multiply(*inputs)
 
@@ -128,7 +128,7 @@ def _scatter_in_order(
     indices: Array,
     updates: Array,
 ) -> Array:
-    """Of several updates to one element the last wins, as on the CPU. With CuPy any might."""
+    """Make the last of several updates to one element win, as on the CPU. CuPy picks any."""
     y, bits = scatter(x, indices, updates), f"u{x.itemsize}"
     if not updates.size or (gather(y.view(bits), indices) == updates.view(bits)).all():
         return y

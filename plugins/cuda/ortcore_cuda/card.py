@@ -14,7 +14,7 @@ from ortcore_cuda.native import driver, nvrtc
 
 _MAX_CACHE_BYTES = 256 * 2**20
 # NVRTC 12 knows older GPUs, but cuDNN has dropped them.
-_LEAST_CAPABILITY = 75
+_MIN_CAPABILITY = 75
 
 
 class Card:
@@ -32,10 +32,10 @@ class Card:
         self.cupy, self.id = cupy, device_id
         self.name: str = properties["name"].decode()
         self.capability: int = properties["major"] * 10 + properties["minor"]
-        if self.capability < _LEAST_CAPABILITY:
+        if self.capability < _MIN_CAPABILITY:
             raise EPFail(
                 f"GPU {device_id} ({self.name}) has compute capability {self.capability / 10}, "
-                f"and {_LEAST_CAPABILITY / 10} or more is needed."
+                f"and {_MIN_CAPABILITY / 10} or more is needed."
             )
         with self.current():
             # A blocking stream is ordered with the default one, where CuPy and PyTorch work.
@@ -49,7 +49,7 @@ class Card:
     def current(self) -> Iterator[None]:
         """Make this the thread's GPU, then go back to the previous one if that is in use.
 
-        Selecting a GPU opens a context on it, and a new thread's previous one is always GPU 0. So
+        Selecting a GPU opens a CUDA context on it, and a new thread starts on GPU 0. So
         `cupy.cuda.Device`, which always goes back, would take memory there in every process.
         """
         runtime = self.cupy.cuda.runtime

@@ -19,16 +19,16 @@ from ortcore.plugin import (
     node_error,
 )
 from ortcore_cuda.faults import FaultFlag
-from ortcore_cuda.gpu import Gpu
+from ortcore_cuda.gpu import SessionGpu
 from ortcore_cuda.segment import Segment
 from ortcore_cuda.steps import Step
 
 
 class CudaExecutable(Executable):
-    """`on_host` names the inputs and results of shape arithmetic."""
+    """Runs a partition's steps. `on_host` names the inputs and results of shape arithmetic."""
 
     def __init__(
-        self, gpu: Gpu, graph: ir.Graph, steps: Sequence[Step], on_host: Collection[str]
+        self, gpu: SessionGpu, graph: ir.Graph, steps: Sequence[Step], on_host: Collection[str]
     ) -> None:
         self._gpu = gpu
         self._fault = FaultFlag(gpu.memory)
@@ -39,7 +39,7 @@ class CudaExecutable(Executable):
         constants: dict[str, Any] = {n: constant(value) for n, value in graph.initializers.items()}
 
         instructions, wanted = [], set(outputs)
-        for run in reversed(list(_runs(steps, on_host))):
+        for run in reversed(list(_groups(steps, on_host))):
             if run[0].is_borrowed:
                 instructions.append(self._borrowed(run[0], constants))
             else:
@@ -95,7 +95,7 @@ class CudaExecutable(Executable):
             try:
                 outputs = self._schedule(inputs, run)
             finally:
-                # Also after an error, which the bad data may be the cause of.
+                # The flag is read after an error too, since bad data may have caused that error.
                 if self._fault.take():
                     raise Declined("an index is out of range, or an integer is divided by zero")
             if run.observer:
@@ -108,15 +108,19 @@ class CudaExecutable(Executable):
             segment.close()
 
 
-def _notes(gpu: Gpu, steps: Sequence[Step]) -> list[str]:
-    notes = ["float32 products and convolutions may use TF32"] if gpu.options.use_tf32 else []
+def _notes(gpu: SessionGpu, steps: Sequence[Step]) -> list[str]:
+    notes = (
+        ["float32 matrix multiplications and convolutions may use TF32"]
+        if gpu.options.use_tf32
+        else []
+    )
     if borrowed := sum(step.is_borrowed for step in steps):
         notes.append(f"nodes that run NumPy's kernels on CuPy, unfused and uncaptured: {borrowed}")
     return notes
 
 
-def _runs(steps: Sequence[Step], on_host: Collection[str]) -> Iterator[list[Step]]:
-    """Cut round each borrowed kernel, and where a shape depends on what the GPU computes."""
+def _groups(steps: Sequence[Step], on_host: Collection[str]) -> Iterator[list[Step]]:
+    """Split the steps around each borrowed kernel, and where a shape depends on GPU data."""
     run: list[Step] = []
     computed: set[str | None] = set()
     for step in steps:

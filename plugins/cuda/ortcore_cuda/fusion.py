@@ -1,4 +1,4 @@
-"""Patterns of nodes that have a faster way to run together.
+"""Patterns of nodes that run faster as one step.
 
 Chains of elementwise operators, and an Add before a normalisation, need no pattern: they fuse
 as they are traced.
@@ -23,7 +23,7 @@ from ortcore.plugin import (
     scalar,
 )
 from ortcore_cuda.kernels import is_float
-from ortcore_cuda.operators import attention_kernel, normalization, products
+from ortcore_cuda.operators import attention_kernel, matmul, normalization
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
 from ortcore_cuda.steps import Step, names
@@ -39,7 +39,7 @@ class Match(NamedTuple):
 
 def fuse(steps: Mapping[ir.Node, Step], candidates: Collection[ir.Node]) -> dict[ir.Node, Step]:
     """The steps in order, with a fused one in place of its members, under one of their nodes."""
-    finder = _Finder(candidates)
+    matcher = _Matcher(candidates)
     placed = dict(steps)
     order = {node: position for position, node in enumerate(steps)}
 
@@ -54,19 +54,19 @@ def fuse(steps: Mapping[ir.Node, Step], candidates: Collection[ir.Node]) -> dict
         placed[at] = Step(
             match.function, names(match.inputs), names(outputs), label, members, known
         )
-        finder.free.difference_update(nodes)
+        matcher.free.difference_update(nodes)
 
-    for match, outputs in finder.projections(list(steps)):
-        # Their other operands are constants, so all can run where the first one does.
+    for match, outputs in matcher.projections(list(steps)):
+        # Projections' weights are constants, so all can run where the first one does.
         merge(match, outputs, min)
     for pattern in (
-        finder.attention,
-        finder.layer_norm,
-        finder.linear,
-        finder.transpose,
+        matcher.attention,
+        matcher.layer_norm,
+        matcher.linear,
+        matcher.transpose,
     ):
         for node in steps:
-            if node in finder.free and (found := pattern(node)) and finder.can_merge(found):
+            if node in matcher.free and (found := pattern(node)) and matcher.can_merge(found):
                 merge(found, [*filter(None, found.nodes)][-1].outputs, max)
     return {node: placed[node] for node in steps if node in placed}
 
@@ -75,7 +75,7 @@ def _other(node: ir.Node, producer: ir.Node) -> ir.Value | None:
     return other_operand(node, producer.outputs[0])
 
 
-class _Finder:
+class _Matcher:
     def __init__(self, candidates: Collection[ir.Node]) -> None:
         self.free = {node for node in candidates if not node.domain}
 
@@ -91,14 +91,14 @@ class _Finder:
         return reader if reader in self.free else None
 
     def can_merge(self, match: Match) -> bool:
-        """Whether nothing else needs the nodes or the values between them, or feeds those back."""
+        """Whether the nodes are unfused, and their inner values are read only by one another."""
         nodes = list(filter(None, match.nodes))
         is_circular = any(node.outputs[0] in match.inputs for node in nodes)
         is_free = self.free.issuperset(nodes)
         return len(nodes) > 1 and is_free and not is_circular and is_closed(nodes)
 
     def projections(self, nodes: Sequence[ir.Node]) -> list[tuple[Match, list[ir.Value]]]:
-        """Biased products of one input, such as attention's queries, keys and values."""
+        """Biased MatMuls of one input, such as attention's queries, keys and values."""
         groups: dict[Any, list[tuple[ir.Node, ir.Node]]] = {}
         for node in nodes:
             add = (
@@ -117,7 +117,7 @@ class _Finder:
             (
                 Match(
                     [node for pair in pairs for node in pair],
-                    products.projections,
+                    matmul.projections,
                     [x, *(v for node, add in pairs for v in (node.inputs[1], _other(add, node)))],
                 ),
                 [add.outputs[0] for _, add in pairs],
@@ -131,7 +131,7 @@ class _Finder:
         add = self.after(node, "Add") if node.op_type == "MatMul" else None
         if add is None or constant(_other(add, node)) is None:
             return None
-        return Match([node, add], products.product, [*node.inputs, _other(add, node)])
+        return Match([node, add], matmul.matmul, [*node.inputs, _other(add, node)])
 
     def layer_norm(self, quotient: ir.Node) -> Match | None:
         """A normalisation over one axis, times gamma, and perhaps plus beta."""
@@ -179,7 +179,7 @@ class _Finder:
     def _unscaled(
         self, value: ir.Value | None, *op_types: str
     ) -> tuple[ir.Value | None, ir.Node | None, float]:
-        """`value` as another times or over a constant: that other, the node and the constant."""
+        """If `value` is `x * c` or `x / c` for a constant c: x, that node and c."""
         node = self.before(value, *op_types)
         if node and self.after(node, "MatMul", "Add", "Softmax"):
             left, right = node.inputs

@@ -1,4 +1,4 @@
-"""One session's hold on a GPU: its memory, arena, weights and library handles."""
+"""What one session owns on a GPU: its memory, arena, weights and library handles."""
 
 import contextlib
 import functools
@@ -17,7 +17,7 @@ from ortcore_cuda.options import CudaOptions
 _LARGE_WORKSPACE = 2**30
 
 
-class Gpu:
+class SessionGpu:
     """Calls queue their work while holding `lock`.
 
     All of it goes to one stream, so one arena serves every partition, shape and thread.
@@ -31,7 +31,7 @@ class Gpu:
         except RuntimeError as error:
             raise EPFail(f"GPU {options.device_id} did not start: {error}") from None
         self.cupy, self.card = self.memory.cupy, self.memory.card
-        # Made now, so that a missing library is reported now.
+        # The libraries load here, so that a missing one is reported when the session opens.
         self.compiler = self.card.compiler
         self.cublas = CublasLt(min(MAX_WORKSPACE, limit // 8))
         self.cudnn = None
@@ -53,7 +53,7 @@ class Gpu:
         return self.card.function(source, self._cache)
 
     def weight(self, *arrays: Array, arrange: Callable[..., Array] | None = None) -> Value:
-        """A constant, or `arrange` of some, uploaded once for all partitions and shapes."""
+        """A constant, or `arrange(*arrays)`, uploaded once for all partitions and shapes."""
         key = arrange, *((a.ctypes.data, a.shape, a.strides, a.dtype) for a in arrays)
         if key not in self._weights:
             # The arrays are kept so that no other can come to have their addresses.
@@ -69,7 +69,7 @@ class Gpu:
             self._arena, self._arena_size = None, 0
             self.memory.release_unused()
             if self.options.arena_extend_strategy == "kNextPowerOfTwo":
-                # Room to grow must not take what weights and outputs need under a limit.
+                # Under a memory limit, rounding up must leave room for weights and outputs.
                 roomy = 1 << (size - 1).bit_length()
                 with contextlib.suppress(Fail):
                     if roomy <= self.memory.limit // 4:

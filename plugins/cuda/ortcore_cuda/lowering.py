@@ -10,7 +10,7 @@ from ortcore.plugin import Kernel, Refusal, describe, node_error, numpy_dtype, t
 from ortcore_cuda import borrowed, operators
 from ortcore_cuda.executable import CudaExecutable
 from ortcore_cuda.fusion import fuse
-from ortcore_cuda.gpu import Gpu
+from ortcore_cuda.gpu import SessionGpu
 from ortcore_cuda.kernels import C_TYPES
 from ortcore_cuda.placement import host_operands, reads_only_a_shape
 from ortcore_cuda.planning.trace import Trace
@@ -35,7 +35,7 @@ def find_kernel(node: ir.Node) -> Kernel | Refusal:
 
 
 def lower(
-    gpu: Gpu, graph: ir.Graph, wanted_on_host: Collection[str], *, may_flush: bool
+    gpu: SessionGpu, graph: ir.Graph, wanted_on_host: Collection[str], *, may_flush: bool
 ) -> CudaExecutable:
     """With `may_flush`, the user allows denormal numbers to become zero."""
     on_host = {str(value.name) for value in graph.inputs if value.name in wanted_on_host}

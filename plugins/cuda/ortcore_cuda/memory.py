@@ -11,7 +11,7 @@ from ortcore.plugin import Array, Buffer, Device, EPFail, Fail, InvalidArgument,
 from ortcore_cuda.card import open_card
 from ortcore_cuda.options import NO_LIMIT
 
-# The status of both the runtime and the driver.
+# The same status code in CUDA's runtime and in its driver.
 _OUT_OF_MEMORY = 2
 
 
@@ -44,8 +44,8 @@ class CudaMemory(Memory):
     def active(self) -> Iterator[None]:
         """Point CuPy at this GPU, stream and pool, and put its errors in plain words.
 
-        Work on a user's stream is fenced in by the card's stream, so that everyone else on this
-        GPU needs to know only that one.
+        Events order a user's stream with the card's shared stream, so other sessions on this GPU
+        need to wait only for the shared one.
         """
         cuda, shared = self.cupy.cuda, self.card.stream
         try:
@@ -59,7 +59,7 @@ class CudaMemory(Memory):
                 finally:
                     shared.wait_event(self.stream.record(cuda.Event(disable_timing=True)))
         except self.device_errors as error:
-            # EPFail would move the session to the CPU for good, over a lack that may pass.
+            # EPFail would move the session to the CPU for good, though memory may be freed.
             if error.status == _OUT_OF_MEMORY:
                 raise self.out_of_memory(str(error)) from None
             raise EPFail(f"GPU {self.device.id} ({self.card.name}) failed: {error}") from None
@@ -165,7 +165,7 @@ class CudaMemory(Memory):
             return self.cupy.ndarray(tuple(shape), dtype, cuda.MemoryPointer(memory, 0))
 
     def from_dlpack(self, producer: Any) -> Value:
-        # CuPy names the current stream to the producer, which orders its own work before it.
+        # CuPy passes its current stream to the producer, which makes it wait for the data.
         with self.active():
             return self.cupy.from_dlpack(producer)
 

@@ -8,8 +8,8 @@ import onnx_ir as ir
 from ortcore.plugin import constant, dims, input_at, shape_operands
 
 _READS_ONLY_A_SHAPE = ("Shape", "Size")
-# Their results are no larger than their operands put together.
-_SMALL_FROM_SMALL = {
+# Operators whose results are no larger than their operands put together.
+_KEEP_SMALL = {
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Cast", "CastLike"),
     *("Gather", "Slice", "Split", "Concat", "Where", "ReduceProd", "ReduceSum"),
     *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Min", "Max", "Sqrt", "Pow", "Reciprocal"),
@@ -33,8 +33,8 @@ def host_operands(node: ir.Node) -> list[ir.Value]:
 def host_values(graph: ir.Graph, outer: Collection[str]) -> set[str]:
     """The names of the inputs and results to keep on the host.
 
-    They are what decides a shape without depending on data, and the small things computed from it.
-    `outer` names those of the graphs that this one may be a body in.
+    These are the values that decide a shape without depending on data, and small tensors computed
+    from them. `outer` has the host values of any graphs that enclose this one.
     """
     made = {value for node in graph for value in node.outputs}
     read = {value for node in graph for value in node.inputs if value is not None}
@@ -55,7 +55,7 @@ def host_values(graph: ir.Graph, outer: Collection[str]) -> set[str]:
 
     small = inherited | (inputs & host)
     for node in graph:
-        is_cheap = not node.domain and node.op_type in _SMALL_FROM_SMALL
+        is_cheap = not node.domain and node.op_type in _KEEP_SMALL
         if reads_only_a_shape(node) or (is_cheap and _reads_only(node, small, _MAX_ENTRIES)):
             small.update(node.outputs)
     return {value.name for value in host | small if value.name}

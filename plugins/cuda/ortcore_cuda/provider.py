@@ -28,15 +28,15 @@ class CudaProvider(Provider):
     hardware = "GPU"
 
     def __init__(self, options: CudaOptions) -> None:
-        from ortcore_cuda.gpu import Gpu
+        from ortcore_cuda.gpu import SessionGpu
 
         super().__init__(options)
         if reason := availability.why_not_starting():
             raise EPFail(reason)
-        self._gpu = Gpu(options)
+        self._gpu = SessionGpu(options)
         self.memory = self._gpu.memory
         self.device = f"GPU {options.device_id} ({self._gpu.card.name})"
-        # Judged on whole graphs: a partition alone cannot see that a later one wants a shape.
+        # Values kept on the host. `claim` finds them, since `compile` sees only one partition.
         self._on_host: set[str] = set()
 
     @classmethod

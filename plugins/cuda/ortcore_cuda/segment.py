@@ -1,4 +1,4 @@
-"""A run of steps that is planned as one, for each set of input shapes that it meets."""
+"""Consecutive steps that are planned together, once for each set of input shapes."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -8,9 +8,9 @@ import numpy as np
 
 from ortcore.plugin import Array, Buffer, RunContext, Value, View
 from ortcore_cuda.faults import FaultFlag
-from ortcore_cuda.gpu import Gpu
+from ortcore_cuda.gpu import SessionGpu
 from ortcore_cuda.native.library import LibraryOutOfMemory, RoutineRefused
-from ortcore_cuda.planning.expressions import Expression, Tensor, settled
+from ortcore_cuda.planning.expressions import Expression, Tensor, stored_or_self
 from ortcore_cuda.planning.plan import GraphPlan, Plan
 from ortcore_cuda.planning.trace import Trace
 from ortcore_cuda.steps import Step
@@ -23,7 +23,7 @@ class Segment:
 
     def __init__(
         self,
-        gpu: Gpu,
+        gpu: SessionGpu,
         steps: Sequence[Step],
         inputs: Sequence[str],
         outputs: Sequence[str],
@@ -36,11 +36,11 @@ class Segment:
         self._constants, self._on_host = constants, on_host
         self._weights = {id(array) for array in constants.values()}
         needed = {name for step in steps for name in step.host_inputs}
-        self._is_known = [name in on_host or name in needed for name in inputs]
+        self._needs_host = [name in on_host or name in needed for name in inputs]
         self._plans: OrderedDict[Hashable, Plan] = OrderedDict()
 
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
-        inputs = list(map(self._placed, inputs, self._is_known))
+        inputs = list(map(self._placed, inputs, self._needs_host))
         try:
             return self._run(inputs, run)
         except LibraryOutOfMemory:
@@ -61,19 +61,19 @@ class Segment:
             except RoutineRefused as error:
                 if plan.has_answered:
                     raise
-                # A plan never writes to its inputs, so the next best can start over.
+                # A plan never writes to its inputs, so the next best algorithm can start over.
                 del self._plans[key]
                 error.retire()
             else:
                 plan.has_answered = True
                 return outputs
 
-    def _placed(self, value: Value, is_known: bool) -> Value:
+    def _placed(self, value: Value, needs_host: bool) -> Value:
         memory = self._gpu.memory
         if isinstance(value, np.ndarray):
-            return value if is_known else memory.upload(value)
+            return value if needs_host else memory.upload(value)
         # Only a shape that depends on data is downloaded. It is the one reason to wait mid-run.
-        return memory.download(value) if is_known else memory.packed(value)
+        return memory.download(value) if needs_host else memory.packed(value)
 
     def _plan(self, key: Hashable, inputs: Sequence[Value]) -> Plan:
         if key in self._plans:
@@ -122,7 +122,9 @@ def _read_only(array: Array) -> Array:
 
 def _whole_buffer(trace: Trace, tensor: Tensor, taken: set[Buffer]) -> View:
     """The tensor as all of a buffer that is no input, weight or other output."""
-    view = trace.copy(tensor) if isinstance(settled(tensor), Expression) else trace.view(tensor)
+    view = (
+        trace.copy(tensor) if isinstance(stored_or_self(tensor), Expression) else trace.view(tensor)
+    )
     is_whole = view.is_packed and view.size * view.dtype.itemsize == view.buffer.size
     if not is_whole or view.buffer in taken or view.buffer.array is not None:
         view = trace.copy(view)

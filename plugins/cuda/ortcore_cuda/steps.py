@@ -15,10 +15,10 @@ from ortcore_cuda.planning.trace import Trace
 class Step:
     """`function(trace, *inputs)` gives a tensor or a tuple of them.
 
-    A fused step's function gives None if the shapes are not those it is for. Its `members` are
+    A fused step's function gives None for shapes that it does not handle. Its `members` are
     then traced one by one, so a fusion never has to prove anything about shapes beforehand.
 
-    A function raises `Declined` for operands that it is not for, and the next provider decides
+    A function raises `Declined` for operands that it cannot take, and the next provider decides
     whether they are bad. Any other exception ends the call, so that no bug passes for a refusal.
     """
 

@@ -74,31 +74,15 @@ def integers(values: Integers) -> list[int]:
     return values.ravel().tolist() if hasattr(values, "ravel") else list(values)
 
 
+def optional_integers(values: Integers | None) -> list[int] | None:
+    return None if values is None else integers(values)
+
+
 def scalar(array: Array, name: str) -> Any:
     """The one element of an operand, as a Python number."""
     if array.size != 1:
         raise ValueError(f"{name} must have one element, but has shape {array.shape}")
     return array.item()
-
-
-def checked_axis(axis: int, rank: int) -> int:
-    """`axis` counted from the front."""
-    if not -rank <= axis < rank:
-        raise ValueError(f"axis {axis} is out of range for rank {rank}")
-    return axis % rank
-
-
-def checked_axes(axes: Integers, rank: int) -> tuple[int, ...]:
-    """Distinct axes, counted from the front."""
-    found = tuple([checked_axis(axis, rank) for axis in integers(axes)])
-    if len(set(found)) != len(found):
-        raise ValueError(f"axes {integers(axes)} name an axis twice")
-    return found
-
-
-def axis_set(axes: Integers, rank: int) -> tuple[int, ...]:
-    """As `checked_axes`, for operators to which neither order nor repetition matters."""
-    return tuple({checked_axis(axis, rank) for axis in integers(axes)})
 
 
 def check_choice(name: str, value: object, *allowed: object) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, broadcasts_to
 
 
 def check_shape(name: str, array: Array, *sizes: int | str) -> None:
@@ -16,9 +16,7 @@ def check_shape(name: str, array: Array, *sizes: int | str) -> None:
 
 def check_broadcasts(name: str, array: Array, shape: Sequence[int]) -> None:
     """`array` must broadcast to `shape` without enlarging it."""
-    if array.ndim > len(shape) or any(
-        size not in (1, wanted) for size, wanted in zip(array.shape[::-1], shape[::-1])
-    ):
+    if not broadcasts_to(array.shape, shape):
         raise ValueError(f"{name} has shape {list(array.shape)}, which does not fit {list(shape)}")
 
 

@@ -10,7 +10,7 @@ import string
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ortcore_numpy.sliding import Window
+from ortcore_numpy.sliding import ArrayWindow
 
 # A padded copy is quicker until it is this many times the image, and has this many pixels.
 _MAX_GROWTH, _MIN_PIXELS = 8, 256
@@ -37,30 +37,30 @@ class Block(NamedTuple):
         return ["".join(name for name, index in axes if isinstance(index, slice)) for axes in named]
 
 
-def is_mostly_padding(window: Window) -> bool:
+def is_mostly_padding(window: ArrayWindow) -> bool:
     return math.prod(window.canvas) > max(_MAX_GROWTH * math.prod(window.image), _MIN_PIXELS)
 
 
-def blocks(window: Window, *, by_tap: bool = False) -> Iterator[Block]:
+def blocks(window: ArrayWindow, *, by_tap: bool = False) -> Iterator[Block]:
     """Every read within the image, once."""
     axes = ((_by_tap if by_tap else runs)(window, axis) for axis in range(len(window.image)))
     return (Block(*zip(*chosen)) for chosen in itertools.product(*axes))
 
 
-def runs(window: Window, axis: int) -> Iterator[Run]:
+def runs(window: ArrayWindow, axis: int) -> Iterator[Run]:
     """Every read within the image along one axis, by tap, output or pixel: whichever are fewest."""
     counts = [window.kernel[axis], window.output[axis], window.image[axis]]
     return (_by_tap, _by_output, _by_pixel)[counts.index(min(counts))](window, axis)
 
 
-def _by_tap(window: Window, axis: int) -> Iterator[Run]:
+def _by_tap(window: ArrayWindow, axis: int) -> Iterator[Run]:
     for tap in range(window.kernel[axis]):
         start = tap * window.dilations[axis] - window.before[axis]
         if found := _inside(start, window.strides[axis], window.output[axis], window.image[axis]):
             yield Run(tap, *found)
 
 
-def _by_output(window: Window, axis: int) -> Iterator[Run]:
+def _by_output(window: ArrayWindow, axis: int) -> Iterator[Run]:
     for output in range(window.output[axis]):
         start = output * window.strides[axis] - window.before[axis]
         if found := _inside(start, window.dilations[axis], window.kernel[axis], window.image[axis]):
@@ -75,7 +75,7 @@ def _inside(start: int, step: int, count: int, size: int) -> tuple[slice, slice]
     return slice(first, last + 1), slice(start + first * step, start + last * step + 1, step)
 
 
-def _by_pixel(window: Window, axis: int) -> Iterator[Run]:
+def _by_pixel(window: ArrayWindow, axis: int) -> Iterator[Run]:
     """The outputs that read one pixel are evenly spaced, and their taps fall as evenly."""
     stride, dilation = window.strides[axis], window.dilations[axis]
     common, reach = math.gcd(stride, dilation), (window.kernel[axis] - 1) * dilation

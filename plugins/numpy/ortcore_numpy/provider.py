@@ -26,7 +26,7 @@ from ortcore_numpy.threads import blas_threads
 
 @dataclass(frozen=True, kw_only=True)
 class NumPyOptions(ProviderOptions):
-    # Threads for matrix products; 0 follows the session.
+    # Threads for matrix multiplication; 0 follows the session.
     num_of_threads: int = 0
 
     def __post_init__(self) -> None:
@@ -92,7 +92,7 @@ class NumPyProvider(KernelProvider):
         return NumPyExecutable(schedule, self._threads(context))
 
     def _threads(self, context: Context) -> int:
-        # BLAS's workers spin for tens of milliseconds after each product, on the very cores that
+        # BLAS's workers spin for tens of milliseconds after each call, on the cores that
         # the next provider's own pool needs.
         wanted = self.options.num_of_threads or (1 if context.shares_device else context.threads)
         return min(wanted, os.cpu_count() or wanted)

@@ -1,45 +1,24 @@
-"""The geometry of a window that slides over the spatial axes of an [N, C, ...] tensor."""
+"""Reading and summing the windows of an [N, C, ...] array."""
 
 import functools
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import check_choice, namespace
+from ortcore.plugin import Array, Window
+from ortcore_numpy.arrays import namespace
 
 Ints: TypeAlias = tuple[int, ...]
 
-AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
-
-@dataclass(frozen=True)
-class Window:
-    """Each field has an entry for each spatial axis."""
-
-    image: Ints
-    kernel: Ints
-    strides: Ints
-    dilations: Ints
-    before: Ints
-    after: Ints
-    output: Ints
-
-    @functools.cached_property
-    def reach(self) -> Ints:
-        """How much of the padded image the windows cover. With ceil_mode, more than there is."""
-        return tuple(
-            max((n - 1) * stride + (k - 1) * dilation + 1, 0)
-            for n, stride, k, dilation in zip(
-                self.output, self.strides, self.kernel, self.dilations
-            )
-        )
+class ArrayWindow(Window):
+    """A window whose `image` and `output` are known."""
 
     @functools.cached_property
     def canvas(self) -> Ints:
         """The size of the image with the padding that the windows reach into."""
-        return tuple(max(r, b + n) for r, b, n in zip(self.reach, self.before, self.image))
+        axes = zip(self.reach(self.output), self.before, self.image)
+        return tuple(max(reach, before + size, 0) for reach, before, size in axes)
 
     def padded(self, x: Array, fill: Any = 0) -> Array:
         if self.canvas == self.image:
@@ -86,18 +65,7 @@ class Window:
         return canvas[..., *(slice(start, start + n) for start, n in zip(starts, self.image))]
 
 
-def per_axis(name: str, values: Ints | None, count: int, least: int) -> Ints:
-    """A checked attribute with `count` entries, which default to the `least` allowed."""
-    if not values:
-        return (least,) * count
-    if len(values) != count:
-        raise ValueError(f"{name} needs {count} values, not {list(values)}")
-    if min(values) < least:
-        raise ValueError(f"{name} must be at least {least}, not {list(values)}")
-    return tuple(values)
-
-
-def spatial_shape(x: Array) -> Ints:
+def spatial_shape(x: Any) -> Ints:
     if x.ndim < 3:
         raise ValueError(f"the input must have shape [N, C, D1, ...], not {list(x.shape)}")
     return x.shape[2:]
@@ -110,49 +78,7 @@ def per_channel(values: Array, x: Array, name: str) -> Array:
     return values.reshape(len(values), *[1] * (x.ndim - 2))
 
 
-def split_padding(total: int, auto_pad: str) -> tuple[int, int]:
-    """Padding before and after: SAME_UPPER puts the odd element at the end."""
-    half = total // 2
-    return (half, total - half) if auto_pad == "SAME_UPPER" else (total - half, half)
-
-
 @functools.lru_cache(maxsize=1024)
-def slide(
-    image: Ints,
-    kernel: Ints,
-    strides: Ints | None = None,
-    dilations: Ints | None = None,
-    pads: Ints | None = None,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-) -> Window:
-    """The window that a convolution's or a pool's attributes describe."""
-    rank = len(image)
-    auto_pad = auto_pad or "NOTSET"
-    check_choice("auto_pad", auto_pad, *AUTO_PADS)
-    if len(kernel) != rank:
-        raise ValueError(f"the kernel has shape {list(kernel)}, but the image has {rank} axes")
-    kernel = per_axis("kernel_shape", kernel, rank, 1)
-    strides = per_axis("strides", strides, rank, 1)
-    dilations = per_axis("dilations", dilations, rank, 1)
-    pads = per_axis("pads", pads if auto_pad == "NOTSET" else None, 2 * rank, 0)
-    axes = []
-    for axis, (size, stride) in enumerate(zip(image, strides)):
-        extent = (kernel[axis] - 1) * dilations[axis] + 1
-        before, after = pads[axis], pads[rank + axis]
-        if auto_pad.startswith("SAME"):
-            count = -(-size // stride)
-            before, after = split_padding(max((count - 1) * stride + extent - size, 0), auto_pad)
-        else:
-            room = size + before + after - extent
-            count = (-(-room // stride) if ceil_mode else room // stride) + 1
-            if ceil_mode and (count - 1) * stride >= size + before:
-                count -= 1  # that window would start in the padding
-            if count < 0 or (size and not count):
-                raise ValueError(
-                    f"a window of size {extent} does not fit spatial axis {axis}, "
-                    f"which has size {size + before + after} with its padding"
-                )
-        axes.append((before, after, count))
-    befores, afters, output = zip(*axes)
-    return Window(image, kernel, strides, dilations, befores, afters, output)
+def slide(image: Ints, kernel_shape: Ints, ceil_mode: int = 0, **geometry: Any) -> ArrayWindow:
+    """The window of a convolution or a pool. `geometry` has the attributes of `Window.of`."""
+    return ArrayWindow.of(image, kernel_shape, **geometry).over(image, ceil_mode)

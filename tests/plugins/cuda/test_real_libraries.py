@@ -96,7 +96,7 @@ def test_cublaslt_takes_our_descriptors_and_gives_them_back(dtype):
         return value.value
 
     left, right = cublaslt.Operand(True, 6, 48, 256), cublaslt.Operand(False, 9, 0, 8)
-    product = cublaslt.Product(dtype, 3, 5, 9, 7, left, right, True, tf32=True)
+    product = cublaslt.Problem(dtype, 3, 5, 9, 7, left, right, True, tf32=True)
     d = cublaslt.Description(real, product, 1234)
     # Compute type, both transposes and the epilogue.
     compute = {F32: 77, F64: 70}.get(dtype, 68)
@@ -135,7 +135,7 @@ def test_libraries_that_find_no_device_fail_the_call():
         pytest.skip("this machine has an NVIDIA driver")
     packed, ones = cublaslt.Operand(False, 4, 0, 256), (1, 1)
     with pytest.raises(LibraryError, match=r"cublasLt.* returned CUBLAS_STATUS_"):
-        cublaslt.CublasLt().routine(cublaslt.Product(F32, 1, 4, 4, 4, packed, packed))
+        cublaslt.CublasLt().routine(cublaslt.Problem(F32, 1, 4, 4, 4, packed, packed))
     problem = cudnn_api.Convolution(F32, False, *[(1, 1, 1, 1)] * 3, (0, 0), ones, ones, 1, False)
     with pytest.raises(LibraryError, match="cudnnCreate returned CUDNN_STATUS_"):
         Cudnn("DEFAULT", 0, None).convolution(problem, 0)

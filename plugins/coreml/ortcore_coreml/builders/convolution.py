@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ortcore.plugin import Unsupported, Window
+from ortcore.plugin import Window
 from ortcore_coreml.builders.activations import fused_activation
 from ortcore_coreml.builders.slicing import pad_with
 from ortcore_coreml.builders.table import FLOATS, MICROSOFT, builder, refuse_if
@@ -13,21 +13,11 @@ from ortcore_coreml.mil.tensor import Tensor, op
 Ints = Sequence[int] | None
 
 
-def window_over(
-    x: Tensor, kernel: Sequence[int], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints
-) -> Window:
-    lengths = x.shape[2:]
-    try:
-        return Window.of(lengths, kernel, auto_pad, pads, strides, dilations)
-    except ValueError as error:  # Its way to report bad attributes.
-        raise Unsupported(str(error)) from None
-
-
 def padding(window: Window) -> dict[str, Any]:
     """The window's padding, as MIL's convolutions and pools take it."""
     if window.mode != "explicit":
         return {"pad_type": "same" if window.mode == "same_upper" else "same_lower"}
-    amounts = [amount for pair in zip(window.before, window.after) for amount in pair]
+    amounts = [amount for pair in window.pads for amount in pair]
     return {"pad_type": "custom", "pad": amounts} if any(amounts) else {"pad_type": "valid"}
 
 
@@ -47,15 +37,11 @@ def conv(
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
     group: int = 1,
     kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    **geometry: Any,
 ) -> Tensor:
-    kernel = _kernel(weight, kernel_shape)
-    window = window_over(x, kernel, auto_pad, pads, strides, dilations)
+    window = Window.of(x.shape[2:], _kernel(weight, kernel_shape), **geometry)
     if max(window.dilations) > 1 or x.rank == 5:
         weight.weights("the weights of a dilated or 3-D convolution")
     refuse_if(x.fixed(1) != weight.fixed(1) * group, "its weights do not fit its channels")
@@ -96,33 +82,19 @@ def conv_transpose(
     weight: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str,
     group: int,
-    dilations: Ints = None,
     kernel_shape: Ints = None,
-    output_padding: Ints = None,
-    output_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    **geometry: Any,
 ) -> Tensor:
     """The whole result, cropped or extended afterwards: MIL has no output padding."""
     weight.weights("the weights of a transposed convolution")
     refuse_if(x.fixed(1) != weight.fixed(0), "its weights do not fit its channels")
-    kernel, is_same = _kernel(weight, kernel_shape), auto_pad.startswith("SAME")
-    window = window_over(x, kernel, "VALID" if is_same else auto_pad, pads, strides, dilations)
-    extra = list(output_padding or [0] * len(kernel))
-    is_misfit = len(extra) != len(kernel) or len(output_shape or kernel) < len(kernel)
-    refuse_if(is_misfit, "its output_padding or output_shape does not fit its spatial axes")
-    if output_shape or is_same:
-        totals = [
-            span + more - step for span, more, step in zip(window.spans, extra, window.strides)
-        ]
-        if output_shape:
-            sizes = zip(totals, window.strides, output_shape[-len(kernel) :], strict=True)
-            totals = [t + x.fixed(i) * step - size for i, (t, step, size) in enumerate(sizes, 2)]
-        refuse_if(is_same and min(totals) < 0, "runtimes differ on a stride beyond the kernel")
-        window = window.padded_by([max(t, 0) for t in totals], upper=auto_pad == "SAME_UPPER")
-        extra = [more - min(total, 0) for more, total in zip(extra, totals)]
+    lengths = list(map(x.fixed, range(2, x.rank))) if "output_shape" in geometry else x.shape[2:]
+    window = Window.transposed(lengths, _kernel(weight, kernel_shape), **geometry)
+    extra = geometry.get("output_padding") or [0] * len(lengths)
+    grows = any(sum(pair) + more < 0 for pair, more in zip(window.pads, extra))
+    is_same = geometry["auto_pad"].startswith("SAME")
+    refuse_if(is_same and grows, "runtimes differ on a stride beyond the kernel")
     whole = op(
         "conv_transpose",
         x=x,
@@ -132,5 +104,5 @@ def conv_transpose(
         groups=group,
         pad_type="valid",
     )
-    amounts = [(-a, more - b) for a, b, more in zip(window.before, window.after, extra)]
+    amounts = [(-before, -after) for before, after in window.pads]
     return _with_bias(pad_with(whole, [(0, 0), (0, 0), *amounts], whole.like(0)), bias)

@@ -9,7 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ortcore.plugin import Window
-from ortcore_coreml.builders.convolution import Ints, padding, window_over
+from ortcore_coreml.builders.convolution import padding
 from ortcore_coreml.builders.normalization import magnitude, root
 from ortcore_coreml.builders.slicing import pad_with
 from ortcore_coreml.builders.table import FLOATS, builder, refuse_if
@@ -18,17 +18,10 @@ from ortcore_coreml.mil.tensor import Dynamic, Tensor, op
 
 
 def _window(
-    x: Tensor,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str,
-    ceil_mode: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
+    x: Tensor, *, kernel_shape: Sequence[int], auto_pad: str, ceil_mode: int = 0, **geometry: Any
 ) -> tuple[Window, list[int]]:
     """The window, and the padding that `ceil_mode` adds. MIL's own needs symmetric pads."""
-    window = window_over(x, kernel_shape, auto_pad, pads, strides, dilations)
+    window = Window.of(x.shape[2:], kernel_shape, auto_pad, **geometry)
     refuse_if(max(window.dilations) > 1, "Core ML's pools have no dilations")
     extra = []
     axes = zip(window.kernel, window.strides, window.before, window.after)
@@ -45,7 +38,7 @@ def _window(
 
 
 def _pool(name: str, x: Tensor, window: Window, extra: Sequence[int], **more: bool) -> Tensor:
-    window = replace(window, after=[a + b for a, b in zip(window.after, extra)])
+    window = replace(window, after=tuple(a + b for a, b in zip(window.after, extra)))
     return op(
         name, x=x, kernel_sizes=window.kernel, strides=window.strides, **padding(window), **more
     )
@@ -65,8 +58,8 @@ def average_pool(x: Tensor, *, count_include_pad: int = 0, **attributes: Any) ->
         # The pads count, but what ceil_mode adds does not.
         if window.mode != "explicit":
             raise Dynamic("its padding depends on the input's size")
-        x = pad_with(x, [(0, 0), (0, 0), *zip(window.before, window.after)], x.like(0))
-        window, count_include_pad = window.padded_by([0] * len(extra), upper=True), 0
+        x = pad_with(x, [(0, 0), (0, 0), *window.pads], x.like(0))
+        window, count_include_pad = window.unpadded(), 0
     return _pool("avg_pool", x, window, extra, exclude_padding_from_average=not count_include_pad)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from ortcore.plugin import reduced_axes
 from ortcore_coreml.builders.arithmetic import checked
 from ortcore_coreml.builders.table import FLOATS, builder
 from ortcore_coreml.builders.unary import absolute, log
@@ -54,9 +55,8 @@ def reduction(
     axes: Sequence[int] = (),
     noop_with_empty_axes: int = 0,
 ) -> Tensor:
-    chosen = sorted({*map(x.axis, given.settings("its axes") if given else axes)})
-    if not chosen and not noop_with_empty_axes:
-        chosen = list(range(x.rank))
+    named = given.settings("its axes") if given else axes
+    chosen = reduced_axes(named, x.rank, noop_with_empty_axes)
     keep = bool(keepdims)
     match node.op_type.removeprefix("Reduce"):
         case "Sum":

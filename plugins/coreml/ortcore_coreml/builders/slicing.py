@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ortcore.plugin import pad_widths
 from ortcore_coreml.builders.table import builder, refuse_if
 from ortcore_coreml.mil import shapes
 from ortcore_coreml.mil.shapes import LONGEST_AXIS, Size
@@ -75,11 +76,7 @@ def pad(
     x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None, *, mode: str
 ) -> Tensor:
     given = pads.settings("its pads")
-    chosen = list(map(x.axis, axes.settings("its axes") if axes else range(x.rank)))
-    half = len(chosen)
-    refuse_if(len(given) != 2 * half, "it does not have two pads for each axis")
-    by_axis = dict(zip(chosen, zip(given[:half], given[half:]), strict=True))
-    amounts = [by_axis.get(axis, (0, 0)) for axis in range(x.rank)]
+    amounts = pad_widths(given, axes.settings("its axes") if axes else None, x.rank)
     if mode == "constant":
         has_value = value is not None and 0 not in value.shape
         return pad_with(x, amounts, shapes.reshape(value, []) if value and has_value else x.like(0))

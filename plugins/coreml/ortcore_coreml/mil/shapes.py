@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ortcore.plugin import Unsupported
+from ortcore.plugin import Unsupported, checked_axes
 from ortcore_coreml.mil.tensor import BOOL, INT, Operand, Tensor, ints, op
 
 # A number, or a tensor of shape [1].
@@ -120,11 +120,7 @@ def unsqueeze(x: Tensor, axes: Iterable[int]) -> Tensor:
 
 def new_axes(x: Tensor, axes: Sequence[int]) -> list[int]:
     """The places of axes that are to be added, counted from the start of the result."""
-    rank = x.rank + len(axes)
-    places = [axis % rank for axis in axes if -rank <= axis < rank]
-    if len(set(places)) < len(axes):
-        raise Unsupported(f"the new axes {list(axes)} repeat, or are outside rank {rank}")
-    return places
+    return list(checked_axes(axes, x.rank + len(axes)))
 
 
 def squeeze(x: Tensor, axes: Iterable[int]) -> Tensor:

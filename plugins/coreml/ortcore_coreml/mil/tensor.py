@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ortcore.plugin import Array, Context, TensorAlgebra, Unsupported
+from ortcore.plugin import Array, Context, TensorAlgebra, Unsupported, checked_axis
 from ortcore_coreml import sdk
 
 Bounds: TypeAlias = tuple[int, int]
@@ -119,9 +119,7 @@ class Tensor(TensorAlgebra):
         return self.dtype.kind == "f"
 
     def axis(self, axis: int) -> int:
-        if not -self.rank <= axis < self.rank:
-            raise Unsupported(f"axis {axis} is outside rank {self.rank}")
-        return axis % self.rank
+        return checked_axis(axis, self.rank)
 
     def fixed(self, axis: int) -> int:
         if (size := self.shape[self.axis(axis)]) is None:

@@ -1,4 +1,4 @@
-// The plain direct convolution, for whatever cuDNN turns down. A thread an output.
+// The plain direct convolution, for whatever cuDNN turns down. One thread per output.
 
 struct Args {
   T* out;

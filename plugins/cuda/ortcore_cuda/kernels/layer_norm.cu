@@ -1,4 +1,4 @@
-// Layer normalisation of `x + skip + bias`, a block a row; without CENTRED, RMS normalisation.
+// Layer normalisation of `x + skip + bias`, one block per row; without CENTRED, RMS normalisation.
 // All but `out` and `x` may be null. `skip` repeats after `skip_rows` rows.
 // Float16 is added as half2 where WIDTH allows, and statistics are never narrower than float.
 

@@ -1,5 +1,5 @@
-// The plain batched product, for integers and for whatever cuBLASLt turns down.
-// Strides are by batch, row and column. A thread an output.
+// Plain batched matrix multiplication, for integers and for whatever cuBLASLt turns down.
+// Strides are by batch, row and column. One thread per output.
 
 struct Args {
   T* out;

@@ -1,4 +1,4 @@
-// Max pooling, or with AVERAGE average pooling. A thread an output, in the order of memory.
+// Max pooling, or with AVERAGE average pooling. One thread per output, in the order of memory.
 
 struct Args {
   T* out;

@@ -1,4 +1,4 @@
-// Softmax, or with LOGARITHM its log, over the middle axis of [outer, width, inner]. A block a row.
+// Softmax, or with LOGARITHM its log, over the middle axis of [outer, width, inner]. One block per row.
 
 struct Args {
   T* out;

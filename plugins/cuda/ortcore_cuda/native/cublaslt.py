@@ -1,4 +1,4 @@
-"""Matrix products through cuBLASLt.
+"""Matrix multiplication through cuBLASLt.
 
 cuBLASLt is column-major, and a row-major matrix read that way is its transpose. So `left @ right`
 is computed as `right' left'`: the library's A is our right operand, and its B our left one.
@@ -19,8 +19,8 @@ from ortcore_cuda.native.library import (
     Handle,
     Interface,
     Library,
+    NotSupported,
     RoutineRefused,
-    Unsupported,
 )
 
 _I32, _U32, _I64, _U64 = ctypes.c_int32, ctypes.c_uint32, ctypes.c_int64, ctypes.c_uint64
@@ -117,7 +117,7 @@ class Operand(NamedTuple):
     alignment: int
 
 
-class Product(NamedTuple):
+class Problem(NamedTuple):
     """[batch, rows, depth] @ [batch, depth, columns], into a packed row-major result."""
 
     dtype: DType
@@ -132,11 +132,11 @@ class Product(NamedTuple):
 
 
 class Description:
-    """A product in the library's terms. Making one needs no GPU."""
+    """A matrix multiplication in the library's terms. Making one needs no GPU."""
 
-    def __init__(self, library: Library, product: Product, max_workspace: int) -> None:
-        self._library, self._product = library, product
-        p = product
+    def __init__(self, library: Library, problem: Problem, max_workspace: int) -> None:
+        self._library, self._problem = library, problem
+        p = problem
         self.operation = self._operation()
         self.a = self._layout(p.right, p.depth, p.columns)
         self.b = self._layout(p.left, p.rows, p.depth)
@@ -152,7 +152,7 @@ class Description:
         self._library.call(setter, handle, attribute, ctypes.byref(value), ctypes.sizeof(value))
 
     def _operation(self) -> Handle:
-        p = self._product
+        p = self._problem
         compute, scale = C.CUBLAS_COMPUTE_32F, C.CUDA_R_32F
         if p.dtype == FLOAT64:
             compute, scale = C.CUBLAS_COMPUTE_64F, C.CUDA_R_64F
@@ -173,7 +173,7 @@ class Description:
         return operation
 
     def _layout(self, operand: Operand, rows: int, columns: int) -> Handle:
-        p = self._product
+        p = self._problem
         stored = (rows, columns) if operand.is_column_major else (columns, rows)
         layout = self._create("MatrixLayout", DATA_TYPES[p.dtype], *stored, operand.pitch)
         if p.batch > 1:
@@ -183,7 +183,7 @@ class Description:
         return layout
 
     def _preference(self, max_workspace: int, result: Operand) -> Handle:
-        p = self._product
+        p = self._problem
         preference = self._create("MatmulPreference")
         put = functools.partial(self._set, "MatmulPreference", preference)
         put(C.CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, _U64(max_workspace))
@@ -199,14 +199,14 @@ class Description:
             )
             put(attribute, _U32(steps & -steps))
         if p.dtype in HALVES:
-            # The other schemes add up the parts of a split product in half precision.
+            # The other schemes add up the parts of a split multiplication in half precision.
             scheme = _U32(C.CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE)
             put(C.CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, scheme)
         return preference
 
 
 class Routine(NamedTuple):
-    product: Product
+    problem: Problem
     description: Description
     choice: Heuristic
 
@@ -221,40 +221,44 @@ class CublasLt:
     def __init__(self, max_workspace: int = MAX_WORKSPACE) -> None:
         self._library = Library(INTERFACE)
         self._max_workspace = max_workspace
-        self._refused: set[Product] = set()
+        self._refused: set[Problem] = set()
         self._chosen = functools.lru_cache(maxsize=1024)(self._choose)
 
     @functools.cached_property
     def _handle(self) -> Handle:
         return self._library.create("cublasLtCreate", "cublasLtDestroy")
 
-    def routine(self, product: Product) -> Routine | None:
-        """The library's best way to compute `product`, if it has one that works."""
-        return None if product in self._refused else self._chosen(product)
+    def routine(self, problem: Problem) -> Routine | None:
+        """The library's best way to compute `problem`, if it has one that works."""
+        return None if problem in self._refused else self._chosen(problem)
 
-    def _choose(self, product: Product) -> Routine | None:
+    def _choose(self, problem: Problem) -> Routine | None:
         choice, count = Heuristic(), INT()
         try:
-            d = Description(self._library, product, self._max_workspace)
+            d = Description(self._library, problem, self._max_workspace)
             self._library.call(
                 "cublasLtMatmulAlgoGetHeuristic",
                 *(self._handle, d.operation, d.a, d.b, d.d, d.d, d.preference),
                 *(1, ctypes.byref(choice), ctypes.byref(count)),
             )
-        except Unsupported as error:
-            self._give_up(product, str(error))
+        except NotSupported as error:
+            self._give_up(problem, str(error))
             return None
         if not count.value or choice.state:
-            self._give_up(product, "it has no algorithm")
+            self._give_up(problem, "it has no algorithm")
             return None
-        return Routine(product, d, choice)
+        return Routine(problem, d, choice)
 
-    def _give_up(self, product: Product, reason: str) -> None:
-        self._refused.add(product)
-        if product.has_bias:
-            outcome = f"add a bias to a {product.dtype} matrix product ({reason}), so another"
+    def _give_up(self, problem: Problem, reason: str) -> None:
+        self._refused.add(problem)
+        if problem.has_bias:
+            outcome = (
+                f"add a bias to a {problem.dtype} matrix multiplication ({reason}), so another"
+            )
         else:
-            outcome = f"compute a {product.dtype} matrix product ({reason}), so a plain, slower"
+            outcome = (
+                f"compute a {problem.dtype} matrix multiplication ({reason}), so a plain, slower"
+            )
         warn(f"cuBLASLt cannot {outcome} kernel does.", FallbackWarning)
 
     def bind(
@@ -262,8 +266,8 @@ class CublasLt:
     ) -> Callable[[], None]:
         """The call, given the addresses of the result, workspace, left, right and bias."""
         out, workspace, left, right, bias = addresses
-        product, d, choice = routine
-        scalar = ctypes.c_double if product.dtype == FLOAT64 else ctypes.c_float
+        problem, d, choice = routine
+        scalar = ctypes.c_double if problem.dtype == FLOAT64 else ctypes.c_float
         arguments = (
             *(self._handle, d.operation, ctypes.byref(scalar(alpha)), right, d.a, left, d.b),
             *(ctypes.byref(scalar(0)), out, d.d, out, d.d),
@@ -280,8 +284,8 @@ class CublasLt:
                 if bias:
                     call(*set_bias)
                 call("cublasLtMatmul", *arguments)
-            except Unsupported as error:
-                retire = functools.partial(self._give_up, product, str(error))
+            except NotSupported as error:
+                retire = functools.partial(self._give_up, problem, str(error))
                 raise RoutineRefused(error, retire) from None
 
         return multiply

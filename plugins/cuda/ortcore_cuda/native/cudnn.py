@@ -21,14 +21,14 @@ from ortcore_cuda.native.cudnn_api import (
     ConvolutionDescription,
     Performance,
 )
-from ortcore_cuda.native.library import INT, SIZE, Handle, Library, RoutineRefused, Unsupported
+from ortcore_cuda.native.library import INT, SIZE, Handle, Library, NotSupported, RoutineRefused
 
 # The tensors' addresses must be multiples of this.
 ALIGNMENT = 16
 _MAX_PROBLEMS = 1024
 
-# These sum each window's own products, whereas Winograd's algorithm and the FFT carry an outlier
-# or a NaN to other outputs. Between them they take nearly every convolution.
+# The direct algorithms, which between them take nearly every convolution. Winograd's algorithm
+# and the FFT would carry an outlier or a NaN to outputs outside its window.
 _DIRECT = (
     C.CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
     C.CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM,
@@ -71,7 +71,7 @@ class Cudnn:
         try:
             self._use(stream)
             ranked, reason = self._ranked(problem), "no algorithm works"
-        except Unsupported as error:
+        except NotSupported as error:
             ranked, reason = [], str(error)
         for routine in ranked:
             if (problem, routine.algorithm) not in self._refused:
@@ -108,7 +108,7 @@ class Cudnn:
                 "cudnnGetConvolutionForwardWorkspaceSize",
                 *(self._handle, d.x, d.w, d.operation, d.y, algorithm, ctypes.byref(size)),
             )
-        except Unsupported:
+        except NotSupported:
             return None
         return (
             Routine(problem, d, algorithm, size.value)
@@ -136,7 +136,7 @@ class Cudnn:
         The math type that comes with each is ignored: ours decides whether TF32 is allowed.
         """
         results, count = (Performance * (2 * C.CUDNN_CONVOLUTION_FWD_ALGO_COUNT))(), INT()
-        with contextlib.suppress(Unsupported):
+        with contextlib.suppress(NotSupported):
             self._library.call(
                 function, self._handle, *before, len(results), ctypes.byref(count), results, *after
             )
@@ -156,7 +156,7 @@ class Cudnn:
             try:
                 self._use(stream)
                 self._library.call("cudnnConvolutionForward", self._handle, *arguments)
-            except Unsupported as error:
+            except NotSupported as error:
                 retire = functools.partial(self._retire, routine, str(error))
                 raise RoutineRefused(error, retire) from None
 

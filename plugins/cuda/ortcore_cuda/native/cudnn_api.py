@@ -2,13 +2,11 @@
 
 import ctypes
 import enum
-import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from ortcore_cuda.kernels import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, HALVES, DType
+from ortcore.plugin import View
+from ortcore_cuda.kernels import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, HALVES, DType, Ints
 from ortcore_cuda.native.library import INT, POINTER, SIZE, Handle, Interface, Library, integers
-
-Ints: TypeAlias = tuple[int, ...]
 
 INTERFACE = Interface(
     "cudnn",
@@ -102,11 +100,9 @@ def _create(library: Library, kind: str) -> Handle:
 
 
 def _tensor(library: Library, problem: Convolution, shape: Ints) -> Handle:
-    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    if problem.channels_last:
-        strides[1:] = [1, *(stride * shape[1] for stride in strides[2:])]
+    view = (View.channels_last if problem.channels_last else View.packed)(shape, problem.dtype)
     tensor = _create(library, "Tensor")
-    layout = len(shape), integers(shape), integers(strides)
+    layout = len(shape), integers(shape), integers(view.strides)
     library.call("cudnnSetTensorNdDescriptor", tensor, DATA_TYPES[problem.dtype], *layout)
     return tensor
 

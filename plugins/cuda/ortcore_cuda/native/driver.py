@@ -1,4 +1,4 @@
-"""The two driver calls that CuPy does not offer. Neither creates a context."""
+"""The two driver calls that CuPy does not offer. Neither creates a CUDA context."""
 
 import ctypes
 import functools

@@ -15,24 +15,24 @@ POINTER, INT, SIZE = ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t
 
 
 class LibraryError(Fail):
-    """A library's function returned a status other than success. The cause may pass."""
+    """A library's function returned a status other than success. The cause may be temporary."""
 
 
 class LibraryOutOfMemory(LibraryError):
     pass
 
 
-class Unsupported(LibraryError):
-    """The library turns these arguments down, and always will. Only this changes a kernel."""
+class NotSupported(LibraryError):
+    """The library will never take these arguments. No other error leads to another kernel."""
 
 
 class RoutineRefused(Fail):
-    """A routine that a library had offered was `Unsupported` when run.
+    """A routine that a library had offered was `NotSupported` when run.
 
     After `retire` it is not offered.
     """
 
-    def __init__(self, error: Unsupported, retire: Callable[[], None]) -> None:
+    def __init__(self, error: NotSupported, retire: Callable[[], None]) -> None:
         super().__init__(str(error))
         self.retire = retire
 
@@ -75,7 +75,7 @@ class Library:
         if status := self._functions[name](*arguments):
             message = f"{name} returned {self._status_name(status).decode()}"
             if status in self._interface.unsupported_statuses:
-                raise Unsupported(message)
+                raise NotSupported(message)
             if status in self._interface.out_of_memory_statuses:
                 raise LibraryOutOfMemory(message)
             raise LibraryError(message)

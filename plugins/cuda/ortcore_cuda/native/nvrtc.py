@@ -29,8 +29,8 @@ INTERFACE = Interface(
         "nvrtcDestroyProgram": [POINTER],
         "nvrtcCompileProgram": [POINTER, INT, POINTER],
         **{
-            f"nvrtcGet{product}{size}": [POINTER, POINTER]
-            for product in ("ProgramLog", "CUBIN", "PTX")
+            f"nvrtcGet{kind}{size}": [POINTER, POINTER]
+            for kind in ("ProgramLog", "CUBIN", "PTX")
             for size in ("", "Size")
         },
     },
@@ -52,7 +52,7 @@ class Compiler:
                 "no longer supports."
             )
         # A GPU newer than NVRTC gets PTX, which its driver compiles.
-        self._product = "CUBIN" if capability in older else "PTX"
+        self._output_kind = "CUBIN" if capability in older else "PTX"
         self.target = f"sm_{capability}" if capability in older else f"compute_{max(older)}"
         self._headers = _header_directory()
 
@@ -76,18 +76,18 @@ class Compiler:
         try:
             encoded = (ctypes.c_char_p * len(options))(*map(str.encode, options))
             call("nvrtcCompileProgram", program, len(options), encoded)
-            return self._fetch(program, self._product)
+            return self._fetch(program, self._output_kind)
         except LibraryError as error:
             log = self._fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
             raise EPFail(f"The kernel {source.name}.cu did not compile: {error}\n{log}") from None
         finally:
             call("nvrtcDestroyProgram", ctypes.byref(program))
 
-    def _fetch(self, program: ctypes.c_void_p, product: str) -> bytes:
+    def _fetch(self, program: ctypes.c_void_p, kind: str) -> bytes:
         size = ctypes.c_size_t()
-        self._library.call(f"nvrtcGet{product}Size", program, ctypes.byref(size))
+        self._library.call(f"nvrtcGet{kind}Size", program, ctypes.byref(size))
         content = ctypes.create_string_buffer(size.value)
-        self._library.call(f"nvrtcGet{product}", program, content)
+        self._library.call(f"nvrtcGet{kind}", program, content)
         return content.raw
 
 

@@ -5,10 +5,10 @@ from ortcore_cuda.operators import (  # noqa: F401
     convolution,
     elementwise,
     indexing,
+    matmul,
     movement,
     normalization,
     pooling,
-    products,
     quantization,
     reductions,
 )

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Declined, View, attributes
+from ortcore.plugin import Declined, View, attributes, broadcasts_to
 from ortcore_cuda.kernels import FLOAT16, wide
-from ortcore_cuda.operators.attention_kernel import broadcasts, fused_attention
+from ortcore_cuda.operators.attention_kernel import fused_attention
 from ortcore_cuda.operators.elementwise import check_same_type
-from ortcore_cuda.operators.movement import progression
-from ortcore_cuda.operators.products import product
+from ortcore_cuda.operators.matmul import matmul
+from ortcore_cuda.operators.movement import arange
 from ortcore_cuda.operators.reductions import reduce, softmax
 from ortcore_cuda.operators.table import FLOATS, MICROSOFT, register
 from ortcore_cuda.planning.expressions import Tensor
@@ -23,26 +23,26 @@ from ortcore_numpy.kernels.movement import split_by_sizes
 def _attend(
     trace: Trace, q: View, k: View, v: View, mask: Tensor | None, scale: float | None
 ) -> View:
-    """Over [batch, heads, positions, size]; by products where the kernel is not for it."""
+    """Attention over [batch, heads, positions, size], fused if the kernel takes the operands."""
     check_same_type(q, k, v, mask)
     if len({x.shape[0] for x in (q, k, v)}) > 1 or k.shape[1:3] != v.shape[1:3]:
         raise Declined(f"Q, K and V of shapes {q.shape}, {k.shape} and {v.shape} do not match")
     if not k.shape[1] or q.shape[1] % k.shape[1]:
         raise Declined(f"{q.shape[1]} query heads cannot share {k.shape[1]} key heads")
-    if not broadcasts(mask, (*q.shape[:3], k.shape[2])):
+    if mask is not None and not broadcasts_to(mask.shape, (*q.shape[:3], k.shape[2])):
         raise Declined("the mask does not broadcast to the scores")
-    k, v = (_shared(trace, x, q.shape[1]) for x in (k, v))
+    k, v = (_repeated_heads(trace, x, q.shape[1]) for x in (k, v))
     k, scale = k.swap_last_axes(), scale or 1 / math.sqrt(max(q.shape[3], 1))
     if fused := fused_attention(trace, q, k, v, mask, q_scale=scale, zero_nans=False):
         return fused
     if q.dtype != FLOAT16:
-        # The unscaled product could overflow. Float16's is summed in float32, and cannot.
+        # Unscaled scores could overflow, except in float16, which is summed in float32.
         q, scale = trace.view(trace.apply("{0} * {1}", q, scale)), 1.0
-    weights = softmax(trace, product(trace, q, k, mask, alpha=scale), 3, 3)
-    return trace.view(product(trace, weights, v))
+    weights = softmax(trace, matmul(trace, q, k, mask, alpha=scale), 3, 3)
+    return trace.view(matmul(trace, weights, v))
 
 
-def _shared(trace: Trace, x: View, heads: int) -> View:
+def _repeated_heads(trace: Trace, x: View, heads: int) -> View:
     """Each head repeated for the group of query heads that shares it."""
     batch, own, *rest = x.shape
     groups = x.reshape(batch, own, 1, *rest).broadcast_to((batch, own, heads // own, *rest))
@@ -61,7 +61,7 @@ def _merge_heads(trace: Trace, x: View) -> View:
 
 
 def _positions(trace: Trace, count: int) -> View:
-    return progression(trace, np.array(0), np.array(1), count)
+    return arange(trace, np.array(0), np.array(1), count)
 
 
 def _plain_form(inputs: int, *unset: str) -> Callable[[ir.Node], str | None]:
@@ -90,7 +90,7 @@ def _why_not_standard(node: ir.Node) -> str | None:
     return _plain_form(4, "softcap", "softmax_precision")(node)
 
 
-# The halves are left to the NumPy plugin's kernel, which rounds at each step as ONNX does.
+# 16-bit floats are left to the NumPy plugin's kernel, which rounds at each step as ONNX does.
 @register("Attention", since=23, types=(ir.DataType.FLOAT,), check=_why_not_standard)
 def attention(
     trace: Trace,
@@ -173,7 +173,7 @@ def self_attention(
     mask_filter_value: float = -10000.0,
     **unused: float,
 ) -> Tensor:
-    projected = trace.view(product(trace, x, weights, bias))
+    projected = trace.view(matmul(trace, x, weights, bias))
     sizes = qkv_hidden_sizes or [projected.shape[-1] // 3] * 3
     parts = split_by_sizes(projected, sizes, projected.ndim - 1)  # type: ignore[arg-type]
     q, k, v = (_split_heads(trace, part, num_heads) for part in parts)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ortcore.plugin import View
+from ortcore.plugin import View, broadcasts_to
 from ortcore_cuda.kernels import FLOAT32, HALVES, WARP, source
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
@@ -11,7 +11,7 @@ from ortcore_cuda.planning.trace import Trace
 WARPS, ROWS_PER_WARP = 4, 4
 # The tiles of a larger head would not fit in 48 KB of shared memory.
 _MAX_HEAD_SIZE = 128
-# Above this many multiplications, products on tensor cores should repay their extra launches.
+# Above this many multiplications, cuBLASLt's tensor cores should repay the extra launches.
 _TENSOR_CORE_WORK = 2**26
 
 
@@ -28,7 +28,7 @@ def fused_attention(
     q_scale: float = 1.0,
     k_scale: float = 1.0,
 ) -> View | None:
-    """What attention.cu computes, or None if the kernel is not for these operands.
+    """What attention.cu computes, or None if the kernel does not take these operands.
 
     With `zero_nans`, a row whose softmax is NaN gives zeros.
     """
@@ -37,11 +37,11 @@ def fused_attention(
         return None
     (queries, head_size), (keys, value_size) = q.shape[-2:], v.shape[-2:]
     scores = (*q.shape[:-1], keys)
-    if k_transposed.shape[-2:] != (head_size, keys) or not broadcasts(mask, scores):
+    fits_mask = mask is None or broadcasts_to(mask.shape, scores)
+    if k_transposed.shape[-2:] != (head_size, keys) or not fits_mask:
         return None
-    if {x.dtype for x in (*operands, mask) if x is not None} not in [
-        {t} for t in (FLOAT32, *HALVES)
-    ]:
+    dtypes = {x.dtype for x in (*operands, mask) if x is not None}
+    if len(dtypes) > 1 or q.dtype not in (FLOAT32, *HALVES):
         return None
     has_tensor_cores = q.dtype in HALVES or trace.gpu.options.use_tf32
     if max(head_size, value_size) > _MAX_HEAD_SIZE or (
@@ -83,11 +83,3 @@ def fused_attention(
         **strides,
     )
     return out.reshape((*q.shape[:-1], value_size))
-
-
-def broadcasts(mask: Tensor | None, shape: tuple[int, ...]) -> bool:
-    if mask is None:
-        return True
-    return mask.ndim <= len(shape) and all(
-        a in (1, b) for a, b in zip(mask.shape[::-1], shape[::-1])
-    )

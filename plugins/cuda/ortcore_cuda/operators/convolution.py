@@ -1,28 +1,24 @@
 """Convolution, through cuDNN where it can and a plain kernel where it cannot."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, Declined, View
-from ortcore_cuda.kernels import HALVES, Ints, source
+from ortcore.plugin import Array, Declined, View, Window
+from ortcore_cuda.kernels import HALVES, source
 from ortcore_cuda.native import cudnn
 from ortcore_cuda.native.cudnn_api import Convolution
 from ortcore_cuda.operators.elementwise import add, check_same_type
 from ortcore_cuda.operators.movement import padded
 from ortcore_cuda.operators.table import FLOATS, register
-from ortcore_cuda.operators.windows import (
-    MAX_AXES,
-    as_image,
-    at_least,
-    spatial_shape,
-    window_arguments,
-)
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.launches import MAX_LIBRARY_BATCH, library_launch, pieces
 from ortcore_cuda.planning.trace import Trace
-from ortcore_numpy.sliding import Window, slide
+from ortcore_numpy.kernels.convolution import conv_window
 
+# The spatial axes of window.cuh.
+MAX_AXES = 3
 # cuDNN takes sizes, and indexes, with 32 bits.
 _MAX_SIZE = 2**31 - 1
 
@@ -34,44 +30,57 @@ def conv(
     w: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints | None = None,
     group: int = 1,
-    kernel_shape: Ints | None = None,
-    pads: Ints | None = None,
-    strides: Ints | None = None,
+    **geometry: Any,
 ) -> Tensor:
     check_same_type(x, w, bias)
-    image = spatial_shape(x)
-    if w.ndim != x.ndim or group < 1 or x.shape[1] != w.shape[1] * group or w.shape[0] % group:
-        raise Declined(f"weights of shape {w.shape} in {group} groups do not fit shape {x.shape}")
-    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
-        raise Declined(f"kernel_shape {list(kernel_shape)} is not that of the weights, {w.shape}")
+    window = conv_window(x, w, group, **geometry)
     if bias is not None and bias.shape != w.shape[:1]:
         raise Declined(f"the bias must have shape [{w.shape[0]}], not {list(bias.shape)}")
-    if len(image) > MAX_AXES:
+    check_rank(window)
+    y = _by_cudnn(trace, x, w, window, group) or _by_own_kernel(trace, x, w, window, group)
+    return (
+        y if bias is None else add(trace, y, trace.reshaped(bias, bias.size, *[1] * (x.ndim - 2)))
+    )
+
+
+def check_rank(window: Window) -> None:
+    if len(window.image) > MAX_AXES:
         raise Declined(f"the kernels take at most {MAX_AXES} spatial axes")
-    window = slide(image, w.shape[2:], strides, dilations, pads, auto_pad)
-    y = _tuned(trace, x, w, window, group) or _plain(trace, x, w, window, group)
-    return y if bias is None else add(trace, y, trace.reshaped(bias, bias.size, *[1] * len(image)))
+
+
+def window_arguments(x: View, window: Window) -> dict[str, Any]:
+    """The fields that window.cuh reads."""
+    window, added = window.with_rank(MAX_AXES), MAX_AXES - len(window.image)
+    return {
+        "x": x,
+        "x_strides": (*x.strides[:2], *[0] * added, *x.strides[2:]),
+        "image": window.image,
+        "kernel": window.kernel,
+        "output": window.output,
+        "steps": window.strides,
+        "dilations": window.dilations,
+        "before": window.before,
+    }
 
 
 def _channels_last(weights: Array) -> Array:
     return np.moveaxis(weights, 1, -1)
 
 
-def _tuned(trace: Trace, x: Tensor, w: Tensor, window: Window, group: int) -> View | None:
+def _by_cudnn(trace: Trace, x: Tensor, w: Tensor, window: Window, group: int) -> View | None:
     library, options = trace.gpu.cudnn, trace.gpu.options
     # Tensor cores read channels last, so for them any other layout costs two conversions.
     last = (options.prefer_nhwc or x.dtype in HALVES) and x.ndim == 4
     out = trace.empty((x.shape[0], w.shape[0], *window.output), x.dtype, channels_last=last)
     if library is None or not (x.size and w.size and out.size):
         return None
-    pads = window.before
     if window.before != window.after:
-        x = padded(trace, x, [(0, 0), (0, 0), *zip(window.before, window.after)], last)
-        pads = (0,) * len(pads)
-    if max(x.size, w.size, out.size, *pads, *window.strides, *window.dilations) > _MAX_SIZE:
+        x, window = padded(trace, x, [(0, 0), (0, 0), *window.pads], last), window.unpadded()
+    # cuDNN needs two spatial axes, so a sequence becomes an image of one row.
+    window, row = window.with_rank(2), (1,) * (4 - x.ndim)
+    steps = window.before, window.strides, window.dilations
+    if max(x.size, w.size, out.size, *map(max, steps)) > _MAX_SIZE:
         return None
 
     laid_out = functools.partial(trace.packed, channels_last=last, alignment=cudnn.ALIGNMENT)
@@ -83,11 +92,9 @@ def _tuned(trace: Trace, x: Tensor, w: Tensor, window: Window, group: int) -> Vi
     launches = []
     for batch in pieces(x.shape[0], MAX_LIBRARY_BATCH):
         part, y = images[batch, ...], out[batch, ...]
+        x_shape, w_shape, y_shape = ((*t.shape[:2], *row, *t.shape[2:]) for t in (part, w, y))
         problem = Convolution(
-            *(x.dtype, last, as_image(part.shape), as_image(w.shape), as_image(y.shape)),
-            at_least(2, pads, 0),
-            *(at_least(2, window.strides, 1), at_least(2, window.dilations, 1)),
-            *(group, options.use_tf32),
+            x.dtype, last, x_shape, w_shape, y_shape, *steps, group, options.use_tf32
         )
         routine = library.convolution(problem, trace.gpu.memory.stream.ptr)
         if routine is None:
@@ -99,7 +106,7 @@ def _tuned(trace: Trace, x: Tensor, w: Tensor, window: Window, group: int) -> Vi
     return out
 
 
-def _plain(trace: Trace, x: Tensor, w: Tensor, window: Window, group: int) -> View:
+def _by_own_kernel(trace: Trace, x: Tensor, w: Tensor, window: Window, group: int) -> View:
     out = trace.empty((x.shape[0], w.shape[0], *window.output), x.dtype)
     trace.for_each(
         source("convolve", T=x.dtype),

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortcore.plugin import Declined
+from ortcore.plugin import Declined, checked_axis
 from ortcore_cuda.kernels import MAX_RANK, DType, kernel_axes, source
 from ortcore_cuda.operators.table import register
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace, pack_width
-from ortcore_numpy.arrays import along, check_indices, checked_axis
+from ortcore_numpy.arrays import along, check_indices
 
 
 def _bits(dtype: DType) -> DType:

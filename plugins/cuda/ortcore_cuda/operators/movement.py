@@ -2,21 +2,20 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, Declined, NeedsCopy, View, input_at
-from ortcore_cuda.kernels import is_float
+from ortcore.plugin import Array, Declined, NeedsCopy, View, checked_axis, input_at
 from ortcore_cuda.operators.elementwise import check_same_type
 from ortcore_cuda.operators.table import kernels, register
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
-from ortcore_numpy.arrays import along, checked_axis, integers, scalar, widened
+from ortcore_numpy.arrays import along, integers
 from ortcore_numpy.kernels import kernels as numpy_kernels
+from ortcore_numpy.kernels.generators import range_terms
 
 # The NumPy plugin's kernels for these use only methods that a view has too.
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split")
@@ -116,14 +115,11 @@ def constant_of_shape(trace: Trace, shape: Array, *, value: Array | None = None)
 def range_(
     trace: Trace, start: Array, limit: Array, delta: Array, *, stash_type: int = 1
 ) -> Tensor:
-    first, end, step = (scalar(widened(x), "each input") for x in (start, limit, delta))
-    if step == 0:
-        raise Declined("delta cannot be 0")
-    count = math.ceil((end - first) / step) if is_float(start.dtype) else -((first - end) // step)
-    return progression(trace, start.reshape(()), delta.reshape(()), max(count, 0))
+    _, _, count = range_terms(start, limit, delta)
+    return arange(trace, start.reshape(()), delta.reshape(()), count)
 
 
-def progression(trace: Trace, start: Array, step: Array, count: int) -> View:
+def arange(trace: Trace, start: Array, step: Array, count: int) -> View:
     out = trace.empty((count,), start.dtype)
     # The kernel's item is the index only if no other expression is fused in, so it is written now.
     terms = trace.apply("{0} + W(item * WIDTH + lane) * {1}", start, step)

@@ -6,13 +6,12 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Declined, View, is_read
+from ortcore.plugin import Declined, View, broadcasts_to, checked_axis, is_read
 from ortcore_cuda.kernels import FLOAT32, source, wide
 from ortcore_cuda.operators.elementwise import ADDITION, add, check_same_type, converted, multiply
 from ortcore_cuda.operators.table import FLOATS, MICROSOFT, register
 from ortcore_cuda.planning.expressions import Expression, Tensor
 from ortcore_cuda.planning.trace import Trace, pack_width, threads_for_row
-from ortcore_numpy.arrays import checked_axis
 
 
 def normalize(
@@ -152,7 +151,7 @@ def _skip_norm(
     check_same_type(x, skip, *rows)
     if not x.ndim or any(row is not None and row.shape != x.shape[-1:] for row in rows):
         raise Declined(f"gamma, beta and bias must each have the last dimension of {x.shape}")
-    if np.broadcast_shapes(x.shape, skip.shape) != x.shape:
+    if not broadcasts_to(skip.shape, x.shape):
         raise Declined(f"a skip of shape {skip.shape} does not broadcast to {x.shape}")
     if not any(is_row(skip, x, axis) for axis in range(x.ndim)):
         skip = trace.view(skip).broadcast_to(x.shape)

@@ -1,20 +1,16 @@
 """Pooling."""
 
+from typing import Any
+
 import onnx_ir as ir
 
-from ortcore.plugin import Declined
-from ortcore_cuda.kernels import Ints, source
+from ortcore_cuda.kernels import source
+from ortcore_cuda.operators.convolution import MAX_AXES, check_rank, window_arguments
 from ortcore_cuda.operators.reductions import reduce
 from ortcore_cuda.operators.table import FLOATS, register
-from ortcore_cuda.operators.windows import (
-    MAX_AXES,
-    at_least,
-    spatial_shape,
-    window_arguments,
-)
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
-from ortcore_numpy.sliding import slide
+from ortcore_numpy.sliding import slide, spatial_shape
 
 
 def _why_not_values_only(node: ir.Node) -> str | None:
@@ -27,22 +23,16 @@ def pool(
     x: Tensor,
     *,
     node: ir.Node,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
     count_include_pad: int = 0,
-    dilations: Ints | None = None,
-    pads: Ints | None = None,
     storage_order: int = 0,
-    strides: Ints | None = None,
+    **geometry: Any,
 ) -> Tensor:
-    window = slide(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    if len(window.image) > MAX_AXES:
-        raise Declined(f"the kernels take at most {MAX_AXES} spatial axes")
+    window = slide(spatial_shape(x), **geometry)
+    check_rank(window)
     x = trace.view(x)
     last = x.is_channels_last and not x.is_packed
     # As in the NumPy plugin, all that a dilated window reaches beyond the image is padding.
-    after = window.reach if max(window.dilations) > 1 else window.after
+    after = window.reach(window.output) if max(window.dilations) > 1 else window.after
     out = trace.empty((*x.shape[:2], *window.output), x.dtype, channels_last=last)
     trace.for_each(
         source("pool", T=x.dtype, AVERAGE=node.op_type == "AveragePool"),
@@ -51,7 +41,7 @@ def pool(
         channels=x.shape[1],
         channels_last=last,
         counts_padding=count_include_pad,
-        after=at_least(MAX_AXES, after, 0),
+        after=(*[0] * (MAX_AXES - len(after)), *after),
         **window_arguments(x, window),
     )
     return out

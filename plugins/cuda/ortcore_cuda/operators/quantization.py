@@ -9,38 +9,31 @@ from ortcore_cuda.operators.reductions import reduce
 from ortcore_cuda.operators.table import register
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
-from ortcore_numpy.arrays import along, checked_axis, extremes
+from ortcore_numpy.arrays import along, extremes
+from ortcore_numpy.kernels.quantization import check_pair, parameter_axis, quantized_type
 
-_UINT8 = np.dtype(np.uint8)
 
-
-def _spread(trace: Trace, parameter: Tensor, shape: Ints, axis: int, block_size: int) -> Tensor:
+def _aligned(trace: Trace, parameter: Tensor, shape: Ints, axis: int, block_size: int) -> Tensor:
     """A scale or zero point, in a form that broadcasts to a tensor of `shape`."""
-    if block_size < 0:
-        raise Declined(f"block_size is {block_size}")
-    if parameter.size == 1 and parameter.ndim <= 1:
+    if (at := parameter_axis(parameter.shape, shape, axis, block_size)) is None:
         return trace.scalar(parameter)
-    axis = checked_axis(axis, len(shape))
-    before, length, after = shape[:axis], shape[axis], shape[axis + 1 :]
-    blocks = -(-length // max(block_size, 1))
-    if parameter.shape != ((*before, blocks, *after) if block_size else (length,)):
-        raise Declined(f"a scale or zero point of shape {parameter.shape} does not fit {shape}")
+    before, length, after = shape[:at], shape[at], shape[at + 1 :]
     if not block_size:
         return trace.reshaped(parameter, length, *[1] * len(after))
-    repeats = min(block_size, length)
+    blocks, repeats = parameter.shape[at], min(block_size, length)
     spaced = trace.reshaped(parameter, *before, blocks, 1, *after)
     repeated = spaced.broadcast_to((*before, blocks, repeats, *after))
-    return trace.reshaped(repeated, *before, blocks * repeats, *after)[along(axis, slice(length))]
+    return trace.reshaped(repeated, *before, blocks * repeats, *after)[along(at, slice(length))]
 
 
 def _parameters(
     trace: Trace, x: Tensor, scale: Tensor, zero_point: Tensor | None, axis: int, block_size: int
 ) -> list[Tensor]:
     if zero_point is None:
-        zero_point = np.zeros((), _UINT8)
-    elif scale.shape != zero_point.shape and not scale.size == zero_point.size == 1:
-        raise Declined(f"the scale has shape {scale.shape} and the zero point {zero_point.shape}")
-    return [_spread(trace, given, x.shape, axis, block_size) for given in (scale, zero_point)]
+        zero_point = np.zeros((), np.uint8)
+    else:
+        check_pair(scale, zero_point)
+    return [_aligned(trace, given, x.shape, axis, block_size) for given in (scale, zero_point)]
 
 
 # `saturate` concerns only float8 and its kin, which are refused.
@@ -57,11 +50,7 @@ def quantize(
     precision: int = 0,
     saturate: int = 1,
 ) -> Tensor:
-    dtype = numpy_dtype(output_dtype) if output_dtype else _UINT8
-    if zero_point is not None:
-        if output_dtype and zero_point.dtype != dtype:
-            raise Declined(f"output_dtype is not the zero point's type, {zero_point.dtype}")
-        dtype = zero_point.dtype
+    dtype = quantized_type(zero_point, output_dtype)
     work = numpy_dtype(precision) if precision else scale.dtype
     if dtype.kind not in "iu" or work.itemsize == 1:
         raise Declined(f"the kernel does not quantize to {dtype} in {work}")

@@ -8,20 +8,20 @@ from typing import TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import View
+from ortcore.plugin import Array, View, checked_axis, reduced_axes
 from ortcore_cuda.kernels import WARP, DType, Ints, is_float, kernel_axes, source, wide
 from ortcore_cuda.operators.elementwise import converted
 from ortcore_cuda.operators.table import FLOATS, NUMBERS, register
 from ortcore_cuda.planning import trace as tracing
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace, blocks_for, threads_for_row
-from ortcore_numpy.arrays import Integers, axis_set, checked_axis
+from ortcore_numpy.arrays import integers
 
 Reduction: TypeAlias = Callable[[Trace, Tensor, Ints], Tensor]
 
 # With fewer blocks than this a large GPU idles, so long reductions are cut into parts.
 _BUSY_BLOCKS = 512
-_LEAST_PART = 8192
+_MIN_PART = 8192
 
 
 def reduce(
@@ -38,7 +38,7 @@ def reduce(
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     out = trace.empty(shape, x.dtype if dtype is None else dtype)
     length = math.prod(x.shape[axis] for axis in axes)
-    parts = min(_BUSY_BLOCKS // max(out.size, 1), length // _LEAST_PART)
+    parts = min(_BUSY_BLOCKS // max(out.size, 1), length // _MIN_PART)
     if parts > 1:
         partial = trace.empty((out.size, parts), _total_type(x.dtype))
         _launch(trace, partial, x, axes, combine, parts, 1)
@@ -103,29 +103,22 @@ def _launch(
 
 
 def _register(op_type: str, reduction: Reduction, types: Collection[ir.DataType]) -> None:
-    """In both forms: with axes as an attribute, and as an input."""
-    axes_input_since = 13 if op_type == "ReduceSum" else 18
+    """The axes are an attribute in older versions, and later an input."""
 
-    @register(op_type, since=axes_input_since, types=types)
+    @register(op_type, types=types)
     def operator(
         trace: Trace,
         x: Tensor,
-        axes: Integers | None = None,
+        given: Array | None = None,
         *,
+        axes: Ints = (),
         keepdims: int = 1,
         noop_with_empty_axes: int = 0,
     ) -> Tensor:
-        chosen = () if axes is None else axis_set(axes, x.ndim)
-        if not chosen and not noop_with_empty_axes:
-            chosen = tuple(range(x.ndim))
+        named = axes if given is None else integers(given)
+        chosen = reduced_axes(named, x.ndim, noop_with_empty_axes)
         y = converted(trace, reduction(trace, x, chosen), x.dtype)
         return y if keepdims else trace.view(y).squeeze(chosen)
-
-    @register(op_type, until=axes_input_since - 1, types=types)
-    def older(
-        trace: Trace, x: Tensor, *, axes: Integers | None = None, keepdims: int = 1
-    ) -> Tensor:
-        return operator(trace, x, axes, keepdims=keepdims)
 
 
 def _sum_of(term: str, finish: str, trace: Trace, x: Tensor, axes: Ints) -> Tensor:

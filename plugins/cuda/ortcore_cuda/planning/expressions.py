@@ -41,7 +41,8 @@ class Expression:
 Tensor: TypeAlias = Array | View | Expression
 
 
-def settled(tensor: Tensor) -> Tensor:
+def stored_or_self(tensor: Tensor) -> Tensor:
+    """The view of an expression that has been computed. Any other tensor is unchanged."""
     return (tensor.stored or tensor) if isinstance(tensor, Expression) else tensor
 
 
@@ -51,9 +52,9 @@ def chain_of(tensor: View | Expression) -> Chain[Any]:
     def operands(term: View | Expression) -> list[Tensor] | None:
         if isinstance(term, View):
             return None
-        return [settled(x) for x in term.operands if not isinstance(x, np.ndarray)]
+        return [stored_or_self(x) for x in term.operands if not isinstance(x, np.ndarray)]
 
-    return Chain(settled(tensor), operands)
+    return Chain(stored_or_self(tensor), operands)
 
 
 def _code(root: Tensor) -> tuple[str, list[View], list[int]]:
@@ -68,7 +69,7 @@ def _code(root: Tensor) -> tuple[str, list[View], list[int]]:
 
     def spelled(tensor: Tensor) -> str:
         if not isinstance(tensor, np.ndarray):
-            return names[settled(tensor)]
+            return names[stored_or_self(tensor)]
         scalars.append(_bits(tensor))
         return f"from_bits<{C_TYPES[wide(tensor.dtype)]}>(a.scalars[{len(scalars) - 1}])"
 

@@ -25,7 +25,7 @@ class Launch(NamedTuple):
     reads: Sequence[View]
     writes: Sequence[View]
     # Outputs that are only written if something reads them; otherwise their address is null.
-    offers: Sequence[View] = ()
+    optional_writes: Sequence[View] = ()
 
 
 def kernel_launch(
@@ -34,7 +34,7 @@ def kernel_launch(
     blocks: int,
     threads: int,
     arguments: Mapping[str, Any],
-    offers: Sequence[View] = (),
+    optional_writes: Sequence[View] = (),
 ) -> Launch:
     """`arguments` has a value for each field of the kernel's `Args`. Short lists get zeros."""
     assert len(arguments) == len(source.fields), f"{source.name}: wrong arguments"
@@ -46,7 +46,7 @@ def kernel_launch(
         values = given if isinstance(given, list | tuple) else [given]
         assert len(values) <= field.length, f"{source.name}: {field.name} is too long"
         for value in values:
-            if isinstance(value, View) and value not in offers:
+            if isinstance(value, View) and value not in optional_writes:
                 (writes if field.is_written else reads).append(value)
         words += [
             *(0 if value is None else value for value in values),
@@ -60,7 +60,7 @@ def kernel_launch(
         by_value = np.frombuffer(packed, f"V{len(packed)}")
         return functools.partial(function, (blocks,), (threads,), (by_value,), 0, stream)
 
-    return Launch(bind, reads, writes, offers)
+    return Launch(bind, reads, writes, optional_writes)
 
 
 def library_launch(
@@ -78,7 +78,10 @@ def needed_launches(launches: Sequence[Launch], outputs: Collection[Buffer]) -> 
     """The launches that lead to an output, with each optional write either kept or dropped."""
     needed, kept = set(outputs), []
     for launch in reversed(launches):
-        writes = [*launch.writes, *(view for view in launch.offers if view.buffer in needed)]
+        writes = [
+            *launch.writes,
+            *(view for view in launch.optional_writes if view.buffer in needed),
+        ]
         if any(view.buffer in needed for view in writes):
             needed.update(view.buffer for view in launch.reads)
             kept.append(Launch(launch.bind, launch.reads, writes))

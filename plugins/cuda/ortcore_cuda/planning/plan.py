@@ -32,7 +32,7 @@ class Plan:
         self, trace: Trace, inputs: Sequence[View | None], outputs: Sequence[View | Array]
     ) -> None:
         self.can_fault = trace.can_fault
-        # After that its kernels are never replaced, since others would give other last bits.
+        # Once a plan has answered it keeps its kernels: others would give other last bits.
         self.has_answered = False
         self._gpu, self._memory = trace.gpu, trace.gpu.memory
         self._outputs = outputs

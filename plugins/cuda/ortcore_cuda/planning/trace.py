@@ -1,4 +1,4 @@
-"""What operators work with: it hands out tensors and records the launches that fill them."""
+"""The trace, from which operators get tensors and in which they record their launches."""
 
 import math
 import sys
@@ -8,9 +8,15 @@ from typing import Any
 import numpy as np
 
 from ortcore.plugin import Array, NeedsCopy, Value, View
-from ortcore_cuda.gpu import Gpu
+from ortcore_cuda.gpu import SessionGpu
 from ortcore_cuda.kernels import WARP, DType, Ints, Source, wide
-from ortcore_cuda.planning.expressions import Expression, Tensor, chain_kernel, chain_of, settled
+from ortcore_cuda.planning.expressions import (
+    Expression,
+    Tensor,
+    chain_kernel,
+    chain_of,
+    stored_or_self,
+)
 from ortcore_cuda.planning.launches import Launch, kernel_launch
 
 # Threads in a block of a kernel that loops over items, and the most that share a row.
@@ -35,7 +41,7 @@ def pack_width(length: int, *views: View | None) -> int:
 class Trace:
     """`weights` are the ids of the arrays that outlive the plan. `fault` gives a flag's address."""
 
-    def __init__(self, gpu: Gpu, weights: Collection[int], fault: Callable[[], int]) -> None:
+    def __init__(self, gpu: SessionGpu, weights: Collection[int], fault: Callable[[], int]) -> None:
         self.gpu = gpu
         self.launches: list[Launch] = []
         self.can_fault = False
@@ -65,7 +71,7 @@ class Trace:
 
     def view(self, tensor: Tensor) -> View:
         """The tensor in device memory, in any layout."""
-        tensor = settled(tensor)
+        tensor = stored_or_self(tensor)
         if isinstance(tensor, View):
             return tensor
         if isinstance(tensor, Expression):
@@ -82,7 +88,7 @@ class Trace:
 
     def packed(self, tensor: Tensor, *, channels_last: bool = False, alignment: int = 1) -> View:
         """The tensor in row-major order, or with its second axis innermost."""
-        if not isinstance(settled(tensor), Expression):
+        if not isinstance(stored_or_self(tensor), Expression):
             tensor = view = self.view(tensor)
             fits = view.is_channels_last if channels_last else view.is_packed
             if fits and view.alignment >= alignment:
@@ -137,7 +143,7 @@ class Trace:
     def _operand(self, tensor: Tensor, size: int) -> Tensor:
         if isinstance(tensor, np.ndarray):
             return tensor if tensor.size == 1 else self.view(tensor)
-        # What is broadcast would be computed again for every repetition.
+        # A broadcast expression would be computed again for every repetition.
         return self.view(tensor) if tensor.size < size else tensor
 
     def launch(
@@ -146,14 +152,14 @@ class Trace:
         blocks: int,
         threads: int,
         /,
-        offers: Sequence[View] = (),
+        optional_writes: Sequence[View] = (),
         **arguments: Any,
     ) -> None:
-        """`blocks` is how many would share the work best. The kernel loops if it gets fewer."""
+        """Record a launch. `blocks` is the ideal count: a kernel loops if it gets fewer."""
         if blocks:
             function, blocks = self.gpu.function(kernel), min(blocks, _MAX_BLOCKS)
             self.launches.append(
-                kernel_launch(function, kernel, blocks, threads, arguments, offers)
+                kernel_launch(function, kernel, blocks, threads, arguments, optional_writes)
             )
 
     def for_each(self, kernel: Source, /, **arguments: Any) -> None:

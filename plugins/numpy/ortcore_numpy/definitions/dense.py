@@ -1,15 +1,16 @@
 """Definitions of the fused floating-point operators, and of those for text."""
 
+import sys
+
 import onnx_ir as ir
 
-from ortcore.plugin import Operator, TensorInfo, attributes
+from ortcore.plugin import Operator, TensorInfo, Window, attributes, checked_axis
 from ortcore_numpy.definitions.operands import (
     FLOATS,
     INDICES,
     Dim,
     Dims,
     agreed,
-    axis_of,
     broadcast,
     common_type,
     gemm_shape,
@@ -17,8 +18,8 @@ from ortcore_numpy.definitions.operands import (
     given_together,
     integer,
     integers,
+    matmul_shape,
     positive,
-    product_shape,
     shape_of,
     shaped,
     times,
@@ -44,7 +45,7 @@ def _transposed(node: ir.Node, position: int, operand: str) -> Dims | None:
 
 
 def fused_matmul(node: ir.Node) -> list[TensorInfo]:
-    shape = product_shape(_transposed(node, 0, "A"), _transposed(node, 1, "B"))
+    shape = matmul_shape(_transposed(node, 0, "A"), _transposed(node, 1, "B"))
     return [(common_type(node, FLOATS, 0, 1), shape)]
 
 
@@ -55,28 +56,13 @@ def fused_gemm(node: ir.Node) -> list[TensorInfo]:
 
 
 def _convolved(node: ir.Node, sizes: Dims, kernel: Dims) -> list[Dim]:
-    rank = len(sizes)
-    strides = integers(node, "strides", [1] * rank)
-    dilations = integers(node, "dilations", [1] * rank)
-    pads = integers(node, "pads", [0] * 2 * rank)
-    if (len(strides), len(dilations), len(pads)) != (rank, rank, 2 * rank):
-        raise ValueError(f"strides, dilations and pads do not fit {rank} spatial dimensions")
-    if min(*strides, *dilations) < 1 or min(pads) < 0:
-        raise ValueError("strides and dilations must be positive, and pads not negative")
+    geometry = {name: integers(node, name) for name in ("pads", "strides", "dilations")}
     auto_pad = attributes(node).get("auto_pad", "NOTSET")
-    convolved: list[Dim] = []
-    for axis, (size, taps) in enumerate(zip(sizes, kernel)):
-        if size is None or taps is None:
-            convolved.append(None)
-        elif auto_pad in ("SAME_UPPER", "SAME_LOWER"):
-            convolved.append(-(-size // strides[axis]))
-        else:
-            padding = 0 if auto_pad == "VALID" else pads[axis] + pads[axis + rank]
-            slack = size + padding - (taps - 1) * dilations[axis] - 1
-            if slack < 0:
-                raise ValueError("the kernel is larger than the padded input")
-            convolved.append(slack // strides[axis] + 1)
-    return convolved
+    # An axis of unknown size is worked out for an image that any window fits.
+    image = [sys.maxsize if size is None else size for size in sizes]
+    taps = [1 if size is None else size for size in kernel]
+    counts = Window.of(image, taps, auto_pad, **geometry).over(image).output
+    return [None if None in pair else count for count, *pair in zip(counts, sizes, kernel)]
 
 
 def fused_conv(node: ir.Node) -> list[TensorInfo]:
@@ -98,7 +84,7 @@ def _statistic(shape: Dims | None, axis: int, dtype: ir.DataType = ir.DataType.F
 
 def layer_normalization(node: ir.Node) -> list[TensorInfo]:
     shape = shape_of(node, 0)
-    axis = 0 if shape is None else axis_of(node, "axis", -1, len(shape))
+    axis = 0 if shape is None else checked_axis(integer(node, "axis", -1), len(shape))
     statistic = _statistic(shape, axis, ir.DataType(integer(node, "stash_type", 1)))
     if node.op_type == "LayerNormalization":
         return [(common_type(node, FLOATS, 0, 1, 2), shape), statistic, statistic]

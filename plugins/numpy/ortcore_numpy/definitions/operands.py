@@ -89,13 +89,6 @@ def positive(node: ir.Node, name: str, default: int = 0) -> int:
     return value
 
 
-def axis_of(node: ir.Node, name: str, default: int, rank: int) -> int:
-    axis = integer(node, name, default)
-    if not -rank <= axis < rank:
-        raise ValueError(f"{name} {axis} is out of range for rank {rank}")
-    return axis % rank
-
-
 def total(*sizes: Dim) -> Dim:
     known = [size for size in sizes if size is not None]
     return sum(known) if len(known) == len(sizes) else None
@@ -121,19 +114,19 @@ def broadcast(left: Dims | None, right: Dims | None) -> Dims | None:
     return tuple(reversed(backwards))
 
 
-def product_shape(left: Dims | None, right: Dims | None) -> Dims | None:
-    """The shape of a matrix product."""
+def matmul_shape(left: Dims | None, right: Dims | None) -> Dims | None:
+    """The shape of a matrix multiplication's result."""
     if left is None or right is None:
         return None
     if not left or not right:
-        raise ValueError("a scalar has no matrix product")
-    agreed("the inner dimension of the product", left[-1], right[-2:][0])
+        raise ValueError("a matrix multiplication takes no scalar")
+    agreed("the inner dimension", left[-1], right[-2:][0])
     batch = broadcast(left[:-2], right[:-2]) or ()
     return (*batch, *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
 
 
 def gemm_shape(node: ir.Node, left: int, right: int) -> Dims | None:
     a, b = shaped(node, left, None, None), shaped(node, right, None, None)
-    return product_shape(
+    return matmul_shape(
         a[::-1] if integer(node, "transA") else a, b[::-1] if integer(node, "transB") else b
     )

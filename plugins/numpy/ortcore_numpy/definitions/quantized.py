@@ -4,22 +4,21 @@ import math
 
 import onnx_ir as ir
 
-from ortcore.plugin import Operator, TensorInfo, attributes, input_at, static_shape
+from ortcore.plugin import Operator, TensorInfo, attributes, checked_axis, input_at, static_shape
 from ortcore_numpy.definitions.dense import embedded_shape
 from ortcore_numpy.definitions.operands import (
     BYTES,
     FLOATS,
     INDICES,
     agreed,
-    axis_of,
     broadcast,
     common_type,
     gemm_shape,
     given,
     given_together,
     integer,
+    matmul_shape,
     positive,
-    product_shape,
     shape_of,
     shaped,
     split,
@@ -63,7 +62,7 @@ def matmul_nbits(node: ir.Node) -> list[TensorInfo]:
         _holds(node, 2, columns * blocks)
         _holds(node, 3, columns * (-(-blocks * bits // 8) if is_packed else blocks))
     shaped(node, 5, columns)
-    shape = product_shape(shape_of(node, 0), (inner, columns))
+    shape = matmul_shape(shape_of(node, 0), (inner, columns))
     return [(common_type(node, FLOATS, 0, 2, 5), shape)]
 
 
@@ -73,8 +72,8 @@ def gather_block_quantized(node: ir.Node) -> list[TensorInfo]:
     data, indices = shape_of(node, 0), shape_of(node, 1)
     if data is None or stored is None:
         return [(dtype, None)]
-    axis = axis_of(node, "gather_axis", 0, len(data))
-    blocked = axis_of(node, "quantize_axis", 1, len(data))
+    axis = checked_axis(integer(node, "gather_axis", 0), len(data))
+    blocked = checked_axis(integer(node, "quantize_axis", 1), len(data))
     if stored == ir.DataType.UINT8:
         if axis != 0:
             raise ValueError("gather_axis must be 0 for uint8 data")
@@ -90,14 +89,14 @@ def gather_block_quantized(node: ir.Node) -> list[TensorInfo]:
 
 def dynamic_quantize_matmul(node: ir.Node) -> list[TensorInfo]:
     common_type(node, BYTES, 1, 3)
-    shape = product_shape(shape_of(node, 0), shape_of(node, 1))
+    shape = matmul_shape(shape_of(node, 0), shape_of(node, 1))
     return [(common_type(node, FLOATS, 0, 2, 4), shape)]
 
 
 def matmul_integer_to_float(node: ir.Node) -> list[TensorInfo]:
     common_type(node, BYTES, 0, 4)
     common_type(node, BYTES, 1, 5)
-    shape = product_shape(shape_of(node, 0), shape_of(node, 1))
+    shape = matmul_shape(shape_of(node, 0), shape_of(node, 1))
     return [(common_type(node, FLOATS, 2, 3, 6), shape)]
 
 
@@ -182,7 +181,7 @@ def qlinear_concat(node: ir.Node) -> list[TensorInfo]:
     first = shape_of(node, 2)
     if first is None:
         return [(dtype, None)]
-    axis = axis_of(node, "axis", 0, len(first))
+    axis = checked_axis(integer(node, "axis", 0), len(first))
     before, after = first[:axis], first[axis + 1 :]
     length = total(*(shaped(node, position, *before, None, *after)[axis] for position in tensors))
     return [(dtype, (*before, length, *after))]

@@ -14,6 +14,7 @@ from ortcore_numpy.arrays import (
     real_valued,
     widened,
 )
+from ortcore_numpy.operands import check_broadcasts
 from ortcore_numpy.table import register
 
 
@@ -38,8 +39,7 @@ def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
 @register("PRelu", since=7)
 def prelu(x: Array, slope: Array) -> Array:
     check_same_type(x, slope)
-    if np.broadcast_shapes(x.shape, slope.shape) != x.shape:
-        raise ValueError(f"a slope of shape {slope.shape} does not broadcast to {x.shape}")
+    check_broadcasts("slope", slope, x.shape)
     xp = namespace(x)
     if xp is np and x.dtype.kind == "f" and np.isfinite(slope).all():
         return relu(x) + slope * _negative_part(x)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ortcore.plugin import Array, numpy_dtype
 from ortcore_numpy.arrays import check_choice, namespace, widened
-from ortcore_numpy.kernels.products import matmul
+from ortcore_numpy.kernels.matmul import matmul
 from ortcore_numpy.kernels.softmax import softmax
 from ortcore_numpy.operands import check_broadcasts, check_in_range, check_shape
 from ortcore_numpy.table import register
@@ -29,7 +29,7 @@ def merge_heads(x: Array) -> Array:
 
 
 def shared_matmul(a: Array, b: Array) -> Array:
-    """A product for each head of `a`, where adjacent heads share one of `b`."""
+    """`a @ b` for each head of `a`, where adjacent heads share one head of `b`."""
     batch, heads, rows, inner = a.shape
     stacked = a.reshape(batch, b.shape[1], heads // b.shape[1] * rows, inner)
     return matmul(stacked, b).reshape(batch, heads, rows, b.shape[3])

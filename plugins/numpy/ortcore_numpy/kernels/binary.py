@@ -65,7 +65,7 @@ def mod(a: Array, b: Array, *, fmod: int = 0) -> Array:
     return (xp.fmod if fmod else xp.remainder)(widened(a), widened(b)).astype(a.dtype, copy=False)
 
 
-# A general power costs tens of products, and networks mostly use these.
+# A general power costs tens of multiplications, and models mostly use these.
 _COMMON_POWERS: dict[float, Callable[[Array], Array]] = {
     0.5: lambda x: np.where(x == -np.inf, np.inf, np.sqrt(x)),
     2: np.square,

@@ -1,4 +1,4 @@
-"""Convolutions, as matrix products of the weights with patches of the image."""
+"""Convolutions, as matrix multiplications of the weights by patches of the image."""
 
 import itertools
 import math
@@ -14,29 +14,18 @@ from ortcore_numpy.arrays import check_choice, namespace, widened
 from ortcore_numpy.operands import check_positive, check_shape
 from ortcore_numpy.overlaps import blocks, is_mostly_padding
 from ortcore_numpy.sampling import sample, taps_at
-from ortcore_numpy.sliding import Ints, Window, per_channel, slide, spatial_shape
+from ortcore_numpy.sliding import ArrayWindow, Ints, per_channel, slide, spatial_shape
 from ortcore_numpy.table import register
 from ortcore_numpy.weights import once_if_constant
 
-# Patches are copied out for this many elements at a time. That bounds the memory of one large
-# product, and keeps the many small products of a grouped convolution in the cache.
+# Patches are copied out for this many elements at a time. That bounds the memory of a plain
+# convolution, and keeps the many small matrices of a grouped one in the cache.
 _BLOCK, _GROUPED_BLOCK = 2**21, 2**17
 
 
-def conv(
-    x: Array,
-    w: Array,
-    b: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints | None = None,
-    group: int = 1,
-    kernel_shape: Ints | None = None,
-    pads: Ints | None = None,
-    strides: Ints | None = None,
-) -> Array:
-    window = slide(spatial_shape(x), kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
-    y = _correlate(widened(x), _grouped_filters(x, w, group), window)
+def conv(x: Array, w: Array, b: Array | None = None, *, group: int = 1, **geometry: Any) -> Array:
+    window = conv_window(x, w, group, **geometry)
+    y = _correlate(widened(x), _grouped_filters(w, group), window)
     return biased(y, b).astype(x.dtype, copy=False)
 
 
@@ -44,6 +33,21 @@ def conv(
 def bind_conv(*, node: ir.Node, **attributes: Any) -> Callable[..., Array]:
     weights = once_if_constant(widened, node, 1)
     return lambda x, w, b=None: conv(x, weights(w), b, **attributes)
+
+
+def conv_window(
+    x: Any, w: Any, group: int, kernel_shape: Ints | None = None, **geometry: Any
+) -> ArrayWindow:
+    """The window of a convolution of `x` by `w`, of which only the shapes are read."""
+    window = slide(spatial_shape(x), kernel_of(w, kernel_shape), **geometry)
+    check_positive(group=group)
+    if x.shape[1] != w.shape[1] * group or w.shape[0] % group:
+        raise misfit(x, w, group)
+    return window
+
+
+def misfit(x: Array, w: Array, group: int) -> ValueError:
+    return ValueError(f"W of shape {list(w.shape)} does not fit X of {list(x.shape)} with {group=}")
 
 
 def kernel_of(w: Array, kernel_shape: Ints | None) -> Ints:
@@ -59,18 +63,12 @@ def biased(y: Array, b: Array | None) -> Array:
     return y
 
 
-def _grouped_filters(x: Array, w: Array, group: int) -> Array:
+def _grouped_filters(w: Array, group: int) -> Array:
     """The weights as [group, filters, depth]."""
-    check_positive(group=group)
-    if x.shape[1] != w.shape[1] * group or len(w) % group:
-        raise ValueError(
-            f"W has shape {list(w.shape)}, which does not fit X of shape {list(x.shape)} "
-            f"with group={group}"
-        )
     return widened(w).reshape(group, len(w) // group, math.prod(w.shape[1:]))
 
 
-def _correlate(x: Array, filters: Array, window: Window) -> Array:
+def _correlate(x: Array, filters: Array, window: ArrayWindow) -> Array:
     if is_mostly_padding(window):
         return _correlate_sparsely(x, filters, window)
     if filters.shape[1] > 1 or max(window.strides) > 1 or len(window.output) == 1:
@@ -84,7 +82,7 @@ def _correlate(x: Array, filters: Array, window: Window) -> Array:
     return namespace(x).ascontiguousarray(y[wanted])
 
 
-def _correlate_sparsely(x: Array, filters: Array, window: Window) -> Array:
+def _correlate_sparsely(x: Array, filters: Array, window: ArrayWindow) -> Array:
     xp = namespace(x)
     y = _correlate_within_image(x, filters, window)
     if (unbounded := ~xp.isfinite(filters)).any():  # These make NaN of the padding's zeros.
@@ -93,7 +91,7 @@ def _correlate_sparsely(x: Array, filters: Array, window: Window) -> Array:
     return y
 
 
-def _correlate_within_image(x: Array, filters: Array, window: Window) -> Array:
+def _correlate_within_image(x: Array, filters: Array, window: ArrayWindow) -> Array:
     xp, (group, count, _) = namespace(x), filters.shape
     x = x.reshape(len(x), group, x.shape[1] // group, *window.image)
     w = filters.reshape(group, count, x.shape[2], *window.kernel)
@@ -107,7 +105,7 @@ def _correlate_within_image(x: Array, filters: Array, window: Window) -> Array:
     return y.reshape(len(x), group * count, *window.output)
 
 
-def _multiply_patches(padded: Array, filters: Array, window: Window) -> Array:
+def _multiply_patches(padded: Array, filters: Array, window: ArrayWindow) -> Array:
     xp = namespace(padded)
     (batch, channels, *canvas), (group, count, depth) = padded.shape, filters.shape
     patches: Any = window.patches(padded.reshape(batch, group, channels // group, *canvas))
@@ -142,15 +140,11 @@ def deform_conv(
     b: Array | None = None,
     mask: Array | None = None,
     *,
-    dilations: Ints | None = None,
     group: int = 1,
-    kernel_shape: Ints | None = None,
     offset_group: int = 1,
-    pads: Ints | None = None,
-    strides: Ints | None = None,
+    **geometry: Any,
 ) -> Array:
-    window = slide(spatial_shape(x), kernel_of(w, kernel_shape), strides, dilations, pads)
-    filters = _grouped_filters(x, w, group)
+    window, filters = conv_window(x, w, group, **geometry), _grouped_filters(w, group)
     batch, channels = x.shape[:2]
     if offset_group < 1 or channels % offset_group:
         raise ValueError(f"offset_group={offset_group} does not divide {channels} channels")
@@ -173,7 +167,7 @@ def deform_conv(
     return biased(y.reshape(batch, len(w), *window.output), b).astype(x.dtype, copy=False)
 
 
-def _grid(window: Window, xp: Any) -> Array:
+def _grid(window: ArrayWindow, xp: Any) -> Array:
     """The pixel that each tap of each window reads, as [taps, axes, points]."""
     rank = len(window.kernel)
     taps = xp.indices(window.kernel).reshape(rank, -1).T * xp.asarray(window.dilations)

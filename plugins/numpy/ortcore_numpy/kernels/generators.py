@@ -19,18 +19,24 @@ def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
     return np.full(integers(shape), fill.reshape(()), fill.dtype)
 
 
-@register("Range")
-def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
+def range_terms(start: Array, limit: Array, delta: Array) -> tuple[float, float, int]:
+    """Range's first element, its step and its length."""
     first, end = scalar(widened(start), "start"), scalar(widened(limit), "limit")
     step = scalar(widened(delta), "delta")
     if step == 0:
         raise ValueError("delta cannot be 0")
     is_exact = start.dtype.kind == "i"
     count = -((first - end) // step) if is_exact else math.ceil((end - first) / step)
+    return first, step, max(int(count), 0)
+
+
+@register("Range")
+def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
+    first, step, count = range_terms(start, limit, delta)
     work = widened(start).dtype
     if start.dtype in NARROW_FLOATS and stash_type == TensorProto.DOUBLE:
         work = np.dtype(np.float64)
-    return (np.arange(max(count, 0)).astype(work) * step + first).astype(start.dtype, copy=False)
+    return (np.arange(count).astype(work) * step + first).astype(start.dtype, copy=False)
 
 
 @register("EyeLike")

@@ -5,15 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, axis_slices, checked_axes, checked_axis, pad_widths
 from ortcore_numpy.arrays import (
     Integers,
     along,
     check_choice,
-    checked_axes,
-    checked_axis,
     integers,
     namespace,
+    optional_integers,
     scalar,
 )
 from ortcore_numpy.table import register
@@ -26,13 +25,6 @@ def concat(*inputs: Array, axis: int) -> Array:
     return namespace(parts[0]).concatenate(parts, checked_axis(axis, parts[0].ndim))
 
 
-def _clamped_slice(start: int, end: int, step: int, size: int) -> slice:
-    if step == 0:
-        raise ValueError("a step cannot be 0")
-    # Going backwards from before the first element, Python takes nothing and ONNX starts at it.
-    return slice(max(start, -size), end, step)
-
-
 @register("Slice", since=10)
 def slice_(
     x: Array,
@@ -41,15 +33,9 @@ def slice_(
     axes: Integers | None = None,
     steps: Integers | None = None,
 ) -> Array:
-    firsts, lasts = integers(starts), integers(ends)
-    chosen = checked_axes(range(len(firsts)) if axes is None else axes, x.ndim)
-    strides = [1] * len(firsts) if steps is None else integers(steps)
-    if not len(firsts) == len(lasts) == len(chosen) == len(strides):
-        raise ValueError("starts, ends, axes and steps must have the same length")
-    index = [slice(None)] * x.ndim
-    for axis, start, end, step in zip(chosen, firsts, lasts, strides):
-        index[axis] = _clamped_slice(start, end, step, x.shape[axis])
-    return x[tuple(index)]
+    optional = optional_integers(axes), optional_integers(steps)
+    slices = axis_slices(x.shape, integers(starts), integers(ends), *optional)
+    return x[tuple([slices.get(axis, slice(None)) for axis in range(x.ndim)])]
 
 
 @register("Slice", until=9)
@@ -141,13 +127,7 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Array:
-    amounts = integers(pads)
-    chosen = range(x.ndim) if axes is None else checked_axes(axes, x.ndim)
-    if len(amounts) != 2 * len(chosen):
-        raise ValueError(f"pads has {len(amounts)} values for {len(chosen)} axes")
-    widths = [(0, 0)] * x.ndim
-    for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :]):
-        widths[axis] = (before, after)
+    widths = pad_widths(integers(pads), optional_integers(axes), x.ndim)
     fill = zero_of(x) if value is None or value.size == 0 else value.reshape(())
     return _pad(x, widths, mode, fill)
 
@@ -158,8 +138,8 @@ def pad_2(x: Array, *, pads: Integers, mode: str = "constant", value: float = 0.
 
 
 @register("CenterCropPad")
-def center_crop_pad(x: Array, shape: Array, *, axes: Integers | None = None) -> Array:
-    chosen = range(x.ndim) if axes is None else checked_axes(axes, x.ndim)
+def center_crop_pad(x: Array, shape: Array, *, axes: Sequence[int] | None = None) -> Array:
+    chosen = checked_axes(axes, x.ndim)
     sizes = integers(shape)
     if len(sizes) != len(chosen):
         raise ValueError(f"shape has {len(sizes)} sizes for {len(chosen)} axes")

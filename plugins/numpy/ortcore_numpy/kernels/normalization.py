@@ -5,15 +5,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, numpy_dtype
-from ortcore_numpy.arrays import (
-    check_choice,
-    checked_axes,
-    checked_axis,
-    namespace,
-    real_valued,
-    widened,
-)
+from ortcore.plugin import Array, checked_axes, checked_axis, numpy_dtype
+from ortcore_numpy.arrays import check_choice, namespace, real_valued, widened
 from ortcore_numpy.operands import check_broadcasts, check_positive, check_shape
 from ortcore_numpy.sliding import Ints, per_channel
 from ortcore_numpy.table import register

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, Window
 from ortcore_numpy.arrays import along, check_choice, integers, namespace, widened
 from ortcore_numpy.operands import check_in_range, check_shape
 from ortcore_numpy.overlaps import is_mostly_padding, runs
-from ortcore_numpy.sliding import Ints, Window, per_axis, slide, spatial_shape
+from ortcore_numpy.sliding import ArrayWindow, Ints, slide, spatial_shape
 from ortcore_numpy.table import register
 
 _LONG_KERNEL = 16
@@ -18,7 +18,7 @@ _LONG_KERNEL = 16
 _MAX_TAPS_TRIED = 64
 
 
-def _pool(x: Array, window: Window, combine: Any, fill: Any = 0) -> Array:
+def _pool(x: Array, window: ArrayWindow, combine: Any, fill: Any = 0) -> Array:
     """Fold each window with a ufunc, one axis at a time: k + k steps instead of k * k."""
     if is_mostly_padding(window):
         return _pool_within_image(x, window, combine, fill)
@@ -35,16 +35,16 @@ def _pool(x: Array, window: Window, combine: Any, fill: Any = 0) -> Array:
     return y
 
 
-def _pool_each_window(x: Array, window: Window, axis: int, combine: Any) -> Array:
+def _pool_each_window(x: Array, window: ArrayWindow, axis: int, combine: Any) -> Array:
     """Along an axis with few, long windows, one reduction beats a step for each tap."""
     xp, stride, dilation = namespace(x), window.strides[axis], window.dilations[axis]
-    extent = (window.kernel[axis] - 1) * dilation + 1
+    extent = window.spans[axis]
     windows = xp.lib.stride_tricks.sliding_window_view(x, extent, 2 + axis)[..., ::dilation]
     windows = windows[along(2 + axis, slice(0, window.output[axis] * stride, stride))]
     return windows.sum(-1) if combine is xp.add else windows.max(-1)
 
 
-def _pool_within_image(x: Array, window: Window, combine: Any, fill: Any) -> Array:
+def _pool_within_image(x: Array, window: ArrayWindow, combine: Any, fill: Any) -> Array:
     xp = namespace(x)
     # The axes that shrink go first, so that no step is larger than both the image and the result.
     for axis in sorted(range(x.ndim - 2), key=lambda a: window.output[a] > window.image[a]):
@@ -63,18 +63,9 @@ def _pool_within_image(x: Array, window: Window, combine: Any, fill: Any) -> Arr
 
 @register("MaxPool")
 def max_pool(
-    x: Array,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints | None = None,
-    pads: Ints | None = None,
-    storage_order: int = 0,
-    strides: Ints | None = None,
-    n_outputs: int = 1,
+    x: Array, *, storage_order: int = 0, n_outputs: int = 1, **geometry: Any
 ) -> Array | tuple[Array, Array]:
-    window = slide(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    window = slide(spatial_shape(x), **geometry)
     values, lowest = widened(x), np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
     y = _pool(values, window, namespace(x).maximum, lowest)
     if n_outputs == 1:
@@ -82,7 +73,7 @@ def max_pool(
     return y.astype(x.dtype, copy=False), _positions_of(y, values, window, storage_order)
 
 
-def _positions_of(maxima: Array, x: Array, window: Window, storage_order: int) -> Array:
+def _positions_of(maxima: Array, x: Array, window: ArrayWindow, storage_order: int) -> Array:
     """Where each window first holds its maximum, as an index into the flattened input."""
     check_choice("storage_order", storage_order, 0, 1)
     xp = namespace(x)
@@ -103,7 +94,7 @@ def _positions_of(maxima: Array, x: Array, window: Window, storage_order: int) -
     return found + area * planes.reshape(*maxima.shape[:2], *[1] * len(window.image))
 
 
-def _by_sorting(x: Array, numbers: Array, window: Window) -> Array:
+def _by_sorting(x: Array, numbers: Array, window: ArrayWindow) -> Array:
     """The number of each window's first maximum, from a max pool of the pixels' ranks."""
     xp, planes = namespace(x), x.shape[:2]
     # Sorted from the back, the first of equal values ranks highest. NaN ranks above numbers.
@@ -121,17 +112,12 @@ def max_unpool(
     output_shape: Array | None = None,
     *,
     kernel_shape: Ints,
-    pads: Ints | None = None,
-    strides: Ints | None = None,
+    **geometry: Any,
 ) -> Array:
     check_shape("I", indices, *x.shape)
-    rank = len(spatial_shape(x))
-    kernel = per_axis("kernel_shape", kernel_shape, rank, 1)
-    strides, pads = per_axis("strides", strides, rank, 1), per_axis("pads", pads, 2 * rank, 0)
-    shape = x.shape[:2] + tuple(
-        (size - 1) * strides[axis] + kernel[axis] - pads[axis] - pads[rank + axis]
-        for axis, size in enumerate(x.shape[2:])
-    )
+    window = Window.of(spatial_shape(x), kernel_shape, **geometry)
+    axes = zip(window.reach(x.shape[2:]), window.pads)
+    shape = x.shape[:2] + tuple(size - sum(pads) for size, pads in axes)
     if output_shape is not None:
         shape = tuple(integers(output_shape))
     if len(shape) != x.ndim or shape[:2] != x.shape[:2] or min(shape) < 0:
@@ -143,26 +129,16 @@ def max_unpool(
 
 
 @register("AveragePool", since=7)
-def average_pool(
-    x: Array,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Ints | None = None,
-    pads: Ints | None = None,
-    strides: Ints | None = None,
-) -> Array:
+def average_pool(x: Array, *, count_include_pad: int = 0, **geometry: Any) -> Array:
     xp = namespace(x)
-    window = slide(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    window = slide(spatial_shape(x), **geometry)
     sums = _pool(widened(x), window, xp.add)
     counts = xp.asarray(_window_sizes(window, count_include_pad), sums.dtype)
     return (sums / counts).astype(x.dtype, copy=False)
 
 
 @functools.lru_cache(maxsize=64)
-def _window_sizes(window: Window, include_pad: int) -> Array:
+def _window_sizes(window: ArrayWindow, include_pad: int) -> Array:
     """How many elements each window averages.
 
     The standard does not say whether what ceil_mode reaches past the padding is padding too. Its
@@ -176,7 +152,7 @@ def _window_sizes(window: Window, include_pad: int) -> Array:
         start, stop = window.before[axis], window.before[axis] + size
         if include_pad:
             start, stop = 0, stop + window.after[axis]
-        exact = np.int64 if max(stop, window.reach[axis]) < 2**62 else object
+        exact = np.int64 if max(stop, window.reach(window.output)[axis]) < 2**62 else object
         starts = np.arange(window.output[axis], dtype=exact) * window.strides[axis]
         first, last = (
             (-((starts - bound) // window.dilations[axis])).clip(0, window.kernel[axis])
@@ -193,18 +169,8 @@ def _powers(x: Array, p: int) -> Array:
 
 
 @register("LpPool", since=2)
-def lp_pool(
-    x: Array,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints | None = None,
-    p: int = 2,
-    pads: Ints | None = None,
-    strides: Ints | None = None,
-) -> Array:
-    window = slide(spatial_shape(x), kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+def lp_pool(x: Array, *, p: int = 2, **geometry: Any) -> Array:
+    window = slide(spatial_shape(x), **geometry)
     sums = _pool(_powers(x, p), window, namespace(x).add)
     return (sums ** (1 / p)).astype(x.dtype, copy=False)
 

@@ -4,42 +4,48 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import (
-    NARROW_FLOATS,
-    checked_axis,
-    extremes,
-    is_integer,
-    namespace,
-    widened,
-)
+from ortcore.plugin import Array, checked_axis
+from ortcore_numpy.arrays import NARROW_FLOATS, extremes, is_integer, namespace, widened
 from ortcore_numpy.kernels.casts import convert, element_type
+from ortcore_numpy.sliding import Ints
 from ortcore_numpy.table import register
 
 
-def _spread(parameter: Array, shape: tuple[int, ...], axis: int, block_size: int) -> Array:
-    """A scale or zero point, in a form that broadcasts to a tensor of `shape`."""
+def parameter_axis(parameter: Ints, shape: Ints, axis: int, block_size: int) -> int | None:
+    """The axis along which a scale or zero point of shape `parameter` varies, if there is one."""
     if block_size < 0:
         raise ValueError(f"block_size cannot be negative, and is {block_size}")
-    if parameter.size == 1 and parameter.ndim <= 1:
-        return parameter.reshape(())
+    if parameter in ((), (1,)):
+        return None
     axis = checked_axis(axis, len(shape))
+    expected: Ints = (shape[axis],)
     if block_size:
         expected = (*shape[:axis], -(-shape[axis] // block_size), *shape[axis + 1 :])
-    else:
-        expected = (shape[axis],)
-    if parameter.shape != expected:
-        raise ValueError(
-            f"the scale and zero point must have shape {expected}, not {parameter.shape}"
-        )
+    if parameter != expected:
+        raise ValueError(f"the scale and zero point must have shape {expected}, not {parameter}")
+    return axis
+
+
+def _aligned(parameter: Array, shape: Ints, axis: int, block_size: int) -> Array:
+    """A scale or zero point, in a form that broadcasts to a tensor of `shape`."""
+    if (at := parameter_axis(parameter.shape, shape, axis, block_size)) is None:
+        return parameter.reshape(())
     if block_size:
-        return parameter.take(namespace(parameter).arange(shape[axis]) // block_size, axis)
-    return parameter.reshape(shape[axis], *[1] * (len(shape) - axis - 1))
+        return parameter.take(namespace(parameter).arange(shape[at]) // block_size, at)
+    return parameter.reshape(shape[at], *[1] * (len(shape) - at - 1))
 
 
-def _check_pair(scale: Array, zero_point: Array) -> None:
+def check_pair(scale: Any, zero_point: Any) -> None:
     if scale.shape != zero_point.shape and not scale.size == zero_point.size == 1:
         raise ValueError(f"the scale has shape {scale.shape} and the zero point {zero_point.shape}")
+
+
+def quantized_type(zero_point: Any, output_dtype: int) -> np.dtype[Any]:
+    if zero_point is None:
+        return element_type(output_dtype) if output_dtype else np.dtype(np.uint8)
+    if output_dtype and element_type(output_dtype) != zero_point.dtype:
+        raise ValueError(f"output_dtype is not the zero point's type, {zero_point.dtype}")
+    return zero_point.dtype
 
 
 def _quotient(x: Array, scale: Array, precision: np.dtype[Any]) -> Array:
@@ -64,19 +70,14 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Array:
-    xp = namespace(x)
-    dtype = np.dtype(np.uint8) if zero_point is None else zero_point.dtype
-    if output_dtype:
-        if zero_point is not None and element_type(output_dtype) != dtype:
-            raise ValueError(f"output_dtype is not the zero point's type, {dtype}")
-        dtype = element_type(output_dtype)
-    divisor = _spread(scale, x.shape, axis, block_size)
+    xp, dtype = namespace(x), quantized_type(zero_point, output_dtype)
+    divisor = _aligned(scale, x.shape, axis, block_size)
     y = xp.asarray(_quotient(x, divisor, element_type(precision) if precision else scale.dtype))
     if is_integer(dtype):
         xp.rint(y, out=y)
     if zero_point is not None:
-        _check_pair(scale, zero_point)
-        y += _spread(zero_point, x.shape, axis, block_size).astype(y.dtype)
+        check_pair(scale, zero_point)
+        y += _aligned(zero_point, x.shape, axis, block_size).astype(y.dtype)
     if is_integer(dtype):
         lowest, highest = extremes(dtype)
         # NaN becomes the lowest value, where a cast would depend on the processor.
@@ -97,9 +98,9 @@ def dequantize_linear(
     dtype = element_type(output_dtype) if output_dtype else scale.dtype
     y = x.astype(np.float32)
     if zero_point is not None:
-        _check_pair(scale, zero_point)
-        y -= _spread(zero_point, x.shape, axis, block_size).astype(np.float32)
-    y *= _spread(widened(scale), x.shape, axis, block_size)
+        check_pair(scale, zero_point)
+        y -= _aligned(zero_point, x.shape, axis, block_size).astype(np.float32)
+    y *= _aligned(widened(scale), x.shape, axis, block_size)
     return y.astype(dtype, copy=False)
 
 

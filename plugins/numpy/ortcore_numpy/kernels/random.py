@@ -1,7 +1,6 @@
 """Random operators. A seeded node gives the same series of results in every session."""
 
 import functools
-import inspect
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -26,18 +25,14 @@ def _source(seed: float | None) -> Source:
     return lambda: generator
 
 
-def _random(op_type: str, since: int = 1) -> Callable[[Callable[..., Any]], None]:
+def _random(op_type: str) -> Callable[[Callable[..., Any]], None]:
     """Register a function whose first parameter is the node's source of random numbers."""
 
     def decorate(function: Callable[..., Any]) -> None:
         def bind(*, seed: float | None = None, **attributes: Any) -> Callable[..., Any]:
             return functools.partial(function, _source(seed), **attributes)
 
-        # The registry learns from a signature which attributes a kernel knows.
-        seed = inspect.signature(bind).parameters["seed"]
-        named = [p for p in inspect.signature(function).parameters.values() if p.kind is seed.kind]
-        bind.__signature__ = inspect.Signature([seed, *named])  # type: ignore[attr-defined]
-        register(op_type, since=since, factory=True)(bind)
+        register(op_type, factory=True)(bind)
 
     return decorate
 
@@ -110,22 +105,22 @@ def _all_kept(x: Array, mask_type: Any, n_outputs: int) -> tuple[Array, ...]:
     return (x,) if n_outputs == 1 else (x, namespace(x).ones(x.shape, mask_type))
 
 
-@_random("Dropout", since=12)
-def dropout(
-    source: Source,
-    x: Array,
-    ratio: Array | None = None,
-    training_mode: Array | None = None,
-    *,
-    n_outputs: int,
-) -> tuple[Array, ...]:
-    if training_mode is None or not scalar(training_mode, "training_mode"):
-        return _all_kept(x, bool, n_outputs)
-    share = 0.5 if ratio is None else scalar(widened(ratio), "ratio")
-    if not 0 <= share < 1:
-        raise ValueError(f"ratio must be at least 0 and below 1, not {share}")
-    mask = namespace(x).asarray(source().random(x.shape) >= share)
-    return convert(widened(x) * mask / (1 - share), x.dtype), mask
+@register("Dropout", since=12, factory=True)
+def bind_dropout(*, seed: float | None = None, n_outputs: int) -> Callable[..., tuple[Array, ...]]:
+    source = _source(seed)
+
+    def dropout(
+        x: Array, ratio: Array | None = None, training: Array | None = None
+    ) -> tuple[Array, ...]:
+        if training is None or not scalar(training, "training_mode"):
+            return _all_kept(x, bool, n_outputs)
+        share = 0.5 if ratio is None else scalar(widened(ratio), "ratio")
+        if not 0 <= share < 1:
+            raise ValueError(f"ratio must be at least 0 and below 1, not {share}")
+        mask = namespace(x).asarray(source().random(x.shape) >= share)
+        return convert(widened(x) * mask / (1 - share), x.dtype), mask
+
+    return dropout
 
 
 @register("Dropout", since=7, until=11)

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM. The inputs of all steps are projected in one product, before the loop."""
+"""RNN, GRU and LSTM. One matrix multiplication projects every step's input, before the loop."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import check_choice, namespace, widened
-from ortcore_numpy.kernels.products import matmul
+from ortcore_numpy.kernels.matmul import matmul
 from ortcore_numpy.operands import check_in_range, check_positive, check_shape
 from ortcore_numpy.table import register
 

@@ -6,13 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, checked_axis, reduced_axes
 from ortcore_numpy.arrays import (
-    Integers,
     along,
     as_float,
-    axis_set,
-    checked_axis,
+    integers,
     namespace,
     real_valued,
     scalar,
@@ -25,34 +23,30 @@ Axes: TypeAlias = tuple[int, ...]
 Reduction: TypeAlias = Callable[[Array, Axes], Array]
 
 
-def _reduces(op_type: str, axes_input_since: int = 18) -> Callable[[Reduction], Reduction]:
-    """Register a reduction in both forms: with axes as an attribute, and as an input."""
+def _reduces(op_type: str) -> Callable[[Reduction], Reduction]:
+    """Register a reduction. Its axes are an attribute in older versions, and later an input."""
 
     def decorate(reduction: Reduction) -> Reduction:
-        @register(op_type, since=axes_input_since)
+        @register(op_type)
         def kernel(
             x: Array,
-            axes: Integers | None = None,
+            given: Array | None = None,
             *,
+            axes: Axes = (),
             keepdims: int = 1,
             noop_with_empty_axes: int = 0,
         ) -> Array:
-            chosen = () if axes is None else axis_set(axes, x.ndim)
-            if not chosen and not noop_with_empty_axes:
-                chosen = tuple(range(x.ndim))
+            named = axes if given is None else integers(given)
+            chosen = reduced_axes(named, x.ndim, noop_with_empty_axes)
             y = reduction(widened(x), chosen).astype(x.dtype, copy=False)
             return y if keepdims else y.squeeze(chosen)
-
-        @register(op_type, until=axes_input_since - 1)
-        def older_kernel(x: Array, *, axes: Integers | None = None, keepdims: int = 1) -> Array:
-            return kernel(x, axes, keepdims=keepdims)
 
         return reduction
 
     return decorate
 
 
-@_reduces("ReduceSum", axes_input_since=13)
+@_reduces("ReduceSum")
 def reduce_sum(x: Array, axes: Axes) -> Array:
     return x.sum(axes, keepdims=True)
 

@@ -2,76 +2,17 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import (
-    along,
-    as_float,
-    check_choice,
-    checked_axes,
-    integers,
-    namespace,
-)
+from ortcore.plugin import Array, ResizedAxis, checked_axes
+from ortcore_numpy.arrays import along, as_float, check_choice, integers, namespace
 from ortcore_numpy.operands import check_shape
 from ortcore_numpy.sampling import cubic_filter, linear_filter, saturated
 from ortcore_numpy.table import register
-
-
-class Axis(NamedTuple):
-    """How one axis changes. `scale` is exact if it comes from sizes, else a float32."""
-
-    old: int
-    new: int
-    scale: Fraction | float
-    start: float = 0.0
-    end: float = 1.0
-
-    @property
-    def width(self) -> float:
-        """The new size before it is rounded."""
-        return float(self.old * self.scale)
-
-    def unscaled(self, x: Array) -> Array:
-        """`x / scale`. Whole and half results must be exact, as they decide the nearest pixel."""
-        if isinstance(self.scale, Fraction):
-            return x * self.scale.denominator / self.scale.numerator
-        exact = x / self.scale
-        rounded = exact.astype(np.float32)
-        return np.where(rounded % 0.5 == 0, rounded, exact)
-
-
-def _half_pixel(x: Array, axis: Axis) -> Array:
-    return axis.unscaled(x + 0.5) - 0.5
-
-
-def _crop(x: Array, axis: Axis) -> Array:
-    last = axis.old - 1
-    if axis.new == 1:
-        return x + (axis.start + axis.end) / 2 * last
-    return axis.start * last + x * (axis.end - axis.start) * last / (axis.new - 1)
-
-
-# From a pixel of the result to its position in the input.
-_TRANSFORMS: Mapping[str, Callable[[Array, Axis], Array]] = {
-    "half_pixel": _half_pixel,
-    "half_pixel_symmetric": lambda x, a: _half_pixel(x, a) + a.old / 2 * (1 - a.new / a.width),
-    "pytorch_half_pixel": lambda x, a: _half_pixel(x, a) if a.new > 1 else x,
-    "align_corners": lambda x, a: x * (a.old - 1) / (a.new - 1) if a.new > 1 else x,
-    "asymmetric": lambda x, a: a.unscaled(x),
-    "tf_half_pixel_for_nn": lambda x, a: a.unscaled(x + 0.5),
-    "tf_crop_and_resize": _crop,
-}
-_ROUNDINGS: Mapping[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
 
 
 class Method(NamedTuple):
@@ -94,27 +35,25 @@ class Taps(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _taps(axis: Axis, method: Method, _exact: bool) -> Taps | None:
+def _taps(axis: ResizedAxis, method: Method, _exact: bool) -> Taps | None:
     """None if the axis stays as it is. `_exact` keeps equal scales of two types apart."""
-    own = np.arange(axis.new, dtype=np.float64)
-    at = _TRANSFORMS[method.transform](own, axis)
+    at, own = axis.positions(method.transform), np.arange(axis.new)
     is_crop = method.transform == "tf_crop_and_resize"
     if axis.old == axis.new and (np.array_equal(at, own) or (axis.scale == 1 and not is_crop)):
         return None
     outside = np.flatnonzero(is_crop & ((at < 0) | (at > axis.old - 1)))
     if method.mode == "nearest":
-        pixels, weights = _ROUNDINGS[method.rounding](at)[None], None
-    else:
-        squeeze = min(float(axis.scale), 1) if method.antialias else 1
-        reach = math.ceil((1 if method.mode == "linear" else 2) / squeeze)
-        pixels = np.floor(at) + np.arange(1 - reach, 1 + reach)[:, None]
-        distance = (pixels - at) * squeeze
-        is_linear = method.mode == "linear"
-        weights = linear_filter(distance) if is_linear else cubic_filter(distance, method.cubic_a)
-        if method.exclude_outside:
-            weights = weights * ((pixels >= 0) & (pixels < axis.old))
-        total = weights.sum(0)
-        weights = weights / np.where(total == 0, 1, total)
+        return Taps(axis.nearest(method.transform, method.rounding)[None], None, outside)
+    is_linear = method.mode == "linear"
+    squeeze = min(float(axis.scale), 1) if method.antialias else 1
+    reach = math.ceil((1 if is_linear else 2) / squeeze)
+    pixels = np.floor(at) + np.arange(1 - reach, 1 + reach)[:, None]
+    distance = (pixels - at) * squeeze
+    weights = linear_filter(distance) if is_linear else cubic_filter(distance, method.cubic_a)
+    if method.exclude_outside:
+        weights = weights * ((pixels >= 0) & (pixels < axis.old))
+    total = weights.sum(0)
+    weights = weights / np.where(total == 0, 1, total)
     return Taps(pixels.clip(0, axis.old - 1).astype(np.intp), weights, outside)
 
 
@@ -132,7 +71,7 @@ def _resample(x: Array, axis: int, taps: Taps) -> Array:
     return y
 
 
-def _resize(x: Array, axes: Mapping[int, Axis], method: Method) -> Array:
+def _resize(x: Array, axes: Mapping[int, ResizedAxis], method: Method) -> Array:
     xp = namespace(x)
     shape = [axes[i].new if i in axes else size for i, size in enumerate(x.shape)]
     if 0 in shape:
@@ -160,20 +99,22 @@ def _resize(x: Array, axes: Mapping[int, Axis], method: Method) -> Array:
     return saturated(xp.rint(y) if x.dtype.kind in "iu" else y, x)
 
 
-def _by_scales(sizes: Sequence[int], scales: Sequence[float]) -> list[Axis]:
+def _by_scales(sizes: Sequence[int], scales: Sequence[float]) -> list[ResizedAxis]:
     if len(scales) != len(sizes) or not all(0 < scale < math.inf for scale in scales):
         raise ValueError(f"scales must be {len(sizes)} positive numbers, not {list(scales)}")
-    return [Axis(old, int(np.float32(old * scale)), scale) for old, scale in zip(sizes, scales)]
+    return [
+        ResizedAxis(old, int(np.float32(old * scale)), scale) for old, scale in zip(sizes, scales)
+    ]
 
 
-def _by_sizes(old: Sequence[int], new: Sequence[int], policy: str) -> list[Axis]:
+def _by_sizes(old: Sequence[int], new: Sequence[int], policy: str) -> list[ResizedAxis]:
     if len(new) != len(old) or min(new, default=0) < 0:
         raise ValueError(f"sizes must be {len(old)} sizes, not {list(new)}")
     scales = [Fraction(after, before or 1) for before, after in zip(old, new)]
     if policy == "stretch":
-        return list(map(Axis, old, new, scales))
+        return list(map(ResizedAxis, old, new, scales))
     scale = min(scales) if policy == "not_larger" else max(scales)
-    return [Axis(size, math.floor(size * scale + Fraction(1, 2)), scale) for size in old]
+    return [ResizedAxis(size, math.floor(size * scale + Fraction(1, 2)), scale) for size in old]
 
 
 def _given(operand: Array | None) -> Array | None:
@@ -200,10 +141,9 @@ def resize(
 ) -> Array:
     transform, policy = coordinate_transformation_mode, keep_aspect_ratio_policy
     check_choice("mode", mode, "nearest", "linear", "cubic")
-    check_choice("coordinate_transformation_mode", transform, *_TRANSFORMS)
-    check_choice("nearest_mode", nearest_mode, *_ROUNDINGS)
+    ResizedAxis.check_modes(transform, nearest_mode)
     check_choice("keep_aspect_ratio_policy", policy, "stretch", "not_larger", "not_smaller")
-    positions = checked_axes(axes or range(x.ndim), x.ndim)
+    positions = checked_axes(axes or None, x.ndim)
     old = [x.shape[i] for i in positions]
     roi, scales, sizes = map(_given, (roi, scales, sizes))
     if scales is not None and sizes is None:

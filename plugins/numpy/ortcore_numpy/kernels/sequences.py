@@ -4,15 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, Value
-from ortcore_numpy.arrays import (
-    check_choice,
-    check_same_type,
-    checked_axis,
-    integers,
-    namespace,
-    scalar,
-)
+from ortcore.plugin import Array, Value, checked_axis
+from ortcore_numpy.arrays import check_choice, check_same_type, integers, namespace, scalar
 from ortcore_numpy.kernels.movement import split_by_sizes
 from ortcore_numpy.table import register
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ortcore.plugin import Array, Value
-from ortcore_numpy.arrays import Integers, axis_set, checked_axes, integers, namespace
+from ortcore.plugin import Array, Value, checked_axes, reduced_axes
+from ortcore_numpy.arrays import Integers, integers, namespace
 from ortcore_numpy.table import register
 
 
@@ -45,7 +45,9 @@ def flatten(x: Array, *, axis: int = 1) -> Array:
 
 @register("Squeeze", since=13)
 def squeeze(x: Array, axes: Integers | None = None) -> Array:
-    return x.squeeze(None if axes is None else axis_set(axes, x.ndim))
+    if axes is None:
+        return x.squeeze()
+    return x.squeeze(reduced_axes(integers(axes), x.ndim, noop_with_empty_axes=True))
 
 
 @register("Squeeze", until=12)

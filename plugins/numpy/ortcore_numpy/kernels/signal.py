@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortcore.plugin import Array, numpy_dtype
-from ortcore_numpy.arrays import checked_axis, namespace, scalar, widened
+from ortcore.plugin import Array, checked_axis, numpy_dtype
+from ortcore_numpy.arrays import namespace, scalar, widened
 from ortcore_numpy.operands import check_positive, check_shape
 from ortcore_numpy.sliding import slide
 from ortcore_numpy.table import register
@@ -78,7 +78,7 @@ def stft(
     length = length if frame_length is None else scalar(frame_length, "frame_length")
     step = scalar(frame_step, "frame_step")
     check_positive(frame_length=length, frame_step=step)
-    frames = slide(x.shape[1:2], (length,), (step,)).patches(_from_pairs(x)).swapaxes(1, 2)
+    frames = slide(x.shape[1:2], (length,), strides=(step,)).patches(_from_pairs(x)).swapaxes(1, 2)
     if window is not None:
         check_shape("window", window, length)
         frames = frames * widened(window)

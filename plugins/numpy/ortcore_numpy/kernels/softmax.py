@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import checked_axis, namespace, widened
+from ortcore.plugin import Array, checked_axis
+from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.table import register
 
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import checked_axis, namespace, scalar, widened
+from ortcore.plugin import Array, checked_axis
+from ortcore_numpy.arrays import namespace, scalar, widened
 from ortcore_numpy.table import register
 
 # Selecting before sorting pays once a row is this many times longer than the result.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from ortcore.plugin import Array, TensorAlgebra, Unsupported
+from ortcore.plugin import Array, TensorAlgebra, Unsupported, checked_axis
 from ortcore_openvino import sdk
 from ortcore_openvino.building.choices import KernelChoices
 from ortcore_openvino.building.magnitudes import HUGE, MODERATE, SAFE, largest_of, result_bound
@@ -216,10 +216,7 @@ class Tensor(TensorAlgebra):
 
     def axis(self, axis: int, extra: int = 0) -> int:
         """`axis` counted from the front, in a tensor with `extra` more axes than this."""
-        rank = self.rank + extra
-        if not -rank <= axis < rank:
-            raise Unsupported(f"axis {axis} is out of range for rank {rank}")
-        return axis % rank
+        return checked_axis(axis, self.rank + extra)
 
     def constant(self, value: Any, dtype: Any = None) -> "Tensor":
         """A constant in the same model, by default of this tensor's type."""

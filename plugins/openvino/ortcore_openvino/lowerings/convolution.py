@@ -5,11 +5,11 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortcore.plugin import Unsupported, dims
+from ortcore.plugin import Unsupported, Window, dims
 from ortcore_openvino.building import shapes
 from ortcore_openvino.building.tensor import Tensor, op
 from ortcore_openvino.lowerings.padding import padded_with
-from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window_attributes, window_of, with_bias
+from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window_attributes, with_bias
 from ortcore_openvino.table import FLOATS, all_of, lowers
 
 _CHANNEL_BLOCK = 16
@@ -36,29 +36,20 @@ def convolution(
     w: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str = "NOTSET",
     group: int = 1,
     kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-    dilations: Sequence[int] | None = None,
+    **geometry: Any,
 ) -> Tensor:
-    found = window_of(x.dims[2:], w.dims[2:], auto_pad, pads, strides, dilations)
+    found = Window.of(x.dims[2:], w.dims[2:], **geometry)
     if w.dims[:2] == (1, 1):
         # OpenVINO's kernel for a lone channel errs with padding and with dilations.
-        window: dict[str, Any] = {
-            "kernel_shape": kernel_shape,
-            "strides": strides,
-            "dilations": dilations,
-        }
-        both = convolution(
-            x, shapes.concat([w, w], 0), None, auto_pad=auto_pad, group=group, pads=pads, **window
-        )
+        twice = shapes.concat([w, w], 0)
+        both = convolution(x, twice, group=group, kernel_shape=kernel_shape, **geometry)
         return with_bias(shapes.part(both, 1, 0, 1), bias)
     if any(max(sides) >= span for *sides, span in zip(found.before, found.after, found.spans)):
         # Its kernels crash on a window that holds only padding.
         x = padded_with(x, [0, 0, *found.before], [0, 0, *found.after], x.constant(0))
-        found = found.padded_by([0] * len(found.kernel), upper=True)
+        found = found.unpadded()
     x, w = with_channels(x, (w.dims[1] or 0) * group), _grouped(w, group, kernel_shape)
     if group == 1 and max(found.kernel) == 1 and max(found.strides) > 1:
         # OpenVINO would move the strides of a plain one to the nodes before it, past any padding.
@@ -86,34 +77,13 @@ def transposed_convolution(
     w: Tensor,
     bias: Tensor | None = None,
     *,
-    auto_pad: str,
     group: int,
     kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-    dilations: Sequence[int] | None = None,
-    output_padding: Sequence[int] | None = None,
-    output_shape: Sequence[int] | None = None,
+    **geometry: Any,
 ) -> Tensor:
-    count = x.rank - 2
-    found = window_of(
-        x.dims[2:], w.dims[2:], "NOTSET", pads if auto_pad != "VALID" else None, strides, dilations
-    )
-    extra = list(output_padding or [0] * count)
+    found = Window.transposed(x.dims[2:], w.dims[2:], **geometry)
     before, after = found.before, found.after
-    if output_shape or auto_pad.startswith("SAME"):
-        totals = [span + more - step for span, more, step in zip(found.spans, extra, found.strides)]
-        if output_shape:
-            lengths = zip(totals, x.dims[2:], found.strides, output_shape[-count:])
-            totals = [total + (size or 0) * step - wanted for total, size, step, wanted in lengths]
-        # An `output_shape` beyond the full result extends only its end.
-        split = [max(total, 0) for total in totals] if output_shape else totals
-        before = found.padded_by(split, upper=auto_pad == "SAME_UPPER").before
-        after = [total - first for total, first in zip(totals, before)]
-    after = [last - more for last, more in zip(after, extra)]
-    attributes: dict[str, Any] = window_attributes(found)
-    for key, side in (("pads_begin", before), ("pads_end", after)):
-        attributes[key] = [max(amount, 0) for amount in side]
+    attributes = window_attributes(found.with_pads([(max(b, 0), max(a, 0)) for b, a in found.pads]))
     name = "ConvolutionBackpropData" if group == 1 else "GroupConvolutionBackpropData"
     x, w = with_channels(x, w.dims[0] or 0), _grouped(w, group, kernel_shape)
     if (x.dims[1] or 0) % _CHANNEL_BLOCK:
@@ -123,7 +93,7 @@ def transposed_convolution(
     # The readers of its result would mistake that layout too.
     is_lone = (group, w.dims[1]) == (1, 1) and None in x.dims
     w = shapes.concat([w, w], 1) if is_lone else w
-    result = op(name, x, w, output_padding=[0] * count, **attributes)
+    result = op(name, x, w, output_padding=[0] * len(before), **attributes)
     result = shapes.part(result, 1, 0, 1) if is_lone else result
     if min(*before, *after) < 0:  # Beyond the positions that any input reaches.
         first, last = ([0, 0, *(max(-amount, 0) for amount in side)] for side in (before, after))

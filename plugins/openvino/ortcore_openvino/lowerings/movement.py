@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, Unsupported, constant, dims, input_at, static_shape
+from ortcore.plugin import Array, Unsupported, checked_axes, constant, dims, input_at, static_shape
 from ortcore_openvino.building import shapes
 from ortcore_openvino.building.checks import forbid, require
 from ortcore_openvino.building.numbers import arithmetic, exact, within_32_bits
@@ -18,13 +18,6 @@ from ortcore_openvino.table import INTEGERS, TENSORS, all_of, lowers, only, rank
 def given_axes(operand: Tensor | None, attribute: Sequence[int] | None) -> list[int] | None:
     """Axes, which later versions of an operator take as an input and earlier as an attribute."""
     return operand.integers() if operand else None if attribute is None else list(attribute)
-
-
-def distinct_axes(x: Tensor, axes: Sequence[int], extra: int = 0) -> list[int]:
-    found = [x.axis(axis, extra) for axis in axes]
-    if len(set(found)) != len(found):
-        raise Unsupported(f"the axes {list(axes)} repeat")
-    return found
 
 
 @lowers("Identity", types=TENSORS)
@@ -103,13 +96,13 @@ def squeeze(x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] | Non
         if None in x.dims or (chosen is not None and 1 in x.dims):
             raise Unsupported("Squeeze names no axes")
         chosen = [axis for axis, size in enumerate(x.dims) if size == 1]
-    return shapes.squeeze(x, *distinct_axes(x, chosen))
+    return shapes.squeeze(x, *checked_axes(chosen, x.rank))
 
 
 @lowers("Unsqueeze", types=TENSORS, constants=(1,))
 def unsqueeze(x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = ()) -> Tensor:
     chosen = given_axes(given, axes) or []
-    return shapes.unsqueeze(x, *sorted(distinct_axes(x, chosen, len(chosen))))
+    return shapes.unsqueeze(x, *sorted(checked_axes(chosen, x.rank + len(chosen))))
 
 
 @lowers("Transpose", types=TENSORS)
@@ -171,7 +164,7 @@ def slice_(
         raise Unsupported("its starts and ends are not vectors")
     if (count := starts.dims[0]) is None and not axes:
         raise Unsupported("the number of sliced axes depends on the data")
-    chosen = distinct_axes(x, axes.integers() if axes else range(count or 0))
+    chosen = checked_axes(axes.integers() if axes else range(count or 0), x.rank)
     strides = steps.integers() if steps else [1] * len(chosen)
     if 0 in strides:
         raise Unsupported("a step is zero")

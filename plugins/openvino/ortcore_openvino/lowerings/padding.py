@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortcore.plugin import Unsupported
+from ortcore.plugin import Unsupported, checked_axes
 from ortcore_openvino.building import shapes
 from ortcore_openvino.building.checks import forbid, require
 from ortcore_openvino.building.numbers import exact
 from ortcore_openvino.building.tensor import INT, Operand, Tensor, equal, maximum, minimum, op
-from ortcore_openvino.lowerings.movement import distinct_axes
 from ortcore_openvino.table import NUMBERS, all_of, lowers, only, ranks
 
 _CHECK = all_of(only(mode=("constant", "reflect", "edge", "wrap")), ranks(1))
@@ -58,7 +57,7 @@ def padded_with(x: Tensor, before: Operand, after: Operand, fill: Tensor) -> Ten
 
 def _amounts(x: Tensor, pads: Tensor, axes: Tensor | None) -> list[Tensor]:
     """The amounts before and after, each with an entry for every axis."""
-    chosen = distinct_axes(x, axes.integers()) if axes else list(range(x.rank))
+    chosen = checked_axes(axes.integers() if axes else None, x.rank)
     count = len(chosen)
     if pads.dims not in ((2 * count,), (None,)):
         raise Unsupported("Pad needs two amounts for each axis")

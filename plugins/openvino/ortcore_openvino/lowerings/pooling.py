@@ -11,7 +11,7 @@ from ortcore.plugin import Window, attributes, dims
 from ortcore_openvino.building import shapes
 from ortcore_openvino.building.checks import assume_finite, forbid
 from ortcore_openvino.building.tensor import FLOAT, Tensor, elementwise, is_nan, op, where
-from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window_attributes, window_of
+from ortcore_openvino.lowerings.windows import CHECK_WINDOW, window_attributes
 from ortcore_openvino.table import BYTES, FLOATS, all_of, lowers, only, without
 
 _LARGE_WINDOW = 256
@@ -52,22 +52,22 @@ def _check_extent(node: ir.Node) -> str | None:
 _CHECK = all_of(CHECK_WINDOW, _check_padding, _check_extent)
 
 
-def _rounding(auto_pad: str, ceil_mode: int) -> str:
-    return "ceil_torch" if ceil_mode and auto_pad in ("NOTSET", "") else "floor"
+def _pool_attributes(
+    x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, **geometry: Any
+) -> dict[str, Any]:
+    rounds_up = bool(ceil_mode) and geometry["auto_pad"] in ("NOTSET", "")
+    found = _fitting(x, Window.of(x.dims[2:], kernel_shape, **geometry), rounds_up)
+    rounding = "ceil_torch" if rounds_up else "floor"
+    return window_attributes(found) | {"kernel": found.kernel, "rounding_type": rounding}
 
 
-def _max_pool(x: Tensor, found: Window, rounding: str) -> Tensor:
-    settings = window_attributes(found) | {"kernel": found.kernel, "rounding_type": rounding}
-    return op("MaxPool", x, index_element_type="i32", axis=0, **settings)
-
-
-def _fitting(x: Tensor, found: Window, rounding: str) -> Window:
+def _fitting(x: Tensor, found: Window, rounds_up: bool) -> Window:
     """The window, less what of it lies past all the data, which OpenVINO would still pay for."""
     kernel, unknown = list(found.kernel), []
     for axis, size in enumerate(x.dims[2:] if found.mode == "explicit" else ()):
         padding = found.before[axis] + found.after[axis]
         excess = found.spans[axis] - padding - (size or 1)
-        if size and rounding != "floor" and 0 < excess < found.strides[axis]:
+        if size and rounds_up and 0 < excess < found.strides[axis]:
             kernel[axis] = (size + padding - 1) // found.dilations[axis] + 1
         elif excess > 0:
             unknown.append(axis)
@@ -75,49 +75,24 @@ def _fitting(x: Tensor, found: Window, rounding: str) -> Window:
         least = [found.spans[axis] - found.before[axis] - found.after[axis] for axis in unknown]
         too_small = shapes.shape_of(x, [axis + 2 for axis in unknown]) < least
         forbid(too_small, "the window is larger than the input")
-    return dataclasses.replace(found, kernel=kernel)
+    return dataclasses.replace(found, kernel=tuple(kernel))
 
 
 @lowers("MaxPool", types=FLOATS | BYTES, check=all_of(_CHECK, without(outputs=(1,))))
-def max_pool(
-    x: Tensor,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-    dilations: Sequence[int] | None = None,
-    ceil_mode: int = 0,
-    storage_order: int = 0,
-) -> Tensor:
-    found = window_of(x.dims[2:], kernel_shape, auto_pad, pads, strides, dilations)
-    rounding = _rounding(auto_pad, ceil_mode)
-    found = _fitting(x, found, rounding)
-    result = _max_pool(x, found, rounding)
+def max_pool(x: Tensor, *, storage_order: int = 0, **geometry: Any) -> Tensor:
+    settings = _pool_attributes(x, **geometry) | {"index_element_type": "i32", "axis": 0}
+    result = op("MaxPool", x, **settings)
     if assume_finite(x):
         return result
     # The kernel skips NaN, and starts from the lowest float where it should from minus infinity.
-    kinds = _max_pool(where(is_nan(x), 2, (x > -math.inf).to(FLOAT)), found, rounding)
+    kinds = op("MaxPool", where(is_nan(x), 2, (x > -math.inf).to(FLOAT)), **settings)
     return where(kinds > 1, math.nan, where(kinds < 1, -math.inf, result))
 
 
 @lowers("AveragePool", types=FLOATS, check=all_of(_CHECK, _check_average))
-def average_pool(
-    x: Tensor,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-    dilations: Sequence[int] | None = None,
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-) -> Tensor:
-    found = window_of(x.dims[2:], kernel_shape, auto_pad, pads, strides, dilations)
-    rounding = _rounding(auto_pad, ceil_mode)
-    found = _fitting(x, found, rounding)
-    settings = window_attributes(found) | {"kernel": found.kernel, "rounding_type": rounding}
-    settings["exclude-pad"] = rounding != "floor" or not count_include_pad
+def average_pool(x: Tensor, *, count_include_pad: int = 0, **geometry: Any) -> Tensor:
+    settings = _pool_attributes(x, **geometry)
+    settings["exclude-pad"] = settings["rounding_type"] != "floor" or not count_include_pad
     return op("AvgPool", x, opset=16, **settings)
 
 

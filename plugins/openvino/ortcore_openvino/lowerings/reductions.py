@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
+from ortcore.plugin import checked_axes
 from ortcore_openvino.building import shapes
 from ortcore_openvino.building.checks import assume_finite, forbid, unproven
 from ortcore_openvino.building.numbers import exact, forbid_large, whole
 from ortcore_openvino.building.tensor import BOOL, FLOAT, Tensor, barrier, equal, is_nan, op, where
-from ortcore_openvino.lowerings.movement import distinct_axes, given_axes
+from ortcore_openvino.lowerings.movement import given_axes
 from ortcore_openvino.lowerings.unary import exp
 from ortcore_openvino.table import FLOATS, NUMBERS, TENSORS, lowers, ranks
 
@@ -105,7 +106,7 @@ def _register(op_type: str, types: frozenset[ir.DataType], reduction: Reduction)
         noop_with_empty_axes: int = 0,
     ) -> Tensor:
         chosen = given_axes(given, axes) or ([] if noop_with_empty_axes else range(x.rank))
-        return reduction(x, distinct_axes(x, chosen), bool(keepdims))
+        return reduction(x, list(checked_axes(chosen, x.rank)), bool(keepdims))
 
 
 _register("ReduceSum", NUMBERS, _sum)

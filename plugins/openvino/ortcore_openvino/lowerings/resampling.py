@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Unsupported, attributes, constant, dims, input_at
+from ortcore.plugin import Unsupported, attributes, checked_axes, constant, dims, input_at
 from ortcore_openvino.building import shapes
 from ortcore_openvino.building.checks import assume_finite, forbid, require
 from ortcore_openvino.building.numbers import arithmetic, floor_divide
@@ -21,7 +21,6 @@ from ortcore_openvino.building.tensor import (
     op,
     where,
 )
-from ortcore_openvino.lowerings.movement import distinct_axes
 from ortcore_openvino.table import FLOATS, all_of, lowers, only, ranks
 
 _TRANSFORMS = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
@@ -83,7 +82,7 @@ def resize(
     extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Tensor:
-    named = distinct_axes(x, range(x.rank) if axes is None else axes)
+    named = list(checked_axes(axes, x.rank))
     spatial = list(range(2, x.rank))
     if sizes and sizes.dims != (0,):
         amounts, basis = _spatial_sizes(x, sizes, named), "sizes"

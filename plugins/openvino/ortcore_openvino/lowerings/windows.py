@@ -1,9 +1,8 @@
 """The attributes that convolutions and pools share."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from ortcore.plugin import Unsupported, Window
+from ortcore.plugin import Window
 from ortcore_openvino.building import shapes
 from ortcore_openvino.building.tensor import Tensor
 from ortcore_openvino.lowerings.matmul import add_bias
@@ -38,10 +37,3 @@ def follows_convolution(x: Tensor) -> bool:
         if other.get_type_name() != "Constant":
             return False
     return "Convolution" in node.get_type_name()
-
-
-def window_of(lengths: Sequence[int | None], kernel: Sequence[int | None], *given: Any) -> Window:
-    try:
-        return Window.of(lengths, kernel, *given)
-    except ValueError as error:
-        raise Unsupported(str(error)) from None

@@ -1,17 +1,16 @@
 """Convolution."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, Unsupported
+from ortcore.plugin import Array, Unsupported, Window
 from ortcore_qnn.binding.spec import Shape, Tensor
 from ortcore_qnn.builders.movement import pad_with
 from ortcore_qnn.builders.table import builder, require_per_channel, result_shape
-from ortcore_qnn.builders.windows import Window, at_least_two, image, slide
+from ortcore_qnn.builders.windows import image, is_dense, slide, window_over
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import FLOAT, Operand, constant
@@ -31,7 +30,7 @@ def _filter(
 def conv(
     net: Net, x: Operand, w: Operand, bias: Operand | None = None, *, node: ir.Node, **given: Any
 ) -> Operand:
-    shape, window = result_shape(node), Window.of(x, w.shape[2:], given)
+    shape, window = result_shape(node), window_over(x, w.shape[2:], given)
     if x.shape[1] != w.shape[1] * given["group"]:
         raise Unsupported("the weights do not fit the input's channels", "shape")
     require_per_channel(shape[1], bias)
@@ -45,7 +44,7 @@ def convolve(
         return net.reshape(_scale_channels(net, x, w, bias, window), shape)
     if _is_padded_wrongly(image(x.shape)[2:], window, shape):
         x = pad_with(net, net.reshape(x, image(x.shape)), [(0, 0), (0, 0), *window.pads], 0.0)
-        window = replace(window, pads=[(0, 0)] * len(window.pads))
+        window = window.unpadded()
     params = {"stride": window.strides, "pad_amount": window.pads, "dilation": window.dilations}
     others, group = _filter(net, x, w, bias, (1, 0)), x.shape[1] // max(w.shape[1], 1)
     if 1 < group == x.shape[1] == shape[1] and x.rank < 5:
@@ -57,8 +56,7 @@ def convolve(
 
 def _is_padded_wrongly(sizes: Shape, window: Window, shape: Shape) -> bool:
     """The forms in which the library's own padding gives wrong results."""
-    spans = window.spans([1] * len(sizes))
-    lies_in_padding = any(max(pair) >= span for pair, span in zip(window.pads, spans))
+    lies_in_padding = any(max(pair) >= span for pair, span in zip(window.pads, window.spans))
     is_lone = window.kernel == sizes and math.prod(shape[2:]) == 1
     is_dilated_row = sizes[0] == 1 and window.dilations[-1] > 1
     return lies_in_padding or is_lone or is_dilated_row
@@ -78,22 +76,23 @@ def _scale_channels(
 def conv_transpose(
     net: Net, x: Operand, w: Operand, bias: Operand | None = None, *, node: ir.Node, **given: Any
 ) -> Operand:
-    shape, window, group = result_shape(node), Window.of(x, w.shape[2:], given), given["group"]
+    shape, window, group = result_shape(node), window_over(x, w.shape[2:], given), given["group"]
     if x.rank > 4 or x.shape[1] != w.shape[0]:
         raise Unsupported("QNN transposes convolutions of one or two axes, whose channels fit")
     require_per_channel(shape[1], bias)
-    x, w, sizes = net.reshape(x, image(x.shape)), net.reshape(w, image(w.shape)), image(shape)[2:]
-    spare = np.subtract(window.spans(x.shape[2:]), sizes)
-    starts = [before for before, _ in window.pads]
     if given["auto_pad"].startswith("SAME") or given.get("output_shape"):
-        extra = at_least_two(given.get("output_padding") or (0,) * (len(shape) - 2), 0)
-        totals = np.maximum(spare + extra, 0)
-        starts = ((totals + (given["auto_pad"] != "SAME_UPPER")) // 2).tolist()
+        geometry = {name: given.get(name) for name in ("strides", "dilations", "output_padding")}
+        lengths, kernel, auto_pad = x.shape[2:], w.shape[2:], given["auto_pad"]
+        window = Window.transposed(lengths, kernel, auto_pad, output_shape=shape[2:], **geometry)
+        window = window.with_rank(2)
+    x, w, sizes = net.reshape(x, image(x.shape)), net.reshape(w, image(w.shape)), image(shape)[2:]
+    spare = np.subtract(window.reach(x.shape[2:]), sizes)
+    starts = window.before
     # The library's own leaves elements unwritten when it is given anything less regular.
     is_centred = spare.tolist() == [2 * start for start in starts]
     if x.quant and not (group == 1 and window.kernel == window.strides and not spare.any()):
         raise Unsupported("QNN's quantized transposed convolution is sound only without overlap")
-    if is_centred and group == 1 and window.is_dense:
+    if is_centred and group == 1 and is_dense(window):
         params = {"stride": window.strides, "pad_amount": [(start, start) for start in starts]}
         return slide(net, "TransposeConv", x, _filter(net, x, w, bias, (0, 1)), shape, **params)
     y = _interleaved_phases(
@@ -107,7 +106,7 @@ def _phase_weights(w: Operand, window: Window, group: int) -> Operand:
     """Ordinary weights with one output channel for each position within a stride."""
     weights = w.known("the weights of an irregular transposed convolution")
     (fed, made), (down, across) = w.shape[:2], window.strides
-    taps = -(-np.array(window.spans((1, 1))) // window.strides)
+    taps = -(-np.array(window.spans) // window.strides)
     spread = np.zeros((fed, made, *(taps * window.strides)), FLOAT)
     rows, columns = (slice(0, k * gap, gap) for k, gap in zip(window.kernel, window.dilations))
     spread[:, :, rows, columns] = weights
@@ -126,7 +125,9 @@ def _interleaved_phases(
     if bias is not None:
         bias = constant(np.repeat(bias.known("the bias"), down * across))
     shape = (x.shape[0], w.shape[0], *counts)
-    y = convolve(net, x, w, bias, Window(taps, (1, 1), (1, 1), pads), shape).transposed(0, 2, 3, 1)
+    y = convolve(net, x, w, bias, Window.of(x.shape[2:], taps).with_pads(pads), shape).transposed(
+        0, 2, 3, 1
+    )
     y = net.reshape(y, (*y.shape[:3], -1, down, across)).transposed(0, 1, 4, 2, 5, 3)
     y = net.reshape(y, (x.shape[0], counts[0] * down, counts[1] * across, -1))
     return y.transposed(0, 3, 1, 2)

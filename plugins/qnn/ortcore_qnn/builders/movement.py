@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Unsupported
+from ortcore.plugin import Unsupported, axis_slices, pad_widths
 from ortcore_qnn.builders.table import builder, integers, result_shape
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
@@ -56,14 +56,8 @@ def split(
 def slice_(net: Net, x: Operand, *given: Operand | None, **old: tuple[int, ...]) -> Operand:
     operands = itertools.zip_longest(("starts", "ends", "axes", "steps"), given)
     starts, ends, axes, steps = (integers(v, name, old.get(name)) for name, v in operands)
-    ranges = {}
-    for start, end, axis, step in zip(starts, ends, axes or range(x.rank), steps or [1] * x.rank):
-        size = x.shape[x.axis(axis)]
-        if not step:
-            raise Unsupported("a step is 0")
-        # Going backwards, ONNX clamps the start to the first element, and Python to before it.
-        ranges[x.axis(axis)] = range(size)[max(start, -size) : end : step]
-    return a.sliced(net, x, ranges)
+    slices = axis_slices(x.shape, starts, ends, axes or None, steps or None)
+    return a.sliced(net, x, {axis: range(x.shape[axis])[part] for axis, part in slices.items()})
 
 
 @builder("Tile", since=6)
@@ -88,11 +82,8 @@ def pad(
     pads: tuple[int, ...] = (),
     value: float = 0.0,
 ) -> Operand:
-    amounts, chosen = integers(given, "pads", pads), integers(axes, "axes", range(x.rank))
-    if len(amounts) != 2 * len(chosen):
-        raise Unsupported("it does not have two pads for each axis")
-    by_axis = dict(zip(map(x.axis, chosen), zip(amounts, amounts[len(chosen) :])))
-    pairs = [by_axis.get(axis, (0, 0)) for axis in range(x.rank)]
+    amounts = integers(given, "pads", pads)
+    pairs = pad_widths(amounts, integers(axes, "axes"), x.rank)
     if min(amounts, default=0) < 0:
         if mode != "constant":
             raise Unsupported(f"QNN does not crop in {mode} mode")

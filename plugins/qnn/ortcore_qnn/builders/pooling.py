@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, Unsupported
+from ortcore.plugin import Array, Unsupported, Window
 from ortcore_qnn.binding.spec import Shape
 from ortcore_qnn.builders.convolution import convolve
 from ortcore_qnn.builders.movement import pad_from_inside
 from ortcore_qnn.builders.table import builder, result_shape
-from ortcore_qnn.builders.windows import Window, image, slide
+from ortcore_qnn.builders.windows import image, is_dense, slide, window_over
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import FLOAT, Operand, constant
@@ -30,7 +30,7 @@ class Pool:
 
     @classmethod
     def of(cls, x: Operand, shape: Shape, given: dict[str, Any]) -> Self:
-        window = Window.of(x, given["kernel_shape"], given)
+        window = window_over(x, given["kernel_shape"], given)
         sizes, counts = image(x.shape)[2:], image(shape)[2:]
         # With ceil_mode a window may be far larger than the input. What hangs over is not counted.
         axes = zip(window.kernel, sizes, window.pads, window.dilations)
@@ -44,13 +44,13 @@ class Pool:
 
     def needed_pads(self) -> list[tuple[int, int]]:
         """With ceil_mode, the last window may hang over the padding that the node declares."""
-        reach = zip(self.window.spans(self.counts), self.sizes, self.window.pads)
+        reach = zip(self.window.reach(self.counts), self.sizes, self.window.pads)
         return [(before, max(span - size - before, 0)) for span, size, (before, _) in reach]
 
     def taps(self, axis: int) -> Array:
         """The index that each element of each window has along an axis."""
         window = self.window
-        starts = np.arange(self.counts[axis]) * window.strides[axis] - window.pads[axis][0]
+        starts = np.arange(self.counts[axis]) * window.strides[axis] - window.before[axis]
         return starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
 
     def counted(self, *, with_pads: bool) -> Array:
@@ -68,7 +68,7 @@ def max_pool(net: Net, x: Operand, *, node: ir.Node, **given: Any) -> Operand:
     shape = result_shape(node)
     pool = Pool.of(x, shape, given)
     x, window = net.reshape(x, image(x.shape)), pool.window
-    if window.is_dense and x.rank == 4 and x.dtype == FLOAT:
+    if is_dense(window) and x.rank == 4 and x.dtype == FLOAT:
         pads = pool.needed_pads()
         if not _takes_zero_padding(x, pads, window.kernel):
             # Repeating the edge changes no maximum.
@@ -93,7 +93,7 @@ def _takes_zero_padding(x: Operand, pads: list[tuple[int, int]], kernel: Shape) 
 
 def _mean_with_zeros(net: Net, x: Operand, pool: Pool, shape: Shape) -> Operand:
     """As a convolution, because the library's average pool is often wrong, or crashes."""
-    window = replace(pool.window, pads=pool.needed_pads())
+    window = pool.window.with_pads(pool.needed_pads())
     if window.kernel == pool.sizes and math.prod(pool.counts) == 1 and not np.any(window.pads):
         return a.reduce(net, "Mean", x, range(2, x.rank))
     share = 1 / math.prod(window.kernel)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, Unsupported
-from ortcore_qnn.builders.table import builder, integers, require_known, result_shape
+from ortcore.plugin import ResizedAxis, Unsupported
+from ortcore_qnn.builders.table import builder, integers, result_shape
 from ortcore_qnn.lowering import algebra as a
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import Operand, channels_last
@@ -16,12 +16,6 @@ from ortcore_qnn.lowering.operand import Operand, channels_last
 _INTERPOLATIONS = {"nearest": 0, "linear": 1, "cubic": 2}
 _TRANSFORMATIONS = {"half_pixel": 0, "pytorch_half_pixel": 1, "align_corners": 2, "asymmetric": 3}
 _FLOOR = 2
-_ROUNDINGS = {
-    "round_prefer_floor": lambda points: np.ceil(points - 0.5),
-    "round_prefer_ceil": lambda points: np.floor(points + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
 _GRID_PADDINGS = {"zeros": 0, "border": 1, "reflection": 2}
 
 
@@ -81,11 +75,9 @@ def _nearest(
     rounding: str,
 ) -> Operand:
     """The library's own is trusted only to repeat floats. Anything else is gathered by index."""
-    require_known("nearest_mode", rounding, *_ROUNDINGS)
-    picks = []
-    for old, new, factor in zip(x.shape, shape, factors):
-        points = _source_points(old, new, factor, transformation)
-        picks.append(np.clip(_ROUNDINGS[rounding](points), 0, old - 1).astype(int).tolist())  # type: ignore[operator]
+    ResizedAxis.check_modes(transformation, rounding)
+    axes = map(ResizedAxis, x.shape, shape, factors)
+    picks = [axis.nearest(transformation, rounding).tolist() for axis in axes]
     repeats = [np.repeat(range(old), new // old).tolist() for old, new in zip(x.shape, shape)]
     if picks == repeats and _image_order(x, shape) and not x.quant:
         params = {"transformation_mode": _TRANSFORMATIONS["asymmetric"], "nearest_mode": _FLOOR}
@@ -94,18 +86,6 @@ def _nearest(
         if indices != list(range(x.shape[axis])):
             x = a.take(net, x, indices, axis)
     return x
-
-
-def _source_points(old: int, new: int, factor: Fraction, transformation: str) -> Array:
-    """Dividing last keeps a point that lies halfway between two pixels exactly there."""
-    points = np.arange(new, dtype=np.float64)
-    if transformation == "asymmetric":
-        return points * factor.denominator / factor.numerator
-    if new == 1 and transformation != "half_pixel":
-        return points
-    if transformation == "align_corners":
-        return points * (old - 1) / (new - 1)
-    return (points + 0.5) * factor.denominator / factor.numerator - 0.5
 
 
 @builder("Upsample", since=7)

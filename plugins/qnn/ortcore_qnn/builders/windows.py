@@ -2,57 +2,29 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
-from ortcore.plugin import Unsupported
-from ortcore.plugin import Window as Declared
+from ortcore.plugin import Unsupported, Window
 from ortcore_qnn.binding.spec import Shape, Tensor
 from ortcore_qnn.lowering.net import Net
 from ortcore_qnn.lowering.operand import Operand, channels_last
 
 
-@dataclass(frozen=True)
-class Window:
-    """A sliding window, with one spatial axis made into two."""
-
-    kernel: Shape
-    strides: Shape
-    dilations: Shape
-    # Before and after each axis.
-    pads: Sequence[tuple[int, int]]
-
-    @classmethod
-    def of(cls, x: Operand, kernel: Sequence[int], given: dict[str, Any]) -> Self:
-        options = {name: given.get(name) for name in ("pads", "strides", "dilations")}
-        if tuple(given.get("kernel_shape") or kernel) != tuple(kernel):
-            raise Unsupported("kernel_shape is not that of its weights", "shape")
-        lengths, auto_pad = x.shape[2:], given["auto_pad"]
-        try:
-            found = Declared.of(lengths, kernel, auto_pad, **options)
-        except ValueError as error:  # Its way to report bad attributes.
-            raise Unsupported(str(error)) from None
-        pads = zip(at_least_two(found.before, 0), at_least_two(found.after, 0))
-        steps = at_least_two(found.strides), at_least_two(found.dilations)
-        return cls(at_least_two(found.kernel), *steps, list(pads))
-
-    @property
-    def is_dense(self) -> bool:
-        """Whether the windows skip no element. Several of the library's operators assume so."""
-        return max(self.dilations) == 1 and all(map(operator.ge, self.kernel, self.strides))
-
-    def spans(self, counts: Sequence[int]) -> list[int]:
-        """How far that many windows reach along each axis."""
-        steps = zip(counts, self.kernel, self.strides, self.dilations)
-        return [(n - 1) * stride + (size - 1) * gap + 1 for n, size, stride, gap in steps]
+def window_over(x: Operand, kernel: Sequence[int], given: dict[str, Any]) -> Window:
+    """The window that the attributes describe, with one spatial axis made into two."""
+    if tuple(given.get("kernel_shape") or kernel) != tuple(kernel):
+        raise Unsupported("kernel_shape is not that of its weights", "shape")
+    geometry = {name: given.get(name) for name in ("pads", "strides", "dilations")}
+    return Window.of(x.shape[2:], kernel, given["auto_pad"], **geometry).with_rank(2)
 
 
-def at_least_two(sizes: Sequence[int], filler: int = 1) -> Shape:
-    return (filler, *sizes) if len(sizes) == 1 else tuple(sizes)
+def is_dense(window: Window) -> bool:
+    """Whether the windows skip no element. Several of the library's operators assume so."""
+    return max(window.dilations) == 1 and all(map(operator.ge, window.kernel, window.strides))
 
 
 def image(shape: Shape) -> Shape:
-    return (*shape[:2], *at_least_two(shape[2:]))
+    return (*shape[:2], 1, shape[2]) if len(shape) == 3 else tuple(shape)
 
 
 def slide(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, Unsupported
+from ortcore.plugin import Array, Unsupported, checked_axis
 from ortcore_qnn.binding.spec import Quant, Shape, Tensor
 from ortcore_qnn.interface import FLOAT16_MAX, INT32_MAX
 
@@ -92,9 +92,7 @@ class Operand:
         return self.order.index(self.axis(axis))
 
     def axis(self, axis: int) -> int:
-        if not -self.rank <= axis < self.rank:
-            raise Unsupported(f"axis {axis} is out of range for rank {self.rank}")
-        return int(axis) % self.rank
+        return checked_axis(axis, self.rank)
 
     def transposed(self, *perm: int) -> "Operand":
         shape = tuple(self.shape[axis] for axis in perm)

@@ -23,7 +23,7 @@ _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshi
 
 def _check_dtype(dtype):
     if dtype.kind not in "biufc" or dtype.type.__module__ != "numpy":
-        raise ValueError(f"Unsupported dtype {dtype}")
+        raise ValueError(f"NotSupported dtype {dtype}")
 
 
 class ndarray:
@@ -165,7 +165,7 @@ def call(name, function, arguments, keywords, *, needs_array=True):
             seen.append(value)
             return value._host
         if isinstance(value, np.ndarray):
-            raise TypeError(f"{name}: Unsupported type <class 'numpy.ndarray'>")
+            raise TypeError(f"{name}: NotSupported type <class 'numpy.ndarray'>")
         return type(value)(map(unwrapped, value)) if type(value) in (list, tuple) else value
 
     def wrapped(result):
@@ -209,7 +209,7 @@ def _limited(name, function, parameters, *, needs_array=True):
         if keywords.get("kind") not in (None, "stable"):
             raise ValueError("kind can only be None or 'stable'")
         if isinstance(function, np.ufunc) and any(isinstance(a, list | tuple) for a in arguments):
-            raise TypeError(f"{name}: Unsupported type <class 'list'>")
+            raise TypeError(f"{name}: NotSupported type <class 'list'>")
         return call(name, function, arguments, keywords, needs_array=needs_array)
 
     return limited

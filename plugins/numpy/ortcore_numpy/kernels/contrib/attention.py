@@ -11,9 +11,9 @@ from ortcore.plugin import Array, dims, input_at
 from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.kernels.attention import merge_heads, shared_matmul, split_heads
 from ortcore_numpy.kernels.contrib.fused import with_bias
-from ortcore_numpy.kernels.contrib.integer_products import integer_product, rescaled
+from ortcore_numpy.kernels.contrib.integer_linear import integer_matmul_for, rescaled
 from ortcore_numpy.kernels.contrib.refusals import only
-from ortcore_numpy.kernels.products import matmul
+from ortcore_numpy.kernels.matmul import matmul
 from ortcore_numpy.kernels.softmax import softmax
 from ortcore_numpy.operands import check_broadcasts, check_shape
 from ortcore_numpy.table import MICROSOFT, register
@@ -145,7 +145,7 @@ def bind_quantized_attention(
     unidirectional: int = 0,
 ) -> Callable[..., tuple[Array, ...]]:
     heads = _Heads(num_heads, mask_filter_value, scale, unidirectional)
-    product = integer_product(node, 1, 7)
+    multiply = integer_matmul_for(node, 1, 7)
 
     def quantized_attention(
         x: Array,
@@ -158,7 +158,7 @@ def bind_quantized_attention(
         w_zero: Array | None = None,
         past: Array | None = None,
     ) -> tuple[Array, ...]:
-        projected = rescaled(product(x, x_zero, w, w_zero), x_scale, widened(w_scale), b)
+        projected = rescaled(multiply(x, x_zero, w, w_zero), x_scale, widened(w_scale), b)
         results = heads.self_attend(projected, (), mask, past, None, n_outputs > 1)
         return tuple(result.astype(b.dtype, copy=False) for result in results)
 

@@ -1,4 +1,4 @@
-"""Products, convolutions and biases fused with an activation."""
+"""Matrix multiplications, convolutions and biases fused with an activation."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from ortcore_numpy.arrays import namespace, real_valued, widened
 from ortcore_numpy.kernels import activations
 from ortcore_numpy.kernels.contrib.legacy import parametric_softplus, scaled_tanh
 from ortcore_numpy.kernels.convolution import conv
-from ortcore_numpy.kernels.products import gemm, matmul
+from ortcore_numpy.kernels.matmul import gemm, matmul
 from ortcore_numpy.operands import check_shape
 from ortcore_numpy.sliding import Ints
 from ortcore_numpy.table import MICROSOFT, register

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortcore.plugin import Array, numpy_dtype
-from ortcore_numpy.arrays import checked_axis, namespace, widened
+from ortcore.plugin import Array, checked_axis, numpy_dtype
+from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.kernels.contrib.fused import with_bias
 from ortcore_numpy.kernels.normalization import layer_normalization
 from ortcore_numpy.kernels.quantization import dequantize_linear

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import checked_axis, namespace, scalar
+from ortcore.plugin import Array, checked_axis
+from ortcore_numpy.arrays import namespace, scalar
 from ortcore_numpy.kernels.activations import sigmoid
 from ortcore_numpy.kernels.quantization import dequantize_linear, quantize_linear
 from ortcore_numpy.table import MICROSOFT, register

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import checked_axes, integers
+from ortcore.plugin import Array, checked_axes
+from ortcore_numpy.arrays import integers
 from ortcore_numpy.kernels.gradient.variables import Operand, Variable
 from ortcore_numpy.kernels.pooling import max_pool
 from ortcore_numpy.sliding import Ints, slide
@@ -151,8 +151,8 @@ def _cross_entropy(call: Call, scores: Variable, *others: Any) -> tuple[Variable
 
 def _patches(call: Call, x: Variable, kernel: Ints) -> Variable:
     """[N, C, taps, points]."""
-    geometry = map(call.attributes.get, ("strides", "dilations", "pads", "auto_pad", "ceil_mode"))
-    window = slide(x.shape[2:], kernel, *geometry)
+    names = call.attributes.keys() & {"strides", "dilations", "pads", "auto_pad", "ceil_mode"}
+    window = slide(x.shape[2:], kernel, **{name: call.attributes[name] for name in names})
     positions = window.patches(window.padded(x.positions(), -1))
     return x.take(positions.reshape(*x.shape[:2], math.prod(kernel), math.prod(window.output)))
 

@@ -36,7 +36,7 @@ def _similarity(
         return lambda x: _power(gamma * (x @ vectors.T) + coef0, degree)
     if kernel_type == "SIGMOID":
         return lambda x: np.tanh(gamma * (x @ vectors.T) + coef0)
-    # Distances come from a product, which cancels badly unless the data are centred.
+    # Distances come from a matrix multiplication, which cancels badly on uncentred data.
     centre = vectors.mean(0)
     centred = vectors - centre
     lengths = np.square(centred).sum(1)

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ortcore.plugin import Array, Declined, View
+from ortcore.plugin import Array, Declined, View, broadcasts_to
 from ortcore_cuda.kernels import is_float, source
 from ortcore_cuda.native import cublaslt
 from ortcore_cuda.operators.elementwise import add, check_same_type
@@ -16,12 +16,13 @@ from ortcore_cuda.planning.launches import MAX_LIBRARY_BATCH, library_launch, pi
 from ortcore_cuda.planning.trace import Trace
 
 _MAX_SIZE = 2**31 - 1
-# Tiles of 16 rows or more go on such a grid axis too.
+# cuBLASLt also puts its tiles, of 16 rows or more, on a grid axis that ends at 65,535.
 _MAX_ROWS = 16 * MAX_LIBRARY_BATCH
 _GEMM_OF_ANY_RANK_SINCE = 29
 
 
-def product(
+@register("MatMul", types=(*FLOATS, *WIDE_INTEGERS))
+def matmul(
     trace: Trace, a: Tensor, b: Tensor, bias: Tensor | None = None, alpha: float = 1.0
 ) -> Tensor:
     """`alpha * a @ b + bias`, with as much of that in one launch as can be."""
@@ -35,15 +36,15 @@ def product(
         and bias.shape[-1:] == (columns,) == (bias.size,)
         and bias.ndim <= len(shape)
     )
-    if is_row and _tuned(trace, out, left, right, alpha, bias):
+    if is_row and _by_cublas(trace, out, left, right, alpha, bias):
         return out
-    if not _tuned(trace, out, left, right, alpha):
-        _plain(trace, out, left, right, alpha)
+    if not _by_cublas(trace, out, left, right, alpha):
+        _by_own_kernel(trace, out, left, right, alpha)
     return out if bias is None else add(trace, out, bias)
 
 
 def _as_batches(trace: Trace, a: View, b: View) -> tuple[View, View, tuple[int, ...]]:
-    """Both operands with one batch axis, and the shape of their product."""
+    """Both operands with one batch axis, and the shape of the result."""
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise Declined(f"shapes {a.shape} and {b.shape} cannot be multiplied")
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -72,7 +73,7 @@ def _operand(trace: Trace, view: View) -> tuple[View, cublaslt.Operand]:
     return _operand(trace, trace.copy(view))
 
 
-def _tuned(
+def _by_cublas(
     trace: Trace, out: View, left: View, right: View, alpha: float, bias: Tensor | None = None
 ) -> bool:
     (count, rows, depth), columns = left.shape, right.shape[2]
@@ -92,7 +93,7 @@ def _tuned(
         b, b_layout = _operand(trace, right[batch, ...])
         sizes = y.shape[0], y.shape[1], columns, depth
         routine = library.routine(
-            cublaslt.Product(y.dtype, *sizes, a_layout, b_layout, row is not None, tf32)
+            cublaslt.Problem(y.dtype, *sizes, a_layout, b_layout, row is not None, tf32)
         )
         if routine is None:
             return False
@@ -102,7 +103,7 @@ def _tuned(
     return True
 
 
-def _plain(trace: Trace, out: View, left: View, right: View, alpha: float) -> None:
+def _by_own_kernel(trace: Trace, out: View, left: View, right: View, alpha: float) -> None:
     trace.for_each(
         source("matmul", T=out.dtype),
         out=out,
@@ -116,11 +117,6 @@ def _plain(trace: Trace, out: View, left: View, right: View, alpha: float) -> No
         depth=left.shape[2],
         alpha=alpha,
     )
-
-
-@register("MatMul", types=(*FLOATS, *WIDE_INTEGERS))
-def matmul(trace: Trace, a: Tensor, b: Tensor) -> Tensor:
-    return product(trace, a, b)
 
 
 @register("FusedMatMul", domain=MICROSOFT, types=FLOATS)
@@ -141,7 +137,7 @@ def fused_matmul(
         return x.swap_last_axes() if transposes and x.ndim > 1 else x
 
     left = arranged(trace.view(a), transBatchA, transA)
-    return product(trace, left, arranged(trace.view(b), transBatchB, transB), alpha=alpha)
+    return matmul(trace, left, arranged(trace.view(b), transBatchB, transB), alpha=alpha)
 
 
 @register("Gemm", since=7, types=FLOATS)
@@ -162,11 +158,11 @@ def gemm(
     a = trace.view(a).swap_last_axes() if transA and a.ndim > 1 else a
     b = trace.view(b).T if transB else b
     shape = *a.shape[:-1], b.shape[1]
-    if c is not None and np.broadcast_shapes(c.shape, shape) != shape:
+    if c is not None and not broadcasts_to(c.shape, shape):
         raise Declined(f"C has shape {c.shape}, which does not broadcast to {shape}")
     if c is not None and beta != 1:
         c = trace.apply("{0} * {1}", c, beta) if beta else None
-    return product(trace, a, b, c, alpha)
+    return matmul(trace, a, b, c, alpha)
 
 
 def _side_by_side(*arrays: Array) -> Array:
@@ -174,12 +170,12 @@ def _side_by_side(*arrays: Array) -> Array:
 
 
 def projections(trace: Trace, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...] | None:
-    """Several `x @ weight + bias` as one product. Weights and biases alternate."""
+    """Several `x @ weight + bias` as one matrix multiplication. Weights and biases alternate."""
     weights, biases = parameters[::2], parameters[1::2]
     if not x.ndim or x.shape[-1] != weights[0].shape[0]:
         return None
     weight, bias = (trace.weight(*arrays, arrange=_side_by_side) for arrays in (weights, biases))
-    y = trace.view(product(trace, x, weight, bias))
+    y = trace.view(matmul(trace, x, weight, bias))
     edges = np.cumsum([0, *(part.shape[1] for part in weights)]).tolist()
     return tuple(
         y[(*[slice(None)] * (y.ndim - 1), slice(*pair))] for pair in itertools.pairwise(edges)

@@ -1,4 +1,4 @@
-"""Products of eight-bit matrices that are scaled back to reals, and an LSTM made of them."""
+"""Eight-bit matrix multiplications that are scaled back to floats, and an LSTM made of them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ import onnx_ir as ir
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import scalar, widened
 from ortcore_numpy.kernels.contrib.fused import with_bias
-from ortcore_numpy.kernels.integer_products import centred, integer_matmul, requantize
+from ortcore_numpy.kernels.integer_linear import centred, integer_matmul, requantize
 from ortcore_numpy.kernels.quantization import dequantize_linear, dynamic_quantize_linear
 from ortcore_numpy.kernels.recurrent import lstm
 from ortcore_numpy.operands import check_broadcasts, check_shape
@@ -17,20 +17,20 @@ from ortcore_numpy.table import MICROSOFT, register
 from ortcore_numpy.weights import once_if_constant
 
 
-def integer_product(node: ir.Node, weights: int, zero_point: int) -> Callable[..., Array]:
-    """The exact product of two operands, each less its zero point.
+def integer_matmul_for(node: ir.Node, weights: int, zero_point: int) -> Callable[..., Array]:
+    """A function that multiplies two matrices exactly, each less its zero point.
 
-    The positions are those of the node's inputs that make the right operand.
+    `weights` and `zero_point` are the positions of the right operand's inputs in the node.
     """
     columns = once_if_constant(centred, node, weights, zero_point)
 
-    def product(a: Array, a_zero: Array | None, b: Array, b_zero: Array | None) -> Array:
+    def multiply(a: Array, a_zero: Array | None, b: Array, b_zero: Array | None) -> Array:
         if a_zero is not None:
             scalar(a_zero, "the left operand's zero point")
             a_zero = a_zero.reshape(())
         return integer_matmul(centred(a, a_zero), columns(b, b_zero))
 
-    return product
+    return multiply
 
 
 def rescaled(total: Array, a_scale: Array, b_scale: Array, bias: Array | None) -> Array:
@@ -42,7 +42,7 @@ def rescaled(total: Array, a_scale: Array, b_scale: Array, bias: Array | None) -
 
 @register("MatMulIntegerToFloat", domain=MICROSOFT, factory=True)
 def bind_matmul_integer_to_float(*, node: ir.Node) -> Callable[..., Array]:
-    product = integer_product(node, 1, 5)
+    multiply = integer_matmul_for(node, 1, 5)
 
     def matmul_integer_to_float(
         a: Array,
@@ -53,20 +53,20 @@ def bind_matmul_integer_to_float(*, node: ir.Node) -> Callable[..., Array]:
         b_zero: Array | None = None,
         bias: Array | None = None,
     ) -> Array:
-        return rescaled(product(a, a_zero, b, b_zero), a_scale, b_scale, bias)
+        return rescaled(multiply(a, a_zero, b, b_zero), a_scale, b_scale, bias)
 
     return matmul_integer_to_float
 
 
 @register("DynamicQuantizeMatMul", domain=MICROSOFT, factory=True)
 def bind_dynamic_quantize_matmul(*, node: ir.Node) -> Callable[..., Array]:
-    product = integer_product(node, 1, 3)
+    multiply = integer_matmul_for(node, 1, 3)
 
     def dynamic_quantize_matmul(
         a: Array, b: Array, b_scale: Array, b_zero: Array | None = None, bias: Array | None = None
     ) -> Array:
         codes, a_scale, a_zero = dynamic_quantize_linear(widened(a))
-        return rescaled(product(codes, a_zero, b, b_zero), a_scale, b_scale, bias)
+        return rescaled(multiply(codes, a_zero, b, b_zero), a_scale, b_scale, bias)
 
     return dynamic_quantize_matmul
 
@@ -75,7 +75,7 @@ def bind_dynamic_quantize_matmul(*, node: ir.Node) -> Callable[..., Array]:
 def bind_quantized_gemm(
     *, node: ir.Node, alpha: float = 1.0, transA: int = 0, transB: int = 0
 ) -> Callable[..., Array]:
-    product = integer_product(node, 3, 5)
+    multiply = integer_matmul_for(node, 3, 5)
 
     def quantized_gemm(
         a: Array,
@@ -91,7 +91,7 @@ def bind_quantized_gemm(
         """The result is float32 unless it has a scale."""
         check_shape("A", a, "rows", "columns")
         check_shape("B", b, "rows", "columns")
-        total = product(a.T if transA else a, a_zero, b.T if transB else b, b_zero)
+        total = multiply(a.T if transA else a, a_zero, b.T if transB else b, b_zero)
         if c is not None:
             check_broadcasts("C", c, total.shape)
             total += c

@@ -1,4 +1,4 @@
-"""Products and convolutions of quantized tensors, computed exactly in floating point."""
+"""Matrix multiplication and convolution of quantized tensors, exact in floating point."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import along, namespace, widened
 from ortcore_numpy.kernels.convolution import conv
-from ortcore_numpy.kernels.products import magnitude, matmul
+from ortcore_numpy.kernels.matmul import magnitude, matmul
 from ortcore_numpy.operands import check_broadcasts, check_shape
 from ortcore_numpy.sliding import per_channel
 from ortcore_numpy.table import register
@@ -36,7 +36,7 @@ def centred(x: Array, zero_point: Array | None = None) -> Centred:
 
 
 def integer_matmul(a: Centred, b: Centred) -> Array:
-    """The int32 product, in runs along the inner axis too short for float32 to round."""
+    """`a @ b` as int32, in runs along the inner axis too short for float32 to round."""
     run = _EXACT // max(a.bound * b.bound, 1)
     inner = a.values.shape[-1:]
     if not inner or inner[0] <= run or b.values.shape[-2:][:1] != inner:
@@ -128,7 +128,7 @@ def bind_qlinear_matmul(*, node: ir.Node) -> Callable[..., Array]:
         scale = widened(_per_row(a_scale, a, "a_scale"))
         scale = scale * widened(_per_column(b_scale, b, "b_scale"))
         if scale.ndim > 1 and min(a.ndim, b.ndim) == 1:
-            scale = scale.squeeze(-2 if a.ndim == 1 else -1)  # as the product drops that axis
+            scale = scale.squeeze(-2 if a.ndim == 1 else -1)  # as MatMul drops that axis
         scale = scale / widened(_per_tensor(y_scale, "y_scale"))
         return requantize(total, scale, _per_tensor(y_zero, "y_zero_point"))
 

@@ -1,4 +1,4 @@
-"""Matrix products. Every one goes through BLAS, those of integers too where that is exact."""
+"""Matrix multiplication, through BLAS. Integers go through it too, where that is exact."""
 
 import math
 from collections.abc import Callable
@@ -21,14 +21,14 @@ def matmul(a: Array, b: Array) -> Array:
     if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise ValueError(f"cannot multiply shapes {list(a.shape)} and {list(b.shape)}")
     if a.dtype.kind in "iu" and magnitude(a) * magnitude(b) * a.shape[-1] <= 2**53:
-        exact = _product(a.astype(np.float64), b.astype(np.float64))
+        exact = _multiply(a.astype(np.float64), b.astype(np.float64))
         return exact.astype(np.int64).astype(a.dtype, copy=False)
-    return _product(widened(a), widened(b)).astype(a.dtype, copy=False)
+    return _multiply(widened(a), widened(b)).astype(a.dtype, copy=False)
 
 
-def _product(a: Array, b: Array) -> Array:
+def _multiply(a: Array, b: Array) -> Array:
     if a.ndim > 2 and b.ndim == 2:
-        # One large product is faster than a stack of small ones.
+        # One large multiplication is faster than a stack of small ones.
         rows = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
         return (rows @ b).reshape(*a.shape[:-1], b.shape[1])
     return namespace(a).asarray(a @ b)
@@ -89,7 +89,7 @@ def bind_gemm(*, node: ir.Node, version: int, **attributes: Any) -> Callable[...
 def grouped_matmul(
     x: Array, weights: Array, groups: Array, bias: Array | None = None, *, transB: int = 0
 ) -> Array:
-    """One product for each group in use, over all the rows that select it."""
+    """One matrix multiplication for each group in use, over all the rows that select it."""
     xp = namespace(x)
     check_shape("input", x, "M", "K")
     check_shape("group_indices", groups, len(x), "S")
