@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ortcore.graph.nodes import Array
+from ortcore.contract.types import Array
 from ortcore.kit.shapes import InvalidOperand
 
 
