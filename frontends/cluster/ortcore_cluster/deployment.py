@@ -83,9 +83,8 @@ class Deployment:
         def send(worker: Worker) -> Ref:
             capabilities = self._survey.capabilities(worker.node.id)
             assert capabilities is not None
-            assignment = worker.pipeline.assignment(
-                worker, capabilities, self._begin_profile(worker)
-            )
+            started, origin = set(capabilities.started), self._begin_profile(worker)
+            assignment = worker.pipeline.assignment(worker, started, origin)
             graphs = (stage.graph for stage in assignment.stages.values())
             names[worker] = sorted({weight.name for graph in graphs for weight in graph.weights})
             return worker.actor.assign.remote(assignment)

@@ -11,7 +11,6 @@ from ortcore.errors import warn
 from ortcore.frontend import Explanation, Value, extract, flatten
 from ortcore_cluster.calls import Ref
 from ortcore_cluster.planning.planner import Replica
-from ortcore_cluster.probe import Capabilities
 from ortcore_cluster.resources import RayNode, ReservedActor, Resources
 from ortcore_cluster.spec import SessionSpec
 from ortcore_cluster.worker import Assignment, OrtcoreWorker, Reply, StageSpec
@@ -53,9 +52,7 @@ class Pipeline:
                 if readers := tuple(at for at, other in enumerate(stages) if name in other.inputs):
                     bundles.setdefault(readers, []).append(name)
 
-    def assignment(
-        self, worker: Worker, capabilities: Capabilities, profile_origin: int | None
-    ) -> Assignment:
+    def assignment(self, worker: Worker, started: set[str], origin: int | None) -> Assignment:
         model, indexed = self.spec.model, self.spec.planner.indexed
         results = {port.name for port in model.outputs}
         stages = {}
@@ -70,12 +67,7 @@ class Pipeline:
                 stages[number] = StageSpec(flatten(graph), bundles, [*results & {*stage.outputs}])
         rest = replace(model, graph=None, inputs=(), outputs=(), overridable=())  # type: ignore[arg-type]
         return Assignment(
-            stages,
-            rest,
-            self.spec.pickled_choices,
-            {*capabilities.started},
-            worker.host.cpus,
-            profile_origin,
+            stages, rest, self.spec.pickled_choices, started, worker.host.cpus, origin
         )
 
     def send(self, inputs: Mapping[str, Value]) -> list[Ref]:

@@ -125,12 +125,7 @@ class OrtcoreWorker:
                 failure = error
         onward = [{n: outputs[n] for n in names} if outputs else None for names in stage.bundles]
         results = {name: outputs[name] for name in stage.results if outputs}
-        sent = {
-            name: total_bytes(value)
-            for bundle in onward
-            if bundle
-            for name, value in bundle.items()
-        }
+        sent = {n: total_bytes(outputs[n]) for names in stage.bundles for n in names if outputs}
         reply = self._reply(start, failure)._replace(results=results, sent=sent)
         return (reply, *onward) if onward else reply
 
