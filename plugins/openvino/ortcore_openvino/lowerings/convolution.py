@@ -30,6 +30,14 @@ def _grouped(w: Tensor, group: int, kernel_shape: Sequence[int] | None) -> Tenso
     return w if group == 1 else shapes.reshape(w, [group, sizes[0] // group, *sizes[1:]])
 
 
+def _convolve(name: str, x: Tensor, w: Tensor, is_lone: bool, **attributes: Any) -> Tensor:
+    """If `is_lone`, the one output channel is computed twice, and the copy is dropped."""
+    if not is_lone:
+        return op(name, x, w, **attributes)
+    outputs_axis = 0 if name == "Convolution" else 1
+    return shapes.part(op(name, x, shapes.concat([w, w], outputs_axis), **attributes), 1, 0, 1)
+
+
 @lowers("Conv", types=FLOATS, check=CHECK_CONVOLUTION)
 def convolution(
     x: Tensor,
@@ -41,11 +49,8 @@ def convolution(
     **geometry: Any,
 ) -> Tensor:
     found = Window.of(x.dims[2:], w.dims[2:], **geometry)
-    if w.dims[:2] == (1, 1):
-        # OpenVINO's kernel for a lone channel errs with padding and with dilations.
-        twice = shapes.concat([w, w], 0)
-        both = convolution(x, twice, group=group, kernel_shape=kernel_shape, **geometry)
-        return with_bias(shapes.part(both, 1, 0, 1), bias)
+    # OpenVINO's kernel for a lone channel errs with padding and with dilations.
+    is_lone = w.dims[:2] == (1, 1)
     if any(max(sides) >= span for *sides, span in zip(found.before, found.after, found.spans)):
         # Its kernels crash on a window that holds only padding.
         x = padded_with(x, [0, 0, *found.before], [0, 0, *found.after], x.constant(0))
@@ -55,7 +60,7 @@ def convolution(
         # OpenVINO would move the strides of a plain one to the nodes before it, past any padding.
         w = shapes.unsqueeze(w, 0)
     name = "Convolution" if w.rank == x.rank else "GroupConvolution"
-    return with_bias(op(name, x, w, **window_attributes(found)), bias)
+    return with_bias(_convolve(name, x, w, is_lone, **window_attributes(found)), bias)
 
 
 def with_channels(x: Tensor, channels: int) -> Tensor:
@@ -92,9 +97,7 @@ def transposed_convolution(
         x = shapes.rearranged("Roll", x, 0, 0)
     # The readers of its result would mistake that layout too.
     is_lone = (group, w.dims[1]) == (1, 1) and None in x.dims
-    w = shapes.concat([w, w], 1) if is_lone else w
-    result = op(name, x, w, output_padding=[0] * len(before), **attributes)
-    result = shapes.part(result, 1, 0, 1) if is_lone else result
+    result = _convolve(name, x, w, is_lone, output_padding=[0] * len(before), **attributes)
     if min(*before, *after) < 0:  # Beyond the positions that any input reaches.
         first, last = ([0, 0, *(max(-amount, 0) for amount in side)] for side in (before, after))
         result = padded_with(result, first, last, x.constant(0))
