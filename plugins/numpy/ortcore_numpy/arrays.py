@@ -78,11 +78,16 @@ def optional_integers(values: Integers | None) -> list[int] | None:
     return None if values is None else integers(values)
 
 
-def scalar(array: Array, name: str) -> Any:
-    """The one element of an operand, as a Python number."""
+def as_scalar(array: Array, name: str) -> Array:
+    """An operand that must have one element, with no axes."""
     if array.size != 1:
         raise ValueError(f"{name} must have one element, but has shape {array.shape}")
-    return array.item()
+    return array.reshape(())
+
+
+def scalar(array: Array, name: str) -> Any:
+    """The one element of an operand, as a Python number."""
+    return as_scalar(array, name).item()
 
 
 def check_choice(name: str, value: object, *allowed: object) -> None:

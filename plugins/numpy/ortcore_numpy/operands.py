@@ -20,6 +20,16 @@ def check_broadcasts(name: str, array: Array, shape: Sequence[int]) -> None:
         raise ValueError(f"{name} has shape {list(array.shape)}, which does not fit {list(shape)}")
 
 
+def fused_matmul_order(rank: int, trans: int, trans_batch: int) -> list[int]:
+    """How FusedMatMul transposes an operand. A vector has no transpose."""
+    order = list(range(rank))
+    if trans_batch:
+        if rank < 3:
+            raise ValueError("transBatchA and transBatchB need operands of rank 3 or more")
+        order.insert(-1, order.pop(0))
+    return order[:-2] + order[-2:][::-1] if trans else order
+
+
 def check_in_range(name: str, indices: Array, count: int) -> None:
     """Indices that may not count from the end."""
     for index in (int(indices.min()), int(indices.max())) if indices.size else ():

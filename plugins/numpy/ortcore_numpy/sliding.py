@@ -71,6 +71,12 @@ def spatial_shape(x: Any) -> Ints:
     return x.shape[2:]
 
 
+def channel_count(x: Array) -> int:
+    if x.ndim < 2:
+        raise ValueError(f"the input must have shape [N, C, ...], not {list(x.shape)}")
+    return x.shape[1]
+
+
 def per_channel(values: Array, x: Array, name: str) -> Array:
     """A vector with an entry for each channel of `x`, shaped to broadcast against it."""
     if values.shape != x.shape[1:2]:

@@ -17,6 +17,7 @@ from ortcore_cuda.operators.table import FLOATS, MICROSOFT, register
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
 from ortcore_numpy.arrays import along
+from ortcore_numpy.kernels.attention import check_heads
 from ortcore_numpy.kernels.movement import split_by_sizes
 
 
@@ -25,10 +26,7 @@ def _attend(
 ) -> View:
     """Attention over [batch, heads, positions, size], fused if the kernel takes the operands."""
     check_same_type(q, k, v, mask)
-    if len({x.shape[0] for x in (q, k, v)}) > 1 or k.shape[1:3] != v.shape[1:3]:
-        raise Declined(f"Q, K and V of shapes {q.shape}, {k.shape} and {v.shape} do not match")
-    if not k.shape[1] or q.shape[1] % k.shape[1]:
-        raise Declined(f"{q.shape[1]} query heads cannot share {k.shape[1]} key heads")
+    check_heads(q, k, v)
     if mask is not None and not broadcasts_to(mask.shape, (*q.shape[:3], k.shape[2])):
         raise Declined("the mask does not broadcast to the scores")
     k, v = (_repeated_heads(trace, x, q.shape[1]) for x in (k, v))

@@ -14,6 +14,7 @@ from ortcore_cuda.operators.table import FLOATS, MICROSOFT, WIDE_INTEGERS, regis
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.launches import MAX_LIBRARY_BATCH, library_launch, pieces
 from ortcore_cuda.planning.trace import Trace
+from ortcore_numpy.operands import fused_matmul_order
 
 _MAX_SIZE = 2**31 - 1
 # cuBLASLt also puts its tiles, of 16 rows or more, on a grid axis that ends at 65,535.
@@ -131,13 +132,9 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Tensor:
-    def arranged(x: View, swaps_batch: int, transposes: int) -> View:
-        if swaps_batch and x.ndim > 2:
-            x = x.transpose((*range(1, x.ndim - 1), 0, x.ndim - 1))
-        return x.swap_last_axes() if transposes and x.ndim > 1 else x
-
-    left = arranged(trace.view(a), transBatchA, transA)
-    return matmul(trace, left, arranged(trace.view(b), transBatchB, transB), alpha=alpha)
+    left = trace.view(a).transpose(fused_matmul_order(a.ndim, transA, transBatchA))
+    right = trace.view(b).transpose(fused_matmul_order(b.ndim, transB, transBatchB))
+    return matmul(trace, left, right, alpha=alpha)
 
 
 @register("Gemm", since=7, types=FLOATS)

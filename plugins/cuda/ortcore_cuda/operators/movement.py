@@ -13,7 +13,7 @@ from ortcore_cuda.operators.elementwise import check_same_type
 from ortcore_cuda.operators.table import kernels, register
 from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
-from ortcore_numpy.arrays import along, integers
+from ortcore_numpy.arrays import along, as_scalar, integers
 from ortcore_numpy.kernels import kernels as numpy_kernels
 from ortcore_numpy.kernels.generators import range_terms
 
@@ -105,9 +105,7 @@ def filled(trace: Trace, shape: tuple[int, ...], value: Array) -> View:
 
 @register("ConstantOfShape")
 def constant_of_shape(trace: Trace, shape: Array, *, value: Array | None = None) -> Tensor:
-    fill = np.zeros((), np.float32) if value is None else value
-    if fill.size != 1:
-        raise Declined(f"value must have one element, but has shape {fill.shape}")
+    fill = np.zeros((), np.float32) if value is None else as_scalar(value, "value")
     return filled(trace, tuple(integers(shape)), fill)
 
 

@@ -24,6 +24,7 @@ from ortcore_numpy.definitions.operands import (
     shaped,
     times,
 )
+from ortcore_numpy.operands import fused_matmul_order
 from ortcore_numpy.table import MICROSOFT
 
 
@@ -37,11 +38,8 @@ def _transposed(node: ir.Node, position: int, operand: str) -> Dims | None:
     shape = shape_of(node, position)
     if shape is None:
         return None
-    if integer(node, f"transBatch{operand}"):
-        if len(shape) < 3:
-            raise ValueError(f"transBatch{operand} needs an operand of rank 3 or more")
-        shape = (*shape[1:-1], shape[0], shape[-1])
-    return (*shape[:-2], *shape[-2:][::-1]) if integer(node, f"trans{operand}") else shape
+    flags = integer(node, f"trans{operand}"), integer(node, f"transBatch{operand}")
+    return tuple(shape[axis] for axis in fused_matmul_order(len(shape), *flags))
 
 
 def fused_matmul(node: ir.Node) -> list[TensorInfo]:

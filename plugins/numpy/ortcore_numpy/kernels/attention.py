@@ -1,6 +1,7 @@
 """Scaled dot-product attention and rotary position embeddings."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,7 @@ def attention(
     if is_packed:
         q = split_heads(q, q_num_heads, "Q")
         k, v = split_heads(k, kv_num_heads, "K"), split_heads(v, kv_num_heads, "V")
-    _check_heads(q, k, v)
+    check_heads(q, k, v)
     new_keys = k.shape[2]
     if past_key is not None or past_value is not None:
         k, v = _with_past(k, v, past_key, past_value)
@@ -89,9 +90,9 @@ def attention(
     return merge_heads(y) if is_packed else y, k, v, stage
 
 
-def _check_heads(q: Array, k: Array, v: Array) -> None:
+def check_heads(q: Any, k: Any, v: Any) -> None:
     check_shape("Q", q, "batch", "heads", "length", "size")
-    check_shape("K", k, len(q), "heads", "length", q.shape[3])
+    check_shape("K", k, q.shape[0], "heads", "length", q.shape[3])
     check_shape("V", v, *k.shape[:3], "size")
     if not k.shape[1] or q.shape[1] % k.shape[1]:
         raise ValueError(f"{q.shape[1]} query heads cannot share {k.shape[1]} key heads evenly")

@@ -6,17 +6,15 @@ import numpy as np
 from onnx import TensorProto
 
 from ortcore.plugin import Array
-from ortcore_numpy.arrays import NARROW_FLOATS, integers, namespace, scalar, widened
+from ortcore_numpy.arrays import NARROW_FLOATS, as_scalar, integers, namespace, scalar, widened
 from ortcore_numpy.kernels.casts import element_type
 from ortcore_numpy.table import register
 
 
 @register("ConstantOfShape")
 def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
-    fill = np.zeros((), np.float32) if value is None else value
-    if fill.size != 1:
-        raise ValueError(f"value must have one element, but has shape {fill.shape}")
-    return np.full(integers(shape), fill.reshape(()), fill.dtype)
+    fill = np.zeros((), np.float32) if value is None else as_scalar(value, "value")
+    return np.full(integers(shape), fill, fill.dtype)
 
 
 def range_terms(start: Array, limit: Array, delta: Array) -> tuple[float, float, int]:

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import Array
-from ortcore_numpy.arrays import along, namespace, widened
+from ortcore_numpy.arrays import along, as_scalar, extremes, namespace, widened
 from ortcore_numpy.kernels.convolution import conv
 from ortcore_numpy.kernels.matmul import magnitude, matmul
 from ortcore_numpy.operands import check_broadcasts, check_shape
@@ -55,19 +54,10 @@ def requantize(total: Array, multiplier: Array, zero_point: Array) -> Array:
     """`total * multiplier + zero_point`, rounded and saturated to the zero point's type."""
     xp = namespace(total)
     y = total.astype(np.float32) * multiplier
-    limits: Any
     if zero_point.dtype.kind in "iu":
-        y, limits = xp.rint(y), np.iinfo(zero_point.dtype)
-    else:
-        limits = ml_dtypes.finfo(zero_point.dtype)
+        y = xp.rint(y)
     y = y + zero_point.astype(np.float32)
-    return xp.clip(y, float(limits.min), float(limits.max)).astype(zero_point.dtype)
-
-
-def _per_tensor(parameter: Array, name: str) -> Array:
-    if parameter.size != 1:
-        raise ValueError(f"{name} must have one element, but has shape {list(parameter.shape)}")
-    return parameter.reshape(())
+    return xp.clip(y, *map(float, extremes(zero_point.dtype))).astype(zero_point.dtype)
 
 
 def _per_row(parameter: Array, a: Array, name: str) -> Array:
@@ -129,8 +119,8 @@ def bind_qlinear_matmul(*, node: ir.Node) -> Callable[..., Array]:
         scale = scale * widened(_per_column(b_scale, b, "b_scale"))
         if scale.ndim > 1 and min(a.ndim, b.ndim) == 1:
             scale = scale.squeeze(-2 if a.ndim == 1 else -1)  # as MatMul drops that axis
-        scale = scale / widened(_per_tensor(y_scale, "y_scale"))
-        return requantize(total, scale, _per_tensor(y_zero, "y_zero_point"))
+        scale = scale / widened(as_scalar(y_scale, "y_scale"))
+        return requantize(total, scale, as_scalar(y_zero, "y_zero_point"))
 
     return qlinear_matmul
 
@@ -154,7 +144,7 @@ def _centred_filters(w: Array, zero_point: Array | None) -> Array:
 def _integer_conv(x: Array, zero_point: Array | None, filters: Array, **attributes: Any) -> Array:
     values = x.astype(filters.dtype)
     if zero_point is not None:
-        values -= _per_tensor(zero_point, "x_zero_point")
+        values -= as_scalar(zero_point, "x_zero_point")
     y = conv(values, filters, **attributes)
     # Sums wrap round in 32 bits, which a cast from floating point would not do.
     return (y if y.dtype == np.float32 else y.astype(np.int64)).astype(np.int32)
@@ -190,8 +180,8 @@ def bind_qlinear_conv(*, node: ir.Node, **attributes: Any) -> Callable[..., Arra
         total = _integer_conv(x, x_zero, filters(w, w_zero), **attributes)
         if bias is not None:
             total += per_channel(bias, total, "B")
-        scale = _per_tensor(x_scale, "x_scale") * _per_filter(w_scale, w, "w_scale")[..., 0]
-        scale = scale / _per_tensor(y_scale, "y_scale")
-        return requantize(total, scale, _per_tensor(y_zero, "y_zero_point"))
+        scale = as_scalar(x_scale, "x_scale") * _per_filter(w_scale, w, "w_scale")[..., 0]
+        scale = scale / as_scalar(y_scale, "y_scale")
+        return requantize(total, scale, as_scalar(y_zero, "y_zero_point"))
 
     return qlinear_conv

@@ -4,6 +4,7 @@ from ortcore.plugin import Array
 from ortcore_numpy.arrays import check_choice, namespace, widened
 from ortcore_numpy.kernels.softmax import log_softmax
 from ortcore_numpy.operands import check_in_range, check_shape
+from ortcore_numpy.sliding import channel_count
 from ortcore_numpy.table import register
 
 
@@ -18,16 +19,15 @@ def negative_log_likelihood_loss(
 ) -> Array:
     xp = namespace(x)
     check_choice("reduction", reduction, "none", "sum", "mean")
-    if x.ndim < 2:
-        raise ValueError(f"the input must have shape [N, C, ...], not {list(x.shape)}")
+    count = channel_count(x)
     check_shape("the target", target, len(x), *x.shape[2:])
     counted = xp.ones(target.shape, bool) if ignore_index is None else target != ignore_index
     classes = xp.where(counted, target, 0)
-    check_in_range("the target", classes, x.shape[1])
+    check_in_range("the target", classes, count)
     chosen = widened(xp.take_along_axis(x, classes[:, None], 1)[:, 0])
     weights = counted.astype(chosen.dtype)
     if weight is not None:
-        check_shape("weight", weight, x.shape[1])
+        check_shape("weight", weight, count)
         weights = xp.where(counted, widened(weight)[classes], 0)
     loss = xp.where(counted, -chosen * weights, 0)
     if reduction != "none":

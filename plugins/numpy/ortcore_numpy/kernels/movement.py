@@ -50,20 +50,21 @@ def split_by_sizes(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
     return [x[along(axis, slice(start, end))] for start, end in itertools.pairwise(edges)]
 
 
-@register("Split", since=13)
-def split(
+@register("Split", since=2)
+def split_(
     x: Array,
     sizes: Integers | None = None,
     *,
     axis: int = 0,
     num_outputs: int | None = None,
+    split: Integers = (),
     n_outputs: int,
 ) -> tuple[Array, ...]:
     axis = checked_axis(axis, x.ndim)
     length = x.shape[axis]
     if sizes is not None and num_outputs is not None:
         raise ValueError("give either split or num_outputs, not both")
-    parts = [] if sizes is None else integers(sizes)
+    parts = integers(split if sizes is None else sizes)
     if num_outputs is not None:
         if num_outputs != n_outputs:
             raise ValueError(f"num_outputs is {num_outputs}, but the node has {n_outputs} outputs")
@@ -74,16 +75,6 @@ def split(
     if len(parts) != n_outputs:
         raise ValueError(f"{len(parts)} parts do not match the node's {n_outputs} outputs")
     return tuple(split_by_sizes(x, parts, axis))
-
-
-_split = split
-
-
-@register("Split", since=2, until=12)
-def split_2(
-    x: Array, *, axis: int = 0, split: Integers | None = None, n_outputs: int
-) -> tuple[Array, ...]:
-    return _split(x, split, axis=axis, n_outputs=n_outputs)
 
 
 @register("Tile", since=6)

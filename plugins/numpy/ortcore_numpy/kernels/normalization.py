@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ortcore.plugin import Array, checked_axes, checked_axis, numpy_dtype
 from ortcore_numpy.arrays import check_choice, namespace, real_valued, widened
 from ortcore_numpy.operands import check_broadcasts, check_positive, check_shape
-from ortcore_numpy.sliding import Ints, per_channel
+from ortcore_numpy.sliding import Ints, channel_count, per_channel
 from ortcore_numpy.table import register
 
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE, ir.DataType.BFLOAT16)
@@ -32,12 +32,6 @@ def _moments(x: Array, axes: Ints) -> tuple[Array, Array, Array]:
 
 def _trailing_axes(x: Array, axis: int) -> Ints:
     return tuple(range(checked_axis(axis, x.ndim), x.ndim))
-
-
-def _channels(x: Array) -> int:
-    if x.ndim < 2:
-        raise ValueError(f"the input must have shape [N, C, ...], not {list(x.shape)}")
-    return x.shape[1]
 
 
 @register("LayerNormalization", since=17)
@@ -84,7 +78,7 @@ def group_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Array:
-    if num_groups < 1 or _channels(x) % num_groups:
+    if num_groups < 1 or channel_count(x) % num_groups:
         raise ValueError(f"num_groups={num_groups} does not divide the channels of {list(x.shape)}")
     groups = x.reshape(len(x), num_groups, math.prod(x.shape[1:]) // num_groups)
     y, _, variance = _moments(_stashed(groups, stash_type), (2,))
@@ -103,13 +97,13 @@ def group_normalization_18(
     check_positive(num_groups=num_groups)
     check_shape("scale", scale, num_groups)
     check_shape("bias", bias, num_groups)
-    scale, bias = (values.repeat(_channels(x) // num_groups) for values in (scale, bias))
+    scale, bias = (values.repeat(channel_count(x) // num_groups) for values in (scale, bias))
     return group_normalization(x, scale, bias, num_groups=num_groups, epsilon=epsilon)
 
 
 @register("InstanceNormalization", since=6)
 def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
-    return group_normalization(x, scale, bias, num_groups=max(_channels(x), 1), epsilon=epsilon)
+    return group_normalization(x, scale, bias, num_groups=max(channel_count(x), 1), epsilon=epsilon)
 
 
 @register("BatchNormalization", since=14)
@@ -129,7 +123,7 @@ def batch_normalization(
     if n_outputs > 1 and not training_mode:
         raise ValueError("the running mean and variance are outputs only with training_mode=1")
     values = widened(x[:, None] if x.ndim == 1 else x)
-    _channels(values)
+    channel_count(values)
     given = {"scale": scale, "B": bias, "input_mean": mean, "input_var": variance}
     s, b, m, v = (per_channel(widened(p), values, name) for name, p in given.items())
     statistics = []
@@ -187,7 +181,7 @@ def lrn(
     x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Array:
     check_positive(size=size)
-    channels = _channels(x)
+    channels = channel_count(x)
     squares = x * x
     sums = squares.copy()
     for shift in range(1, min(size // 2 + 1, channels)):

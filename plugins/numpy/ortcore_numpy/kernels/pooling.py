@@ -10,7 +10,7 @@ from ortcore.plugin import Array, Window
 from ortcore_numpy.arrays import along, check_choice, integers, namespace, widened
 from ortcore_numpy.operands import check_in_range, check_shape
 from ortcore_numpy.overlaps import is_mostly_padding, runs
-from ortcore_numpy.sliding import ArrayWindow, Ints, slide, spatial_shape
+from ortcore_numpy.sliding import ArrayWindow, Ints, channel_count, slide, spatial_shape
 from ortcore_numpy.table import register
 
 _LONG_KERNEL = 16
@@ -176,8 +176,7 @@ def lp_pool(x: Array, *, p: int = 2, **geometry: Any) -> Array:
 
 
 def _spatial_axes(x: Array) -> Ints:
-    if x.ndim < 2:
-        raise ValueError(f"the input must have shape [N, C, ...], not {list(x.shape)}")
+    channel_count(x)
     return tuple(range(2, x.ndim))
 
 

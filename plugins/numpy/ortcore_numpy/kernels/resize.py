@@ -184,13 +184,11 @@ def resize_10(x: Array, scales: Array | Sequence[float], *, mode: str = "nearest
     return _resize(x, rest, Method(mode, "asymmetric"))
 
 
-@register("Upsample", since=9, until=10)
-def upsample(x: Array, scales: Array | Sequence[float], *, mode: str = "nearest") -> Array:
-    if any(scale < 1 for scale in scales):
-        raise ValueError(f"scales must be at least 1, not {list(map(float, scales))}")
-    return resize_10(x, scales, mode=mode)
-
-
-@register("Upsample", since=7, until=8)
-def upsample_7(x: Array, *, scales: Sequence[float], mode: str = "nearest") -> Array:
-    return upsample(x, scales, mode=mode)
+@register("Upsample", since=7, until=10)
+def upsample(
+    x: Array, given: Array | None = None, *, mode: str, scales: Sequence[float] = ()
+) -> Array:
+    factors = list(scales) if given is None else given.ravel().tolist()
+    if any(scale < 1 for scale in factors):
+        raise ValueError(f"scales must be at least 1, not {factors}")
+    return resize_10(x, factors, mode=mode)

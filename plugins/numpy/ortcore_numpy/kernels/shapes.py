@@ -43,30 +43,22 @@ def flatten(x: Array, *, axis: int = 1) -> Array:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-@register("Squeeze", since=13)
-def squeeze(x: Array, axes: Integers | None = None) -> Array:
-    if axes is None:
+@register("Squeeze")
+def squeeze(x: Array, given: Array | None = None, *, axes: Integers = ()) -> Array:
+    """The axes are an attribute in older versions, and later an input."""
+    if given is None and not len(axes):
         return x.squeeze()
-    return x.squeeze(reduced_axes(integers(axes), x.ndim, noop_with_empty_axes=True))
+    named = integers(axes if given is None else given)
+    return x.squeeze(reduced_axes(named, x.ndim, noop_with_empty_axes=True))
 
 
-@register("Squeeze", until=12)
-def squeeze_1(x: Array, *, axes: Integers | None = None) -> Array:
-    return squeeze(x, axes or None)
-
-
-@register("Unsqueeze", since=13)
-def unsqueeze(x: Array, axes: Integers) -> Array:
-    added = integers(axes)
+@register("Unsqueeze")
+def unsqueeze(x: Array, given: Array | None = None, *, axes: Integers = ()) -> Array:
+    added = integers(axes if given is None else given)
     sizes = list(x.shape)
     for axis in sorted(checked_axes(added, x.ndim + len(added))):
         sizes.insert(axis, 1)
     return x.reshape(sizes)
-
-
-@register("Unsqueeze", until=12)
-def unsqueeze_1(x: Array, *, axes: Integers) -> Array:
-    return unsqueeze(x, axes)
 
 
 @register("Transpose")

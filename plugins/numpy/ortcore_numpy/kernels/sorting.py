@@ -34,7 +34,17 @@ def _positions_within(keys: Array, bound: Array, k: int) -> Array:
     return (xp.flatnonzero(chosen) % keys.shape[-1]).reshape(*keys.shape[:-1], k)
 
 
-def _top(x: Array, k: int, axis: int, largest: int) -> tuple[Array, Array]:
+@register("TopK")
+def top_k(
+    x: Array,
+    given: Array | None = None,
+    *,
+    axis: int = -1,
+    k: int = 0,
+    largest: int = 1,
+    sorted: int = 1,
+) -> tuple[Array, Array]:
+    k = k if given is None else scalar(given, "K")
     axis = checked_axis(axis, x.ndim)
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"k is {k}, but the axis has {x.shape[axis]} elements")
@@ -44,18 +54,6 @@ def _top(x: Array, k: int, axis: int, largest: int) -> tuple[Array, Array]:
         keys = -keys if keys.dtype.kind == "f" else ~keys
     indices = _smallest(keys, k).swapaxes(axis, -1).astype(np.int64, order="C")
     return namespace(x).take_along_axis(x, indices, axis), indices
-
-
-@register("TopK", since=10)
-def top_k(
-    x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1
-) -> tuple[Array, Array]:
-    return _top(x, scalar(k, "K"), axis, largest)
-
-
-@register("TopK", until=9)
-def top_k_1(x: Array, *, k: int, axis: int = -1) -> tuple[Array, Array]:
-    return _top(x, k, axis, largest=1)
 
 
 def _slice_ranks(x: Array, axis: int) -> Array:

@@ -11,7 +11,7 @@ from ortcore_numpy.kernels import activations
 from ortcore_numpy.kernels.contrib.legacy import parametric_softplus, scaled_tanh
 from ortcore_numpy.kernels.convolution import conv
 from ortcore_numpy.kernels.matmul import gemm, matmul
-from ortcore_numpy.operands import check_shape
+from ortcore_numpy.operands import check_shape, fused_matmul_order
 from ortcore_numpy.sliding import Ints
 from ortcore_numpy.table import MICROSOFT, register
 from ortcore_numpy.weights import once_if_constant
@@ -67,15 +67,6 @@ def quick_gelu(x: Array, *, alpha: float = 1.702) -> Array:
     return activations.swish(x, alpha=alpha)
 
 
-def _transposed(x: Array, matrix: int, batch: int) -> Array:
-    """`batch` moves the first axis behind the other batch axes. A vector has no transpose."""
-    if batch:
-        if x.ndim < 3:
-            raise ValueError("transBatchA and transBatchB need operands of rank 3 or more")
-        x = namespace(x).moveaxis(x, 0, -2)
-    return x.swapaxes(-1, -2) if matrix and x.ndim > 1 else x
-
-
 @register("FusedMatMul", domain=MICROSOFT, factory=True)
 def bind_fused_matmul(
     *,
@@ -90,9 +81,8 @@ def bind_fused_matmul(
 
     @real_valued
     def fused_matmul(a: Array, b: Array) -> Array:
-        y = matmul(
-            _transposed(a, transA, transBatchA), _transposed(weights(b), transB, transBatchB)
-        )
+        left = a.transpose(fused_matmul_order(a.ndim, transA, transBatchA))
+        y = matmul(left, weights(b).transpose(fused_matmul_order(b.ndim, transB, transBatchB)))
         return y if alpha == 1 else alpha * y
 
     return fused_matmul

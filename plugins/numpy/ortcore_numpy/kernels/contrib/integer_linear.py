@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import Array
-from ortcore_numpy.arrays import scalar, widened
+from ortcore_numpy.arrays import as_scalar, widened
 from ortcore_numpy.kernels.contrib.fused import with_bias
 from ortcore_numpy.kernels.integer_linear import centred, integer_matmul, requantize
 from ortcore_numpy.kernels.quantization import dequantize_linear, dynamic_quantize_linear
@@ -25,9 +25,7 @@ def integer_matmul_for(node: ir.Node, weights: int, zero_point: int) -> Callable
     columns = once_if_constant(centred, node, weights, zero_point)
 
     def multiply(a: Array, a_zero: Array | None, b: Array, b_zero: Array | None) -> Array:
-        if a_zero is not None:
-            scalar(a_zero, "the left operand's zero point")
-            a_zero = a_zero.reshape(())
+        a_zero = None if a_zero is None else as_scalar(a_zero, "the left operand's zero point")
         return integer_matmul(centred(a, a_zero), columns(b, b_zero))
 
     return multiply

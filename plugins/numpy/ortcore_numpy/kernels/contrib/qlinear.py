@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ortcore.plugin import Array, checked_axis
-from ortcore_numpy.arrays import namespace, scalar
+from ortcore_numpy.arrays import as_scalar, namespace
 from ortcore_numpy.kernels.activations import sigmoid
 from ortcore_numpy.kernels.quantization import dequantize_linear, quantize_linear
 from ortcore_numpy.table import MICROSOFT, register
@@ -15,15 +15,13 @@ register("DequantizeLinear", domain=MICROSOFT)(dequantize_linear)
 
 
 def _real(x: Array, scale: Array, zero_point: Array | None) -> Array:
-    scalar(scale, "a scale")
-    return dequantize_linear(x, scale, zero_point)
+    return dequantize_linear(x, as_scalar(scale, "a scale"), zero_point)
 
 
 def _like(x: Array, y: Array, scale: Array, zero_point: Array | None) -> Array:
     """`y` quantized to the type of `x`."""
-    scalar(scale, "a scale")
     zero_point = namespace(x).zeros((), x.dtype) if zero_point is None else zero_point
-    return quantize_linear(namespace(x).asarray(y), scale, zero_point)
+    return quantize_linear(namespace(x).asarray(y), as_scalar(scale, "a scale"), zero_point)
 
 
 def _binary(operation: Callable[[Array, Array], Array]) -> Callable[..., Array]:
