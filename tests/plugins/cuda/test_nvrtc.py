@@ -14,7 +14,6 @@ from ortcore_cuda.card import kernel_cache
 from ortcore_cuda.kernels import C_TYPES, source
 from ortcore_cuda.native.nvrtc import Compiler
 from ortcore_cuda.operators import kernels as operators
-from ortcore_cuda.planning import trace
 from tests.plugins.cuda import double, shim
 from tests.plugins.cuda.support import BF16, F16, F32, F64, run
 
@@ -102,7 +101,7 @@ def generated():
     """The kernels that the provider generates for all its formulas in all its types."""
     with pytest.MonkeyPatch.context() as patch, double.installed() as machine:
         # Long chains, because each compilation has a fixed cost. They are not run.
-        patch.setattr(trace, "_MAX_STATEMENTS", 200)
+        patch.setattr("ortcore.kit.chains._MAX_STEPS", 200)
         patch.setattr(shim, "load", lambda text: lambda *launch: None)
         patch.setattr("ortcore_cuda.faults.FaultFlag.take", lambda flag: False)
         for dtype in C_TYPES:
