@@ -14,6 +14,7 @@ from ortcore.errors import OrtcoreError
 from ortcore.frontend import (
     CPU,
     ProviderRequest,
+    Settings,
     Source,
     Value,
     catalog,
@@ -63,9 +64,10 @@ def check(
     *,
     output: str | Path | None = None,
     custom_ops: Iterable[Any] = (),
+    settings: Settings | None = None,
 ) -> CheckResult:
     """Compare `providers` with the exact run. A reproducer goes in the folder `output`."""
-    return Checker(Setup.parse(model, providers, custom_ops), feed, tolerance).run(output)
+    return Checker(Setup.parse(model, providers, custom_ops, settings), feed, tolerance).run(output)
 
 
 class Checker:

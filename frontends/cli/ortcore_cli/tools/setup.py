@@ -33,9 +33,16 @@ class Setup:
     settings: Settings
 
     @classmethod
-    def parse(cls, source: Source, providers: Any, custom_ops: Iterable[Any] = ()) -> Self:
+    def parse(
+        cls,
+        source: Source,
+        providers: Any,
+        custom_ops: Iterable[Any] = (),
+        settings: Settings | None = None,
+    ) -> Self:
         """From a user's arguments. Tools compare providers, so ORTCORE_PROVIDERS is ignored."""
-        settings = Settings(operators=[*map(as_operator, custom_ops)])
+        settings = settings or Settings()
+        settings = replace(settings, operators=[*settings.operators, *map(as_operator, custom_ops)])
         return cls(load(source), requests_from(providers, environment=False), settings)
 
     def on(self, *requests: ProviderRequest) -> Self:
