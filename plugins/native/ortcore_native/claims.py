@@ -1,0 +1,106 @@
+"""Claiming a node by lowering it alone, into a program that is thrown away."""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+import onnx_ir as ir
+
+from ortcore.plugin import (
+    Claim,
+    Refusal,
+    Unsupported,
+    attributes,
+    bodies,
+    constant,
+    describe,
+    dims,
+    element_type,
+    is_read,
+    rank,
+    reads,
+    shape_operands,
+    static_shape,
+    tensor_dtype,
+)
+from ortcore_native.lowering.graph import lower_node
+from ortcore_native.lowering.program import Program
+from ortcore_native.lowering.table import ANY, FUSED, registry
+from ortcore_native.lowering.tensors import Constant, Tensor
+from ortcore_native.target import Target
+
+# A larger constant's values decide no claim.
+_SMALL_ELEMENTS = 64
+
+
+class Claimer:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._answers: dict[Hashable, Unsupported | None] = {}
+
+    def answers(self, free: Sequence[ir.Node]) -> Iterator[Claim | Refusal]:
+        for node in free:
+            obstacle = self._obstacle(node)
+            yield Claim(node) if obstacle is None else obstacle.refusal(node)
+
+    def _obstacle(self, node: ir.Node) -> Unsupported | None:
+        is_if = node.op_type == "If" and not node.domain
+        if node.domain == FUSED:
+            return Unsupported(f"the domain {FUSED} is not for models", "operator")
+        if not is_if and isinstance(found := registry.find(node), Refusal):
+            return Unsupported(found.detail, found.code)
+        for value in (*reads(node), *filter(is_read, node.outputs)):
+            if tensor_dtype(value) not in ANY:
+                return Unsupported(f"{value.name!r} is not a tensor of numbers or booleans", "type")
+        if is_if:
+            return self._branch_obstacle(node)
+        if any(rank(value) is None for value in reads(node)):
+            return None  # It is lowered when a call shows the ranks, or the nodes before it do.
+        for sizes in (node.inputs[position] for position in shape_operands(node)):
+            if sizes is not None and static_shape(sizes) is None and sizes.is_graph_input():
+                return None
+        key = _signature(node)
+        if key not in self._answers:
+            self._answers[key] = self._trial(node)
+        return self._answers[key]
+
+    def _branch_obstacle(self, node: ir.Node) -> Unsupported | None:
+        if any(value.uses() and rank(value) is None for value in node.outputs):
+            return Unsupported("its branches may give tensors of different ranks", "shape")
+        for inner in (inner for body in bodies(node).values() for inner in body):
+            if (obstacle := self._obstacle(inner)) is not None:
+                return Unsupported(f"{describe(inner)} in a branch: {obstacle}", obstacle.code)
+        return None
+
+    def _trial(self, node: ir.Node) -> Unsupported | None:
+        p = Program(self._target)
+
+        def stand_in(value: ir.Value) -> Tensor:
+            array = constant(value)
+            return (
+                p.input(element_type(value), dims(value) or ())
+                if array is None
+                else Constant.of(array)
+            )
+
+        try:
+            lower_node(p, node, [None if v is None else stand_in(v) for v in node.inputs])
+        except Unsupported as obstacle:
+            return Unsupported(str(obstacle), obstacle.code)
+        except ValueError as error:
+            return Unsupported(str(error))
+        return None
+
+
+def _signature(node: ir.Node) -> Hashable:
+    """Equal for the nodes of a model's repeated layers."""
+
+    def described(value: ir.Value) -> Hashable:
+        array = constant(value)
+        data = array is not None and (array.size > _SMALL_ELEMENTS or array.tobytes())
+        return value.dtype, dims(value), data
+
+    given = attributes(node, defaults=False)
+    if not all(isinstance(value, Hashable) for value in given.values()):
+        return node
+    inputs = tuple([value and described(value) for value in node.inputs])
+    outputs = tuple([is_read(value) and value.dtype for value in node.outputs])
+    return node.domain, node.op_type, node.version, tuple(given.items()), inputs, outputs

@@ -1,0 +1,1 @@
+"""Kernels: functions that write machine code. See docs/native.md."""

@@ -1,0 +1,189 @@
+"""Matrix multiplication.
+
+Each result is one chain of fused multiply-adds for each block of the inner axis, and the blocks are
+added in order. So no tiling, thread count or batch changes its bits.
+
+A task computes up to `TASK_ROWS` by `TASK_COLUMNS` results in scratch memory, and hands them to an
+epilogue. The right operand is read in panels: one tile wide, one block deep, and contiguous.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ortcore_native.language import (
+    BF16,
+    F32,
+    U32,
+    Builder,
+    DType,
+    Pointer,
+    Routine,
+    Span,
+    Value,
+    fma,
+    maximum,
+    minimum,
+)
+from ortcore_native.target import Target
+
+# The length of a block. Changing it changes results.
+DEPTH = 256
+TASK_ROWS, TASK_COLUMNS = 144, 64
+
+
+class Tile(NamedTuple):
+    """The results that stay in registers: `rows` by `vectors` vectors of `lanes`."""
+
+    rows: int
+    vectors: int
+    lanes: int
+
+    @classmethod
+    def of(cls, target: Target, dtype: DType) -> "Tile":
+        return cls(6, 4 if target.registers >= 32 else 2, target.vector_bytes // dtype.itemsize)
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+
+def _panel_row(b: Pointer, tile: Tile) -> list[Value]:
+    if b.dtype != BF16:
+        return [(b + v * tile.lanes).load(tile.lanes) for v in range(tile.vectors)]
+    # Two vectors share each word, so that a shift or a mask widens them.
+    words = [(b.cast(U32) + v * tile.lanes).load(tile.lanes) for v in range(tile.vectors // 2)]
+    return [half.bits_as(F32) for word in words for half in (word << 16, word & 0xFFFF0000)]
+
+
+def _multiply_add(a: Value, b: Value, c: Value) -> Value:
+    return fma(a, b, c) if a.dtype.kind == "f" else a * b + c
+
+
+def _rows_by_panel(
+    k: Builder,
+    a: Pointer,
+    stride: Value,
+    rows: Value,
+    b: Pointer,
+    depth: Value,
+    c: Pointer,
+    adds: Value,
+) -> None:
+    """`a` times the panel `b`, into `c` or added to it. The next panel is fetched meanwhile."""
+    tile = Tile.of(k.target, a.dtype)
+    tiles = (rows + tile.rows - 1) // tile.rows
+    # Each tile of rows fetches its own part of that.
+    pace = (tiles + tile.columns - 1) // tiles
+    for number in k.range(tiles):
+        # Tiles of even height: one of a single row would wait on its own additions.
+        first = rows * number // tiles
+        ahead = b + depth * (pace * number + tile.columns)
+        for height in k.switch(rows * (number + 1) // tiles - first, range(1, tile.rows + 1)):
+            sums = [
+                [k.variable(k.constant(0, a.dtype, tile.lanes)) for _ in range(tile.vectors)]
+                for _ in range(height)
+            ]
+            starts = [a + (first + row) * stride for row in range(height)]
+            for inner in k.range(depth):
+                for line in range(0, tile.columns, 64 // b.dtype.itemsize):
+                    (ahead + (inner * pace + line)).prefetch()
+                weights = _panel_row(b + inner * tile.columns, tile)
+                for start, totals in zip(starts, sums):
+                    factor = start[inner]
+                    for weight, total in zip(weights, totals):
+                        total.value = _multiply_add(factor, weight, total.value)
+            places = [
+                (c + ((first + row) * TASK_COLUMNS + v * tile.lanes), total)
+                for row, totals in enumerate(sums)
+                for v, total in enumerate(totals)
+            ]
+            with k.when(adds):
+                for place, total in places:
+                    total.value = place.load(tile.lanes) + total.value
+            for place, total in places:
+                place.store(total.value)
+
+
+def _task(
+    k: Builder,
+    a: Pointer,
+    stride: Value,
+    rows: Value,
+    inner: Value,
+    columns: Value,
+    panel: Callable[[Value, Value, Value], Pointer],
+) -> Pointer:
+    """The task's results. `panel(start, depth, column)` gives that panel of the right operand."""
+    results = k.scratch(a.dtype)
+    for start in k.range(0, maximum(inner, 1), DEPTH):
+        depth = minimum(inner - start, DEPTH)
+        for column in k.range(0, columns, Tile.of(k.target, a.dtype).columns):
+            b = panel(start, depth, column)
+            _rows_by_panel(k, a + start, stride, rows, b, depth, results + column, start > 0)
+    return results
+
+
+def _share(task: Value, rows: Value, columns: Value) -> tuple[Value, Value, Value, Value, Value]:
+    """A task's matrix, first row, rows, first column and columns. Its neighbours share its rows."""
+    across, down = (columns + TASK_COLUMNS - 1) // TASK_COLUMNS, (rows + TASK_ROWS - 1) // TASK_ROWS
+    column, block = task % across * TASK_COLUMNS, task // across % down
+    # Whole tiles of six rows, in blocks of even size.
+    sixes = (rows + 5) // 6
+    row, end = (minimum(sixes * n // down * 6, rows) for n in (block, block + 1))
+    return task // across // down, row, end - row, column, minimum(columns - column, TASK_COLUMNS)
+
+
+def by_weights(
+    k: Builder, a: Pointer, stride: Value, weights: Pointer, shape: list[Value], finish: Routine
+) -> None:
+    """`weights` are from `packing.panels`."""
+    rows, inner, columns = shape
+    width = Tile.of(k.target, a.dtype).columns
+    for task in k.tasks():
+        _, row, height, column, count = _share(task, rows, columns)
+        group, padded = weights + column * inner, (count + width - 1) // width * width
+
+        def panel(start: Value, depth: Value, offset: Value) -> Pointer:
+            return group + (start * padded + offset * depth)  # noqa: B023
+
+        results = _task(k, a + row * stride, stride, height, inner, count, panel)
+        finish(results, TASK_COLUMNS, row, height, column, count)
+
+
+def batched(
+    k: Builder,
+    a: Pointer,
+    a_strides: list[Value],
+    b: Pointer,
+    b_strides: list[Value],
+    shape: list[Value],
+    finish: Routine,
+    *,
+    is_dense: bool,
+) -> None:
+    """`a` is dense along its last axis. `b` may have any strides: it is packed as it is needed."""
+    *batch, rows, inner, columns = shape
+    tile = Tile.of(k.target, a.dtype)
+    packed = k.scratch(a.dtype) + minimum(rows, TASK_ROWS) * TASK_COLUMNS
+    for task in k.tasks():
+        matrix, row, height, column, count = _share(task, rows, columns)
+        left, right, rest = a + row * a_strides[-2], b + column * b_strides[-1], matrix
+        for axis in reversed(range(len(batch))):
+            index, rest = rest % batch[axis], rest // batch[axis]
+            left, right = left + index * a_strides[axis], right + index * b_strides[axis]
+
+        def panel(
+            start: Value, depth: Value, offset: Value, right: Pointer = right, count: Value = count
+        ) -> Pointer:
+            for v in range(tile.vectors):
+                first = offset + v * tile.lanes
+                span = Span(first, tile.lanes, count - first)
+                places = span.masked(k.constant(range(tile.lanes)) + first, 0) * b_strides[-1]
+                for at in k.range(depth):
+                    line = right + (start + at) * b_strides[-2]
+                    found = line[span] if is_dense else line.gather(places)
+                    (packed + (at * tile.columns + v * tile.lanes)).store(found)
+            return packed
+
+        results = _task(k, left, a_strides[-2], height, inner, count, panel)
+        finish(results, TASK_COLUMNS, matrix * rows + row, height, column, count)

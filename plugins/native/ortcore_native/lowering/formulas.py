@@ -1,0 +1,178 @@
+"""Tensors that wait to be computed, so that one kernel can do the work of several nodes."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ortcore.plugin import Chain
+from ortcore_native.kernels.elementwise import (
+    TASK_ELEMENTS,
+    Expression,
+    Operation,
+    Walk,
+    elementwise,
+    epilogue,
+)
+from ortcore_native.language import DType
+from ortcore_native.lowering import sizes
+from ortcore_native.lowering.sizes import Dim, Size
+from ortcore_native.lowering.steps import Call, Steps
+from ortcore_native.lowering.tensors import Lazy, Shape, Tensor, View, merged_axes
+
+
+@dataclass(eq=False)
+class Tiled(Lazy):
+    """The result of a kernel that works in tiles, seen as a matrix whose rows are the last axis.
+
+    `launch(epilogue)` adds that kernel, which passes each finished tile to the routine
+    `kernels.elementwise.epilogue` and stores nothing itself. Elementwise readers then cost no pass.
+    """
+
+    launch: Callable[[Call], None]
+
+    def write(self, p: Steps, target: View) -> None:
+        if not _fuse(p, self, (), [], target):
+            copy(p, p.view(self), target)
+
+
+@dataclass(eq=False)
+class Formula(Lazy):
+    """`function(*operands, **choices)`, element by element, with the operands broadcast."""
+
+    function: Callable[..., Any]
+    operands: Sequence[Tensor]
+    choices: tuple[tuple[str, Hashable], ...]
+    # Why the call is declined, for a function that returns `Checked`.
+    fault: str = ""
+
+    def chain(self) -> Chain[Tensor]:
+        def operands(x: Tensor) -> Sequence[Tensor] | None:
+            # One that is broadcast would be computed many times over.
+            is_inline = isinstance(x, Formula) and x.stored is None and x.shape == self.shape
+            return x.operands if is_inline else None  # type: ignore[attr-defined]
+
+        return Chain(self, operands)
+
+    def write(self, p: Steps, target: View) -> None:
+        chain = self.chain()
+        steps = [step for step in chain.steps if isinstance(step, Formula)]
+        failing = next((step for step in steps if step.fault), self)
+        tiled = [x for x in chain.inputs if isinstance(x, Tiled) and x.stored is None]
+        if tiled and tiled[-1].shape == self.shape and not failing.fault:
+            others = [x for x in chain.inputs if x is not tiled[-1]]
+            expression = _expression([tiled[-1], *others], steps)
+            if _fuse(p, tiled[-1], expression, [p.view(x) for x in others], target):
+                return
+        inputs = [p.view(x) for x in chain.inputs]
+        with p.at(failing.node):
+            _launch(p, _expression(chain.inputs, steps), inputs, target, failing.fault)
+
+
+def _expression(inputs: Sequence[Tensor], steps: Sequence[Formula]) -> Expression:
+    positions = {x: position for position, x in enumerate([*inputs, *steps])}
+    return tuple(
+        Operation(s.function, tuple(positions[x] for x in s.operands), s.choices, s.dtype)
+        for s in steps
+    )
+
+
+def copy(p: Steps, x: Tensor, target: View, *, when: Dim = 1) -> None:
+    """Write `x` to `target`, broadcasting it. A lazy tensor is computed straight into it."""
+    if isinstance(x, Lazy) and x.stored is None and x.shape == target.shape and when == 1:
+        with p.at(x.node):
+            x.write(p, target)
+    else:
+        _launch(p, (), [p.view(x)], target, "", when)
+
+
+def _walk(step: Dim, unbroadcast: Dim) -> Walk:
+    if not isinstance(step, Size) and step in (0, 1):
+        return "dense" if step else "fixed"
+    return "either" if unbroadcast == 1 else "strided"
+
+
+def _launch(
+    p: Steps,
+    expression: Expression,
+    inputs: Sequence[View],
+    target: View,
+    fault: str,
+    when: Dim = 1,
+) -> None:
+    views = [target, *(x.broadcast_to(target.shape) for x in inputs)]
+    shape, strides = merged_axes(target.shape, *(view.strides for view in views))
+    while len(shape) < 2:
+        shape, strides = [1, *shape], [[0 if shape else 1, *steps] for steps in strides]
+    *batch, rows, columns = shape
+    # Where an operand may or may not be broadcast along the last axis, its step there is 0 or 1.
+    is_last = target.rank > 0 and target.shape[-1] != 1
+    walks = tuple(
+        _walk(steps[-1], x.strides[-1] if x.rank and is_last else 0)
+        for x, steps in zip(inputs, strides[1:])
+    )
+    widest = max(dtype.itemsize for dtype in (*(v.dtype for v in views), *_types(expression)))
+    lanes = p.target.vector_bytes // (
+        max(widest, 4) if expression or "strided" in walks else widest
+    )
+    if strides[0][-1] != 1 or (isinstance(columns, int) and columns < 4):
+        lanes = 1
+    rows_per_task = sizes.maximum(TASK_ELEMENTS // sizes.maximum(columns, 1), 1)
+    tasks = sizes.ceil_div(rows, rows_per_task) * sizes.ceil_div(columns, TASK_ELEMENTS)
+    p.launch(
+        elementwise,
+        shape,
+        rows_per_task,
+        list(zip(views, strides)),
+        tasks=math.prod(batch) * tasks * when,
+        work=target.size * (len(views) + len(expression)),
+        fault=fault,
+        expression=expression,
+        walks=walks,
+        lanes=lanes,
+    )
+
+
+def _types(expression: Expression) -> list[DType]:
+    return [operation.dtype for operation in expression]
+
+
+def _fuse(p: Steps, x: Tiled, expression: Expression, inputs: Sequence[View], target: View) -> bool:
+    """Launch `x` with the expression as its epilogue, if every operand steps as a matrix does."""
+    views = [target, *(view.broadcast_to(target.shape) for view in inputs)]
+    rows, row_strides = merged_axes(target.shape[:-1], *(view.strides[:-1] for view in views))
+    steps = [1 if target.shape[-1] == 1 else view.strides[-1] for view in views]
+    if len(rows) > 1 or steps[0] != 1 or not all(step in (0, 1) for step in steps):
+        return False
+    tensors = [(view, stride[0] if rows else 0) for view, stride in zip(views, row_strides)]
+    walks = tuple(_walk(step, 0) for step in steps[1:])
+    with p.at(x.node):
+        x.launch(
+            Call(epilogue, [tensors], {"expression": expression, "walks": walks, "dtype": x.dtype})
+        )
+    if expression:
+        p.fused["matrix multiplications with an elementwise epilogue"] += 1
+    return True
+
+
+def regrouped(x: Lazy, shape: Shape) -> Tensor | None:
+    """`x`, still lazy, with the same last axis and other leading ones."""
+    done: dict[Tensor, Tensor | None] = {}
+
+    def visit(y: Tensor) -> Tensor | None:
+        if y not in done:
+            done[y] = rebuilt(y.stored if isinstance(y, Lazy) and y.stored else y)
+        return done[y]
+
+    def rebuilt(y: Tensor) -> Tensor | None:
+        if y.shape != x.shape:
+            return y if y.rank <= 1 else None
+        if isinstance(y, Formula):
+            operands = [found for operand in y.operands if (found := visit(operand)) is not None]
+            is_whole = len(operands) == len(y.operands)
+            return replace(y, shape=shape, operands=operands) if is_whole else None
+        if isinstance(y, Tiled):
+            return replace(y, shape=shape)
+        return y.reshaped(shape) if isinstance(y, View) else None
+
+    return visit(x) if x.rank and shape[-1:] == x.shape[-1:] else None

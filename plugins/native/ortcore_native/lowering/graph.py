@@ -1,0 +1,165 @@
+"""Lowering a graph node by node, and the branches of If within it."""
+
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import TypeAlias
+
+import onnx_ir as ir
+
+from ortcore.plugin import (
+    CompileError,
+    Refusal,
+    Unsupported,
+    bodies,
+    captures,
+    constant,
+    dims,
+    element_type,
+    elementwise_chains,
+    inconsistency,
+    is_read,
+    walk,
+)
+from ortcore_native.lowering import known, sizes
+from ortcore_native.lowering.program import Program
+from ortcore_native.lowering.sizes import Dim
+from ortcore_native.lowering.steps import Block, Branch
+from ortcore_native.lowering.table import CACHES, ELEMENTWISE, registry
+from ortcore_native.lowering.tensors import Buffer, Constant, Lazy, Tensor, View, packed_strides
+
+Values: TypeAlias = MutableMapping[ir.Value, Tensor]
+
+
+def lower_partition(p: Program, graph: ir.Graph) -> None:
+    """Raises `CompileError` for the node that cannot be lowered."""
+    axes = _cache_axes(graph)
+    values: Values = {}
+    for value in graph.inputs:
+        if (shape := dims(value)) is None:
+            raise CompileError(f"the rank of {value.name!r} is not known", value.consumers())
+        values[value] = p.input(element_type(value), shape, axes.get(value))
+    _lower_graph(p, graph, values, dict(enumerate(range(len(graph.outputs)))))
+
+
+def _cache_axes(graph: ir.Graph) -> dict[ir.Value, int]:
+    """The inputs that some output continues."""
+    axes = {}
+    for node in walk(graph):
+        find = CACHES.get((node.domain, node.op_type))
+        for read, written, axis in find(node) if find else ():
+            if read < len(node.inputs) and written < len(node.outputs):
+                past = node.inputs[read]
+                if past in graph.inputs and node.outputs[written].is_graph_output():
+                    axes[past] = axis
+    return axes  # type: ignore[return-value]
+
+
+def _lower_graph(p: Program, graph: ir.Graph, values: Values, outputs: Mapping[int, int]) -> None:
+    """`outputs` gives, for each of the graph's that is the partition's too, its position there."""
+    absorbed = _absorbed(graph)
+    positions: dict[ir.Value, list[int]] = {}
+    for own, outer in outputs.items():
+        positions.setdefault(graph.outputs[own], []).append(outer)
+    for node in graph:
+        try:
+            with p.at(node):
+                if node.op_type == "If" and not node.domain:
+                    _lower_if(p, node, values, positions)
+                    continue
+                results = lower_node(p, node, [operand(v, values) for v in node.inputs])
+                for value, result in zip(node.outputs, results):
+                    if result is not None and is_read(value):
+                        is_needed = isinstance(result, Lazy) and value not in absorbed
+                        values[value] = p.view(result) if is_needed else result
+        except (Unsupported, ValueError, CompileError) as error:
+            raise CompileError(str(error), [node]) from error
+    for value, places in positions.items():
+        with p.at(value.producer()):
+            for position in places:
+                p.output(position, values[value])
+
+
+def operand(value: ir.Value | None, values: Values) -> Tensor | None:
+    if value is not None and value not in values and (array := constant(value)) is not None:
+        values[value] = Constant.of(array)
+    return None if value is None else values[value]
+
+
+def lower_node(
+    p: Program, node: ir.Node, inputs: Sequence[Tensor | None]
+) -> Sequence[Tensor | None]:
+    if reason := inconsistency(node):
+        raise Unsupported(reason, "shape")
+    found = registry.find(node)
+    if isinstance(found, Refusal):
+        raise Unsupported(found.detail, found.code)
+    results = known.evaluate(p, node, inputs) or found.bind(node)(p, *inputs)
+    results = results if isinstance(results, tuple) else (results,)
+    for position, value in enumerate(node.outputs):
+        result = results[position] if position < len(results) else None
+        if is_read(value) and result is None:
+            raise Unsupported(f"it does not compute output {position}")
+        if is_read(value) and result is not None and result.dtype != element_type(value):
+            raise TypeError(f"{node.op_type} gave {result.dtype} for {element_type(value)}")
+    return results
+
+
+def _absorbed(graph: ir.Graph) -> set[ir.Value]:
+    """The values that may stay lazy, since one node or one elementwise chain alone reads each."""
+    chains = elementwise_chains(list(graph), lambda n: not n.domain and n.op_type in ELEMENTWISE)
+    chain_of = {value.producer(): chain for chain in chains for value in chain.steps}
+    found = set()
+    for node in graph:
+        for value in node.outputs:
+            # Shape reads no elements.
+            readers = [n for n in value.consumers() if n.op_type not in ("Shape", "Size")]
+            is_local = all(reader.graph is graph for reader in readers)
+            users = {chain_of.get(reader, reader) for reader in readers}
+            if is_local and len(users) <= 1 and not value.is_graph_output():
+                found.add(value)
+    return found
+
+
+def _lower_if(
+    p: Program, node: ir.Node, values: Values, positions: dict[ir.Value, list[int]]
+) -> None:
+    """A result that is only an output is written by the branch, and leaves `positions`."""
+    flag = operand(node.inputs[0], values)
+    assert flag is not None
+    (condition,) = p.integers(p.reshape(flag, ()))
+    for value in captures(node):
+        if isinstance(outer := values.get(value), Lazy):
+            values[value] = p.view(outer)
+    direct = {
+        own: positions.pop(value)[0]
+        for own, value in enumerate(node.outputs)
+        if len(positions.get(value, ())) == 1 and not value.uses()
+    }
+    merged = [own for own, v in enumerate(node.outputs) if own not in direct and is_read(v)]
+    sides: list[tuple[Block, list[View]]] = []
+    for name in ("then_branch", "else_branch"):
+        body, inner = bodies(node)[name], ChainMap({}, values)
+        with p.branch() as block:
+            _lower_graph(p, body, inner, direct)
+            sides.append((block, [p.packed(inner[body.outputs[own]]) for own in merged]))
+    (first, firsts), (second, seconds) = sides
+    time = p.now()
+
+    def joined(a: Dim, b: Dim) -> Dim:
+        if a == b and sizes.time_of([a]) < first.start:
+            return a
+        variable = sizes.variable(time)
+        first.results.append((variable, a))
+        second.results.append((variable, b))
+        return variable
+
+    for own, a, b in zip(merged, firsts, seconds):
+        if a.rank != b.rank:
+            raise Unsupported("its branches give tensors of different ranks", "shape")
+        shape = tuple(map(joined, a.shape, b.shape))
+        buffer = Buffer(0, sizes.variable(time), either=(a.buffer, b.buffer))
+        first.results.append((buffer.address, a.address))
+        second.results.append((buffer.address, b.address))
+        values[node.outputs[own]] = View(a.dtype, shape, buffer, packed_strides(shape))
+    held = [view.buffer for view in (*firsts, *seconds)]
+    p.block.steps.append(Branch(time, node, held, condition, (first, second)))

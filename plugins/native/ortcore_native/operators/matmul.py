@@ -1,0 +1,147 @@
+"""MatMul and Gemm."""
+
+import functools
+
+import onnx_ir as ir
+
+from ortcore.plugin import Array
+from ortcore_native.kernels import matmul, packing
+from ortcore_native.kernels.matmul import DEPTH, TASK_COLUMNS, TASK_ROWS, Tile
+from ortcore_native.language import DType, Value, computed_in
+from ortcore_native.lowering import sizes
+from ortcore_native.lowering.program import Program
+from ortcore_native.lowering.sizes import Dim
+from ortcore_native.lowering.steps import Call
+from ortcore_native.lowering.table import FLOATS, lowers
+from ortcore_native.lowering.tensors import Tensor, merged_axes
+from ortcore_native.operators.arithmetic import add, multiply
+from ortcore_native.operators.movement import product
+
+_T = ir.DataType
+_TYPES = FLOATS | {_T.INT32, _T.INT64, _T.UINT32, _T.UINT64}
+_MISMATCH = "its operands' inner sizes differ"
+
+
+def _unchanged(x: Value) -> Value:
+    return x
+
+
+def stored_as(p: Program, x: Tensor, dtype: DType) -> Tensor:
+    """Between a 16-bit float and the float32 that it is computed in."""
+    return x if x.dtype == dtype else p.map(_unchanged, x, dtype=dtype)
+
+
+def _tasks(rows: Dim, columns: Dim) -> Dim:
+    return sizes.ceil_div(rows, TASK_ROWS) * sizes.ceil_div(columns, TASK_COLUMNS)
+
+
+def _work(rows: Dim, inner: Dim, columns: Dim) -> Dim:
+    return (sizes.sealed(rows) + 8) * inner * columns // 4
+
+
+def by_weights(p: Program, a: Tensor, weights: Array, *, transposed: bool = False) -> Tensor:
+    """`a` times a constant matrix. A 16-bit result is left as float32."""
+    matrix = weights.T if transposed else weights
+    inner, columns = matrix.shape
+    p.same(a.shape[-1], inner, _MISMATCH)
+    dtype = computed_in(a.dtype)
+    tile, stored = Tile.of(p.target, dtype), packing.narrowest(matrix)
+    make = functools.partial(packing.panels, matrix, tile, stored)
+    packed = p.weights([weights], ("panels", transposed), stored, make)
+    left = p.rows(stored_as(p, a, dtype))
+    rows = left.shape[0]
+
+    def launch(epilogue: Call) -> None:
+        p.launch(
+            matmul.by_weights,
+            left,
+            left.strides[0],
+            packed,
+            [rows, inner, columns],
+            epilogue,
+            tasks=_tasks(rows, columns),
+            work=_work(rows, inner, columns),
+            scratch=TASK_ROWS * TASK_COLUMNS * dtype.itemsize,
+        )
+
+    p.fused["matrices of float32 weights held in 16 bits, exactly"] += stored != weights.dtype
+    return p.tiled((*a.shape[:-1], columns), dtype, launch)
+
+
+def batched(p: Program, a: Tensor, b: Tensor) -> Tensor:
+    """Both have two axes or more. A 16-bit result is left as float32."""
+    dtype = computed_in(a.dtype)
+    rows, columns = a.shape[-2], b.shape[-1]
+    inner = p.same(a.shape[-1], b.shape[-2], _MISMATCH)
+    batch = p.broadcast(a.shape[:-2], b.shape[:-2])
+    left, right = (p.view(stored_as(p, x, dtype)) for x in (a, b))
+    if left.strides[-1] != 1:
+        left = p.packed(left)
+    left, right = (x.broadcast_to((*batch, *x.shape[-2:])) for x in (left, right))
+    merged, (a_steps, b_steps) = merged_axes(batch, left.strides, right.strides)
+
+    def launch(epilogue: Call) -> None:
+        p.launch(
+            matmul.batched,
+            left,
+            [*a_steps, *left.strides[-2:]],
+            right,
+            [*b_steps, *right.strides[-2:]],
+            [*merged, rows, inner, columns],
+            epilogue,
+            tasks=product(batch) * _tasks(rows, columns),
+            work=product(batch) * _work(rows, inner, columns),
+            scratch=(TASK_ROWS + DEPTH) * TASK_COLUMNS * dtype.itemsize,
+            is_dense=right.strides[-1] == 1,
+        )
+
+    return p.tiled((*batch, rows, columns), dtype, launch)
+
+
+@lowers("MatMul", types=_TYPES)
+def lower_matmul(p: Program, a: Tensor, b: Tensor) -> Tensor:
+    if not a.rank or not b.rank:
+        raise ValueError("a scalar cannot be multiplied as a matrix")
+    if b.constant is not None and b.rank == 2:
+        return stored_as(p, by_weights(p, a, b.constant), a.dtype)
+    left = p.reshape(a, (1, *a.shape)) if a.rank == 1 else a
+    right = p.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
+    result = stored_as(p, batched(p, left, right), a.dtype)
+    *batch, rows, columns = result.shape
+    return p.reshape(result, [*batch, *[rows][: a.rank - 1], *[columns][: b.rank - 1]])
+
+
+@lowers("Gemm", since=7, types=FLOATS)
+def gemm(
+    p: Program,
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float,
+    beta: float,
+    transA: int,
+    transB: int,
+) -> Tensor:
+    if (a.rank, b.rank) != (2, 2):
+        raise ValueError("its operands are not matrices")
+    left = p.view(a).transposed((1, 0)) if transA else a
+    if b.constant is not None:
+        result = by_weights(p, left, b.constant, transposed=bool(transB))
+    else:
+        result = batched(p, left, p.view(b).transposed((1, 0)) if transB else b)
+    shape = result.shape
+    if alpha != 1:
+        result = p.map(multiply, result, alpha)
+    if c is not None and beta != 0:
+        if c.rank > 2:
+            raise ValueError("its bias has more than two axes")
+        for size, wanted in zip(reversed(c.shape), reversed(shape)):
+            fits = sizes.either(sizes.equal(size, 1), sizes.equal(size, wanted))
+            p.require(fits, "its bias does not broadcast to the result")
+        bias = stored_as(p, c, result.dtype)
+        bias = bias if beta == 1 else p.map(multiply, bias, beta)
+        result = p.map(
+            add, result, bias if c.constant is not None else p.view(bias).broadcast_to(shape)
+        )
+    return stored_as(p, result, a.dtype)

@@ -1,0 +1,88 @@
+"""NativeExecutionProvider."""
+
+import importlib.util
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from ortcore.plugin import (
+    CACHE_ENTRY,
+    BlobCache,
+    Claim,
+    Context,
+    Executable,
+    InvalidArgument,
+    Needs,
+    Partition,
+    Provider,
+    ProviderOptions,
+    Refusal,
+)
+from ortcore_native import target
+
+
+@dataclass(frozen=True, kw_only=True)
+class NativeOptions(ProviderOptions):
+    # A folder for machine code, so that later processes need not compile it.
+    cache_dir: str | None = None
+    # 0 follows the session, and then the cores that the process may use.
+    num_of_threads: int = 0
+    # LLVM's name for a CPU to compile for in place of the host's, such as "haswell".
+    cpu: str = ""
+
+    def __post_init__(self) -> None:
+        if self.num_of_threads < 0:
+            raise ValueError("num_of_threads cannot be negative")
+
+
+class NativeProvider(Provider):
+    """Its methods import the compiler, so that a process which never uses it does not load LLVM."""
+
+    name = "NativeExecutionProvider"
+    Options = NativeOptions
+    needs = Needs.RANKS
+    fork_safe = True
+
+    def __init__(self, options: NativeOptions) -> None:
+        super().__init__(options)
+        try:
+            self.target = target.chosen(options.cpu)
+        except ValueError as error:
+            raise InvalidArgument(f"{self.name}: {error}.") from None
+
+    @classmethod
+    def unavailable(cls) -> str | None:
+        if importlib.util.find_spec("llvmlite") is None:
+            return "llvmlite is not installed. It has no recent wheel for Intel Macs."
+        return None
+
+    @classmethod
+    def details(cls) -> Mapping[str, Any]:
+        import llvmlite
+
+        host = target.host()
+        return {"version": llvmlite.__version__, "devices": [host.cpu], "features": host.features}
+
+    @classmethod
+    def operators(cls) -> Collection[tuple[str, str]]:
+        from ortcore_native.pipeline import operators
+
+        return operators()
+
+    def claim(
+        self, graph: ir.Graph, free: Sequence[ir.Node], context: Context
+    ) -> Iterable[Claim | Refusal]:
+        from ortcore_native.pipeline import Claimer
+
+        return Claimer(self.target).answers(free)
+
+    def compile(self, part: Partition, context: Context) -> Executable:
+        from ortcore_native.pipeline import compile_partition
+
+        cache = self.options.cache_dir or context.config.get(CACHE_ENTRY)
+        threads = self.options.num_of_threads or context.threads
+        return compile_partition(
+            part.graph, self.target, threads, BlobCache(cache) if cache else None, self.name
+        )

@@ -1,0 +1,25 @@
+"""Replacing what exporters spell out by single nodes, before a partition is lowered."""
+
+from collections import Counter
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from ortcore.plugin import bodies, remove_dead_nodes
+
+# In order. Each looks at one node, and says whether it replaced something that ends there. The text
+# is for `explain()`.
+RULES: dict[str, Callable[[ir.Node], bool]] = {}
+
+
+def rewrite(graph: ir.Graph) -> Counter[str]:
+    """Apply the rules to the graph and its branches, and count what each did."""
+    done = Counter[str]()
+    for node in graph:
+        for body in bodies(node).values():
+            done += rewrite(body)
+    for description, rule in RULES.items():
+        if count := sum(rule(node) for node in list(graph)):
+            done[description] += count
+            remove_dead_nodes(graph)
+    return done

@@ -1,0 +1,1 @@
+"""Running an assembled program: loading machine code, threads, memory and the call."""

@@ -1,0 +1,62 @@
+"""Memory for machine code: aligned arrays, and the registers and buffers of one call."""
+
+import ctypes
+import math
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ortcore.plugin import Array
+from ortcore_native.runtime.layout import Header
+from ortcore_native.runtime.loader import python_function
+
+ALIGNMENT = BUFFER_ALIGNMENT = 64
+# C's malloc and free, by a name that every system has.
+ALLOCATOR = python_function("PyMem_RawMalloc"), python_function("PyMem_RawFree")
+
+
+def aligned_empty(shape: Sequence[int], dtype: Any) -> Array:
+    """An array that starts on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def contiguous(array: Array) -> Array:
+    return np.require(array, None, ["C", "A"])
+
+
+def aligned_zeros(count: int) -> Array:
+    raw = np.zeros(count + ALIGNMENT // 8, np.int64)
+    return raw[-raw.ctypes.data % ALIGNMENT // 8 :][:count]
+
+
+class Workspace:
+    """Serves one call at a time, and keeps its buffers for the next."""
+
+    def __init__(
+        self, registers: Array, header: Mapping[Header, int], slots: Sequence[int], arguments: int
+    ) -> None:
+        words = aligned_zeros(len(registers) + arguments)
+        words[: len(registers)] = registers
+        words[list(header)] = list(header.values())
+        words[Header.ALLOCATE], words[Header.FREE] = ALLOCATOR
+        words[Header.ALIGNMENT], words[Header.ARRAY_TYPE] = BUFFER_ALIGNMENT, id(np.ndarray)
+        words[Header.ARGUMENTS] = words[len(registers) :].ctypes.data
+        self.registers = words.data
+        self.address = ctypes.c_void_p(words.ctypes.data)
+        # Not at exit: a daemon thread may still be inside a call.
+        weakref.finalize(self, _free, words, slots).atexit = False
+
+
+def _free(words: Array, slots: Sequence[int]) -> None:
+    free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(int(words[Header.FREE]))
+    for slot in slots:
+        free(int(words[slot]))
+
+
+def output_maker() -> Callable[[Sequence[int], Any], Array]:
+    return np.empty

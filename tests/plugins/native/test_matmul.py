@@ -1,0 +1,79 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx.helper import make_node
+
+from ortcore.testing import make_model
+from tests.plugins.native.support import assert_same_bits, random, run, run_every_way, session
+
+MATMUL = [make_node("MatMul", ["a", "b"], ["y"])]
+
+
+def free(array):
+    return array.dtype, [None] * array.ndim
+
+
+def assert_product(y, a, b, extra=0.0):
+    """Within a few roundings of the terms' magnitudes, which float64 gives."""
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    bound = 8 * ml_dtypes.finfo(y.dtype).eps * (abs(a) @ abs(b) + abs(extra))
+    assert y.shape == np.shape(a @ b)
+    assert (abs(y.astype(np.float64) - (a @ b + extra)) <= bound).all()
+
+
+@pytest.mark.parametrize("held_as", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(("inner", "columns"), [(1, 1), (7, 17), (256, 64), (600, 150), (0, 3)])
+def test_a_row_has_the_same_bits_in_any_batch_and_from_any_operand(inner, columns, held_as):
+    a, b = random(151, inner), random(inner, columns).astype(held_as).astype(np.float32)
+    model = make_model(MATMUL, {"a": free(a)}, None, {"b": b})
+    (y,) = run_every_way(model, {"a": a})
+    assert_product(y, a, b)
+    opened = session(model)
+    for rows in (0, 1, 2, 3, 4, 5, 6, 7, 13):
+        assert_same_bits(opened.run(None, {"a": a[100 : 100 + rows]}), [y[100 : 100 + rows]])
+    fed = make_model(MATMUL, {"a": free(a), "b": free(b)})
+    assert_same_bits(run_every_way(fed, {"a": a, "b": b}), [y])
+    is_narrow = any("16 bits" in note for note in opened.explain().partitions[0].notes)
+    assert is_narrow == (held_as is not np.float32 or not inner)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((2, 1, 5, 9), (3, 9, 20)), ((9,), (2, 9, 4)), ((2, 5, 9), (9,)), ((9,), (9,))],
+)
+def test_batches_and_vectors_broadcast(left, right, dtype):
+    a, b = random(*left, dtype=dtype), random(*right, dtype=dtype)
+    assert_product(*run(make_model(MATMUL, {"a": free(a), "b": free(b)}), {"a": a, "b": b}), a, b)
+
+
+def test_integers_wrap():
+    a, b = (np.random.default_rng(n).integers(-(2**62), 2**62, (7, 7)) for n in range(2))
+    assert_same_bits(run(make_model(MATMUL, {"a": a}, None, {"b": b}), {"a": a}), [a @ b])
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_gemm_transposes_scales_and_adds(is_constant):
+    a, b, c = random(300, 20), random(70, 300), random(20, 1)
+    node = make_node("Gemm", ["a", "b", "c"], ["y"], transA=1, transB=1, alpha=0.5, beta=2.0)
+    feed = {"a": a, "c": c} | ({} if is_constant else {"b": b})
+    model = make_model(
+        [node], {n: free(x) for n, x in feed.items()}, None, {"b": b} if is_constant else {}
+    )
+    assert_product(*run_every_way(model, feed), 0.5 * a.T, b.T, 2 * c)
+
+
+def test_an_epilogue_changes_no_bit():
+    a, b, bias = random(2, 9, 40), random(40, 40), random(40)
+    nodes = [
+        *MATMUL,
+        make_node("Add", ["y", "bias"], ["biased"]),
+        make_node("Mul", ["biased", "biased"], ["squared"]),
+        make_node("Sub", ["squared", "a"], ["z"]),
+    ]
+    opened = session(
+        make_model(nodes, {"a": (a.dtype, [None, None, 40])}, ["z"], {"b": b, "bias": bias})
+    )
+    (y,) = run(make_model(MATMUL, {"a": a}, None, {"b": b}), {"a": a})
+    assert_same_bits(opened.run(None, {"a": a}), [(y + bias) * (y + bias) - a])
+    assert any("epilogue" in note for note in opened.explain().partitions[0].notes)
