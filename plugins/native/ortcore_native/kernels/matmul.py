@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ortcore_native.language import (
     BF16,
     F32,
+    I64,
     U32,
     Builder,
     DType,
@@ -20,6 +21,7 @@ from ortcore_native.language import (
     Routine,
     Span,
     Value,
+    Variable,
     fma,
     maximum,
     minimum,
@@ -59,67 +61,80 @@ def _multiply_add(a: Value, b: Value, c: Value) -> Value:
     return fma(a, b, c) if a.dtype.kind == "f" else a * b + c
 
 
-def _rows_by_panel(
-    k: Builder,
-    a: Pointer,
-    stride: Value,
-    rows: Value,
-    b: Pointer,
-    depth: Value,
-    c: Pointer,
-    adds: Value,
-) -> None:
-    """`a` times the panel `b`, into `c` or added to it. The next panel is fetched meanwhile."""
-    tile = Tile.of(k.target, a.dtype)
+def rows_by_panel(k: Builder, stride: Value, *, dtype: DType, stored: DType) -> None:
+    """A routine that multiplies rows by one panel, and meanwhile fetches the panel after it.
+
+    Its parameters are the rows, the panel and the results; the count of rows; the depth; and
+    whether to add to the results.
+    """
+    a, b, c = (Pointer.at(x, kind) for x, kind in zip(k.parameters, (dtype, stored, dtype)))
+    rows, depth, adds = k.parameters[3:]
+    tile = Tile.of(k.target, dtype)
     tiles = (rows + tile.rows - 1) // tile.rows
-    # Each tile of rows fetches its own part of that.
-    pace = (tiles + tile.columns - 1) // tiles
+    # Each tile fetches its own part of the next panel.
+    pace = (tile.columns + tiles - 1) // tiles
+    # Tiles are of even height: one of a single row would wait on its own additions.
+    low, higher = rows // tiles, rows % tiles
     for number in k.range(tiles):
-        # Tiles of even height: one of a single row would wait on its own additions.
-        first = rows * number // tiles
+        first = number * low + minimum(number, higher)
         ahead = b + depth * (pace * number + tile.columns)
-        for height in k.switch(rows * (number + 1) // tiles - first, range(1, tile.rows + 1)):
-            sums = [
-                [k.variable(k.constant(0, a.dtype, tile.lanes)) for _ in range(tile.vectors)]
-                for _ in range(height)
-            ]
+        for height in k.switch(low + (number < higher).to(I64), range(1, tile.rows + 1)):
             starts = [a + (first + row) * stride for row in range(height)]
-            for inner in k.range(depth):
-                for line in range(0, tile.columns, 64 // b.dtype.itemsize):
-                    (ahead + (inner * pace + line)).prefetch()
-                weights = _panel_row(b + inner * tile.columns, tile)
-                for start, totals in zip(starts, sums):
-                    factor = start[inner]
-                    for weight, total in zip(weights, totals):
-                        total.value = _multiply_add(factor, weight, total.value)
+            sums = _tile_sums(k, starts, b, depth, ahead, pace)
             places = [
-                (c + ((first + row) * TASK_COLUMNS + v * tile.lanes), total)
+                (c + (first * TASK_COLUMNS + (row * TASK_COLUMNS + v * tile.lanes)), total)
                 for row, totals in enumerate(sums)
                 for v, total in enumerate(totals)
             ]
-            with k.when(adds):
+            with k.when(adds != 0):
                 for place, total in places:
                     total.value = place.load(tile.lanes) + total.value
             for place, total in places:
                 place.store(total.value)
 
 
+def _tile_sums(
+    k: Builder, rows: list[Pointer], b: Pointer, depth: Value, ahead: Pointer, pace: Value
+) -> list[list[Variable]]:
+    tile = Tile.of(k.target, rows[0].dtype)
+    zero = k.constant(0, rows[0].dtype, tile.lanes)
+    sums = [[k.variable(zero) for _ in range(tile.vectors)] for _ in rows]
+
+    def step(inner: Value, offset: int) -> None:
+        weights = _panel_row(b + inner * tile.columns + offset * tile.columns, tile)
+        for row, totals in zip(rows, sums):
+            factor = (row + inner)[offset]
+            for weight, total in zip(weights, totals):
+                total.value = _multiply_add(factor, weight, total.value)
+
+    # Only tall tiles are short of instruction slots. They are mostly one of many, so a fetch in
+    # every other step is enough.
+    unroll = 4 if len(rows) >= tile.rows - 1 else 1
+    whole = depth - depth % unroll
+    for inner in k.range(0, whole, unroll):
+        for offset in range(unroll):
+            for line in range(0, tile.columns * (offset % 2 == 0), 64 // b.dtype.itemsize):
+                (ahead + ((inner + offset) * pace + line)).prefetch()
+            step(inner, offset)
+    for inner in k.range(whole, depth) if unroll > 1 else ():
+        step(inner, 0)
+    return sums
+
+
 def _task(
     k: Builder,
+    multiply: Routine,
     a: Pointer,
-    stride: Value,
-    rows: Value,
-    inner: Value,
-    columns: Value,
+    shape: tuple[Value, Value, Value],
     panel: Callable[[Value, Value, Value], Pointer],
 ) -> Pointer:
     """The task's results. `panel(start, depth, column)` gives that panel of the right operand."""
+    rows, inner, columns = shape
     results = k.scratch(a.dtype)
     for start in k.range(0, maximum(inner, 1), DEPTH):
         depth = minimum(inner - start, DEPTH)
         for column in k.range(0, columns, Tile.of(k.target, a.dtype).columns):
-            b = panel(start, depth, column)
-            _rows_by_panel(k, a + start, stride, rows, b, depth, results + column, start > 0)
+            multiply(a + start, panel(start, depth, column), results + column, rows, depth, start)
     return results
 
 
@@ -134,7 +149,13 @@ def _share(task: Value, rows: Value, columns: Value) -> tuple[Value, Value, Valu
 
 
 def by_weights(
-    k: Builder, a: Pointer, stride: Value, weights: Pointer, shape: list[Value], finish: Routine
+    k: Builder,
+    a: Pointer,
+    stride: Value,
+    weights: Pointer,
+    shape: list[Value],
+    multiply: Routine,
+    finish: Routine,
 ) -> None:
     """`weights` are from `packing.panels`."""
     rows, inner, columns = shape
@@ -146,7 +167,7 @@ def by_weights(
         def panel(start: Value, depth: Value, offset: Value) -> Pointer:
             return group + (start * padded + offset * depth)  # noqa: B023
 
-        results = _task(k, a + row * stride, stride, height, inner, count, panel)
+        results = _task(k, multiply, a + row * stride, (height, inner, count), panel)
         finish(results, TASK_COLUMNS, row, height, column, count)
 
 
@@ -157,6 +178,7 @@ def batched(
     b: Pointer,
     b_strides: list[Value],
     shape: list[Value],
+    multiply: Routine,
     finish: Routine,
     *,
     is_dense: bool,
@@ -185,5 +207,5 @@ def batched(
                     (packed + (at * tile.columns + v * tile.lanes)).store(found)
             return packed
 
-        results = _task(k, left, a_strides[-2], height, inner, count, panel)
+        results = _task(k, multiply, left, (height, inner, count), panel)
         finish(results, TASK_COLUMNS, matrix * rows + row, height, column, count)

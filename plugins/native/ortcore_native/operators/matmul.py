@@ -13,7 +13,7 @@ from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.steps import Call
 from ortcore_native.lowering.table import FLOATS, lowers
-from ortcore_native.lowering.tensors import Tensor, merged_axes
+from ortcore_native.lowering.tensors import Tensor, View, merged_axes
 from ortcore_native.operators.arithmetic import add, multiply
 from ortcore_native.operators.movement import product
 
@@ -39,6 +39,10 @@ def _work(rows: Dim, inner: Dim, columns: Dim) -> Dim:
     return (sizes.sealed(rows) + 8) * inner * columns // 4
 
 
+def _multiplier(left: View, stored: DType) -> Call:
+    return Call(matmul.rows_by_panel, [left.strides[-2]], {"dtype": left.dtype, "stored": stored})
+
+
 def by_weights(p: Program, a: Tensor, weights: Array, *, transposed: bool = False) -> Tensor:
     """`a` times a constant matrix. A 16-bit result is left as float32."""
     matrix = weights.T if transposed else weights
@@ -58,6 +62,7 @@ def by_weights(p: Program, a: Tensor, weights: Array, *, transposed: bool = Fals
             left.strides[0],
             packed,
             [rows, inner, columns],
+            _multiplier(left, stored),
             epilogue,
             tasks=_tasks(rows, columns),
             work=_work(rows, inner, columns),
@@ -88,6 +93,7 @@ def batched(p: Program, a: Tensor, b: Tensor) -> Tensor:
             right,
             [*b_steps, *right.strides[-2:]],
             [*merged, rows, inner, columns],
+            _multiplier(left, dtype),
             epilogue,
             tasks=product(batch) * _tasks(rows, columns),
             work=product(batch) * _work(rows, inner, columns),
