@@ -13,7 +13,6 @@ from ortcore.plugin import (
     constant,
     describe,
     dims,
-    element_type,
     is_read,
     rank,
     reads,
@@ -23,8 +22,9 @@ from ortcore.plugin import (
 )
 from ortcore_native.lowering.graph import lower_node
 from ortcore_native.lowering.program import Program
-from ortcore_native.lowering.table import ANY, FUSED, registry
-from ortcore_native.lowering.tensors import Constant, Tensor
+from ortcore_native.lowering.strings import held_constant, held_type
+from ortcore_native.lowering.table import ANY, FUSED, MOVABLE, TAKES_STRINGS, registry
+from ortcore_native.lowering.tensors import Tensor
 from ortcore_native.target import Target
 
 # A larger constant's values decide no claim.
@@ -47,8 +47,10 @@ class Claimer:
             return Unsupported(f"the domain {FUSED} is not for models", "operator")
         if not is_if and isinstance(found := registry.find(node), Refusal):
             return Unsupported(found.detail, found.code)
-        for value in (*reads(node), *filter(is_read, node.outputs)):
-            if tensor_dtype(value) not in ANY:
+        types = MOVABLE if node.op_type in TAKES_STRINGS else ANY
+        written = () if node.op_type == "ZipMap" else filter(is_read, node.outputs)
+        for value in (*reads(node), *written):
+            if tensor_dtype(value) not in types:
                 return Unsupported(f"{value.name!r} is not a tensor of numbers or booleans", "type")
         if is_if:
             return self._branch_obstacle(node)
@@ -71,14 +73,14 @@ class Claimer:
         return None
 
     def _trial(self, node: ir.Node) -> Unsupported | None:
-        p = Program(self._target)
+        p = Program(self._target, is_trial=True)
 
         def stand_in(value: ir.Value) -> Tensor:
             array = constant(value)
             return (
-                p.input(element_type(value), dims(value) or ())
+                p.input(held_type(value), dims(value) or ())
                 if array is None
-                else Constant.of(array)
+                else held_constant(p, array)
             )
 
         try:

@@ -15,6 +15,7 @@ from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.table import FUSED, registry
 from ortcore_native.rewrites import rewrite
 from ortcore_native.runtime import threads
+from ortcore_native.runtime.conversions import ConvertingExecutable
 from ortcore_native.runtime.executable import NativeExecutable
 from ortcore_native.runtime.layout import Header
 from ortcore_native.target import Target, host
@@ -38,6 +39,9 @@ def compile_partition(
 ) -> Executable:
     names = [str(v.name) for v in graph.inputs], [str(v.name) for v in graph.outputs]
     p = lowered(graph, target)
+    # No buffer of the caller's can take an output that Python finishes.
+    for position in (*p.conversions.string_outputs, *p.conversions.map_outputs):
+        names[1][position] = ""
     count = min(wanted_threads or threads.usable_cores(), threads.MAX_THREADS)
     # The pool's code is the host's own, since all sessions share it.
     drive, dispatch, work = (
@@ -49,4 +53,4 @@ def compile_partition(
     link = functools.partial(address_of, target=target, cache=cache)
     executable = NativeExecutable(assemble(p), link, drive, header, names, provider)
     executable.notes = [f"fused: {count} {what}" for what, count in p.fused.items() if count]
-    return executable
+    return ConvertingExecutable(executable, p.conversions) if p.conversions else executable

@@ -20,12 +20,12 @@ from ortcore.plugin import (
     is_read,
     walk,
 )
-from ortcore_native.lowering import known, sizes
+from ortcore_native.lowering import known, sizes, strings
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.steps import Block, Branch
 from ortcore_native.lowering.table import CACHES, ELEMENTWISE, registry
-from ortcore_native.lowering.tensors import Buffer, Constant, Lazy, Tensor, View, packed_strides
+from ortcore_native.lowering.tensors import Buffer, Lazy, Tensor, View, packed_strides
 
 Values: TypeAlias = MutableMapping[ir.Value, Tensor]
 
@@ -37,7 +37,10 @@ def lower_partition(p: Program, graph: ir.Graph) -> None:
     for value in graph.inputs:
         if (shape := dims(value)) is None:
             raise CompileError(f"the rank of {value.name!r} is not known", value.consumers())
-        values[value] = p.input(element_type(value), shape, axes.get(value))
+        if value.dtype == ir.DataType.STRING:
+            p.conversions.string_inputs.append(len(p.inputs))
+            axes.pop(value, None)
+        values[value] = p.input(strings.held_type(value), shape, axes.get(value))
     _lower_graph(p, graph, values, dict(enumerate(range(len(graph.outputs)))))
 
 
@@ -66,7 +69,7 @@ def _lower_graph(p: Program, graph: ir.Graph, values: Values, outputs: Mapping[i
                 if node.op_type == "If" and not node.domain:
                     _lower_if(p, node, values, positions)
                     continue
-                results = lower_node(p, node, [operand(v, values) for v in node.inputs])
+                results = lower_node(p, node, [operand(p, v, values) for v in node.inputs])
                 for value, result in zip(node.outputs, results):
                     if result is not None and is_read(value):
                         is_needed = isinstance(result, Lazy) and value not in absorbed
@@ -76,12 +79,12 @@ def _lower_graph(p: Program, graph: ir.Graph, values: Values, outputs: Mapping[i
     for value, places in positions.items():
         with p.at(value.producer()):
             for position in places:
-                p.output(position, values[value])
+                strings.output(p, position, value, values[value])
 
 
-def operand(value: ir.Value | None, values: Values) -> Tensor | None:
+def operand(p: Program, value: ir.Value | None, values: Values) -> Tensor | None:
     if value is not None and value not in values and (array := constant(value)) is not None:
-        values[value] = Constant.of(array)
+        values[value] = strings.held_constant(p, array)
     return None if value is None else values[value]
 
 
@@ -99,7 +102,9 @@ def lower_node(
         result = results[position] if position < len(results) else None
         if is_read(value) and result is None:
             raise Unsupported(f"it does not compute output {position}")
-        if is_read(value) and result is not None and result.dtype != element_type(value):
+        if result is None or isinstance(result, strings.Maps) or not is_read(value):
+            continue
+        if result.dtype != strings.held_type(value):
             raise TypeError(f"{node.op_type} gave {result.dtype} for {element_type(value)}")
     return results
 
@@ -124,7 +129,7 @@ def _lower_if(
     p: Program, node: ir.Node, values: Values, positions: dict[ir.Value, list[int]]
 ) -> None:
     """A result that is only an output is written by the branch, and leaves `positions`."""
-    flag = operand(node.inputs[0], values)
+    flag = operand(p, node.inputs[0], values)
     assert flag is not None
     (condition,) = p.integers(p.reshape(flag, ()))
     for value in captures(node):

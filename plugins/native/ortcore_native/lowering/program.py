@@ -20,6 +20,7 @@ from ortcore_native.lowering.tensors import (
     View,
     packed_strides,
 )
+from ortcore_native.runtime.conversions import Conversions
 from ortcore_native.target import Target
 
 
@@ -34,9 +35,13 @@ class Input(NamedTuple):
 
 
 class Program(Steps):
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, *, is_trial: bool = False) -> None:
         super().__init__(target)
+        # It will be thrown away, so a lowering may skip work that decides no claim.
+        self.is_trial = is_trial
         self.inputs: list[Input] = []
+        self.conversions = Conversions()
+        self.encoded_strings: list[View] = []
 
     def map(
         self,

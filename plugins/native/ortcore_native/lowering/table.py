@@ -14,6 +14,8 @@ SIGNED = frozenset({_T.INT8, _T.INT16, _T.INT32, _T.INT64})
 INTEGERS = SIGNED | {_T.UINT8, _T.UINT16, _T.UINT32, _T.UINT64}
 NUMBERS = FLOATS | INTEGERS
 ANY = NUMBERS | {_T.BOOL}
+# For operators that only move elements. They get strings as int64 codes.
+MOVABLE = ANY | {_T.STRING}
 
 MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
 # Of the nodes that rewrites put in place of several. No model can name it.
@@ -25,6 +27,14 @@ lowers = registry.register
 
 # The standard operators whose result is `p.map` of their inputs.
 ELEMENTWISE: set[str] = set()
+
+# The operators that may read or write strings. Any other would take their codes for numbers.
+TAKES_STRINGS = {
+    *("Identity", "Shape", "Size", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
+    *("Slice", "Concat", "Gather", "ArrayFeatureExtractor", "TfIdfVectorizer", "LabelEncoder"),
+    *("CategoryMapper", "OneHotEncoder", "LinearClassifier", "SVMClassifier"),
+    "TreeEnsembleClassifier",
+}
 
 # For operators that continue a cache: the positions of its input and its output, and its axis.
 Caches: TypeAlias = Callable[[ir.Node], list[tuple[int, int, int]]]

@@ -11,7 +11,7 @@ from ortcore_native.language import I64
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim, Size
-from ortcore_native.lowering.table import ANY, CACHES, lowers
+from ortcore_native.lowering.table import ANY, CACHES, MOVABLE, lowers
 from ortcore_native.lowering.tensors import Known, Tensor, View
 
 # Bounds of a Slice that stand for "to the end", since no axis is this long.
@@ -40,22 +40,22 @@ def constant_axes(
     return axes
 
 
-@lowers("Identity", types=ANY)
+@lowers("Identity", types=MOVABLE)
 def identity(p: Program, x: Tensor) -> Tensor:
     return x
 
 
-@lowers("Shape", types=ANY)
+@lowers("Shape", types=MOVABLE)
 def shape_of(p: Program, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
     return Known.of(list(x.shape[start:end]), I64)
 
 
-@lowers("Size", types=ANY)
+@lowers("Size", types=MOVABLE)
 def size_of(p: Program, x: Tensor) -> Tensor:
     return Known.of(x.size, I64)
 
 
-@lowers("Reshape", since=5, types=ANY)
+@lowers("Reshape", since=5, types=MOVABLE)
 def reshape(p: Program, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     wanted = p.integers(shape)
     for axis, size in enumerate(wanted):
@@ -84,13 +84,13 @@ def reshape(p: Program, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tens
     return p.reshape(x, [sizes.select(m, inferred, size) for m, size in zip(missing, known)])
 
 
-@lowers("Flatten", types=ANY)
+@lowers("Flatten", types=MOVABLE)
 def flatten(p: Program, x: Tensor, *, axis: int) -> Tensor:
     axis = axis if axis == x.rank else x.axis(axis)
     return p.reshape(x, [product(x.shape[:axis]), product(x.shape[axis:])])
 
 
-@lowers("Squeeze", types=ANY)
+@lowers("Squeeze", types=MOVABLE)
 def squeeze(
     p: Program, x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] | None = None
 ) -> Tensor:
@@ -107,7 +107,7 @@ def squeeze(
     return p.reshape(x, [x.shape[axis] for axis in kept])
 
 
-@lowers("Unsqueeze", types=ANY)
+@lowers("Unsqueeze", types=MOVABLE)
 def unsqueeze(
     p: Program, x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] | None = None
 ) -> Tensor:
@@ -120,7 +120,7 @@ def unsqueeze(
     return p.reshape(x, shape)
 
 
-@lowers("Transpose", types=ANY)
+@lowers("Transpose", types=MOVABLE)
 def transpose(p: Program, x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
     order = range(x.rank)[::-1] if perm is None else perm
     if sorted(order) != list(range(x.rank)):
@@ -135,7 +135,7 @@ def expand(p: Program, x: Tensor, shape: Tensor) -> Tensor:
     return x if result == x.shape else p.view(x).broadcast_to(result)
 
 
-@lowers("Slice", types=ANY)
+@lowers("Slice", types=MOVABLE)
 def sliced(
     p: Program,
     x: Tensor,
@@ -229,7 +229,7 @@ def split(
     return tuple(view.sliced(axis, sum(parts[:n]), part) for n, part in enumerate(parts))
 
 
-@lowers("Concat", since=4, types=ANY)
+@lowers("Concat", since=4, types=MOVABLE)
 def concat(p: Program, *parts: Tensor, axis: int) -> Tensor:
     first = parts[0]
     axis = first.axis(axis)

@@ -1,0 +1,99 @@
+"""Values that machine code cannot hold: strings, and ZipMap's lists of dicts.
+
+A program sees a string as an int64 code. Codes from zero number the call's strings, input after
+input, and negative ones count from the end of the program's constant strings.
+"""
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ortcore.plugin import Array, Executable, RunContext, Value
+
+Keys: TypeAlias = tuple[str, ...] | tuple[int, ...]
+
+# Below this many strings, measuring each is quicker than searching for their ends.
+_FEW_STRINGS = 16
+_MAX_SPELLED_KEYS = 16
+
+
+@dataclass
+class Conversions:
+    """What Python does before and after a program. Inputs and outputs are given by position."""
+
+    string_inputs: list[int] = field(default_factory=list)
+    # Whether the program takes `encoded` of the call's strings, as two more inputs.
+    reads_bytes: bool = False
+    string_outputs: list[int] = field(default_factory=list)
+    constant_strings: list[str] = field(default_factory=list)
+    # Matrices whose rows become dicts with these keys.
+    map_outputs: dict[int, Keys] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+def encoded(strings: Sequence[str]) -> tuple[Array, Array]:
+    """UTF-8 bytes and bounds: string `n` lies strictly between `bounds[n]` and `bounds[n + 1]`."""
+    joined = "\0".join(["", *strings, ""]).encode("utf-8", "surrogatepass")
+    data = np.frombuffer(joined, np.uint8)
+    if len(strings) > _FEW_STRINGS:
+        bounds = np.flatnonzero(data == 0)
+        if len(bounds) == len(strings) + 1:
+            return data, bounds
+    steps = [len(text.encode("utf-8", "surrogatepass")) + 1 for text in strings]
+    return data, np.array([0, *itertools.accumulate(steps)], np.int64)
+
+
+def _map_maker(keys: Keys) -> Callable[[Array], list[dict[Any, float]]]:
+    if len(keys) > _MAX_SPELLED_KEYS:
+        return lambda rows: [dict(zip(keys, row)) for row in rows.tolist()]
+    # A dict display is three times as quick as `dict(zip(...))`. The keys are variables, so the
+    # source depends on nothing but their number.
+    numbers = range(len(keys))
+    display = ", ".join(f"key{n}: value{n}" for n in numbers)
+    targets = "".join(f"value{n}, " for n in numbers)
+    source = f"lambda rows: [{{{display}}} for {targets} in zip(*rows.T.tolist())]"
+    return eval(source, {f"key{n}": key for n, key in enumerate(keys)})
+
+
+class ConvertingExecutable(Executable):
+    def __init__(self, inner: Executable, conversions: Conversions) -> None:
+        self.notes = inner.notes
+        self._inner, self._conversions = inner, conversions
+        self._call = inner.__call__
+        self._constants = np.array(conversions.constant_strings[::-1], object)
+        self._maps: Mapping[int, Callable[[Array], Value]] = {
+            position: _map_maker(keys) for position, keys in conversions.map_outputs.items()
+        }
+
+    def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
+        conversions, strings = self._conversions, []
+        if conversions.string_inputs or conversions.reads_bytes:
+            inputs, strings = self._coded(inputs)
+        outputs: list[Value] = self._call(inputs, run)  # type: ignore[assignment]
+        for position in conversions.string_outputs:
+            outputs[position] = self._decoded(outputs[position], strings)
+        for position, make in self._maps.items():
+            outputs[position] = make(outputs[position])
+        return outputs
+
+    def _coded(self, inputs: Sequence[Value]) -> tuple[list[Value], list[str]]:
+        arrays, strings = list(inputs), list[str]()
+        for position in self._conversions.string_inputs:
+            array, first = arrays[position], len(strings)
+            strings += array.ravel().tolist()
+            arrays[position] = np.arange(first, len(strings), dtype=np.int64).reshape(array.shape)
+        if self._conversions.reads_bytes:
+            arrays += encoded(strings)
+        return arrays, strings
+
+    def _decoded(self, codes: Array, strings: Sequence[str]) -> Array:
+        table = np.array([*strings, *self._constants], object) if strings else self._constants
+        return table[codes] if codes.ndim else np.array(table[codes], object)
+
+    def close(self) -> None:
+        self._inner.close()
