@@ -61,15 +61,38 @@ class Formula(Lazy):
         tiled = [x for x in chain.inputs if isinstance(x, Tiled) and x.stored is None]
         if tiled and tiled[-1].shape == self.shape and not failing.fault:
             others = [x for x in chain.inputs if x is not tiled[-1]]
-            expression = _expression([tiled[-1], *others], steps)
+            expression = expression_of([tiled[-1], *others], steps)
             if _fuse(p, tiled[-1], expression, [p.view(x) for x in others], target):
                 return
         inputs = [p.view(x) for x in chain.inputs]
         with p.at(failing.node):
-            _launch(p, _expression(chain.inputs, steps), inputs, target, failing.fault)
+            _launch(p, expression_of(chain.inputs, steps), inputs, target, failing.fault)
 
 
-def _expression(inputs: Sequence[Tensor], steps: Sequence[Formula]) -> Expression:
+@dataclass(eq=False)
+class Reshaped(Lazy):
+    """A view in a shape that strides cannot express. Its reader may get by without the copy."""
+
+    source: View
+
+    def write(self, p: Steps, target: View) -> None:
+        if (place := target.reshaped(self.source.shape)) is not None:
+            copy(p, self.source, place)
+        else:
+            copy(p, p.view(self), target)
+
+    def transposed(self, order: Sequence[int]) -> "Reshaped | None":
+        """Still lazy, if only the last axes move and the source has the same ones."""
+        moved = self.rank - next((n for n, axis in enumerate(order) if axis != n), self.rank - 1)
+        source, added = self.source, self.source.rank - self.rank
+        if self.stored is not None or source.shape[-moved:] != self.shape[-moved:]:
+            return None
+        inner = [*range(source.rank - moved), *(axis + added for axis in order[-moved:])]
+        shape = tuple(self.shape[axis] for axis in order)
+        return replace(self, shape=shape, source=source.transposed(inner))
+
+
+def expression_of(inputs: Sequence[Tensor], steps: Sequence[Formula]) -> Expression:
     positions = {x: position for position, x in enumerate([*inputs, *steps])}
     return tuple(
         Operation(s.function, tuple(positions[x] for x in s.operands), s.choices, s.dtype)

@@ -2,12 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ortcore_native.language import DType
 from ortcore_native.lowering import formulas, sizes
-from ortcore_native.lowering.formulas import Formula, Tiled
+from ortcore_native.lowering.formulas import Formula, Reshaped, Tiled
 from ortcore_native.lowering.sizes import Dim, Size
 from ortcore_native.lowering.steps import Block, Call, Output, Steps
 from ortcore_native.lowering.tensors import (
@@ -96,10 +95,10 @@ class Program(Steps):
             return Constant.of(x.constant.reshape(shape))
         if isinstance(x, Lazy) and (lazy := formulas.regrouped(x, shape)):
             return lazy
-        view = self.view(x)
-        return view.reshaped(shape) or replace(
-            self._copied(view), shape=shape, strides=packed_strides(shape)
-        )
+        view = x.source if isinstance(x, Reshaped) and x.stored is None else self.view(x)
+        if shape == view.shape:
+            return view
+        return view.reshaped(shape) or Reshaped(x.dtype, shape, self.node, view)
 
     def _copied(self, x: Tensor) -> View:
         self.copy(x, target := self.new(x.shape, x.dtype))

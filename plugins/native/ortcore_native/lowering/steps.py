@@ -8,7 +8,7 @@ import struct
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -33,6 +33,8 @@ from ortcore_native.runtime.layout import Op
 from ortcore_native.target import Target
 
 _MAX_INTEGERS = 1024
+
+_Result = TypeVar("_Result")
 
 
 class Call(NamedTuple):
@@ -89,6 +91,7 @@ class Block:
     # At a branch's end: the variables that stand for its results, and their values.
     results: list[tuple[Size, Dim]] = field(default_factory=list)
     start: int = 0
+    shared: dict[Hashable, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -119,6 +122,13 @@ class Steps:
         outer, self.node = self.node, node
         yield
         self.node = outer
+
+    def once(self, key: Hashable, make: Callable[[], _Result]) -> _Result:
+        """What `make` gives, with its steps added only for the first node that asks."""
+        if key not in self.block.shared:
+            self.block.shared[key] = make()
+        result: _Result = self.block.shared[key]
+        return result
 
     def require(self, condition: Dim, reason: str) -> None:
         """Decline the calls for which `condition` is zero, as early as it is known."""

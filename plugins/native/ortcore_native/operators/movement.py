@@ -9,6 +9,7 @@ import onnx_ir as ir
 from ortcore.plugin import Unsupported, attributes, rank
 from ortcore_native.language import I64
 from ortcore_native.lowering import sizes
+from ortcore_native.lowering.formulas import Reshaped
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim, Size
 from ortcore_native.lowering.table import ANY, CACHES, MOVABLE, lowers
@@ -57,6 +58,11 @@ def size_of(p: Program, x: Tensor) -> Tensor:
 
 @lowers("Reshape", since=5, types=MOVABLE)
 def reshape(p: Program, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    return p.reshape(x, resolved_shape(p, x, shape, allowzero))
+
+
+def resolved_shape(p: Program, x: Tensor, shape: Tensor, allowzero: int) -> list[Dim]:
+    """A Reshape's sizes, with those for 0 and -1 filled in."""
     wanted = p.integers(shape)
     for axis, size in enumerate(wanted):
         if allowzero:
@@ -75,13 +81,13 @@ def reshape(p: Program, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tens
     reason = "its shape has a negative size"
     known = [p.natural(sizes.select(m, 1, size), reason) for m, size in zip(missing, wanted)]
     if all(m == 0 for m in missing):
-        return p.reshape(x, known)
+        return known
     rest, count = product(known), sum(missing)
     p.require(sizes.less(count, 2), "its shape has -1 twice")
     p.require(sizes.either(sizes.less(0, rest), sizes.equal(count, 0)), "its -1 is ambiguous")
     exact = sizes.quotient(x.size, rest)
     inferred = x.size // rest if exact is None else exact
-    return p.reshape(x, [sizes.select(m, inferred, size) for m, size in zip(missing, known)])
+    return [sizes.select(m, inferred, size) for m, size in zip(missing, known)]
 
 
 @lowers("Flatten", types=MOVABLE)
@@ -125,7 +131,12 @@ def transpose(p: Program, x: Tensor, *, perm: Sequence[int] | None = None) -> Te
     order = range(x.rank)[::-1] if perm is None else perm
     if sorted(order) != list(range(x.rank)):
         raise ValueError(f"perm {list(order)} does not fit rank {x.rank}")
-    return p.view(x).transposed(order)
+    return transposed(p, x, order)
+
+
+def transposed(p: Program, x: Tensor, order: Sequence[int]) -> Tensor:
+    lazy = x.transposed(order) if isinstance(x, Reshaped) else None
+    return lazy or p.view(x).transposed(order)
 
 
 @lowers("Expand", since=8, types=ANY)
