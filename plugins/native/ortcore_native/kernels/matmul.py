@@ -25,6 +25,7 @@ from ortcore_native.language import (
     fma,
     maximum,
     minimum,
+    where,
 )
 from ortcore_native.target import Target
 
@@ -121,6 +122,28 @@ def _tile_sums(
     return sums
 
 
+def _one_row(k: Builder, a: Pointer, b: Pointer, inner: Value, results: Pointer) -> None:
+    """One row by all the panels of a task. Memory delivers several streams faster than one."""
+    tile = Tile.of(k.target, a.dtype)
+    zero = k.constant(0, a.dtype, tile.lanes)
+    totals = [k.variable(zero) for _ in range(TASK_COLUMNS // tile.lanes)]
+    for start in k.range(0, inner, DEPTH):
+        depth = minimum(inner - start, DEPTH)
+        columns = range(0, TASK_COLUMNS, tile.columns)
+        panels = [b + (start * TASK_COLUMNS + column * depth) for column in columns]
+        sums = [k.variable(zero) for _ in totals]
+        for at in k.range(depth):
+            lines = [panel + at * tile.columns for panel in panels]
+            weights = [vector for line in lines for vector in _panel_row(line, tile)]
+            factor = a[start + at]
+            for weight, partial in zip(weights, sums):
+                partial.value = _multiply_add(factor, weight, partial.value)
+        for total, partial in zip(totals, sums):
+            total.value = where(start == 0, partial.value, total.value + partial.value)
+    for v, total in enumerate(totals):
+        (results + v * tile.lanes).store(total.value)
+
+
 def _task(
     k: Builder,
     multiply: Routine,
@@ -167,8 +190,12 @@ def by_weights(
         def panel(start: Value, depth: Value, offset: Value) -> Pointer:
             return group + (start * padded + offset * depth)  # noqa: B023
 
-        results = _task(k, multiply, a + row * stride, (height, inner, count), panel)
-        finish(results, TASK_COLUMNS, row, height, column, count)
+        for is_one_row in k.either((height == 1) & (padded == TASK_COLUMNS)):
+            if is_one_row:
+                _one_row(k, a + row * stride, group, inner, k.scratch(a.dtype))
+            else:
+                _task(k, multiply, a + row * stride, (height, inner, count), panel)
+        finish(k.scratch(), TASK_COLUMNS, row, height, column, count)
 
 
 def batched(
