@@ -20,7 +20,7 @@ from ortcore_native.runtime.executable import NativeExecutable
 from ortcore_native.runtime.layout import Header
 from ortcore_native.target import Target, host
 
-__all__ = ["Claimer", "compile_partition", "lowered", "operators"]
+__all__ = ["Claimer", "compile_partition", "executable_of", "lowered", "operators"]
 
 
 def operators() -> set[tuple[str, str]]:
@@ -38,7 +38,16 @@ def compile_partition(
     graph: ir.Graph, target: Target, wanted_threads: int, cache: BlobCache | None, provider: str
 ) -> Executable:
     names = [str(v.name) for v in graph.inputs], [str(v.name) for v in graph.outputs]
-    p = lowered(graph, target)
+    return executable_of(lowered(graph, target), names, wanted_threads, cache, provider)
+
+
+def executable_of(
+    p: Program,
+    names: tuple[list[str], list[str]],
+    wanted_threads: int = 0,
+    cache: BlobCache | None = None,
+    provider: str = "",
+) -> Executable:
     # No buffer of the caller's can take an output that Python finishes.
     for position in (*p.conversions.string_outputs, *p.conversions.map_outputs):
         names[1][position] = ""
@@ -50,7 +59,7 @@ def compile_partition(
     )
     threads.pool.grow(count, work)
     header = {Header.POOL: threads.pool.address, Header.DISPATCH: dispatch, Header.THREADS: count}
-    link = functools.partial(address_of, target=target, cache=cache)
+    link = functools.partial(address_of, target=p.target, cache=cache)
     executable = NativeExecutable(assemble(p), link, drive, header, names, provider)
     executable.notes = [f"fused: {count} {what}" for what, count in p.fused.items() if count]
     return ConvertingExecutable(executable, p.conversions) if p.conversions else executable

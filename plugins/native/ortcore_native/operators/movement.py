@@ -213,7 +213,9 @@ def _slice_axis(p: Program, view: View, axis: int, start: Dim, end: Dim, step: D
     count = sizes.ceil_div(span, sizes.select(backward, -step, step))
     # A step past the end is never taken, and would overflow a stride.
     is_small = isinstance(step, int) and abs(step) < 2**16
-    return view.sliced(axis, start, count, step if is_small else step * sizes.less(1, count))
+    return view.sliced(
+        axis, start, count, step if is_small else sizes.sealed(step * sizes.less(1, count))
+    )
 
 
 @lowers("Split", since=2, types=ANY)

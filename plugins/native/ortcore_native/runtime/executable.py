@@ -103,7 +103,7 @@ class NativeExecutable(Executable):
                 else:
                     new = self._outputs.new
                     for place, dtype, shape, _ in group:
-                        results[place] = array = new(registers[shape].tolist(), dtype)
+                        results[place] = array = new[place](registers[shape].tolist(), dtype)
                         arrays.append(array)
             except (ValueError, MemoryError):
                 raise self._fault(position, overwrites) from None

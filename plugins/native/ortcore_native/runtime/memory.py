@@ -1,8 +1,12 @@
 """Memory for machine code: aligned arrays, and the registers and buffers of one call."""
 
+import contextlib
 import ctypes
 import math
+import mmap
+import sys
 import weakref
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +17,7 @@ from ortcore_native.runtime.layout import Header
 from ortcore_native.runtime.loader import python_function
 
 ALIGNMENT = BUFFER_ALIGNMENT = 64
+_RECYCLED_BYTES = 2**17
 # C's malloc and free, by a name that every system has.
 ALLOCATOR = python_function("PyMem_RawMalloc"), python_function("PyMem_RawFree")
 
@@ -58,5 +63,36 @@ def _free(words: Array, slots: Sequence[int]) -> None:
         free(int(words[slot]))
 
 
-def output_maker() -> Callable[[Sequence[int], Any], Array]:
-    return np.empty
+def output_maker() -> Callable[[Sequence[int], np.dtype[Any]], Array]:
+    """`np.empty` for one output, but a large array takes the memory of one that has been dropped.
+
+    The C library would give that memory back to the system, and faulting it in again takes longer
+    than filling it.
+    """
+    idle = deque[mmap.mmap](maxlen=2)
+
+    def empty(shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        if not _RECYCLED_BYTES <= size < sys.maxsize // 2:
+            return np.empty(shape, dtype)
+        try:
+            while not size <= len(block := idle.pop()) <= 2 * size:
+                pass
+        except IndexError:
+            block = _private_pages(size + size // 8)
+        array = np.ndarray(shape, dtype, block)
+        # Its views keep it alive.
+        weakref.finalize(array, idle.append, block).atexit = False
+        return array
+
+    return empty
+
+
+def _private_pages(size: int) -> mmap.mmap:
+    try:
+        block = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise MemoryError(str(error)) from None
+    with contextlib.suppress(AttributeError, OSError):
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return block

@@ -19,7 +19,7 @@ class Outputs:
         self._caches = [s for group in image.outputs.values() for s in group if s.continues]
         # The arrays with room behind carried outputs, by the output's position and their own id.
         self._rooms = weakref.WeakValueDictionary[tuple[int, int], Array]()
-        self.new = memory.output_maker()
+        self.new = [memory.output_maker() for _ in outputs]
 
     def _is_carried(self, slot: OutputSlot, run: RunContext) -> bool:
         if slot.continues is None:
@@ -68,7 +68,7 @@ class Outputs:
                     (slice(None),) * slot.continues.axis + (slice(shape[slot.continues.axis]),)
                 ]
             else:
-                array = result = self.new(shape, slot.dtype)
+                array = result = self.new[slot.position](shape, slot.dtype)
             written.append(array)
             returned.append(result)
         return written, returned, not {*map(id, buffers.values())}.isdisjoint(map(id, inputs))

@@ -1,0 +1,26 @@
+"""Small models that between them use the main kernels."""
+
+import ml_dtypes
+import numpy as np
+from onnx.helper import make_node
+
+from ortcore.testing import make_model
+from tests.plugins.native.support import random
+
+
+def matmuls():
+    narrow = random(300, 70).astype(ml_dtypes.bfloat16).astype(np.float32)
+    weights = {"w": random(70, 300), "narrow": narrow, "bias": random(70)}
+    nodes = [
+        make_node("MatMul", ["x", "w"], ["wide"]),
+        make_node("MatMul", ["wide", "narrow"], ["product"]),
+        make_node("Add", ["product", "bias"], ["y"]),
+        make_node("Transpose", ["y"], ["turned"]),
+        make_node("MatMul", ["y", "turned"], ["square"]),
+        make_node("MatMul", ["row", "w"], ["one"]),
+    ]
+    feed = {"x": random(13, 70), "row": random(1, 70)}
+    return make_model(nodes, feed, ["square", "one"], weights), feed
+
+
+SAMPLES = [matmuls]
