@@ -48,12 +48,17 @@ class Routine:
 class Builder:
     """The `k` that every kernel takes first."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, code: Code | None = None) -> None:
         self.target = target
-        self.code = Code(target)
+        self.code = code or Code(target)
         self.arguments = Pointer(self.code, I64, "%arguments")
         self.parameters = [Value(self.code, I64, 1, f"%parameter{n}") for n in range(PARAMETERS)]
         self._stack_bytes = 0
+
+    @classmethod
+    def of(cls, value: Value) -> "Builder":
+        """For a function of values that needs a loop or a branch in their kernel."""
+        return cls(value.code.target, value.code)
 
     def constant(self, number: Any, dtype: DType = I64, lanes: int = 1) -> Value:
         """One number in every lane, or a sequence of numbers."""

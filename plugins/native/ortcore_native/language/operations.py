@@ -40,21 +40,33 @@ def sqrt(x: Value) -> Value:
     return x.intrinsic("sqrt")
 
 
+def _can_round(x: Value) -> bool:
+    # Otherwise LLVM would call the C library.
+    return x.code.target.has("sse4.1") or x.code.target.has("neon")
+
+
 def floor(x: Value) -> Value:
-    return x.intrinsic("floor")
+    if _can_round(x):
+        return x.intrinsic("floor")
+    nearest = rint(x)
+    return where(nearest > x, nearest - 1, nearest)
 
 
 def ceil(x: Value) -> Value:
-    return x.intrinsic("ceil")
+    return x.intrinsic("ceil") if _can_round(x) else -floor(-x)
 
 
 def trunc(x: Value) -> Value:
-    return x.intrinsic("trunc")
+    return x.intrinsic("trunc") if _can_round(x) else copysign(floor(abs(x)), x)
 
 
 def rint(x: Value) -> Value:
     """The nearest whole number; at a tie, the even one."""
-    return x.intrinsic("rint")
+    if _can_round(x):
+        return x.intrinsic("rint")
+    # From here on every float is whole, so adding it rounds.
+    whole = 2.0**23 if x.dtype == F32 else 2.0**52
+    return where(abs(x) < whole, copysign(abs(x) + whole - whole, x), x)
 
 
 def copysign(magnitude: Operand, sign: Operand) -> Value:
