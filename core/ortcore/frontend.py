@@ -1,6 +1,7 @@
 """What the packages in `frontends/` need beyond the `ortcore` namespace. It is not public API."""
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING
 
 from ortcore.contract.errors import fallbacks_ignored
 from ortcore.contract.executable import RunContext, Span
@@ -14,7 +15,6 @@ from ortcore.graph.custom_operators import as_operator
 from ortcore.graph.cut import extract, remove_dead_nodes
 from ortcore.graph.flat import FlatGraph, digest, flatten, unflatten, weights_of
 from ortcore.graph.folding import RANDOM
-from ortcore.graph.model import Model, load, port_of
 from ortcore.graph.nodes import (
     bodies,
     constant,
@@ -25,19 +25,11 @@ from ortcore.graph.nodes import (
     static_shape,
     walk,
 )
-from ortcore.graph.saved_model import write_context_model
 from ortcore.graph.serialize import to_proto
-from ortcore.graph.source import Source
 from ortcore.graph.types import parse_type
-from ortcore.planning.claims import Group, IndexedGraph, Refused, Step
 from ortcore.planning.deferral import has_huge_tensor
 from ortcore.planning.discovery import PLUGINS_VARIABLE, catalog, why_unavailable
 from ortcore.planning.inventory import local_inventory
-from ortcore.planning.opening import ModelEngine
-from ortcore.planning.partitioner import Edges, partition, tangled
-from ortcore.planning.placement import gather_claims, moves_data, unplaceable
-from ortcore.planning.preparation import STRICT_ENTRY, Settings, make_context, prepare
-from ortcore.planning.saved_model import EMBED_MODE, ENABLE, export_partitions
 from ortcore.planning.selection import (
     CPU,
     PROVIDERS_VARIABLE,
@@ -48,22 +40,42 @@ from ortcore.planning.selection import (
     requests_from,
     start,
 )
-from ortcore.runtime.compiled import PlannedStage
-from ortcore.runtime.feeds import FeedChecker, InputChecker
-from ortcore.runtime.observers.buffers import Buffer, Buffers, owner, tensors, total_bytes
-from ortcore.runtime.observers.dump import FOLDER_ENTRY, NODES_ENTRY, OPS_ENTRY, save_arrays
-from ortcore.runtime.observers.trace import Event, Profiler, write_trace
-from ortcore.runtime.ownership import owned
 from ortcore.runtime.report import Explanation, format_bytes, operator_counts
 from ortcore.runtime.stage import Stage
-from ortcore.runtime.state import State
 
+if TYPE_CHECKING:
+    from ortcore.api.opening import read_arguments
+    from ortcore.graph.model import Model, load, port_of
+    from ortcore.graph.saved_model import write_context_model
+    from ortcore.graph.source import Source
+    from ortcore.planning.claims import Group, IndexedGraph, Refused, Step
+    from ortcore.planning.opening import ModelEngine
+    from ortcore.planning.partitioner import Edges, partition, tangled
+    from ortcore.planning.placement import gather_claims, moves_data, unplaceable
+    from ortcore.planning.preparation import STRICT_ENTRY, Settings, make_context, prepare
+    from ortcore.planning.saved_model import EMBED_MODE, ENABLE, export_partitions
+    from ortcore.runtime.compiled import PlannedStage
+    from ortcore.runtime.feeds import FeedChecker, InputChecker
+    from ortcore.runtime.observers.buffers import Buffer, Buffers, owner, tensors, total_bytes
+    from ortcore.runtime.observers.dump import FOLDER_ENTRY, NODES_ENTRY, OPS_ENTRY, save_arrays
+    from ortcore.runtime.observers.trace import Event, Profiler, write_trace
+    from ortcore.runtime.ownership import owned
+    from ortcore.runtime.state import State
+else:
+    # These load at first use: `ortcore providers` needs none, and only the cluster needs the last.
+    _LAZY = (
+        "graph.model", "graph.saved_model", "graph.source", "planning.claims", "planning.opening",
+        "planning.partitioner", "planning.placement", "planning.preparation",
+        "planning.saved_model", "runtime.compiled", "runtime.feeds", "runtime.observers.buffers",
+        "runtime.observers.dump", "runtime.observers.trace", "runtime.ownership", "runtime.state",
+        "api.opening",
+    )  # fmt: skip
 
-def read_arguments(*arguments: Any) -> tuple[Model, list[ProviderRequest], Settings]:
-    """As in `api.opening`. Only the cluster needs that package, which is slow to import."""
-    from ortcore.api import opening
-
-    return opening.read_arguments(*arguments)
+    def __getattr__(name):
+        for home in _LAZY if name in __all__ else ():
+            if name in (found := vars(importlib.import_module(f"ortcore.{home}"))):
+                return found[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 __all__ = [

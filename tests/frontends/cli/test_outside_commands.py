@@ -103,7 +103,11 @@ def test_a_registered_plugin_adds_commands(command, capsys):
 
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
-    [(["--version"], {"pluggy", "numpy"}), (["run", "--help"], {"ortcore_numpy", "ray"})],
+    [
+        (["--version"], {"pluggy", "numpy"}),
+        (["run", "--help"], {"ortcore_numpy", "ray"}),
+        (["providers"], {"ortcore.api", "ortcore.planning.opening"}),
+    ],
 )
 def test_start_up_imports_only_what_is_needed(arguments, unwanted):
     program = "import atexit, sys, ortcore_cli; atexit.register(lambda: print(*sys.modules))\n"
