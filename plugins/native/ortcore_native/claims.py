@@ -23,7 +23,7 @@ from ortcore.plugin import (
 from ortcore_native.lowering.graph import lower_node
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.strings import held_constant, held_type
-from ortcore_native.lowering.table import ANY, FUSED, MOVABLE, TAKES_STRINGS, registry
+from ortcore_native.lowering.table import ANY, FUSED, MOVABLE, NIBBLES, TAKES_STRINGS, registry
 from ortcore_native.lowering.tensors import Tensor
 from ortcore_native.target import Target
 
@@ -50,7 +50,7 @@ class Claimer:
         types = MOVABLE if node.op_type in TAKES_STRINGS else ANY
         written = () if node.op_type == "ZipMap" else filter(is_read, node.outputs)
         for value in (*reads(node), *written):
-            if tensor_dtype(value) not in types:
+            if tensor_dtype(value) not in types and not _is_nibbles_for(node, value):
                 return Unsupported(f"{value.name!r} is not a tensor of numbers or booleans", "type")
         if is_if:
             return self._branch_obstacle(node)
@@ -90,6 +90,14 @@ class Claimer:
         except ValueError as error:
             return Unsupported(str(error))
         return None
+
+
+def _is_nibbles_for(node: ir.Node, value: ir.Value) -> bool:
+    """Whether `value` is a constant of 4-bit integers, and the node's lowering takes those."""
+    if tensor_dtype(value) not in NIBBLES or value.const_value is None:
+        return False
+    found = registry.find(node)
+    return not isinstance(found, Refusal) and value.dtype in found.types.get(0, ())
 
 
 def _signature(node: ir.Node) -> Hashable:

@@ -144,7 +144,7 @@ def _one_row(k: Builder, a: Pointer, b: Pointer, inner: Value, results: Pointer)
         (results + v * tile.lanes).store(total.value)
 
 
-def _task(
+def task_results(
     k: Builder,
     multiply: Routine,
     a: Pointer,
@@ -161,7 +161,7 @@ def _task(
     return results
 
 
-def _share(task: Value, rows: Value, columns: Value) -> tuple[Value, Value, Value, Value, Value]:
+def share(task: Value, rows: Value, columns: Value) -> tuple[Value, Value, Value, Value, Value]:
     """A task's matrix, first row, rows, first column and columns. Its neighbours share its rows."""
     across, down = (columns + TASK_COLUMNS - 1) // TASK_COLUMNS, (rows + TASK_ROWS - 1) // TASK_ROWS
     column, block = task % across * TASK_COLUMNS, task // across % down
@@ -184,7 +184,7 @@ def by_weights(
     rows, inner, columns = shape
     width = Tile.of(k.target, a.dtype).columns
     for task in k.tasks():
-        _, row, height, column, count = _share(task, rows, columns)
+        _, row, height, column, count = share(task, rows, columns)
         group, padded = weights + column * inner, (count + width - 1) // width * width
 
         def panel(start: Value, depth: Value, offset: Value) -> Pointer:
@@ -194,7 +194,7 @@ def by_weights(
             if is_one_row:
                 _one_row(k, a + row * stride, group, inner, k.scratch(a.dtype))
             else:
-                _task(k, multiply, a + row * stride, (height, inner, count), panel)
+                task_results(k, multiply, a + row * stride, (height, inner, count), panel)
         finish(k.scratch(), TASK_COLUMNS, row, height, column, count)
 
 
@@ -215,7 +215,7 @@ def batched(
     tile = Tile.of(k.target, a.dtype)
     packed = k.scratch(a.dtype) + minimum(rows, TASK_ROWS) * TASK_COLUMNS
     for task in k.tasks():
-        matrix, row, height, column, count = _share(task, rows, columns)
+        matrix, row, height, column, count = share(task, rows, columns)
         left, right, rest = a + row * a_strides[-2], b + column * b_strides[-1], matrix
         for axis in reversed(range(len(batch))):
             index, rest = rest % batch[axis], rest // batch[axis]
@@ -234,5 +234,5 @@ def batched(
                     (packed + (at * tile.columns + v * tile.lanes)).store(found)
             return packed
 
-        results = _task(k, multiply, left, (height, inner, count), panel)
+        results = task_results(k, multiply, left, (height, inner, count), panel)
         finish(results, TASK_COLUMNS, matrix * rows + row, height, column, count)

@@ -14,6 +14,8 @@ SIGNED = frozenset({_T.INT8, _T.INT16, _T.INT32, _T.INT64})
 INTEGERS = SIGNED | {_T.UINT8, _T.UINT16, _T.UINT32, _T.UINT64}
 NUMBERS = FLOATS | INTEGERS
 ANY = NUMBERS | {_T.BOOL}
+# Only constants may have these, and only for an operator whose first input lists them.
+NIBBLES = frozenset({_T.INT4, _T.UINT4})
 # For operators that only move elements. They get strings as int64 codes.
 MOVABLE = ANY | {_T.STRING}
 

@@ -39,7 +39,7 @@ def _work(rows: Dim, inner: Dim, columns: Dim) -> Dim:
     return (sizes.sealed(rows) + 8) * inner * columns // 4
 
 
-def _multiplier(left: View, stored: DType) -> Call:
+def multiplier(left: View, stored: DType) -> Call:
     return Call(matmul.rows_by_panel, [left.strides[-2]], {"dtype": left.dtype, "stored": stored})
 
 
@@ -62,7 +62,7 @@ def by_weights(p: Program, a: Tensor, weights: Array, *, transposed: bool = Fals
             left.strides[0],
             packed,
             [rows, inner, columns],
-            _multiplier(left, stored),
+            multiplier(left, stored),
             epilogue,
             tasks=_tasks(rows, columns),
             work=_work(rows, inner, columns),
@@ -93,7 +93,7 @@ def batched(p: Program, a: Tensor, b: Tensor) -> Tensor:
             right,
             [*b_steps, *right.strides[-2:]],
             [*merged, rows, inner, columns],
-            _multiplier(left, dtype),
+            multiplier(left, dtype),
             epilogue,
             tasks=product(batch) * _tasks(rows, columns),
             work=product(batch) * _work(rows, inner, columns),
