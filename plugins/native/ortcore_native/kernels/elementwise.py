@@ -51,7 +51,7 @@ def evaluate(k: Builder, expression: Expression, inputs: Sequence[Value], span: 
     return values[-1] if expression else values[0]
 
 
-def _reader(k: Builder, row: Pointer, step: Value, walk: Walk) -> Callable[[Span], Value]:
+def reader(k: Builder, row: Pointer, step: Value, walk: Walk) -> Callable[[Span], Value]:
     if walk == "dense":
         return row.__getitem__
     first = row[0]
@@ -97,7 +97,7 @@ def elementwise(
         for row in k.range(first_row, minimum(first_row + rows_per_task, rows)):
             target, *inputs = (s + row * strides[-2] for s, (_, strides) in zip(starts, tensors))
             step, *steps = (strides[-1] for _, strides in tensors)
-            readers = [_reader(k, *operand) for operand in zip(inputs, steps, walks)]
+            readers = [reader(k, *operand) for operand in zip(inputs, steps, walks)]
             for span in k.spans(minimum(columns - column, TASK_ELEMENTS), lanes):
                 result = evaluate(k, expression, [read(span) for read in readers], span)
                 target[span if lanes > 1 else step * span.start] = result
@@ -124,7 +124,7 @@ def epilogue(
             for (pointer, step), walk in zip(tensors, ("dense", *walks))
         )
         tile = Pointer.at(address, dtype) + row * stride
-        readers = [_reader(k, x, k.constant(0, I64), walk) for x, walk in zip(inputs, walks)]
+        readers = [reader(k, x, k.constant(0, I64), walk) for x, walk in zip(inputs, walks)]
         for span in k.spans(columns, k.target.lanes):
             values = [tile[span], *(read(span) for read in readers)]
             target[span] = evaluate(k, expression, values, span)

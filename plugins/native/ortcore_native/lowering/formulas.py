@@ -109,7 +109,7 @@ def copy(p: Steps, x: Tensor, target: View, *, when: Dim = 1) -> None:
         _launch(p, (), [p.view(x)], target, "", when)
 
 
-def _walk(step: Dim, unbroadcast: Dim) -> Walk:
+def walk_of(step: Dim, unbroadcast: Dim) -> Walk:
     if not isinstance(step, Size) and step in (0, 1):
         return "dense" if step else "fixed"
     return "either" if unbroadcast == 1 else "strided"
@@ -131,7 +131,7 @@ def _launch(
     # Where an operand may or may not be broadcast along the last axis, its step there is 0 or 1.
     is_last = target.rank > 0 and target.shape[-1] != 1
     walks = tuple(
-        _walk(steps[-1], x.strides[-1] if x.rank and is_last else 0)
+        walk_of(steps[-1], x.strides[-1] if x.rank and is_last else 0)
         for x, steps in zip(inputs, strides[1:])
     )
     widest = max(dtype.itemsize for dtype in (*(v.dtype for v in views), *_types(expression)))
@@ -168,7 +168,7 @@ def _fuse(p: Steps, x: Tiled, expression: Expression, inputs: Sequence[View], ta
     if len(rows) > 1 or steps[0] != 1 or not all(step in (0, 1) for step in steps):
         return False
     tensors = [(view, stride[0] if rows else 0) for view, stride in zip(views, row_strides)]
-    walks = tuple(_walk(step, 0) for step in steps[1:])
+    walks = tuple(walk_of(step, 0) for step in steps[1:])
     with p.at(x.node):
         x.launch(
             Call(epilogue, [tensors], {"expression": expression, "walks": walks, "dtype": x.dtype})

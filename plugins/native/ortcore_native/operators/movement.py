@@ -14,6 +14,7 @@ from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim, Size
 from ortcore_native.lowering.table import ANY, CACHES, MOVABLE, lowers
 from ortcore_native.lowering.tensors import Known, Tensor, View
+from ortcore_native.operators.axes import axis_flags, with_flagged, without_flagged
 
 # Bounds of a Slice that stand for "to the end", since no axis is this long.
 _ENDLESS = 2**62
@@ -100,6 +101,12 @@ def flatten(p: Program, x: Tensor, *, axis: int) -> Tensor:
 def squeeze(
     p: Program, x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] | None = None
 ) -> Tensor:
+    if given is not None and given.constant is None:
+        named = p.integers(given)
+        flags = axis_flags(p, named, x.rank)
+        for flag, size in zip(flags, x.shape):
+            p.same(sizes.select(flag, size, 1), 1, "an axis to squeeze is not of size 1")
+        return p.reshape(x, without_flagged(x.shape, flags, len(named)))
     chosen = constant_axes(axes, given, x.rank)
     if chosen is None:
         if any(isinstance(size, Size) for size in x.shape):
@@ -117,13 +124,9 @@ def squeeze(
 def unsqueeze(
     p: Program, x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] | None = None
 ) -> Tensor:
-    count = len(axes or ()) if given is None else given.size
-    if not isinstance(count, int):
-        raise Unsupported("its axes are not constant", "shape")
-    shape = list(x.shape)
-    for axis in sorted(constant_axes(axes, given, x.rank + count) or ()):
-        shape.insert(axis, 1)
-    return p.reshape(x, shape)
+    named = list(axes or ()) if given is None else p.integers(given)
+    flags = axis_flags(p, named, x.rank + len(named))
+    return p.reshape(x, with_flagged(x.shape, flags))
 
 
 @lowers("Transpose", types=MOVABLE)

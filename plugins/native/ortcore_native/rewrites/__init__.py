@@ -6,10 +6,14 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from ortcore.plugin import bodies, remove_dead_nodes
+from ortcore_native.rewrites.normalization import fuse_layer_normalization, fuse_rms_normalization
 
 # In order. Each looks at one node, and says whether it replaced something that ends there. The text
 # is for `explain()`.
-RULES: dict[str, Callable[[ir.Node], bool]] = {}
+RULES: dict[str, Callable[[ir.Node], bool]] = {
+    "layer normalizations": fuse_layer_normalization,
+    "RMS normalizations": fuse_rms_normalization,
+}
 
 
 def rewrite(graph: ir.Graph) -> Counter[str]:

@@ -1,0 +1,120 @@
+"""Pad and CenterCropPad."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ortcore.plugin import checked_axes
+from ortcore_native.language import I64, Value, maximum, minimum, where
+from ortcore_native.lowering import sizes
+from ortcore_native.lowering.program import Program
+from ortcore_native.lowering.sizes import Dim
+from ortcore_native.lowering.table import ANY, lowers
+from ortcore_native.lowering.tensors import Constant, Known, Tensor, View
+from ortcore_native.operators.axes import axis_flags, is_axis
+from ortcore_native.operators.gathering import counting, gather
+
+Widths = Sequence[tuple[Dim, Dim]]
+
+
+def _cropped(p: Program, x: Tensor, widths: Widths) -> tuple[View, list[Dim], list[Dim]]:
+    """What negative widths leave of `x`, its start in the result, and the result's shape."""
+    view, starts, shape = p.view(x), [], []
+    for axis, (size, (before, after)) in enumerate(zip(x.shape, widths)):
+        total = p.natural(size + before + after, "its pads remove more than the input holds")
+        skipped = sizes.minimum(sizes.maximum(-before, 0), size)
+        start = sizes.minimum(sizes.maximum(before, 0), total)
+        kept = sizes.minimum(size - skipped, total - start)
+        view = view.sliced(axis, skipped, sizes.sealed(kept, is_natural=True))
+        starts.append(start)
+        shape.append(total)
+    return view, starts, shape
+
+
+def _with_border(p: Program, x: Tensor, widths: Widths, fill: Tensor) -> Tensor:
+    kept, starts, shape = _cropped(p, x, widths)
+    inside = result = p.new(shape, x.dtype)
+    value = p.view(fill)
+    for axis, (start, count) in enumerate(zip(starts, kept.shape)):
+        rest = sizes.sealed(shape[axis] - start - count, is_natural=True)
+        for first, width in ((0, start), (start + count, rest)):
+            if width != 0:
+                p.copy(value, inside.sliced(axis, first, width))
+        inside = inside.sliced(axis, start, count)
+    p.copy(kept, inside)
+    return result
+
+
+def _wrapped(index: Value, period: Value) -> Value:
+    rest = index % period
+    return where(rest < 0, rest + period, rest)
+
+
+def _source_index(position: Value, start: Value, length: Value, *, mode: str) -> Value:
+    index, last = position - start, maximum(length - 1, 0)
+    if mode == "edge":
+        return minimum(maximum(index, 0), last)
+    if mode == "wrap":
+        return _wrapped(index, last + 1)
+    phase = _wrapped(index, maximum(2 * last, 1))
+    return minimum(phase, 2 * last - phase)
+
+
+def _extended(p: Program, x: Tensor, widths: Widths, mode: str) -> Tensor:
+    kept, starts, shape = _cropped(p, x, widths)
+    result: Tensor = kept
+    for axis in reversed(range(x.rank)):
+        if shape[axis] != kept.shape[axis]:
+            bounds = Known.of(starts[axis], I64), Known.of(kept.shape[axis], I64)
+            indices = p.map(_source_index, counting(p, shape[axis]), *bounds, mode=mode)
+            result = gather(p, result, indices, axis=axis)
+    return result
+
+
+def _widths(p: Program, pads: Sequence[Dim], axes: Sequence[Dim], rank: int) -> Widths:
+    if len(pads) != 2 * len(axes):
+        raise ValueError(f"pads has {len(pads)} values for {len(axes)} axes")
+    axis_flags(p, axes, rank)
+
+    def on(axis: int, side: Sequence[Dim]) -> Dim:
+        return sum(is_axis(named, axis, rank) * width for named, width in zip(axes, side))
+
+    return [(on(axis, pads), on(axis, pads[len(axes) :])) for axis in range(rank)]
+
+
+@lowers("Pad", since=2, types=ANY)
+def pad(
+    p: Program,
+    x: Tensor,
+    given: Tensor | None = None,
+    fill: Tensor | None = None,
+    axes: Tensor | None = None,
+    *,
+    pads: Sequence[Dim] = (),
+    mode: str = "constant",
+    value: float = 0.0,
+) -> Tensor:
+    named = range(x.rank) if axes is None else p.integers(axes)
+    widths = _widths(p, pads if given is None else p.integers(given), named, x.rank)
+    if mode in ("edge", "reflect", "wrap"):
+        return _extended(p, x, widths, mode)
+    if mode != "constant":
+        raise ValueError(f"its mode is {mode!r}")
+    if fill is None or fill.size == 0:
+        fill = Constant.of(np.array(value).astype(x.dtype))
+    if fill.dtype != x.dtype:
+        raise ValueError("its constant value and its data differ in type")
+    return _with_border(p, x, widths, p.reshape(fill, ()))
+
+
+@lowers("CenterCropPad", types=ANY)
+def center_crop_pad(
+    p: Program, x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = None
+) -> Tensor:
+    widths: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
+    for axis, size in zip(checked_axes(axes, x.rank), p.integers(shape), strict=True):
+        change = size - x.shape[axis]
+        # Half of it, rounded toward zero.
+        before = (change + sizes.less(change, 0)) // 2
+        widths[axis] = before, change - before
+    return _with_border(p, x, widths, Constant.of(0, x.dtype))
