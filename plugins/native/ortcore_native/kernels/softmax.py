@@ -2,12 +2,38 @@
 
 from ortcore_native.functions import exp_of_nonpositive, log1p
 from ortcore_native.kernels.folds import LANES, fold, greatest_number, items, plus
-from ortcore_native.language import Builder, Pointer, Span, Value, computed_in, minimum, where
+from ortcore_native.language import (
+    F16,
+    Builder,
+    DType,
+    Pointer,
+    Span,
+    Value,
+    computed_in,
+    minimum,
+    rounded_to,
+    where,
+)
+
+_HIGHEST_HALF = 65504
 
 
 def _peak(k: Builder, row: Pointer, columns: Value, short: int = 0) -> Value:
     """A NaN is skipped here, and reaches every result through the sum."""
     return fold(k, greatest_number, computed_in(row.dtype), columns, row.__getitem__, short)
+
+
+def as_stored(x: Value, dtype: DType) -> Value:
+    """Rounded as a float16 softmax's definition rounds its powers and their sum, but finite.
+
+    ONNX's own float16 results depend on that.
+    """
+    return where(x < _HIGHEST_HALF, rounded_to(x, F16), x) if dtype == F16 else x
+
+
+def _power(shifted: Value, dtype: DType, is_log: bool) -> Value:
+    power = exp_of_nonpositive(shifted)
+    return power if is_log else as_stored(power, dtype)
 
 
 def ones_only(powers: Value) -> Value:
@@ -47,7 +73,8 @@ def long_rows(
         peak = _peak(k, source, columns)
 
         def stored_powers(span: Span) -> Value:
-            powers[Span(span.start, span.lanes)] = found = exp_of_nonpositive(source[span] - peak)
+            found = _power(source[span] - peak, x.dtype, is_log)
+            powers[Span(span.start, span.lanes)] = found
             return found
 
         if is_log:
@@ -57,7 +84,7 @@ def long_rows(
             for span in k.spans(columns, LANES):
                 target[span] = source[span] - peak - log_sum
         else:
-            inverse = 1 / fold(k, plus, powers.dtype, columns, stored_powers)
+            inverse = 1 / as_stored(fold(k, plus, powers.dtype, columns, stored_powers), x.dtype)
             for span in k.spans(columns, LANES):
                 target[span] = powers[span] * inverse
 
@@ -93,13 +120,14 @@ def short_rows(
             for span in [Span(0, short, columns)] if short else k.spans(columns, lanes):
                 (shifted + row * columns)[Span(span.start, lanes)] = source[span] - peak
         for span in k.spans(height * columns, LANES):
-            powers[Span(span.start, LANES)] = exp_of_nonpositive(shifted[span])
+            powers[Span(span.start, LANES)] = _power(shifted[span], x.dtype, is_log)
         for row in k.range(height):
             terms = powers + row * columns
             if is_log:
                 total = _sum_less_one(k, terms, columns, short)
             else:
-                total = 1 / fold(k, plus, terms.dtype, columns, terms.__getitem__, short)
+                total = fold(k, plus, terms.dtype, columns, terms.__getitem__, short)
+                total = 1 / as_stored(total, x.dtype)
             for at in [0] if short else k.range(0, columns, lanes):
                 (sums + row * columns)[Span(at, lanes)] = total
         for span in k.spans(height * columns, LANES):
