@@ -10,7 +10,8 @@ from benchmarks import models
 from benchmarks.turns import ONNXRUNTIME, OPENVINO, ORTCORE
 from benchmarks.workloads import TUNED
 from ortcore.graph.model import load
-from ortcore.planning.preparation import Settings, make_context, prepare
+from ortcore.planning.preparation import make_context, prepare
+from ortcore.planning.settings import Settings
 from ortcore.plugin import attributes, static_shape
 
 SERIES = {

@@ -1,17 +1,18 @@
 """What the packages in `frontends/` need beyond the `ortcore` namespace. It is not public API."""
 
-import importlib
 from typing import TYPE_CHECKING
 
+from ortcore.contract.cache import CACHE_VARIABLE, default_cache
 from ortcore.contract.errors import fallbacks_ignored
 from ortcore.contract.executable import RunContext, Span
 from ortcore.contract.hooks import hookimpl
+from ortcore.contract.lazy import lazy_names
 from ortcore.contract.memory import HOST, Transfers
+from ortcore.contract.operators import as_operator
 from ortcore.contract.plan import DeclinedEntry, PartitionEntry, Port
 from ortcore.contract.provider import Context, Provider
 from ortcore.contract.text import multiline
 from ortcore.contract.types import Array, Value, dtype_of
-from ortcore.graph.custom_operators import as_operator
 from ortcore.graph.cut import extract, remove_dead_nodes
 from ortcore.graph.flat import FlatGraph, digest, flatten, unflatten, weights_of
 from ortcore.graph.folding import RANDOM
@@ -52,8 +53,9 @@ if TYPE_CHECKING:
     from ortcore.planning.opening import ModelEngine
     from ortcore.planning.partitioner import Edges, partition, tangled
     from ortcore.planning.placement import gather_claims, moves_data, unplaceable
-    from ortcore.planning.preparation import STRICT_ENTRY, Settings, make_context, prepare
-    from ortcore.planning.saved_model import EMBED_MODE, ENABLE, export_partitions
+    from ortcore.planning.preparation import make_context, prepare
+    from ortcore.planning.saved_model import export_partitions
+    from ortcore.planning.settings import EMBED_MODE, ENABLE, STRICT_ENTRY, Settings
     from ortcore.runtime.compiled import PlannedStage
     from ortcore.runtime.feeds import FeedChecker, InputChecker
     from ortcore.runtime.observers.buffers import Buffer, Buffers, owner, tensors, total_bytes
@@ -63,34 +65,109 @@ if TYPE_CHECKING:
     from ortcore.runtime.state import State
 else:
     # These load at first use: `ortcore providers` needs none, and only the cluster needs the last.
-    _LAZY = (
+    __getattr__ = lazy_names(
+        globals(),
         "graph.model", "graph.saved_model", "graph.source", "planning.claims", "planning.opening",
-        "planning.partitioner", "planning.placement", "planning.preparation",
+        "planning.partitioner", "planning.placement", "planning.preparation", "planning.settings",
         "planning.saved_model", "runtime.compiled", "runtime.feeds", "runtime.observers.buffers",
         "runtime.observers.dump", "runtime.observers.trace", "runtime.ownership", "runtime.state",
         "api.opening",
     )  # fmt: skip
 
-    def __getattr__(name):
-        for home in _LAZY if name in __all__ else ():
-            if name in (found := vars(importlib.import_module(f"ortcore.{home}"))):
-                return found[name]
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
 
 __all__ = [
-    "CPU", "EMBED_MODE", "ENABLE", "FOLDER_ENTRY", "HOST", "NODES_ENTRY", "OPS_ENTRY",
-    "PLUGINS_VARIABLE", "PROVIDERS_VARIABLE", "RANDOM", "STRICT_ENTRY", "Array", "Buffer",
-    "Buffers", "Context", "DeclinedEntry", "Edges", "Event", "Explanation", "FeedChecker",
-    "FlatGraph", "Group", "IndexedGraph", "InputChecker", "Model", "ModelEngine", "PartitionEntry",
-    "PlannedStage", "Port", "Profiler", "Provider", "ProviderRequest", "Refused", "RunContext",
-    "Selection", "Settings", "Source", "Span", "Stage", "StartedProvider", "State", "Step",
-    "Transfers", "Value", "as_operator", "bodies", "catalog", "constant", "constant_bytes",
-    "describe", "digest", "dtype_of", "export_partitions", "extract", "fallbacks_ignored",
-    "flatten", "format_bytes", "gather_claims", "has_huge_tensor", "hookimpl", "is_control_flow",
-    "load", "local_inventory", "make_context", "moves_data", "multiline", "operator_counts",
-    "owned", "owner", "parse_providers", "parse_type", "partition", "port_of", "prepare",
-    "read_arguments", "reads", "remove_dead_nodes", "requests_from", "save_arrays", "start",
-    "static_shape", "tangled", "tensors", "to_proto", "total_bytes", "unflatten", "unplaceable",
-    "walk", "weights_of", "why_unavailable", "write_context_model", "write_trace",
+    "CACHE_VARIABLE",
+    "CPU",
+    "EMBED_MODE",
+    "ENABLE",
+    "FOLDER_ENTRY",
+    "HOST",
+    "NODES_ENTRY",
+    "OPS_ENTRY",
+    "PLUGINS_VARIABLE",
+    "PROVIDERS_VARIABLE",
+    "RANDOM",
+    "STRICT_ENTRY",
+    "Array",
+    "Buffer",
+    "Buffers",
+    "Context",
+    "DeclinedEntry",
+    "Edges",
+    "Event",
+    "Explanation",
+    "FeedChecker",
+    "FlatGraph",
+    "Group",
+    "IndexedGraph",
+    "InputChecker",
+    "Model",
+    "ModelEngine",
+    "PartitionEntry",
+    "PlannedStage",
+    "Port",
+    "Profiler",
+    "Provider",
+    "ProviderRequest",
+    "Refused",
+    "RunContext",
+    "Selection",
+    "Settings",
+    "Source",
+    "Span",
+    "Stage",
+    "StartedProvider",
+    "State",
+    "Step",
+    "Transfers",
+    "Value",
+    "as_operator",
+    "bodies",
+    "catalog",
+    "constant",
+    "constant_bytes",
+    "default_cache",
+    "describe",
+    "digest",
+    "dtype_of",
+    "export_partitions",
+    "extract",
+    "fallbacks_ignored",
+    "flatten",
+    "format_bytes",
+    "gather_claims",
+    "has_huge_tensor",
+    "hookimpl",
+    "is_control_flow",
+    "load",
+    "local_inventory",
+    "make_context",
+    "moves_data",
+    "multiline",
+    "operator_counts",
+    "owned",
+    "owner",
+    "parse_providers",
+    "parse_type",
+    "partition",
+    "port_of",
+    "prepare",
+    "read_arguments",
+    "reads",
+    "remove_dead_nodes",
+    "requests_from",
+    "save_arrays",
+    "start",
+    "static_shape",
+    "tangled",
+    "tensors",
+    "to_proto",
+    "total_bytes",
+    "unflatten",
+    "unplaceable",
+    "walk",
+    "weights_of",
+    "why_unavailable",
+    "write_context_model",
+    "write_trace",
 ]  # fmt: skip

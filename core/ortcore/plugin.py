@@ -1,5 +1,7 @@
 """The names that plugins import. docs/plugins.md and docs/kit.md describe each."""
 
+from typing import TYPE_CHECKING
+
 from ortcore.contract.cache import CACHE_ENTRY, BlobCache, cache_key, code_digest
 from ortcore.contract.errors import (
     CompileError,
@@ -16,6 +18,7 @@ from ortcore.contract.errors import (
 )
 from ortcore.contract.executable import Compiled, Executable, Observer, RunContext, Span
 from ortcore.contract.hooks import hookimpl
+from ortcore.contract.lazy import lazy_names
 from ortcore.contract.memory import HOST, Device, Memory
 from ortcore.contract.operators import Operator, TensorInfo
 from ortcore.contract.options import ProviderOptions
@@ -31,66 +34,79 @@ from ortcore.contract.provider import (
 )
 from ortcore.contract.tuning import MixedPrecision
 from ortcore.contract.types import Array, Value
-from ortcore.graph.custom_operators import custom_op
-from ortcore.graph.cut import extract, remove_dead_nodes
-from ortcore.graph.files import release_pages
-from ortcore.graph.flat import digest
-from ortcore.graph.nodes import (
-    attributes,
-    bodies,
-    captures,
-    constant,
-    describe,
-    dims,
-    inconsistency,
-    input_at,
-    is_read,
-    numpy_dtype,
-    rank,
-    reads,
-    shape_operands,
-    static_shape,
-    tensor_dtype,
-    walk,
-    weight_bytes,
-)
-from ortcore.graph.serialize import to_proto
-from ortcore.graph.tensors import add_constant
-from ortcore.kit.algebra import TensorAlgebra
-from ortcore.kit.arena import lay_out_arena
-from ortcore.kit.chains import Chain, elementwise_chains
-from ortcore.kit.deferred_faults import DeferredFaults
-from ortcore.kit.kernel_provider import KernelProvider, node_error, node_instruction
-from ortcore.kit.lowering import Unsupported, definition_of, element_type, has_definition
-from ortcore.kit.patterns.gelu import GeluPattern, match_gelu
-from ortcore.kit.patterns.matching import (
-    Pattern,
-    either_order,
-    feeds_only,
-    is_closed,
-    made_by,
-    only_reader,
-    other_operand,
-    read_only_by,
-    scalar,
-)
-from ortcore.kit.patterns.normalization import NormalizationPattern, match_normalization
-from ortcore.kit.patterns.softmax import match_nan_guard
-from ortcore.kit.registry import Kernel, KernelRegistry
-from ortcore.kit.resize import ResizedAxis
-from ortcore.kit.saved_parts import load_or_build
-from ortcore.kit.shapes import (
-    axis_slices,
-    broadcasts_to,
-    checked_axes,
-    checked_axis,
-    pad_widths,
-    reduced_axes,
-)
-from ortcore.kit.views import Buffer, NeedsCopy, View, merged_axes
-from ortcore.kit.windows import Window
-from ortcore.planning.deferral import shape_deciding_inputs
 from ortcore.runtime.schedule import Instruction, Schedule
+
+if TYPE_CHECKING:
+    from ortcore.graph.custom_operators import custom_op
+    from ortcore.graph.cut import extract, remove_dead_nodes
+    from ortcore.graph.files import release_pages
+    from ortcore.graph.flat import digest
+    from ortcore.graph.nodes import (
+        attributes,
+        bodies,
+        captures,
+        constant,
+        describe,
+        dims,
+        inconsistency,
+        input_at,
+        is_read,
+        numpy_dtype,
+        rank,
+        reads,
+        shape_operands,
+        static_shape,
+        tensor_dtype,
+        walk,
+        weight_bytes,
+    )
+    from ortcore.graph.serialize import to_proto
+    from ortcore.graph.tensors import add_constant
+    from ortcore.kit.algebra import TensorAlgebra
+    from ortcore.kit.arena import lay_out_arena
+    from ortcore.kit.chains import Chain, elementwise_chains
+    from ortcore.kit.deferred_faults import DeferredFaults
+    from ortcore.kit.kernel_provider import KernelProvider, node_error, node_instruction
+    from ortcore.kit.lowering import Unsupported, definition_of, element_type, has_definition
+    from ortcore.kit.patterns.gelu import GeluPattern, match_gelu
+    from ortcore.kit.patterns.matching import (
+        Pattern,
+        either_order,
+        feeds_only,
+        is_closed,
+        made_by,
+        only_reader,
+        other_operand,
+        read_only_by,
+        scalar,
+    )
+    from ortcore.kit.patterns.normalization import NormalizationPattern, match_normalization
+    from ortcore.kit.patterns.softmax import match_nan_guard
+    from ortcore.kit.registry import Kernel, KernelRegistry
+    from ortcore.kit.resize import ResizedAxis
+    from ortcore.kit.saved_parts import load_or_build
+    from ortcore.kit.shapes import (
+        axis_slices,
+        broadcasts_to,
+        checked_axes,
+        checked_axis,
+        pad_widths,
+        reduced_axes,
+    )
+    from ortcore.kit.views import Buffer, NeedsCopy, View, merged_axes
+    from ortcore.kit.windows import Window
+    from ortcore.planning.deferral import shape_deciding_inputs
+else:
+    # These need ONNX's libraries, which a session from the cache does without.
+    __getattr__ = lazy_names(
+        globals(),
+        "graph.custom_operators", "graph.cut", "graph.files", "graph.flat", "graph.nodes",
+        "graph.serialize", "graph.tensors", "kit.algebra", "kit.arena", "kit.chains",
+        "kit.deferred_faults", "kit.kernel_provider", "kit.lowering", "kit.patterns.gelu",
+        "kit.patterns.matching", "kit.patterns.normalization", "kit.patterns.softmax",
+        "kit.registry", "kit.resize", "kit.saved_parts", "kit.shapes", "kit.views", "kit.windows",
+        "planning.deferral",
+    )  # fmt: skip
 
 __all__ = [
     "CACHE_ENTRY", "CONTRACT_VERSION", "HOST", "Array", "BlobCache", "Buffer", "Chain", "Claim",

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from ortcore.errors import OrtcoreError, RuntimeException
-from ortcore.planning.preparation import STRICT_ENTRY
+from ortcore.planning.settings import STRICT_ENTRY
 from ortcore.testing import mismatch, run_model
 from ortcore.testing.refusals import fallbacks_checked, is_refusal, one_line
 from tests.differential.case import NODE_NAME, ORT, REFERENCE

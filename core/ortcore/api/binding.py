@@ -1,10 +1,10 @@
 """IOBinding: inputs and outputs that stay on a device, or in the caller's own buffers."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol, cast
 
 import numpy as np
-import onnx_ir as ir
 
 from ortcore.api.errors import BoundRunFailed, Misuse
 from ortcore.api.memories import HOST_MEMORY, device_named, element_dtype, memory_of
@@ -13,9 +13,11 @@ from ortcore.api.options import RunOptions
 from ortcore.api.values import OrtValue, checked_shape
 from ortcore.contract.errors import InvalidArgument, OrtcoreError
 from ortcore.contract.memory import HOST, Device, Memory, Transfers
-from ortcore.contract.types import Value
+from ortcore.contract.types import Value, element_name
 from ortcore.runtime.engine import Engine
 from ortcore.runtime.ownership import host_arrays, overlapping, owned
+
+_UNDER_A_BYTE = re.compile(r"u?int[24]$|float[46]e")
 
 
 class _Session(Protocol):
@@ -118,7 +120,7 @@ class IOBinding:
             checked_shape(shape),
             self._memory(device),
         )
-        if dtype.kind in "OUST" or ir.DataType.from_numpy(dtype).bitwidth < 8:
+        if dtype.kind in "OUST" or _UNDER_A_BYTE.match(element_name(dtype)):
             raise Misuse(f"{name!r} is of {dtype}, which cannot be bound by its address.")
         if 0 in sizes:
             return OrtValue(memory.empty(sizes, dtype), memory)

@@ -11,9 +11,7 @@ from ortcore.api.errors import Misuse, Unsupported
 from ortcore.api.opening import read_arguments
 from ortcore.api.options import SessionOptions
 from ortcore.contract.errors import Fail, warn
-from ortcore.graph.saved_model import write_context_model
-from ortcore.planning.opening import ModelEngine
-from ortcore.planning.saved_model import ENABLE, export_partitions
+from ortcore.planning.settings import ENABLE
 
 _NO_CALLBACKS = "Compiled contexts and weights go into the model or into files beside it."
 
@@ -81,6 +79,10 @@ class ModelCompiler:
         """There never is one."""
 
     def _write(self, path: Path, embed: bool) -> list[Path]:
+        from ortcore.graph.saved_model import write_context_model
+        from ortcore.planning.opening import ModelEngine
+        from ortcore.planning.saved_model import export_partitions
+
         engine = ModelEngine(*read_arguments(self._source, None, self._options))
         try:
             exported = export_partitions(engine.model, engine.program)

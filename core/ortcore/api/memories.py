@@ -6,8 +6,7 @@ import numpy as np
 
 from ortcore.api.errors import Misuse
 from ortcore.contract.memory import HOST, Device, Memory
-from ortcore.contract.types import Array, Value
-from ortcore.graph.nodes import numpy_dtype
+from ortcore.contract.types import ELEMENT_NUMBERS, Array, Value, dtype_of
 from ortcore.planning.discovery import catalog, why_unavailable
 from ortcore.runtime import forks
 
@@ -108,8 +107,9 @@ def memory_of(device: Device) -> Memory:
 def element_dtype(element_type: Any) -> np.dtype[Any]:
     """The NumPy type for an ONNX element type's number, or for anything `np.dtype` takes."""
     try:
-        return (
-            numpy_dtype(element_type) if isinstance(element_type, int) else np.dtype(element_type)
-        )
+        if not isinstance(element_type, int):
+            return np.dtype(element_type)
+        name = {number: name for name, number in ELEMENT_NUMBERS.items()}[element_type]
+        return np.dtype(dtype_of(f"tensor({name})"))
     except (KeyError, TypeError):
         raise Misuse(f"{element_type!r} is neither a NumPy nor an ONNX element type.") from None

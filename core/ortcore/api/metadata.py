@@ -1,10 +1,15 @@
 """What a session says of its model and of its placement."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ortcore.contract.plan import Metadata, Port
-from ortcore.graph.nodes import walk
-from ortcore.planning.opening import ModelEngine
+
+if TYPE_CHECKING:
+    from ortcore.planning.opening import ModelEngine
+    from ortcore.planning.session_cache import CachedEngine
 
 ModelMetadata = Metadata
 
@@ -47,7 +52,9 @@ class OrtEpAssignedSubgraph:
         return list(self._nodes)
 
 
-def assignments(engine: ModelEngine) -> list[OrtEpAssignedSubgraph]:
+def assignments(engine: ModelEngine | CachedEngine) -> list[OrtEpAssignedSubgraph]:
+    from ortcore.graph.nodes import walk
+
     domains = {(node.name, node.op_type): node.domain for node in walk(engine.model.graph)}
     return [
         OrtEpAssignedSubgraph(

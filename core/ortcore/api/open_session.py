@@ -1,15 +1,19 @@
 """An engine's lifetime: it closes after its last call, and is built anew by a fork or a pickle."""
 
+from __future__ import annotations
+
 import copy
 import ctypes
+import importlib
 import logging
+import sys
 import threading
 import time
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from ortcore.api import pickles
 from ortcore.api.logs import DEFAULT_SEVERITY, logger_for
 from ortcore.api.opening import settings_from
 from ortcore.api.options import RunOptions, SessionOptions
@@ -17,22 +21,25 @@ from ortcore.api.profiling import Profile, profile_for, timing
 from ortcore.contract.executable import LinkedRun, RunContext
 from ortcore.contract.text import multiline
 from ortcore.contract.types import Value
-from ortcore.graph.model import Model
-from ortcore.planning import saved_model
-from ortcore.planning.opening import ModelEngine
 from ortcore.planning.selection import ProviderRequest
+from ortcore.planning.session_cache import CachedEngine
+from ortcore.planning.settings import ENABLE
 from ortcore.runtime import forks
 from ortcore.runtime.report import Explanation
+
+if TYPE_CHECKING:
+    from ortcore.graph.model import Model
+    from ortcore.planning.opening import ModelEngine
 
 
 class OpenSession:
     """Owns an engine. A call holds this object, so the engine outlives every call made on it."""
 
-    engine: ModelEngine
+    engine: ModelEngine | CachedEngine
 
     def __init__(
         self,
-        model: Model,
+        model: Model | CachedEngine,
         requests: Sequence[ProviderRequest],
         options: SessionOptions,
         profile: Profile | None,
@@ -45,25 +52,30 @@ class OpenSession:
         # Held to replace this object in its session, or `run_config`. A successor takes it over.
         self.changing = threading.RLock()
         self._lock = threading.Lock()
-        self._inherited: ModelEngine | None = None
+        self._inherited: ModelEngine | CachedEngine | None = None
         self._start(model, options)
 
-    def _start(self, model: Model, options: SessionOptions) -> None:
+    def _start(self, model: Model | CachedEngine, options: SessionOptions) -> None:
         began = time.perf_counter()
-        settings = settings_from(options, self.profile.profiler if self.profile else None)
-        with timing(self.profile, "session_initialization"):
-            engine = ModelEngine(model, self.requests, settings)
+        engine = model if isinstance(model, CachedEngine) else self._planned(model, options)
         self._finalizer = weakref.finalize(self, engine.close)
         self._finalizer.atexit = False
         self.engine = engine
         _open_sessions.add(self)
         if self.profile:
             self.profile.write_when_dropped()
-        if engine.context.log.isEnabledFor(logging.INFO):
+        if engine.settings.log.isEnabledFor(logging.INFO):
             seconds = time.perf_counter() - began
-            engine.context.log.info(
+            engine.settings.log.info(
                 multiline(f"Session ready in {seconds:.2f} s.", engine.explain())
             )
+
+    def _planned(self, model: Model, options: SessionOptions) -> ModelEngine:
+        from ortcore.planning.opening import ModelEngine
+
+        settings = settings_from(options, self.profile.profiler if self.profile else None)
+        with timing(self.profile, "session_initialization"):
+            return ModelEngine(model, self.requests, settings)
 
     def run(
         self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None
@@ -74,11 +86,11 @@ class OpenSession:
         if options is None:
             return RunContext(None, self.run_config)
         if options.log_severity_level != DEFAULT_SEVERITY:
-            log = logger_for(options.log_severity_level, options.logid, self.engine.context.log)
+            log = logger_for(options.log_severity_level, options.logid, self.engine.settings.log)
             log.info("Running with config entries %s.", options._config)
         return LinkedRun(options, {**self.run_config, **options._config})
 
-    def with_providers(self, requests: Sequence[ProviderRequest]) -> "OpenSession":
+    def with_providers(self, requests: Sequence[ProviderRequest]) -> OpenSession:
         successor = OpenSession(self.model(), requests, _for_reopening(self.options), self.profile)
         successor.run_config, successor.changing = self.run_config, self.changing
         return successor
@@ -91,6 +103,8 @@ class OpenSession:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The model travels whole: its file may be gone, or on another machine."""
+        from ortcore.api import pickles
+
         contents = pickles.pack(self.model(), self.requests, _for_reopening(self.options))
         return unpickle, contents, {"run_config": self.run_config}
 
@@ -108,7 +122,7 @@ class OpenSession:
             self.profile = None
             del self.engine
 
-    def __getattr__(self, name: str) -> ModelEngine:
+    def __getattr__(self, name: str) -> ModelEngine | CachedEngine:
         """In a forked child, `engine` is built again at its first use."""
         if name != "engine":
             raise AttributeError(name)
@@ -122,17 +136,31 @@ class OpenSession:
 def _for_reopening(options: SessionOptions) -> SessionOptions:
     """The options for another engine of a model that is loaded, and saved, already."""
     options = copy.copy(options)
-    options._config.pop(saved_model.ENABLE, None)
+    options._config.pop(ENABLE, None)
     options._initializers, options._files, options._selection = {}, {}, None
     return options
 
 
 def unpickle(*contents: Any) -> OpenSession:
+    from ortcore.api import pickles
+
     model, requests, options = pickles.unpack(*contents)
     return OpenSession(model, requests, options, profile_for(options))
 
 
-pickles.resolve_version_1_names(unpickle)
+def _moved(module: str, old_name: str, home: str, name: str) -> None:
+    """Resolve a name that pickles of format 1 spell."""
+
+    def find(wanted: str) -> Any:
+        if wanted != old_name:
+            raise AttributeError(wanted)
+        return getattr(importlib.import_module(home), name)
+
+    vars(sys.modules.setdefault(module, ModuleType(module)))["__getattr__"] = find
+
+
+_moved("ortcore.api.handle", "_unpickle", __name__, "unpickle")
+_moved("ortcore.custom", "_infer", "ortcore.graph.custom_operators", "infer_like_first_input")
 
 
 def _never_free(inherited: object) -> None:
@@ -153,6 +181,6 @@ class _Fork:
             opened._after_fork(self.had_other_threads)
 
 
-_open_sessions: "weakref.WeakSet[OpenSession]" = weakref.WeakSet()
+_open_sessions: weakref.WeakSet[OpenSession] = weakref.WeakSet()
 _fork = _Fork()
 forks.on_fork(before=_fork.before, child=_fork.in_child)

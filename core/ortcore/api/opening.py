@@ -1,31 +1,31 @@
 """From the arguments of InferenceSession to what an engine takes."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import onnx_ir as ir
+from typing import TYPE_CHECKING, Any
 
 from ortcore.api.devices import get_ep_devices, providers_for_policy
 from ortcore.api.environment import PROCESS
 from ortcore.api.errors import BadProviders, ModelLoadCanceled
 from ortcore.api.logs import logger_for
 from ortcore.api.options import SessionOptions
-from ortcore.contract.cache import CACHE_ENTRY, BlobCache
-from ortcore.graph.folding import RANDOM
-from ortcore.graph.model import Model, load
-from ortcore.graph.nodes import walk
-from ortcore.graph.source import Source
-from ortcore.planning.preparation import Settings
-from ortcore.planning.saved_model import FILE_PATH
+from ortcore.contract.cache import CACHE_ENTRY, BlobCache, default_cache
+from ortcore.planning.discovery import has_registered_plugins
 from ortcore.planning.selection import ProviderRequest, requests_from
+from ortcore.planning.session_cache import SessionCache
+from ortcore.planning.settings import ENABLE, FILE_PATH, Settings
+from ortcore.runtime.observers.dump import FOLDER_ENTRY as DUMP_ENTRY
 from ortcore.runtime.observers.trace import Profiler
+
+if TYPE_CHECKING:
+    from ortcore.graph.model import Model
+    from ortcore.graph.source import Source
 
 FOLDER_ENTRY = "session.model_external_initializers_file_folder_path"
 
-# Most operators keep their seed as a float32, which holds whole numbers up to this.
-_SEEDS = 2**24
 _MAX_SELECTIONS = 8
 
 
@@ -39,6 +39,9 @@ def read_arguments(
 def load_model(
     source: Source, options: SessionOptions, requests: Sequence[ProviderRequest] = ()
 ) -> Model:
+    from ortcore.graph.model import load
+    from ortcore.graph.seeds import add_seeds
+
     stop_if_cancelled(options)
     model = load(
         source,
@@ -51,7 +54,7 @@ def load_model(
         cache=_cache(options._config, requests),
     )
     if PROCESS.seed is not None:
-        _seed(model.graph, PROCESS.seed)
+        add_seeds(model.graph, PROCESS.seed)
     stop_if_cancelled(options)
     return model
 
@@ -59,6 +62,28 @@ def load_model(
 def _cache(config: Mapping[str, str], requests: Sequence[ProviderRequest]) -> BlobCache | None:
     folders = [*(request.options.get("cache_dir") for request in requests), config.get(CACHE_ENTRY)]
     return next((BlobCache(f) for f in folders if f and isinstance(f, str | os.PathLike)), None)
+
+
+def session_cache(
+    source: Source, options: SessionOptions, requests: Sequence[ProviderRequest]
+) -> SessionCache | None:
+    """None for a session that depends on more than its files and plain choices, or that watches or
+    writes its graph. A model given as bytes may have been decrypted, so it stays off the disk."""
+    config = options._config
+    if (
+        not isinstance(source, str | os.PathLike)
+        or not os.path.isfile(source)
+        or any(request.kind for request in requests)
+        or has_registered_plugins()
+        or PROCESS.seed is not None
+        or callable(options._selection)
+        or any((options._operators, options._initializers, options._files))
+        or any((options.enable_profiling, options.optimized_model_filepath))
+        or any(config.get(entry) for entry in (ENABLE, DUMP_ENTRY))
+    ):
+        return None
+    cache = _cache(config, requests) or default_cache()
+    return SessionCache(cache, Path(source), requests, settings_from(options)) if cache else None
 
 
 def _folder(config: Mapping[str, str]) -> Path | None:
@@ -71,16 +96,6 @@ def _folder(config: Mapping[str, str]) -> Path | None:
 def stop_if_cancelled(options: SessionOptions) -> None:
     if options._load_cancelled:
         raise ModelLoadCanceled("The load was canceled by set_load_cancellation_flag.")
-
-
-def _seed(graph: ir.Graph, seed: int) -> None:
-    random = (node for node in walk(graph) if node.op_type in RANDOM and not node.domain)
-    for number, node in enumerate(random):
-        own = (seed * 1_000_003 + number) % _SEEDS
-        if node.op_type != "Dropout":
-            node.attributes.setdefault("seed", ir.AttrFloat32("seed", float(own)))
-        elif (node.version or 0) >= 12:
-            node.attributes.setdefault("seed", ir.AttrInt64("seed", own))
 
 
 def settings_from(options: SessionOptions, profiler: Profiler | None = None) -> Settings:

@@ -17,9 +17,8 @@ from ortcore.api.enums import (
 from ortcore.api.errors import Misuse, Unsupported
 from ortcore.api.logs import DEFAULT_SEVERITY
 from ortcore.api.values import OrtValue
-from ortcore.contract.operators import Operator
+from ortcore.contract.operators import Operator, as_operator
 from ortcore.contract.types import Array
-from ortcore.graph.custom_operators import as_operator
 
 SelectionDelegate = Callable[
     [Sequence[OrtEpDevice], Mapping[str, str], Mapping[str, str], int], Sequence[OrtEpDevice]

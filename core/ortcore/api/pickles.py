@@ -4,17 +4,12 @@ A pickle spells the module and name of each class and function in it, so those a
 format, and `tests/core/api/test_pickles.py` lists them.
 """
 
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from types import ModuleType
 from typing import Any
 
 from ortcore.api.options import SessionOptions
 from ortcore.contract.errors import InvalidArgument
-from ortcore.contract.operators import Operator
-from ortcore.graph import schemas
-from ortcore.graph.custom_operators import infer_like_first_input
 from ortcore.graph.flat import flatten, unflatten, weights_of
 from ortcore.graph.model import Model
 from ortcore.graph.types import type_name
@@ -42,13 +37,3 @@ def unpack(version: int, *contents: Any) -> tuple[Model, list[ProviderRequest], 
         for side in ("inputs", "outputs", "overridable"):
             facts[side] = tuple(replace(port, type=type_name(port.type)) for port in facts[side])
     return Model(graph=unflatten(graph, weights), **facts), requests_from(providers), options
-
-
-def resolve_version_1_names(unpickle: Callable[..., Any]) -> None:
-    """Put back the names that such pickles spell and that have since moved."""
-    for module, name, value in (
-        ("ortcore.api.handle", "_unpickle", unpickle),
-        ("ortcore.custom", "_infer", infer_like_first_input),
-        (schemas.__name__, "Operator", Operator),
-    ):
-        setattr(sys.modules.setdefault(module, ModuleType(module)), name, value)

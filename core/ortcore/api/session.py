@@ -1,11 +1,13 @@
 """InferenceSession."""
 
+from __future__ import annotations
+
 import copy
 import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ortcore.api import background
 from ortcore.api.binding import IOBinding
@@ -13,7 +15,7 @@ from ortcore.api.devices import OrtEpDevice, OrtMemoryInfo, ep_device, memory_in
 from ortcore.api.errors import Unsupported
 from ortcore.api.metadata import ModelMetadata, NodeArg, OrtEpAssignedSubgraph, assignments
 from ortcore.api.open_session import OpenSession
-from ortcore.api.opening import load_model, requests_for, stop_if_cancelled
+from ortcore.api.opening import load_model, requests_for, session_cache, stop_if_cancelled
 from ortcore.api.options import RunOptions, SessionOptions
 from ortcore.api.profiling import profile_for, timing
 from ortcore.api.values import OrtValue
@@ -21,13 +23,14 @@ from ortcore.contract.errors import EPFail, FallbackWarning, warn
 from ortcore.contract.memory import HOST, Transfers
 from ortcore.contract.text import multiline
 from ortcore.contract.types import Value
-from ortcore.graph.saved_model import write_context_model
-from ortcore.graph.source import Source
-from ortcore.graph.tensors import release_weights
-from ortcore.planning.opening import ModelEngine
 from ortcore.planning.selection import CPU
 from ortcore.runtime.report import Explanation
 from ortcore.runtime.state import State
+
+if TYPE_CHECKING:
+    from ortcore.graph.source import Source
+    from ortcore.planning.opening import ModelEngine
+    from ortcore.planning.session_cache import CachedEngine
 
 
 class InferenceSession:
@@ -63,6 +66,14 @@ class InferenceSession:
         self._sess_options = options = copy.copy(given)
         profile = profile_for(options)
         requests = requests_for(providers, provider_options, options, None)
+        stop_if_cancelled(given)
+        cache = session_cache(path_or_bytes, options, requests)
+        if cache and (cached := cache.open()):
+            self._bind_session(OpenSession(cached, requests, copy.copy(options), profile))
+            return
+
+        from ortcore.graph.tensors import release_weights
+
         with timing(profile, "model_loading_uri" if is_path else "model_loading_array"):
             model = load_model(path_or_bytes, given, requests)
         if callable(options._selection):
@@ -71,10 +82,14 @@ class InferenceSession:
         if self._sess.model().graph is not model.graph:
             release_weights(model.graph)
         stop_if_cancelled(given)
+        if cache:
+            cache.store(cast("ModelEngine", self._engine), model.data_files)
         if options.optimized_model_filepath:
             self._save_model(Path(options.optimized_model_filepath))
 
     def _save_model(self, path: Path) -> None:
+        from ortcore.graph.saved_model import write_context_model
+
         if path.suffix == ".ort":
             raise Unsupported(f"Cannot write {str(path)!r}: ortcore writes ONNX, not .ort files.")
         write_context_model(self._sess.engine.model, (), path)
@@ -90,7 +105,7 @@ class InferenceSession:
         self._provider_options = started
 
     @property
-    def _engine(self) -> ModelEngine:
+    def _engine(self) -> ModelEngine | CachedEngine:
         return self._sess.engine
 
     def __getstate__(self) -> dict[str, Any]:
@@ -122,7 +137,7 @@ class InferenceSession:
             if failed is not self._sess:  # Another thread has replaced the providers.
                 return True
             names = [request.name for request in failed.requests]
-            if not self._enable_fallback or names in ([], [CPU]) or failed.engine.context.strict:
+            if not self._enable_fallback or names in ([], [CPU]) or failed.engine.settings.strict:
                 return False
             warn(multiline(error, f"The session moves from {names} to {CPU}."), FallbackWarning)
             self._bind_session(failed.with_providers([]))

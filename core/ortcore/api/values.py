@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from ortcore.api.devices import OrtMemoryInfo
 from ortcore.api.errors import Misuse, Unsupported
@@ -17,8 +16,7 @@ from ortcore.api.memories import (
     memory_of,
 )
 from ortcore.contract.memory import HOST, Memory
-from ortcore.contract.types import Array, Value, split_type
-from ortcore.graph.types import type_name
+from ortcore.contract.types import ELEMENT_NUMBERS, Array, Value, element_name, split_type
 from ortcore.runtime.feeds import Located
 
 _NO_SPARSE = "ortcore has no SparseTensor: feed dense arrays. Sparse weights in models do load."
@@ -105,12 +103,12 @@ class OrtValue(Located):
 
     def data_type(self) -> str:
         if self.is_tensor():
-            return type_name(ir.TensorType(_onnx_type(self._value.dtype)))
+            return f"tensor({_onnx_type(self._value.dtype)})"
         outer, inner = split_type(self._kind)
         return inner if outer == "optional" and self.has_value() else self._kind
 
     def element_type(self) -> int:
-        return int(_onnx_type(self._tensor().dtype))
+        return ELEMENT_NUMBERS[_onnx_type(self._tensor().dtype)]
 
     def tensor_size_in_bytes(self) -> int:
         return math.prod(self.shape()) * self._tensor().dtype.itemsize
@@ -163,11 +161,10 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     return sizes
 
 
-def _onnx_type(dtype: np.dtype[Any]) -> ir.DataType:
-    try:
-        return ir.DataType.STRING if dtype.hasobject else ir.DataType.from_numpy(dtype)
-    except TypeError:
-        raise Misuse(f"ONNX has no element type for NumPy's {dtype}.") from None
+def _onnx_type(dtype: np.dtype[Any]) -> str:
+    if (name := element_name(dtype)) not in ELEMENT_NUMBERS:
+        raise Misuse(f"ONNX has no element type for NumPy's {dtype}.")
+    return name
 
 
 def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: object = None) -> None:

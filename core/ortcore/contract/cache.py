@@ -3,21 +3,25 @@
 import contextlib
 import functools
 import importlib.metadata
+import importlib.util
 import json
 import mmap
 import os
+import stat
 import struct
-import sys
 import time
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 
+import platformdirs
 import xxhash
 
 from ortcore.contract.errors import warn
 
 # The session config entry that names a cache folder, as the provider option `cache_dir` does.
 CACHE_ENTRY = "session.cache_dir"
+CACHE_VARIABLE = "ORTCORE_CACHE_DIR"
 FORMAT_VERSION = 1
 DEFAULT_MAX_BYTES = 4 * 2**30
 
@@ -35,19 +39,21 @@ def cache_key(*parts: object) -> str:
 
 
 @functools.cache
-def code_digest(package: str) -> str:
-    """A digest of an imported package's files and of the core's, for a cache's keys.
+def code_digest(*packages: str) -> str:
+    """A digest of these packages' files and of the core's, for a cache's keys.
 
     With it, a cache never serves what another version of the code built.
     """
     state = xxhash.xxh3_128(importlib.metadata.version("ortcore").encode())
-    for name in ("ortcore", package):
-        for folder in map(Path, sys.modules[name].__path__):
-            for path in sorted(folder.rglob("*")):
-                inner = path.relative_to(folder)
-                if "__pycache__" not in inner.parts and path.is_file():
-                    state.update(inner.as_posix().encode())
-                    state.update(xxhash.xxh3_128_digest(path.read_bytes()))
+    for spec in filter(None, map(importlib.util.find_spec, ("ortcore", *packages))):
+        folders = spec.submodule_search_locations or ()
+        paths = [] if folders else [str(spec.origin)]
+        for parent, children, names in (entry for top in folders for entry in os.walk(top)):
+            children[:] = sorted(set(children) - {"__pycache__"})
+            paths += [os.path.join(parent, name) for name in sorted(names)]
+        for path in filter(os.path.isfile, paths):
+            state.update(os.path.basename(path).encode())
+            state.update(xxhash.xxh3_128_digest(Path(path).read_bytes()))
     return state.hexdigest()
 
 
@@ -61,65 +67,111 @@ class BlobCache:
     def _path(self, key: str) -> Path:
         return self.folder / (cache_key(key) + _SUFFIX)
 
+    @property
+    def is_private(self) -> bool:
+        """Whether no other user can write to it. Load no code from it otherwise."""
+        try:
+            status = self.folder.stat()
+        except OSError:
+            return False
+        if not hasattr(os, "getuid"):  # Windows has access lists, which are the user's to set.
+            return True
+        is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        return status.st_uid in (0, os.getuid()) and not is_shared
+
     def get(self, key: str) -> memoryview | None:
         """The blob as a read-only mapping, or None if it is absent or damaged."""
+        checked = self.get_unchecked(key)
+        return checked() if checked else None
+
+    def get_unchecked(self, key: str) -> Callable[[], memoryview | None] | None:
+        """As `get`, in two steps: this maps the blob, and its result checks it when called."""
         path = self._path(key)
         try:
             with path.open("rb") as file:
-                size = os.fstat(file.fileno()).st_size - _TRAILER.size
-                checksum = xxhash.xxh3_128(key.encode())
-                # Checking through short-lived mappings keeps unused pages out of memory.
-                for at in range(0, size, _WINDOW_BYTES):
-                    length = min(_WINDOW_BYTES, size - at)
-                    with mmap.mmap(
-                        file.fileno(), length, access=mmap.ACCESS_READ, offset=at
-                    ) as part:
-                        checksum.update(part)
-                file.seek(size)
-                if file.read() != _TRAILER.pack(checksum.digest(), FORMAT_VERSION, _MAGIC):
-                    return None
-                blob = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[:size]
+                mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except (OSError, ValueError):
             return None
         with contextlib.suppress(OSError):
             os.utime(path)
-        return blob
 
-    def put(self, key: str, blob: bytes | memoryview) -> None:
-        """Store the blob. A cache that cannot be written only warns."""
-        if len(blob) + _TRAILER.size > self.max_bytes:
+        def checked() -> memoryview | None:
+            blob, checksum = memoryview(mapping)[: -_TRAILER.size], xxhash.xxh3_128(key.encode())
+            for at in range(0, len(blob), _WINDOW_BYTES):
+                checksum.update(blob[at : at + _WINDOW_BYTES])
+                if hasattr(mapping, "madvise"):  # Pages that are never used again take no memory.
+                    mapping.madvise(mmap.MADV_DONTNEED, at, _WINDOW_BYTES)
+            if mapping[len(blob) :] == _TRAILER.pack(checksum.digest(), FORMAT_VERSION, _MAGIC):
+                return blob
+            with contextlib.suppress(OSError):
+                path.unlink()
+            return None
+
+        return checked
+
+    def put(self, key: str, *pieces: bytes | memoryview) -> None:
+        """Store the pieces as one blob. A cache that cannot be written only warns."""
+        if sum(map(len, pieces)) + _TRAILER.size > self.max_bytes:
             return
         checksum = xxhash.xxh3_128(key.encode())
-        checksum.update(blob)
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
+            self._make_folder()
             # Not from `tempfile`, whose files ignore the umask and so shut out other users.
             partial = self.folder / (uuid.uuid4().hex + _PARTIAL)
             try:
                 with partial.open("xb") as file:
-                    file.write(blob)
+                    for piece in pieces:
+                        checksum.update(piece)
+                        file.write(piece)
                     file.write(_TRAILER.pack(checksum.digest(), FORMAT_VERSION, _MAGIC))
                 os.replace(partial, self._path(key))
             finally:
                 partial.unlink(missing_ok=True)
-            self._evict()
+            self.evict(self.max_bytes)
         except OSError as error:
-            warn(f"Could not write to the cache in {self.folder}: {error}")
+            self._report(error)
 
-    def _evict(self) -> None:
+    def _make_folder(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def _report(self, error: OSError) -> None:
+        warn(f"Could not write to the cache in {self.folder}: {error}")
+
+    def entries(self) -> list[tuple[int, int, str]]:
+        """Each blob's time of use, size and path, the latest first. Clears up abandoned writes."""
         blobs = []
-        for path in self.folder.iterdir():
-            # Another process may remove a file first, and Windows will not remove a mapped one.
+        for entry in list(os.scandir(self.folder)) if self.folder.is_dir() else ():
+            # Another process may remove a file first.
             with contextlib.suppress(OSError):
-                status = path.stat()
-                if path.suffix == _SUFFIX:
-                    blobs.append((status.st_mtime_ns, status.st_size, path))
-                elif path.suffix == _PARTIAL:  # noqa: SIM102
-                    if time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
-                        path.unlink()
+                status = entry.stat()
+                is_old = time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS
+                if entry.name.endswith(_SUFFIX):
+                    blobs.append((status.st_mtime_ns, status.st_size, entry.path))
+                elif entry.name.endswith(_PARTIAL) and is_old:
+                    os.unlink(entry)
+        return sorted(blobs, reverse=True)
+
+    def evict(self, max_bytes: int) -> None:
         total = 0
-        for _, size, path in sorted(blobs, reverse=True):
+        for _, size, path in self.entries():
             total += size
-            if total > self.max_bytes:
-                with contextlib.suppress(OSError):
-                    path.unlink()
+            if total > max_bytes:
+                with contextlib.suppress(OSError):  # Windows will not remove a mapped file.
+                    os.unlink(path)
+
+
+class _DefaultCache(BlobCache):
+    """The user did not ask for it, so it is private, and fails in silence."""
+
+    def _make_folder(self) -> None:
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        if not self.is_private:
+            raise PermissionError
+
+    def _report(self, error: OSError) -> None:
+        pass
+
+
+def default_cache() -> BlobCache | None:
+    folder = os.environ.get(CACHE_VARIABLE, platformdirs.user_cache_dir("ortcore"))
+    return _DefaultCache(folder) if folder else None

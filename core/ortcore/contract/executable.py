@@ -42,6 +42,10 @@ class Executable(ABC):
     def settle(self) -> None:  # noqa: B027
         """Wait for work in the background, such as specialising. Called before a timing."""
 
+    def stored(self) -> object | None:
+        """What `Provider.restore` needs. The cache pickles it, and maps its large arrays."""
+        return None
+
     def export(self) -> Compiled | None:
         """The compiled form, if the provider can save it and load it from an EPContext node."""
         return None

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ortcore.contract.errors import InvalidArgument
+
 if TYPE_CHECKING:
     import onnx_ir as ir
 
@@ -31,3 +33,10 @@ class Operator:
     overrides_standard: bool = False
     # Set by `custom_op`: the last provider runs the operator with this function.
     function: Callable[..., Any] | None = None
+
+
+def as_operator(definition: Operator | Callable[..., Any]) -> Operator:
+    operator = getattr(definition, "ortcore_operator", definition)
+    if not isinstance(operator, Operator):
+        raise InvalidArgument(f"{definition!r} is not decorated with ortcore.custom_op.")
+    return operator

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
+from ortcore.contract.cache import BlobCache
 from ortcore.contract.executable import Executable
 from ortcore.contract.memory import Device, Memory
 from ortcore.contract.operators import Operator
@@ -95,6 +96,13 @@ class Provider(ABC):
 
         Called once before the first claim, and only in a session that will compile.
         """
+
+    def restore(self, stored: Any, threads: int) -> Executable | None:
+        """The executable for what `Executable.stored` gave, or None if it does not suit here.
+
+        No graph has been read, so import nothing that needs `onnx`.
+        """
+        return None
 
     # The device
 
@@ -241,6 +249,8 @@ class Context:
     log: logging.Logger = field(default_factory=lambda: logging.getLogger("ortcore"))
     # The graph is, or is cut from, the body of an If, Loop or Scan.
     in_body: bool = False
+    # The session's cache, or else the user's default one. None if that is turned off.
+    cache: BlobCache | None = None
 
 
 @dataclass(frozen=True)

@@ -11,21 +11,17 @@ Array: TypeAlias = NDArray[Any]
 # a map (dict) or an absent optional (None). Strings are object arrays of str.
 Value: TypeAlias = Any
 
-# The element types whose names differ between ONNX and NumPy.
-_NUMPY_NAMES = {
-    "float": "float32",
-    "double": "float64",
-    "string": "object",
-    "float8e4m3fn": "float8_e4m3fn",
-    "float8e4m3fnuz": "float8_e4m3fnuz",
-    "float8e5m2": "float8_e5m2",
-    "float8e5m2fnuz": "float8_e5m2fnuz",
-    "float8e8m0": "float8_e8m0fnu",
-    "float6e2m3": "float6_e2m3fn",
-    "float6e3m2": "float6_e3m2fn",
-    "float4e2m1": "float4_e2m1fn",
-}
+# ONNX's element types in the order of their numbers, from 1. NumPy's name follows where it differs.
+_ELEMENTS = """
+    float=float32 uint8 int8 uint16 int16 int32 int64 string=object bool float16 double=float64
+    uint32 uint64 complex64 complex128 bfloat16 float8e4m3fn=float8_e4m3fn
+    float8e4m3fnuz=float8_e4m3fnuz float8e5m2=float8_e5m2 float8e5m2fnuz=float8_e5m2fnuz uint4 int4
+    float4e2m1=float4_e2m1fn float8e8m0=float8_e8m0fnu uint2 int2 float6e2m3=float6_e2m3fn
+    float6e3m2=float6_e3m2fn
+"""
+_NUMPY_NAMES = {entry.split("=")[0]: entry.split("=")[-1] for entry in _ELEMENTS.split()}
 _ONNX_NAMES = {numpy: onnx for onnx, numpy in _NUMPY_NAMES.items()}
+ELEMENT_NUMBERS = {name: number for number, name in enumerate(_NUMPY_NAMES, 1)}
 
 
 def split_type(name: str) -> tuple[str, str]:
@@ -48,6 +44,7 @@ def dtype_of(name: str) -> np.dtype[Any] | None:
     return np.dtype(getattr(ml_dtypes, element))
 
 
+@functools.cache
 def element_name(dtype: np.dtype[Any]) -> str:
     """ONNX's name for a NumPy type, or NumPy's own for one that ONNX lacks."""
     return _ONNX_NAMES.get(str(dtype), str(dtype))

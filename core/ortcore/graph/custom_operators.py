@@ -49,13 +49,6 @@ def custom_op(
     return decorate
 
 
-def as_operator(definition: Operator | Callable[..., Any]) -> Operator:
-    operator = getattr(definition, "ortcore_operator", definition)
-    if not isinstance(operator, Operator):
-        raise InvalidArgument(f"{definition!r} is not decorated with ortcore.custom_op.")
-    return operator
-
-
 def _element_type(dtype: Any) -> ir.DataType:
     is_text = np.dtype(dtype).kind in "OU"
     return ir.DataType.STRING if is_text else ir.DataType.from_numpy(np.dtype(dtype))

@@ -71,7 +71,7 @@ class DataFile:
     def __init__(self, path: Path, location: str) -> None:
         self._path = path
         self._subject = f"External data file {location!r}"
-        self._stamp: tuple[int, int] | None = None
+        self.stamp: tuple[int, int] | None = None
         with self._opened() as file:
             if file.read(len(LFS_POINTER)) == LFS_POINTER:
                 raise InvalidGraph(f"{self._subject} is a Git LFS pointer: run `git lfs pull`.")
@@ -91,9 +91,9 @@ class DataFile:
     def _opened(self) -> Iterator[BinaryIO]:
         try:
             with self._path.open("rb") as file:
-                self._stamp = self._stamp or stamp(file)
+                self.stamp = self.stamp or stamp(file)
                 yield file
-                if stamp(file) != self._stamp:
+                if stamp(file) != self.stamp:
                     raise self._changed()
         except OSError as error:
             raise NoSuchFile(f"{self._subject} cannot be read: {error}") from None
@@ -110,6 +110,10 @@ class ExternalFiles:
         self._in_memory = {posixpath.normpath(k): v for k, v in (in_memory or {}).items()}
         self._by_location: dict[str, DataFile] = {}
         self._by_path: dict[Path, DataFile] = {}
+
+    def stamps(self) -> dict[str, tuple[int, int]]:
+        """Of each file that has been opened, by location."""
+        return {at: file.stamp for at, file in self._by_location.items() if file.stamp}
 
     def in_memory(self, location: str) -> Array | None:
         """The contents that the caller gave in place of the file."""

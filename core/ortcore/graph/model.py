@@ -3,7 +3,7 @@
 import os
 from collections import ChainMap
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx
@@ -38,6 +38,8 @@ class Model(Interface):
 
     graph: ir.Graph
     path: Path | None
+    # The size and time of each external data file when it was read, by location.
+    data_files: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
     @property
     def interface(self) -> Interface:
@@ -110,6 +112,7 @@ def load(
         ),
         graph=read,
         path=path,
+        data_files=files.stamps(),
     )
 
 

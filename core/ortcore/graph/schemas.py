@@ -8,6 +8,9 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+# Sessions that were pickled in format 1 look for it here.
+from ortcore.contract.operators import Operator as Operator
+
 
 @dataclass(frozen=True)
 class Schema:

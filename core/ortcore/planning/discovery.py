@@ -3,7 +3,7 @@
 import functools
 import importlib.metadata
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -11,10 +11,8 @@ import pluggy
 
 from ortcore.contract import hooks
 from ortcore.contract.errors import EPFail
-from ortcore.contract.operators import Operator
+from ortcore.contract.operators import Operator, as_operator
 from ortcore.contract.provider import CONTRACT_VERSION, Provider
-from ortcore.graph.custom_operators import as_operator
-from ortcore.graph.folding import Kernels
 from ortcore.runtime.forks import why_lost
 
 PLUGINS_VARIABLE = "ORTCORE_PLUGINS"
@@ -23,8 +21,12 @@ _ALWAYS_LOADED = "numpy"
 _registered: dict[str, object] = {}
 
 
-class LastResort(Kernels, Protocol):
+class LastResort(Protocol):
     """What the core asks of the provider that runs everything: `KernelProvider` has it."""
+
+    def knows(self, domain: str, op_type: str) -> bool: ...
+
+    def bind(self, node: Any) -> Callable[..., Any]: ...
 
     def add_operators(self, operators: Iterable[Operator]) -> None: ...
 
@@ -77,6 +79,10 @@ def register_plugin(name: str, plugin: object) -> None:
 def unregister_plugin(name: str) -> None:
     del _registered[name]
     _discover.cache_clear()
+
+
+def has_registered_plugins() -> bool:
+    return bool(_registered)
 
 
 def why_unavailable(provider: type[Provider], *, compile_only: bool = False) -> str | None:

@@ -16,10 +16,12 @@ from ortcore.graph.model import Model
 from ortcore.graph.nodes import walk, weight_bytes
 from ortcore.graph.types import type_name
 from ortcore.planning.builder import Builder
+from ortcore.planning.discovery import catalog
 from ortcore.planning.dumps import plan_dump
-from ortcore.planning.preparation import Settings, make_context, prepare
+from ortcore.planning.preparation import make_context, prepare
 from ortcore.planning.saved_model import SaveRequest
-from ortcore.planning.selection import ProviderRequest, start
+from ortcore.planning.selection import ProviderRequest, StartedProvider, start
+from ortcore.planning.settings import Settings
 from ortcore.runtime.engine import Engine
 from ortcore.runtime.observers.dump import FOLDER_ENTRY, Dump
 from ortcore.runtime.observers.watch import watched
@@ -46,10 +48,13 @@ class ModelEngine(Engine):
             compile_only=settings.plan_only or settings.plan_absent,
             operators=settings.operators,
         )
-        self._profiler = settings.profiler
+        self.settings, self._profiler = settings, settings.profiler
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.selection.close)
-            started = tuple(self.selection.started)
+            started = tuple(
+                s for s in self.selection.started if s.provider.name != settings.passed_over
+            )
+            started = started or (StartedProvider(catalog().start_last_resort(), listed=True),)
             providers = [provider for provider, _ in started]
             names = {provider.name for provider in providers}
             planned = frozenset(names if settings.plan_only else self.selection.absent)
@@ -62,13 +67,13 @@ class ModelEngine(Engine):
             self._loaded = model.graph if may_depart else self.model.graph
             transfers = Transfers(provider.memory for provider in providers if provider.memory)
             self._builder = Builder(started, self.context, transfers, settings.profiler, planned)
-            super().__init__(self.model.interface, transfers, self._program_for)
+            super().__init__(self.model.interface, transfers, self.program_for)
             on_failure.callback(self.close)
             if to_save:
                 to_save.fulfil(self.model, self.program)
             on_failure.pop_all()
 
-    def _program_for(self, departures: tuple[str, ...]) -> tuple[Program, Call]:
+    def program_for(self, departures: tuple[str, ...]) -> tuple[Program, Call]:
         graph, config = self._graph_for(departures), self.context.config
         dump = None
         if config.get(FOLDER_ENTRY):

@@ -1,15 +1,12 @@
-"""A session's settings, and a loaded model made ready for providers under them."""
+"""A loaded model, made ready for providers under a session's settings."""
 
-import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import cast
 
 import onnx_ir as ir
 
 from ortcore.contract.errors import InvalidGraph
 from ortcore.contract.memory import Transfers
-from ortcore.contract.operators import Operator
 from ortcore.contract.plan import Port
 from ortcore.contract.provider import Context
 from ortcore.graph.collector import collector_paused
@@ -18,37 +15,8 @@ from ortcore.graph.nodes import dims, tensor_dtype
 from ortcore.graph.simplify import Simplifier
 from ortcore.graph.types import type_name
 from ortcore.planning.discovery import LastResort, catalog
+from ortcore.planning.settings import Settings
 from ortcore.runtime.feeds import InputChecker, unknown_name
-from ortcore.runtime.observers.trace import Profiler
-
-STRICT_ENTRY = "session.disable_cpu_ep_fallback"
-
-
-@dataclass(frozen=True)
-class Settings:
-    """A session's choices, apart from its providers. `Context` explains those it shares."""
-
-    config: Mapping[str, str] = field(default_factory=dict)
-    threads: int = 0
-    shared_threads: bool = False
-    log: logging.Logger = field(default_factory=lambda: logging.getLogger("ortcore"))
-    # Sizes for the inputs' named dimensions, and whole shapes by input name.
-    dimensions: Mapping[str, int] = field(default_factory=dict)
-    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    # Sizes for the inputs' free dimensions, by denotation in lower case.
-    denotations: Mapping[str, int] = field(default_factory=dict, kw_only=True)
-    # Definitions of this session's own operators.
-    operators: Sequence[Operator] = ()
-    # Records every compilation and run.
-    profiler: Profiler | None = None
-    # Place the nodes but compile nothing, even on providers whose device is elsewhere.
-    plan_only: bool = False
-    # Do that only for the providers whose device is elsewhere, and compile for the rest.
-    plan_absent: bool = False
-
-    @property
-    def strict(self) -> bool:
-        return self.config.get(STRICT_ENTRY) == "1"
 
 
 def make_context(settings: Settings, model: Model | None = None) -> Context:
@@ -63,6 +31,7 @@ def make_context(settings: Settings, model: Model | None = None) -> Context:
         config=dict(settings.config),
         model_path=model.path if model else None,
         log=settings.log,
+        cache=settings.cache,
     )
 
 

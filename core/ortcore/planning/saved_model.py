@@ -11,11 +11,10 @@ from ortcore.contract.provider import Needs
 from ortcore.graph import ep_context
 from ortcore.graph.model import Model
 from ortcore.graph.saved_model import SavedPartition, write_context_model
+from ortcore.planning.settings import EMBED_MODE, ENABLE, FILE_PATH
 from ortcore.runtime.compiled import CompiledStage
 from ortcore.runtime.deferred import DeferredStage
 from ortcore.runtime.program import Program, WiredStage
-
-ENABLE, FILE_PATH, EMBED_MODE = "ep.context_enable", "ep.context_file_path", "ep.context_embed_mode"
 
 
 @dataclass

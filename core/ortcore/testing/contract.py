@@ -17,8 +17,9 @@ from ortcore.contract.provider import Claim, Provider, Refusal
 from ortcore.contract.types import Array
 from ortcore.graph.flat import digest
 from ortcore.graph.model import load
-from ortcore.planning.preparation import Settings, make_context, prepare
+from ortcore.planning.preparation import make_context, prepare
 from ortcore.planning.selection import ProviderRequest, requests_from, start
+from ortcore.planning.settings import Settings
 from ortcore.testing.compare import assert_close
 from ortcore.testing.models import make_model, open_session
 from ortcore.testing.refusals import fallbacks_checked

@@ -8,7 +8,7 @@ import onnx
 
 from ortcore.api.options import SessionOptions
 from ortcore.api.session import InferenceSession
-from ortcore.planning.preparation import STRICT_ENTRY
+from ortcore.planning.settings import STRICT_ENTRY
 
 
 def make_model(

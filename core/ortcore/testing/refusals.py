@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 
 from ortcore.contract.errors import Fail, FallbackWarning, RuntimeException, bug_behind
-from ortcore.planning.preparation import STRICT_ENTRY
+from ortcore.planning.settings import STRICT_ENTRY
 
 
 def is_refusal(error: BaseException) -> bool:

@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-import os
-import stat
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -15,6 +13,7 @@ import numpy as np
 from ortcore.plugin import BlobCache, cache_key, code_digest
 from ortcore_native.language import F64, Builder, Pointer, Routine
 from ortcore_native.runtime import loader
+from ortcore_native.runtime.loader import MachineCode
 from ortcore_native.target import Target
 
 
@@ -110,29 +109,27 @@ def assembly(kernel: Kernel, target: Target) -> str:
     return _machine(target).emit_assembly(optimized(kernel, target))
 
 
-def address_of(kernel: Kernel, target: Target, cache: BlobCache | None = None) -> int:
-    """The kernel's entry in this process. It is compiled at the first request, and stays loaded."""
+_compiled: dict[str, MachineCode] = {}
+
+
+def machine_code(kernel: Kernel, target: Target, cache: BlobCache | None = None) -> MachineCode:
     symbol = kernel.symbol(target)
-
-    def build() -> bytes:
-        if cache is None:
-            return object_file(kernel, target)
-        key = cache_key(symbol, llvmlite.__version__, code_digest("ortcore_native"))
-        if _is_private(cache) and (stored := cache.get(key)) is not None:
-            return bytes(stored)
-        code = object_file(kernel, target)
-        cache.put(key, code)
-        return code
-
-    return loader.address_of(symbol, build)
+    with loader.lock:
+        if symbol not in _compiled:
+            _compiled[symbol] = MachineCode(symbol, _built(kernel, target, symbol, cache))
+        return _compiled[symbol]
 
 
-def _is_private(cache: BlobCache) -> bool:
-    """Machine code is never loaded from a folder that another user can write to."""
-    try:
-        status = cache.folder.stat()
-    except OSError:
-        return False
-    if not hasattr(os, "getuid"):  # Windows has access lists instead, which are the user's to set.
-        return True
-    return status.st_uid in (0, os.getuid()) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+def _built(kernel: Kernel, target: Target, symbol: str, cache: BlobCache | None) -> bytes:
+    if cache is None:
+        return object_file(kernel, target)
+    key = cache_key(symbol, llvmlite.__version__, code_digest("ortcore_native"))
+    if cache.is_private and (stored := cache.get(key)) is not None:
+        return bytes(stored)
+    cache.put(key, code := object_file(kernel, target))
+    return code
+
+
+def address_of(kernel: Kernel, target: Target) -> int:
+    """The kernel's entry in this process."""
+    return loader.address_of(machine_code(kernel, target))

@@ -1,14 +1,13 @@
 """NativeExecutionProvider."""
 
+from __future__ import annotations
+
 import importlib.util
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import onnx_ir as ir
+from typing import TYPE_CHECKING, Any
 
 from ortcore.plugin import (
-    CACHE_ENTRY,
     BlobCache,
     Claim,
     Context,
@@ -22,10 +21,13 @@ from ortcore.plugin import (
 )
 from ortcore_native import target
 
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
 
 @dataclass(frozen=True, kw_only=True)
 class NativeOptions(ProviderOptions):
-    # A folder for machine code, so that later processes need not compile it.
+    # A folder for machine code and packed weights, in place of the session's cache.
     cache_dir: str | None = None
     # 0 follows the session, and then the cores that the process may use.
     num_of_threads: int = 0
@@ -81,8 +83,14 @@ class NativeProvider(Provider):
     def compile(self, part: Partition, context: Context) -> Executable:
         from ortcore_native.pipeline import compile_partition
 
-        cache = self.options.cache_dir or context.config.get(CACHE_ENTRY)
-        threads = self.options.num_of_threads or context.threads
-        return compile_partition(
-            part.graph, self.target, threads, BlobCache(cache) if cache else None, self.name
-        )
+        cache = BlobCache(self.options.cache_dir) if self.options.cache_dir else context.cache
+        return self._linked(compile_partition(part.graph, self.target, cache), context.threads)
+
+    def restore(self, stored: Any, threads: int) -> Executable | None:
+        suits = (stored.target, stored.host) == (self.target, target.host())
+        return self._linked(stored, threads) if suits else None
+
+    def _linked(self, compiled: Any, threads: int) -> Executable:
+        from ortcore_native.runtime.linking import link
+
+        return link(compiled, self.options.num_of_threads or threads, self.name)

@@ -14,7 +14,8 @@ from ortcore.graph.flat import digest, flatten, unflatten, weights_of
 from ortcore.graph.model import load
 from ortcore.graph.nodes import constant, dims, inconsistency, walk
 from ortcore.graph.serialize import to_proto
-from ortcore.planning.preparation import Settings, make_context, prepare
+from ortcore.planning.preparation import make_context, prepare
+from ortcore.planning.settings import Settings
 from ortcore.testing import assert_close, make_model, node_cases, open_session, run_model
 from tests.core.fakes import NUMPY
 

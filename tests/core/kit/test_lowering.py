@@ -9,7 +9,8 @@ from numpy.testing import assert_array_equal
 from onnx.helper import make_node
 
 from ortcore.graph.model import load
-from ortcore.planning.preparation import Settings, make_context, prepare
+from ortcore.planning.preparation import make_context, prepare
+from ortcore.planning.settings import Settings
 from ortcore.plugin import (
     Compiled,
     CompileError,

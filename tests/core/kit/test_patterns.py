@@ -5,7 +5,8 @@ import pytest
 from onnx.helper import make_node
 
 from ortcore.graph.model import load
-from ortcore.planning.preparation import Settings, make_context, prepare
+from ortcore.planning.preparation import make_context, prepare
+from ortcore.planning.settings import Settings
 from ortcore.plugin import is_closed, match_gelu, match_nan_guard, match_normalization
 from ortcore.testing import make_model
 

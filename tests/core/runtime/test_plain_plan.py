@@ -7,7 +7,7 @@ import onnx_ir as ir
 import pytest
 
 from ortcore import InferenceSession
-from ortcore.contract.types import dtype_of, element_name
+from ortcore.contract.types import ELEMENT_NUMBERS, dtype_of, element_name
 from ortcore.plugin import numpy_dtype
 from tests.core.api.support import NUMPY, parse, python, script
 
@@ -67,5 +67,6 @@ def test_a_stored_plan_runs_without_onnx(tmp_path):
 @pytest.mark.parametrize("element", [kind for kind in ir.DataType if kind], ids=str)
 def test_type_names_agree_with_onnx(element):
     name = element.name.lower()
+    assert ELEMENT_NUMBERS[name] == int(element)
     assert dtype_of(f"tensor({name})") == numpy_dtype(element)
     assert element_name(np.dtype(numpy_dtype(element))) == name

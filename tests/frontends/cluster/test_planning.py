@@ -9,8 +9,9 @@ from onnx.helper import make_graph, make_node, make_tensor_value_info
 from ortcore import errors
 from ortcore.graph.flat import weights_of
 from ortcore.graph.model import load
-from ortcore.planning.preparation import STRICT_ENTRY, Settings, make_context, prepare
+from ortcore.planning.preparation import make_context, prepare
 from ortcore.planning.selection import requests_from, start
+from ortcore.planning.settings import STRICT_ENTRY, Settings
 from ortcore.plugin import Claim
 from ortcore.testing import make_model
 from ortcore_cluster.deployment import PARCEL_BYTES, parcels

@@ -6,7 +6,8 @@ import subprocess
 import numpy as np
 
 from ortcore.graph.model import load
-from ortcore.planning.preparation import Settings, make_context, prepare
+from ortcore.planning.preparation import make_context, prepare
+from ortcore.planning.settings import Settings
 from ortcore_native import target
 from ortcore_native.compiler import Kernel, object_file
 from ortcore_native.kernels import driver, pool

@@ -51,6 +51,7 @@ def ortcore_commands() -> Iterable[Command]:
         _BuiltIn("tune", "find the fastest providers and options within an error that you allow"),
         _BuiltIn("check", "find the first node at which providers diverge from the exact run"),
         _BuiltIn("compile", "save a model's compiled form, which opens without compiling"),
+        _BuiltIn("cache", "show the cache's place and size, or clear it"),
         _BuiltIn("job", "run a model over a data set, on a Ray cluster"),
     ]
 

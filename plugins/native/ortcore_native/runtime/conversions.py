@@ -71,7 +71,7 @@ class ConvertingExecutable(Executable):
         }
 
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
-        conversions, strings = self._conversions, []
+        conversions, strings = self._conversions, list[str]()
         if conversions.string_inputs or conversions.reads_bytes:
             inputs, strings = self._coded(inputs)
         outputs: list[Value] = self._call(inputs, run)  # type: ignore[assignment]
@@ -94,6 +94,9 @@ class ConvertingExecutable(Executable):
     def _decoded(self, codes: Array, strings: Sequence[str]) -> Array:
         table = np.array([*strings, *self._constants], object) if strings else self._constants
         return table[codes] if codes.ndim else np.array(table[codes], object)
+
+    def stored(self) -> object:
+        return self._inner.stored()
 
     def close(self) -> None:
         self._inner.close()

@@ -28,6 +28,9 @@ class NativeExecutable(Executable):
         names: of the partition's inputs, and of its outputs.
     """
 
+    # What it was made from, for the cache.
+    compiled: object = None
+
     def __init__(
         self,
         image: Image,
@@ -134,6 +137,9 @@ class NativeExecutable(Executable):
         message = f"{op_type} node {name!r}: {reason}" if op_type else reason
         # No other provider can take a call whose input is spoilt.
         return Fail(f"{message}.") if has_overwritten else Declined(message)
+
+    def stored(self) -> object:
+        return self.compiled
 
     def close(self) -> None:
         self._idle.clear()

@@ -4,17 +4,22 @@ import ctypes
 import functools
 import os
 import threading
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
+
+class MachineCode(NamedTuple):
+    symbol: str
+    object_file: bytes
+
+
 _addresses: dict[str, int] = {}
 # LLVM is not thread-safe. A fork waits for this, so that the child never sees LLVM half way.
-_lock = threading.Lock()
+lock = threading.Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
 
 
@@ -29,15 +34,15 @@ def _linker() -> Any:
     return linker
 
 
-def address_of(symbol: str, build: Callable[[], bytes]) -> int:
-    """`build` gives an object file that defines `symbol`. It is called only the first time."""
-    if symbol not in _addresses:
-        with _lock:
-            if symbol not in _addresses:
-                _linker().add_object_file(llvm.ObjectFileRef.from_data(build()))
+def address_of(code: MachineCode) -> int:
+    """It is linked at the first request, and stays loaded."""
+    if code.symbol not in _addresses:
+        with lock:
+            if code.symbol not in _addresses:
+                _linker().add_object_file(llvm.ObjectFileRef.from_data(code.object_file))
                 _linker().finalize_object()
-                _addresses[symbol] = _linker().get_function_address(symbol)
-    return _addresses[symbol]
+                _addresses[code.symbol] = _linker().get_function_address(code.symbol)
+    return _addresses[code.symbol]
 
 
 def python_function(name: str) -> int:

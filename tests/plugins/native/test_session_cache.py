@@ -1,0 +1,188 @@
+"""Sessions that open from the cache."""
+
+import json
+import os
+import pickle
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+from numpy.testing import assert_array_equal
+from onnx.helper import make_node
+
+import ortcore
+from ortcore.graph import digests
+from ortcore.planning.session_cache import CachedEngine
+from ortcore.testing import make_model
+from tests.core.api.support import NUMPY, parse, python, script, whole
+from tests.plugins.native.support import NATIVE
+
+pytestmark = pytest.mark.unguarded
+
+W, X = whole(40, 30, seed=1), whole(3, 40)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORTCORE_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def save(path, weight=W, *, external=False):
+    nodes = [make_node("MatMul", ["x", "w"], ["y"], name="multiply")]
+    model = make_model(nodes, {"x": (np.float32, ["n", 40])}, None, {"w": weight})
+    model.producer_name = "maker"
+    path.with_name("data").unlink(missing_ok=True)
+    onnx.save(model, path, save_as_external_data=external, location="data")
+    return path
+
+
+def opened(path, *, cached, options=None, providers=(NATIVE, NUMPY)):
+    session = ortcore.InferenceSession(path, options, providers)
+    assert isinstance(session._engine, CachedEngine) == cached
+    return session
+
+
+def described(session):
+    ports = [
+        (arg.name, arg.type, arg.shape) for arg in session.get_inputs() + session.get_outputs()
+    ]
+    assigned = [part.get_nodes() for part in session.get_provider_graph_assignment_info()]
+    facts = session.get_modelmeta(), session.get_provider_options(), session.explain().to_dict()
+    return ports, assigned, facts
+
+
+def test_a_cached_session_is_the_same_and_outlives_its_files(tmp_path, cache):
+    path = save(tmp_path / "model.onnx", external=True)
+    first, second = opened(path, cached=False), opened(path, cached=True)
+    path.write_bytes(b"")
+    (tmp_path / "data").write_bytes(b"")
+    shutil.rmtree(cache, ignore_errors=True)
+    assert described(second) == described(first)
+    twin = pickle.loads(pickle.dumps(second))
+    assert_array_equal([s.run(None, {"x": X})[0] for s in (second, twin)], [X @ W] * 2)
+    second.set_providers([NUMPY])
+    assert_array_equal(second.run(None, {"x": X})[0], X @ W)
+
+
+PROGRAM = """
+    import sys, numpy as np, ortcore
+
+    session = ortcore.InferenceSession(sys.argv[1], providers=["NativeExecutionProvider"])
+    binding = session.io_binding()
+    binding.bind_ortvalue_input("x", ortcore.OrtValue.ortvalue_from_numpy(np.ones((1, 40), "f")))
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    print(binding.get_outputs()[0].numpy().sum(), len(session.explain().partitions))
+    print(sorted({"onnx", "onnx_ir", "sympy", "openvino", "ortcore_numpy"} & {*sys.modules}))
+"""
+
+
+def test_a_second_process_imports_no_onnx(tmp_path):
+    arguments = script(tmp_path, PROGRAM), save(tmp_path / "model.onnx")
+    first, second = (python(*arguments)[0].splitlines() for _ in range(2))
+    assert first[0] == second[0] == f"{W.sum()} 1"
+    assert ("onnx_ir" in first[1], second[1]) == (True, "[]")
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_entries_follow_the_contents(tmp_path, external, monkeypatch):
+    monkeypatch.setattr(digests, "_OLD_NANOSECONDS", 0)
+    path = save(tmp_path / "model.onnx", external=external)
+    opened(path, cached=False)
+    (tmp_path / "copy").mkdir()
+    opened(save(tmp_path / "copy/other.onnx", external=external), cached=True)
+    times = {file: file.stat() for file in tmp_path.glob("[md]*")}
+    save(path, -W, external=external)
+    for file, status in times.items():
+        os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert_array_equal(opened(path, cached=False).run(None, {"x": X})[0], X @ -W)
+
+
+def test_entries_follow_the_options(tmp_path):
+    path = save(tmp_path / "model.onnx")
+    opened(path, cached=False)
+    opened(path, cached=True, options=ortcore.SessionOptions(intra_op_num_threads=1))
+    fixed = ortcore.SessionOptions()
+    fixed.add_free_dimension_override_by_name("n", 3)
+    replaced = ortcore.SessionOptions()
+    replaced.add_initializer("w", ortcore.OrtValue.ortvalue_from_numpy(-W))
+    for cached in (False, True):
+        assert opened(path, cached=cached, options=fixed).get_inputs()[0].shape == [3, 40]
+        assert_array_equal(
+            opened(path, cached=False, options=replaced).run(None, {"x": X})[0], X @ -W
+        )
+        opened(path, cached=False, providers=[(NATIVE, {"exclude_ops": "MatMul"}), NUMPY])
+
+
+def test_a_model_given_as_bytes_leaves_no_weights(tmp_path, cache):
+    data = save(tmp_path / "model.onnx", weight := whole(40, 3000)).read_bytes()
+    for _ in range(2):
+        opened(data, cached=False)
+    assert all(file.stat().st_size < weight.nbytes / 8 for file in cache.glob("*"))
+
+
+def test_damage_to_any_file_is_a_miss(tmp_path, cache):
+    path = save(tmp_path / "model.onnx")
+    opened(path, cached=False)
+    outcomes = set()
+    intact = {file: file.read_bytes() for file in cache.iterdir()}
+    for file in intact:
+        for other, contents in intact.items():
+            other.unlink(missing_ok=True)
+            other.write_bytes(contents)
+        data = bytearray(intact[file])
+        data[len(data) // 3] ^= 1
+        file.unlink()
+        file.write_bytes(data)
+        session = ortcore.InferenceSession(path, providers=[NATIVE, NUMPY])
+        assert_array_equal(session.run(None, {"x": X})[0], X @ W)
+        outcomes.add(isinstance(session._engine, CachedEngine))
+        assert_array_equal(pickle.loads(pickle.dumps(session)).run(None, {"x": X})[0], X @ W)
+    assert outcomes == {False, True}
+
+
+@pytest.mark.skipif(not hasattr(os, "getuid"), reason="Windows has no such permissions")
+def test_the_folder_is_private_and_a_shared_one_is_not_read(tmp_path, cache):
+    path = save(tmp_path / "model.onnx")
+    opened(path, cached=False)
+    assert cache.stat().st_mode & 0o077 == 0
+    cache.chmod(0o777)
+    opened(path, cached=False)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_cache_that_cannot_be_written_is_silent(tmp_path, cache):
+    cache.write_text("a file is in the way")
+    path = save(tmp_path / "model.onnx")
+    for _ in range(2):
+        assert_array_equal(opened(path, cached=False).run(None, {"x": X})[0], X @ W)
+
+
+def test_declined_and_departing_calls_are_answered_from_the_stored_model(tmp_path):
+    model = parse("""g (float[n] x, float[2] w, int64[2] s) => (float[a, b] y, int64 big)
+        <float[2] w = {1, 2}, int64 huge = {4611686018427387904}> {
+        both = Concat <axis = 0> (x, w) [fold] y = Reshape(both, s)
+        n = Size(x) big = Mul(n, huge) }""")
+    onnx.save(model, path := tmp_path / "model.onnx")
+    opened(path, cached=False)
+    session, x = opened(path, cached=True), np.float32([5, 6, 7, 8, 9])
+    path.unlink()
+    with pytest.raises(ortcore.InvalidArgument, match="fold"):
+        session.run(None, {"x": x[:1], "s": [2, 2]})
+    with pytest.warns(ortcore.FallbackWarning, match="overflows"):
+        y, big = session.run(None, {"x": x, "s": [1, 7]})
+    assert (y.tolist(), big.item()) == ([[5, 6, 7, 8, 9, 1, 2]], 2**62)
+    assert session.run(["y"], {"x": x[:1], "s": [3, 1], "w": x[3:]})[0].tolist() == [[5], [8], [9]]
+
+
+def test_the_command_shows_and_clears_it(tmp_path, cache):
+    opened(save(tmp_path / "model.onnx"), cached=False)
+    (cache / "notes.txt").write_text("not ortcore's")
+    shown, cleared = (
+        json.loads(python("-m", "ortcore", "cache", "--json", *flags)[0])
+        for flags in ([], ["--clear"])
+    )
+    assert shown["folder"] == str(cache) and shown["bytes"] > W.nbytes
+    assert (cleared["entries"], os.listdir(cache)) == (0, ["notes.txt"])
