@@ -50,3 +50,13 @@ def run_every_way(model, feed):
         with tiled_as(*tiling):
             assert_same_bits(run(model, feed), first)
     return first
+
+
+def runnable_cpus():
+    """The host, and a CPU for each older kind of integer instructions that the host can run."""
+    host, found = target.host(), [""]
+    for cpu in ("x86-64", "nehalem", "haswell", "skylake-avx512", "cortex-a72"):
+        with contextlib.suppress(ValueError):
+            if target.chosen(cpu).features != host.features:
+                found.append(cpu)
+    return found

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from ortcore.plugin import bodies, remove_dead_nodes
+from ortcore_native.rewrites import dequantization
 from ortcore_native.rewrites.normalization import fuse_layer_normalization, fuse_rms_normalization
 
 # In order. Each looks at one node, and says whether it replaced something that ends there. The text
@@ -13,6 +14,9 @@ from ortcore_native.rewrites.normalization import fuse_layer_normalization, fuse
 RULES: dict[str, Callable[[ir.Node], bool]] = {
     "layer normalizations": fuse_layer_normalization,
     "RMS normalizations": fuse_rms_normalization,
+    "matrix multiplications on weights that stay quantized": dequantization.multiply_by_codes,
+    "tables that are dequantized after a Gather": dequantization.gather_codes,
+    "quantized matrices that are dequantized once": dequantization.fold_weights,
 }
 
 

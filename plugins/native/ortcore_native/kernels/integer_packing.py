@@ -1,0 +1,108 @@
+"""Laying out 8-bit weights for `integer_matmul.by_weights`, so that no sum in 16 bits overflows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ortcore.plugin import Array, release_pages
+from ortcore_native.kernels.integer_matmul import GROUP, STEP, Form, panel_columns
+from ortcore_native.language import I8, I16, I32, I64, U8, dot
+from ortcore_native.runtime import memory
+from ortcore_native.target import Target
+
+# Bytes up to 255, times weights of one sign that add up to this, fit int16.
+_LIMIT = 128
+# A weight that is left out costs as much as so many in a panel.
+_REST_COST = 64
+# For each length of a run, the time of a product, where one in int16 takes 1.
+_RUN_COSTS = {2: 0.65, 1: 0.85}
+# Weights are read in pieces of about this many, which fit a cache.
+_PIECE = 2**17
+
+
+class Packed(NamedTuple):
+    panels: Array
+    # For each group of columns, its first entry.
+    starts: Array
+    # The row, column and value of each weight that is left out of the panels.
+    entries: Array
+    column_sums: Array
+
+
+def _signed(weights: Array, centre: int) -> Array:
+    """Less `centre`, and padded to whole steps and groups."""
+    rows, columns = weights.shape
+    result = np.zeros((-(-rows // STEP) * STEP, -(-columns // GROUP) * GROUP), U8)
+    np.subtract(weights.view(U8), np.uint8(centre), out=result[:rows, :columns])
+    return result.view(I8)
+
+
+def _in_runs(weights: Array, run: int) -> Array:
+    """Axes 1 and 3 hold the weights whose products share a 16-bit sum."""
+    return weights.reshape(-1, run, 2, 2, weights.shape[1])
+
+
+def _overflows(weights: Array, run: int) -> Array:
+    runs = _in_runs(weights.astype(I16), run)
+    members = [runs[:, step, :, half] for step in range(run) for half in range(2)]
+    # Twice the larger of the sums of the positive and of the negative weights.
+    doubled: Array = sum(map(np.abs, members)) + np.abs(sum(members))
+    return doubled > 2 * _LIMIT
+
+
+def _take_rest(weights: Array, run: int) -> Array:
+    """Zero the largest weights until no run overflows, and give those as entries."""
+    step, pair, column = np.nonzero(_overflows(weights, run))
+    offsets = [4 * part + half for part in range(run) for half in range(2)]
+    rows = (4 * run * step + 2 * pair)[:, None] + offsets
+    entries = [np.empty((0, 3), I64)]
+    while len(rows):
+        members = weights[rows, column[:, None]].astype(I16)
+        totals = members.sum(1)
+        is_over = abs(members).sum(1) + abs(totals) > 2 * _LIMIT
+        largest = np.argmax(np.where(totals[:, None] < 0, -members, members), 1)
+        row = rows[np.arange(len(rows)), largest][is_over]
+        rows, column = rows[is_over], column[is_over]
+        entries.append(np.stack([row, column, weights[row, column]], 1))
+        weights[row, column] = 0
+    return np.concatenate(entries)
+
+
+def fastest_form(weights: Array, centre: int, target: Target) -> Form:
+    """Judged by a sample of the columns. Every form is exact for any weights."""
+    if not dot.sums_pairs(target):
+        return Form(is_wide=not dot.sums_bytes(target))
+    sample = _signed(weights[:, :: max(4 * weights.size // _PIECE, 1)], centre)
+    costs = {Form(is_wide=True): 1.0}
+    for run, cost in _RUN_COSTS.items():
+        rest = np.count_nonzero(_overflows(sample, run)) / sample.size
+        costs[Form(is_wide=False, run=run)] = cost + _REST_COST * rest
+    return min(costs, key=costs.__getitem__)
+
+
+def packed(weights: Array, centre: int, form: Form, target: Target) -> Packed:
+    """Each weight less `centre` must fit int8."""
+    inner, columns = weights.shape
+    depth, padded = -(-inner // STEP) * STEP, -(-columns // GROUP) * GROUP
+    width = panel_columns(target)
+    # A word holds the weights of one column that lie side by side.
+    word = np.dtype(f"<u{form.depth}")
+    panels = memory.aligned_empty([padded // width, depth // form.depth, width], word)
+    sums, entries = np.empty(padded, I32), [np.empty((0, 3), I64)]
+    step = max(_PIECE // depth // GROUP, 1) * GROUP
+    for first in range(0, columns, step):
+        piece = _signed(weights[:, first : first + step], centre)
+        sums[first : first + step] = piece.sum(0, I32)
+        if dot.sums_pairs(target) and not form.is_wide:
+            entries.append(_take_rest(piece, form.run) + np.array([0, first, 0]))
+        parts = piece.view(U8).reshape(-1, form.depth, piece.shape[1])
+        words = np.zeros_like(parts[:, 0], word)
+        for part in range(form.depth):
+            words |= parts[:, part].astype(word) << 8 * part
+        in_panels = words.reshape(len(words), -1, width).swapaxes(0, 1)
+        panels[first // width : (first + step) // width] = in_panels
+    release_pages([weights])
+    rest = np.concatenate(entries)
+    rest = rest[np.argsort(rest[:, 1], kind="stable")]
+    starts = np.searchsorted(rest[:, 1], np.arange(0, padded + 1, GROUP)).astype(I64)
+    return Packed(panels, starts, rest, sums)

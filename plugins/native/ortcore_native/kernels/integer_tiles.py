@@ -1,0 +1,40 @@
+"""How a product of quantized operands is divided into tasks, and a task into tiles."""
+
+from collections.abc import Iterator
+
+from ortcore_native.language import Builder, DType, Pointer, Routine, Value, minimum
+
+TASK_ROWS, TASK_COLUMNS = 96, 64
+SCRATCH_BYTES = TASK_ROWS * TASK_COLUMNS * 4
+
+
+class Task:
+    """Some rows and columns of the result, which are computed in scratch memory.
+
+    `shape` has the result's rows and columns, and a task's columns. Neighbouring tasks share rows.
+    """
+
+    def __init__(self, k: Builder, number: Value, shape: list[Value], dtype: DType) -> None:
+        rows, columns, width = shape
+        across, down = (columns + width - 1) // width, (rows + TASK_ROWS - 1) // TASK_ROWS
+        # Blocks of even size, in twelves of rows, which are whole tiles of four or of six.
+        twelves, block = (rows + 11) // 12, number // across
+        self.row, end = (minimum(twelves * n // down * 12, rows) for n in (block, block + 1))
+        self.rows = end - self.row
+        self.column = number % across * width
+        self.columns = minimum(columns - self.column, width)
+        self.results: Pointer = k.scratch(dtype)
+        self._k = k
+
+    def tiles(self, rows: int, columns: int) -> Iterator[tuple[Value, int, Value]]:
+        """Each tile's first row, height and first column, within the task."""
+        for column in self._k.range(0, self.columns, columns):
+            for row in self._k.range(0, self.rows, rows):
+                for height in self._k.switch(minimum(self.rows - row, rows), range(1, rows + 1)):
+                    yield row, height, column
+
+    def at(self, row: Value, column: Value) -> Pointer:
+        return self.results + (row * TASK_COLUMNS + column)
+
+    def finish(self, epilogue: Routine) -> None:
+        epilogue(self.results, TASK_COLUMNS, self.row, self.rows, self.column, self.columns)

@@ -1,0 +1,60 @@
+"""Linear quantization of elements, and the range that dynamic quantization takes its scale from."""
+
+import numpy as np
+
+from ortcore_native.language import (
+    F32,
+    I32,
+    U8,
+    Builder,
+    DType,
+    Pointer,
+    Value,
+    maximum,
+    minimum,
+    rint,
+    rounded_to,
+    where,
+)
+
+
+def saturated(x: Value, zero_point: Value) -> Value:
+    """`x`, rounded and moved by the zero point. NaN becomes the lowest code."""
+    moved, limits = rint(x) + zero_point.to(x.dtype), np.iinfo(zero_point.dtype)
+    clipped = minimum(maximum(moved, float(limits.min)), float(limits.max))
+    return clipped.to(I32, in_range=True).to(zero_point.dtype)
+
+
+def quantized(x: Value, scale: Value, zero_point: Value, *, precision: DType) -> Value:
+    """The quotient is rounded to `precision`. The codes have the zero point's type."""
+    wide = precision if precision.itemsize == 8 else F32
+    dividend, divisor = (rounded_to(value.to(wide), precision) for value in (x, scale))
+    return saturated(rounded_to(dividend / divisor, precision), zero_point)
+
+
+def dequantized(x: Value, scale: Value, zero_point: Value) -> Value:
+    return (x.to(F32) - zero_point.to(F32)) * scale
+
+
+def ranges(k: Builder, x: Pointer, count: Value, piece: Value, extremes: Pointer) -> None:
+    """The least and the greatest of zero and each `piece` of elements. NaN is passed over."""
+    lanes = 4 * k.target.lanes
+    for task in k.tasks():
+        low, high = (k.variable(k.constant(0, F32, lanes)) for _ in range(2))
+        for span in k.spans(minimum(count - task * piece, piece), lanes):
+            found = (x + task * piece)[span]
+            low.value, high.value = minimum(found, low.value), maximum(found, high.value)
+        extremes[2 * task] = low.value.reduce(minimum)
+        extremes[2 * task + 1] = high.value.reduce(maximum)
+
+
+def parameters(
+    k: Builder, extremes: Pointer, pieces: Value, scale: Pointer, zero_point: Pointer
+) -> None:
+    """Those that map the range of all pieces to uint8."""
+    low, high = (k.variable(k.constant(0, F32)) for _ in range(2))
+    for piece in k.range(pieces):
+        low.value = minimum(extremes[2 * piece], low.value)
+        high.value = maximum(extremes[2 * piece + 1], high.value)
+    scale[0] = step = where(high.value == low.value, 1.0, (high.value - low.value) / 255.0)
+    zero_point[0] = quantized(-low.value, step, k.constant(0, U8), precision=F32)
