@@ -5,6 +5,7 @@ import numpy as np
 from onnx.helper import make_node
 
 from ortcore.testing import make_model
+from tests.plugins.native.quantized import quantized_products
 from tests.plugins.native.support import random
 
 
@@ -23,4 +24,4 @@ def matmuls():
     return make_model(nodes, feed, ["square", "one"], weights), feed
 
 
-SAMPLES = [matmuls]
+SAMPLES = [matmuls, quantized_products]

@@ -6,6 +6,7 @@ from onnx.helper import make_node
 from ortcore.testing import make_model, open_session
 from ortcore_native.kernels import block_weights
 from ortcore_native.operators import block_weights as lowering
+from tests.plugins.native.quantized import MICROSOFT, Matrix
 from tests.plugins.native.support import (
     NATIVE,
     NUMPY,
@@ -16,43 +17,6 @@ from tests.plugins.native.support import (
     runnable_cpus,
     session,
 )
-
-MICROSOFT = "com.microsoft"
-
-
-def packed(codes, bits):
-    codes = np.pad(codes, ((0, 0), (0, -codes.shape[1] % (8 // bits))))
-    fields = codes.reshape(len(codes), -1, 8 // bits) << np.arange(0, 8, bits)
-    return fields.sum(-1).astype(np.uint8)
-
-
-class Matrix:
-    """Random operands of MatMulNBits, and in `weights`, the float64 matrix they stand for."""
-
-    def __init__(self, inner, columns, bits=4, block=32, zeros=None, dtype=np.float32, code=None):
-        rng, blocks = np.random.default_rng(inner), -(-inner // block)
-        codes = rng.integers(0, 2**bits, (columns, blocks * block))
-        codes = codes if code is None else np.full_like(codes, code)
-        scales = random(columns, blocks).astype(dtype)
-        points = rng.integers(0, 2**bits, (columns, blocks)) if zeros else 2 ** (bits - 1)
-        self.constants = {"b": packed(codes, bits).reshape(columns, blocks, -1), "s": scales}
-        if zeros == "packed":
-            self.constants["z"] = packed(points, bits)
-        elif zeros:
-            self.constants["z"] = points = (points + 0.25).astype(dtype)
-        centred = codes.reshape(columns, blocks, block) - np.asarray(points, float)[..., None]
-        self.weights = (centred * scales[..., None]).reshape(columns, -1)[:, :inner].T
-        self.attributes = {"K": inner, "N": columns, "bits": bits, "block_size": block}
-        self.dtype, self.inner = dtype, inner
-
-    def node(self, output="y", level=0, extra=()):
-        inputs = ["a", "b", "s", "z" if "z" in self.constants else "", *extra]
-        given = self.attributes | {"accuracy_level": level}
-        return make_node("MatMulNBits", inputs, [output], domain=MICROSOFT, **given)
-
-    def model(self, level):
-        inputs = {"a": (self.dtype, [None, self.inner])}
-        return make_model([self.node(level=level)], inputs, None, self.constants)
 
 
 def as_int8(a, block):

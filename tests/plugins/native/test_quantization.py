@@ -8,6 +8,7 @@ from ortcore.testing import make_model, open_session
 from ortcore_native import target
 from ortcore_native.kernels import integer_packing
 from ortcore_native.kernels.integer_matmul import Form
+from tests.plugins.native.quantized import integers
 from tests.plugins.native.support import (
     NUMPY,
     assert_same_bits,
@@ -19,12 +20,6 @@ from tests.plugins.native.support import (
 )
 
 U8, I8 = np.uint8, np.int8
-
-
-def integers(dtype, *shape, seed=0):
-    limits = ml_dtypes.iinfo(dtype)
-    rng = np.random.default_rng([seed, *shape])
-    return np.asarray(rng.integers(limits.min, limits.max + 1, shape)).astype(dtype)
 
 
 def free(feed):

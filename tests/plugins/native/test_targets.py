@@ -30,7 +30,7 @@ def test_kernels_compile_and_need_no_library(sample, cpu, triple):
     for kernel in kernels:
         text = assembly(kernel, chosen)
         named = re.findall(
-            r"(?:movabsq\s+\$|\bcallq?\s+|\bbl\s+|:abs_g0\w*:|adrp\s+\w+, )([a-zA-Z_]\w*)", text
+            r"(?:movabsq\s+\$|\bcallq?\s+|\sbl\s+|:abs_g0\w*:|adrp\s+\w+, )([a-zA-Z_]\w*)", text
         )
         assert {
             name for name in named if not re.match(r"l?[lL]?(CPI|JTI)|__(real|[xyz]mm)", name)
