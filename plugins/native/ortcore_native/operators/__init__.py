@@ -4,6 +4,7 @@ from ortcore_native.operators import (  # noqa: F401
     activations,
     arithmetic,
     arranging,
+    attention,
     block_quantized,
     casts,
     einsum,

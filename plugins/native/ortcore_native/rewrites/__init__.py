@@ -7,11 +7,13 @@ import onnx_ir as ir
 
 from ortcore.plugin import bodies, remove_dead_nodes
 from ortcore_native.rewrites import dequantization
+from ortcore_native.rewrites.attention import fuse_attention
 from ortcore_native.rewrites.normalization import fuse_layer_normalization, fuse_rms_normalization
 
 # In order. Each looks at one node, and says whether it replaced something that ends there. The text
 # is for `explain()`.
 RULES: dict[str, Callable[[ir.Node], bool]] = {
+    "attentions": fuse_attention,
     "layer normalizations": fuse_layer_normalization,
     "RMS normalizations": fuse_rms_normalization,
     "matrix multiplications on weights that stay quantized": dequantization.multiply_by_codes,
