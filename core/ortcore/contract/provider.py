@@ -142,6 +142,9 @@ class Provider(ABC):
 
     # Listings and tools
 
+    # `get_available_providers` puts it after the members of the CPU chain, not before.
+    listed_late: ClassVar[bool] = False
+
     @classmethod
     def unlisted(cls) -> str | None:
         """Why programs that take every available provider should not get this one."""

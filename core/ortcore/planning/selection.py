@@ -193,5 +193,7 @@ def available_providers() -> list[str]:
         for kind in catalog().providers.values()
         if not why_unavailable(kind) and not kind.unlisted()
     ]
-    usable.sort(key=lambda kind: (kind.last_resort, kind.cpu_chain_rank is not None))
+    usable.sort(
+        key=lambda kind: (kind.last_resort, kind.listed_late, kind.cpu_chain_rank is not None)
+    )
     return [*(kind.name for kind in usable), CPU]

@@ -46,6 +46,8 @@ class NativeProvider(Provider):
     Options = NativeOptions
     needs = Needs.RANKS
     fork_safe = True
+    # It has no convolutions, so ahead of OpenVINO it would cut an image model at every layer.
+    listed_late = True
 
     def __init__(self, options: NativeOptions) -> None:
         super().__init__(options)

@@ -1,0 +1,20 @@
+"""ONNX's node cases and random graphs, strictly on the provider and before unreadable pages."""
+
+import pytest
+
+from ortcore.testing import node_cases, run_cases
+from tests.plugins.native.conftest import guard_pages
+from tests.plugins.native.support import NATIVE, NUMPY
+from tests.random_graphs.judge import FAULTS, verdicts
+
+
+# By the first letters of the cases' names, so that each stays within the time limit.
+@pytest.mark.parametrize("letters", ["a", "b-l", "m-r", "^a-r"])
+def test_none_is_wrong_and_the_pinned_ones_pass(assert_pinned, letters):
+    cases = node_cases(f"^test_[{letters}]")
+    assert_pinned(run_cases([NATIVE], cases, strict=True, setup=guard_pages))
+
+
+def test_random_graphs_are_right():
+    found = list(verdicts(range(80), [NATIVE, NUMPY], guard_pages))
+    assert [str(verdict) for verdict in found if verdict.status in FAULTS] == []
