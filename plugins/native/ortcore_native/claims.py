@@ -25,6 +25,7 @@ from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.strings import held_constant, held_type
 from ortcore_native.lowering.table import ANY, FUSED, MOVABLE, NIBBLES, TAKES_STRINGS, registry
 from ortcore_native.lowering.tensors import Tensor
+from ortcore_native.rewrites import text
 from ortcore_native.target import Target
 
 # A larger constant's values decide no claim.
@@ -37,9 +38,28 @@ class Claimer:
         self._answers: dict[Hashable, Unsupported | None] = {}
 
     def answers(self, free: Sequence[ir.Node]) -> Iterator[Claim | Refusal]:
+        offered, grouped = set(free), set[ir.Node]()
         for node in free:
-            obstacle = self._obstacle(node)
-            yield Claim(node) if obstacle is None else obstacle.refusal(node)
+            if node in grouped:
+                continue
+            try:
+                group = self._group(node, offered)
+            except Unsupported as obstacle:
+                yield obstacle.refusal(node)
+            else:
+                grouped.update(group)
+                yield Claim(*group)
+
+    def _group(self, node: ir.Node, offered: set[ir.Node]) -> Sequence[ir.Node]:
+        """The node, with any later ones that it can only be lowered together with."""
+        group = [node]
+        if (node.domain, node.op_type) in text.OPERATORS:
+            group = text.word_counting(node)
+            if group[0] is not node or not offered.issuperset(group):
+                raise Unsupported("the nodes that count words with it are not all free", "operator")
+        if obstacle := self._obstacle(group[-1]):
+            raise Unsupported(str(obstacle), obstacle.code)
+        return group
 
     def _obstacle(self, node: ir.Node) -> Unsupported | None:
         is_if = node.op_type == "If" and not node.domain

@@ -13,7 +13,7 @@ from ortcore_native.lowering.assembler import assemble
 from ortcore_native.lowering.graph import lower_partition
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.table import FUSED, registry
-from ortcore_native.rewrites import rewrite
+from ortcore_native.rewrites import rewrite, text
 from ortcore_native.runtime.linking import CompiledPartition, link
 from ortcore_native.target import Target, host
 
@@ -21,7 +21,8 @@ __all__ = ["Claimer", "compile_partition", "executable_of", "lowered", "operator
 
 
 def operators() -> set[tuple[str, str]]:
-    return {("", "If"), *((k.domain, k.op_type) for k in registry if k.domain != FUSED)}
+    lowered_alone = {(k.domain, k.op_type) for k in registry if k.domain != FUSED}
+    return {("", "If"), *text.OPERATORS, *lowered_alone}
 
 
 def lowered(graph: ir.Graph, target: Target) -> Program:

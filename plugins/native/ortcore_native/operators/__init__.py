@@ -15,6 +15,7 @@ from ortcore_native.operators import (  # noqa: F401
     logic,
     losses,
     matmul,
+    ml,
     movement,
     normalization,
     padding,

@@ -16,6 +16,7 @@ from ortcore_native.lowering.table import FLOATS, lowers
 from ortcore_native.lowering.tensors import Tensor, View, merged_axes
 from ortcore_native.operators.arithmetic import add, multiply
 from ortcore_native.operators.movement import product
+from ortcore_native.operators.sparse import sparse_product
 
 _T = ir.DataType
 _TYPES = FLOATS | {_T.INT32, _T.INT64, _T.UINT32, _T.UINT64}
@@ -48,6 +49,8 @@ def by_weights(p: Program, a: Tensor, weights: Array, *, transposed: bool = Fals
     matrix = weights.T if transposed else weights
     inner, columns = matrix.shape
     p.same(a.shape[-1], inner, _MISMATCH)
+    if result := sparse_product(p, a, matrix):
+        return result
     dtype = computed_in(a.dtype)
     tile, stored = Tile.of(p.target, dtype), packing.narrowest(matrix)
     make = functools.partial(packing.panels, matrix, tile, stored)

@@ -9,6 +9,7 @@ from ortcore.plugin import bodies, remove_dead_nodes
 from ortcore_native.rewrites import dequantization
 from ortcore_native.rewrites.attention import fuse_attention
 from ortcore_native.rewrites.normalization import fuse_layer_normalization, fuse_rms_normalization
+from ortcore_native.rewrites.text import fuse_word_counting
 
 # In order. Each looks at one node, and says whether it replaced something that ends there. The text
 # is for `explain()`.
@@ -19,6 +20,7 @@ RULES: dict[str, Callable[[ir.Node], bool]] = {
     "matrix multiplications on weights that stay quantized": dequantization.multiply_by_codes,
     "tables that are dequantized after a Gather": dequantization.gather_codes,
     "quantized matrices that are dequantized once": dequantization.fold_weights,
+    "tokenizers with the counting of their words": fuse_word_counting,
 }
 
 

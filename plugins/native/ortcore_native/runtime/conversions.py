@@ -71,7 +71,8 @@ class ConvertingExecutable(Executable):
         }
 
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
-        conversions, strings = self._conversions, list[str]()
+        conversions = self._conversions
+        strings: Sequence[str] = ()
         if conversions.string_inputs or conversions.reads_bytes:
             inputs, strings = self._coded(inputs)
         outputs: list[Value] = self._call(inputs, run)  # type: ignore[assignment]

@@ -1,0 +1,6 @@
+"""The operators of ai.onnx.ml, and those with which scikit-learn's pipelines count words.
+
+Where ONNX Runtime and the specification differ, these follow what exporters rely on.
+"""
+
+from ortcore_native.operators.ml import encoders, features, linear, svm, text, trees  # noqa: F401
