@@ -24,4 +24,19 @@ def matmuls():
     return make_model(nodes, feed, ["square", "one"], weights), feed
 
 
-SAMPLES = [matmuls, quantized_products]
+def elementary_functions():
+    nodes = [
+        make_node("Transpose", ["x"], ["turned"]),
+        make_node("Gelu", ["turned"], ["gelu"]),
+        make_node("Sigmoid", ["x"], ["share"]),
+        make_node("Log", ["share"], ["log"]),
+        make_node("Tanh", ["log"], ["tanh"]),
+        make_node("Exp", ["x"], ["grown"]),
+        make_node("Sin", ["angles"], ["sin"]),
+        make_node("Floor", ["grown"], ["whole"]),
+    ]
+    feed = {"x": 2 * random(13, 37), "angles": np.geomspace(1, 1e30, 50, dtype=np.float32)}
+    return make_model(nodes, feed, ["gelu", "tanh", "sin", "whole"]), feed
+
+
+SAMPLES = [matmuls, quantized_products, elementary_functions]

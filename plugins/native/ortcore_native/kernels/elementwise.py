@@ -1,5 +1,6 @@
 """Chains of elementwise operations: alone, or applied to the tiles of a matrix multiplication."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -10,15 +11,23 @@ from ortcore_native.language import (
     Pointer,
     Span,
     Value,
+    computed_in,
     minimum,
     rounded_to,
+    where,
 )
+from ortcore_native.target import Target
 
-# About this many elements make one task.
+# This many elements make one task.
 TASK_ELEMENTS = 4096
+# A few registers in step hide the latency of a chain of so many instructions. A shorter chain waits
+# for memory instead, and a longer one would take long to compile.
+_UNROLLING, _UNROLLED_LENGTHS = 4, range(16, 64)
 
 # How an operand steps along the innermost axis: by one, not at all, either of those, or otherwise.
 Walk: TypeAlias = Literal["dense", "fixed", "either", "strided"]
+# Tensors, each with its strides.
+Strided: TypeAlias = list[tuple[Pointer, list[Value]]]
 
 
 class Checked(NamedTuple):
@@ -70,37 +79,105 @@ def reader(k: Builder, row: Pointer, step: Value, walk: Walk) -> Callable[[Span]
     return read
 
 
+def map_row(
+    k: Builder,
+    expression: Expression,
+    readers: Sequence[Callable[[Span], Value]],
+    target: Pointer,
+    count: Value,
+    lanes: int,
+) -> None:
+    """Fill `count` dense elements: `lanes` at a time, and the rest in single registers."""
+
+    def fill(span: Span) -> None:
+        target[span] = evaluate(k, expression, [read(span) for read in readers], span)
+
+    whole, narrow = count & -lanes, min(lanes, k.target.lanes)
+    for start in k.range(0, whole, lanes):
+        fill(Span(start, lanes))
+    if narrow == lanes:
+        with k.when(whole < count):
+            fill(Span(whole, lanes, count - whole))
+        return
+    for start in k.range(whole, count, narrow):
+        fill(Span(start, narrow, count - start))
+
+
+@functools.cache
+def lanes_for(target: Target, expression: Expression, inputs: tuple[DType, ...]) -> int:
+    """How many elements to take through an expression at once."""
+    types = [computed_in(dtype) for dtype in (*inputs, *(step.dtype for step in expression))]
+    lanes = target.vector_bytes // max(dtype.itemsize for dtype in types)
+    k = Builder(target)
+    evaluate(k, expression, [k.constant(0, t, lanes) for t in types[: len(inputs)]], Span(0, lanes))
+    is_unrolled = lanes <= target.lanes and k.code.instructions in _UNROLLED_LENGTHS
+    return lanes * _UNROLLING if is_unrolled else lanes
+
+
+def matrix_starts(number: Value, batch: Sequence[Value], tensors: Strided) -> list[Pointer]:
+    """Where each tensor's matrix of this number begins."""
+    starts = [pointer for pointer, _ in tensors]
+    for axis in reversed(range(len(batch))):
+        index, number = (number % batch[axis], number // batch[axis]) if axis else (number, number)
+        starts = [start + index * strides[axis] for start, (_, strides) in zip(starts, tensors)]
+    return starts
+
+
+def _lengthened(
+    shape: list[Value], tensors: Strided, walks: Sequence[Walk]
+) -> tuple[list[Value], list[Value]]:
+    """The shape with rows as long as this call's strides allow, and the steps along them."""
+    *outer, columns = shape
+    steps = [strides[-1] for _, strides in tensors]
+    merges = columns == columns
+    for axis in reversed(range(len(outer))):
+        for n, ((_, strides), walk) in enumerate(zip(tensors, walks)):
+            if walk == "either":
+                # One column does not tell whether an operand is broadcast.
+                steps[n] = where(columns == 1, (strides[axis] != 0).to(I64), steps[n])
+            merges &= (outer[axis] == 1) | (strides[axis] == steps[n] * columns)
+        columns = where(merges, columns * outer[axis], columns)
+        outer[axis] = where(merges, 1, outer[axis])
+    return [*outer, columns], steps
+
+
 def elementwise(
     k: Builder,
     shape: list[Value],
-    rows_per_task: Value,
-    tensors: list[tuple[Pointer, list[Value]]],
+    tensors: Strided,
     *,
     expression: Expression,
     walks: tuple[Walk, ...],
     lanes: int,
 ) -> None:
-    """`tensors` are the target and the inputs, each with its strides. There are two axes or more.
+    """`tensors` are the target and the inputs. There are two axes or more.
 
-    The target is dense along the last, unless there is one lane.
+    A task is `TASK_ELEMENTS` elements in row-major order. The target is dense along the last axis,
+    unless there is one lane.
     """
-    *batch, rows, columns = shape
-    column_tasks = (columns + TASK_ELEMENTS - 1) // TASK_ELEMENTS
-    row_tasks = (rows + rows_per_task - 1) // rows_per_task
-    for task in k.tasks():
-        column, rest = task % column_tasks * TASK_ELEMENTS, task // column_tasks
-        first_row, rest = rest % row_tasks * rows_per_task, rest // row_tasks
-        starts = [pointer + column * strides[-1] for pointer, strides in tensors]
-        for axis in reversed(range(len(batch))):
-            index, rest = (rest % batch[axis], rest // batch[axis]) if axis else (rest, rest)
-            starts = [start + index * strides[axis] for start, (_, strides) in zip(starts, tensors)]
-        for row in k.range(first_row, minimum(first_row + rows_per_task, rows)):
-            target, *inputs = (s + row * strides[-2] for s, (_, strides) in zip(starts, tensors))
-            step, *steps = (strides[-1] for _, strides in tensors)
+    (*batch, rows, columns), (target_step, *steps) = _lengthened(shape, tensors, ("dense", *walks))
+    first, last = (task * TASK_ELEMENTS for task in k.task_range)
+    end = minimum(last, functools.reduce(Value.__mul__, shape))
+    position = k.variable(first)
+    with k.loop() as matrices:
+        matrices.end_if(position.value >= end)
+        line, column = position.value // columns, k.variable(position.value % columns)
+        starts = matrix_starts(line // rows, batch, tensors)
+        for row in k.range(line % rows, rows):
+            count = minimum(columns - column.value, end - position.value)
+            target, *inputs = (
+                start + (row * strides[-2] + column.value * step)
+                for start, (_, strides), step in zip(starts, tensors, (target_step, *steps))
+            )
             readers = [reader(k, *operand) for operand in zip(inputs, steps, walks)]
-            for span in k.spans(minimum(columns - column, TASK_ELEMENTS), lanes):
-                result = evaluate(k, expression, [read(span) for read in readers], span)
-                target[span if lanes > 1 else step * span.start] = result
+            if lanes > 1:
+                map_row(k, expression, readers, target, count, lanes)
+            else:
+                for span in k.spans(count, 1):
+                    values = [read(span) for read in readers]
+                    target[target_step * span.start] = evaluate(k, expression, values, span)
+            column.value, position.value = 0, position.value + count
+            matrices.end_if(position.value >= end)
 
 
 def epilogue(
@@ -110,6 +187,7 @@ def epilogue(
     expression: Expression,
     walks: tuple[Walk, ...],
     dtype: DType,
+    lanes: int,
 ) -> None:
     """A routine that takes a tile of a matrix through an expression, to its place in the target.
 
@@ -125,6 +203,4 @@ def epilogue(
         )
         tile = Pointer.at(address, dtype) + row * stride
         readers = [reader(k, x, k.constant(0, I64), walk) for x, walk in zip(inputs, walks)]
-        for span in k.spans(columns, k.target.lanes):
-            values = [tile[span], *(read(span) for read in readers)]
-            target[span] = evaluate(k, expression, values, span)
+        map_row(k, expression, [tile.__getitem__, *readers], target, columns, lanes)

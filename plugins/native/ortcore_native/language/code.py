@@ -17,6 +17,10 @@ class Code:
         self._declarations: set[str] = set()
         self._numbers = itertools.count()
 
+    @property
+    def instructions(self) -> int:
+        return len(self._lines)
+
     def fresh(self) -> str:
         return f"v{next(self._numbers)}"
 

@@ -18,6 +18,11 @@ def computed_in(dtype: DType) -> DType:
     return F32 if dtype in (F16, BF16) else dtype
 
 
+def bits_type(dtype: DType) -> DType:
+    """The unsigned integer of the same size."""
+    return np.dtype(f"u{dtype.itemsize}")
+
+
 def spelled(dtype: DType, lanes: int = 1) -> str:
     if dtype.kind in "iu":
         element = f"i{8 * dtype.itemsize}"

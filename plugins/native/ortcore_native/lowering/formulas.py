@@ -1,5 +1,6 @@
 """Tensors that wait to be computed, so that one kernel can do the work of several nodes."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +14,10 @@ from ortcore_native.kernels.elementwise import (
     Walk,
     elementwise,
     epilogue,
+    lanes_for,
 )
-from ortcore_native.language import DType
+from ortcore_native.kernels.transposing import TILE_BYTES, TILE_SIDE, transposing
+from ortcore_native.language.types import bits_type
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.sizes import Dim, Size
 from ortcore_native.lowering.steps import Call, Steps
@@ -123,41 +126,81 @@ def _launch(
     fault: str,
     when: Dim = 1,
 ) -> None:
+    if not expression and inputs[0].dtype == target.dtype:
+        # A copy moves bits, so types of one size share its kernel.
+        target, *inputs = (replace(x, dtype=bits_type(x.dtype)) for x in (target, *inputs))
     views = [target, *(x.broadcast_to(target.shape) for x in inputs)]
     shape, strides = merged_axes(target.shape, *(view.strides for view in views))
     while len(shape) < 2:
         shape, strides = [1, *shape], [[0 if shape else 1, *steps] for steps in strides]
-    *batch, rows, columns = shape
-    # Where an operand may or may not be broadcast along the last axis, its step there is 0 or 1.
-    is_last = target.rank > 0 and target.shape[-1] != 1
-    walks = tuple(
-        walk_of(steps[-1], x.strides[-1] if x.rank and is_last else 0)
+    # Where an operand may or may not be broadcast along the inner axis, its step there is 0 or 1.
+    inner = next(
+        (n for n, size in enumerate(reversed(target.shape), 1) if size != 1), target.rank + 1
+    )
+    walks = [
+        walk_of(steps[-1], x.strides[-inner] if inner <= x.rank else 0)
         for x, steps in zip(inputs, strides[1:])
-    )
-    widest = max(dtype.itemsize for dtype in (*(v.dtype for v in views), *_types(expression)))
-    lanes = p.target.vector_bytes // (
-        max(widest, 4) if expression or "strided" in walks else widest
-    )
-    if strides[0][-1] != 1 or (isinstance(columns, int) and columns < 4):
+    ]
+    lanes = lanes_for(p.target, expression, tuple(x.dtype for x in inputs))
+    work = target.size * (len(views) + len(expression))
+    launch = functools.partial(p.launch, work=work, fault=fault, expression=expression)
+    axis, turned = _turned(strides, walks)
+    if turned and strides[0][-1] == 1 and (expression or inputs[0].dtype == target.dtype):
+        for axes in (shape, *strides):
+            axes.insert(-1, axes.pop(axis))
+        walks = ["dense" if n in turned else walk for n, walk in enumerate(walks, 1)]
+        tile, tasks = _tiling(shape)
+        launch(
+            transposing,
+            shape,
+            tile,
+            list(zip(views, strides)),
+            tasks=tasks * when,
+            scratch=len(turned) * TILE_BYTES if expression else 0,
+            walks=tuple(walks),
+            turned=turned,
+            lanes=lanes,
+        )
+        return
+    if strides[0][-1] != 1 or _is_narrow(shape[-1], strides):
         lanes = 1
-    rows_per_task = sizes.maximum(TASK_ELEMENTS // sizes.maximum(columns, 1), 1)
-    tasks = sizes.ceil_div(rows, rows_per_task) * sizes.ceil_div(columns, TASK_ELEMENTS)
-    p.launch(
+    elif "strided" in walks:
+        lanes = min(lanes, p.target.lanes)
+    launch(
         elementwise,
         shape,
-        rows_per_task,
         list(zip(views, strides)),
-        tasks=math.prod(batch) * tasks * when,
-        work=target.size * (len(views) + len(expression)),
-        fault=fault,
-        expression=expression,
-        walks=walks,
+        tasks=sizes.ceil_div(target.size, TASK_ELEMENTS) * when,
+        walks=tuple(walks),
         lanes=lanes,
     )
 
 
-def _types(expression: Expression) -> list[DType]:
-    return [operation.dtype for operation in expression]
+def _is_narrow(columns: Dim, strides: Sequence[Sequence[Dim]]) -> bool:
+    """Whether rows are too short for vectors, and no call can join them into longer ones."""
+    if isinstance(columns, Size) or columns >= 4:
+        return False
+    return any(sizes.equal(steps[-2], steps[-1] * columns) == 0 for steps in strides)
+
+
+def _turned(strides: Sequence[Sequence[Dim]], walks: Sequence[Walk]) -> tuple[int, tuple[int, ...]]:
+    """An outer axis along which strided inputs are dense, and their positions in `strides`."""
+    for axis in range(len(strides[0]) - 1):
+        strided = (n for n, walk in enumerate(walks, 1) if walk == "strided")
+        if found := tuple(n for n in strided if strides[n][axis] == 1):
+            return axis, found
+    return 0, ()
+
+
+def _tiling(shape: Sequence[Dim]) -> tuple[list[Dim], Dim]:
+    """The largest tile, which is longer where the matrices are narrow, and the count of tiles."""
+    *batch, rows, columns = shape
+    height, width = (
+        TILE_SIDE * sizes.maximum(TILE_SIDE // sizes.maximum(other, 1), 1)
+        for other in (columns, rows)
+    )
+    count = math.prod(batch) * sizes.ceil_div(rows, height) * sizes.ceil_div(columns, width)
+    return [height, width], count
 
 
 def _fuse(p: Steps, x: Tiled, expression: Expression, inputs: Sequence[View], target: View) -> bool:
@@ -169,10 +212,10 @@ def _fuse(p: Steps, x: Tiled, expression: Expression, inputs: Sequence[View], ta
         return False
     tensors = [(view, stride[0] if rows else 0) for view, stride in zip(views, row_strides)]
     walks = tuple(walk_of(step, 0) for step in steps[1:])
+    choices = {"expression": expression, "walks": walks, "dtype": x.dtype}
+    lanes = lanes_for(p.target, expression, (x.dtype, *(view.dtype for view in inputs)))
     with p.at(x.node):
-        x.launch(
-            Call(epilogue, [tensors], {"expression": expression, "walks": walks, "dtype": x.dtype})
-        )
+        x.launch(Call(epilogue, [tensors], {**choices, "lanes": lanes}))
     if expression:
         p.fused["matrix multiplications with an elementwise epilogue"] += 1
     return True

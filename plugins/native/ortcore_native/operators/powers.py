@@ -4,7 +4,7 @@ import math
 
 from ortcore_native import functions
 from ortcore_native.kernels.elementwise import Checked
-from ortcore_native.language import F64, U64, Builder, Value, copysign, rint, sqrt, where
+from ortcore_native.language import F64, U64, Builder, Value, rint, sqrt, where
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.table import NUMBERS
 from ortcore_native.lowering.tensors import Tensor
@@ -34,11 +34,7 @@ def _common_power(x: Value, *, exponent: float) -> Value:
 
 
 def _float_power(x: Value, y: Value) -> Value:
-    if y.dtype.kind == "f":
-        return functions.power(x, y)
-    # Converting a huge exponent may make it even.
-    size = functions.power(abs(x), y.to(F64))
-    return where(y & 1 == 0, size, copysign(size, x))
+    return functions.power(x, y if y.dtype.kind == "f" else y.to(F64))
 
 
 def _wrapped_power(x: Value, y: Value) -> Value:
