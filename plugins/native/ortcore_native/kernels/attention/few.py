@@ -89,9 +89,12 @@ def _multiply_keys(
 
 def _fetch(rows: _Rows, first: Value, index: Value) -> None:
     """As `index` steps by four through the size, this covers sixteen rows, a line at a time."""
-    start = rows.first + ((first + (index & 15)) * rows.stride + (index & -16))
+    is_dense = rows.stride == rows.size
+    start = first * rows.stride + where(
+        is_dense, 16 * index, (index & 15) * rows.stride + (index & -16)
+    )
     for n in range(4):
-        (start + n * rows.stride).prefetch()
+        (rows.first + (start + n * where(is_dense, 16, rows.stride))).prefetch()
 
 
 def _weigh(
@@ -129,14 +132,23 @@ def _sum_values(
         for start in k.range(0, count, k.target.lanes):
             span = Span(n * BLOCK + start, k.target.lanes)
             weights[span] = usable(weights[span])
+    width = k.target.lanes
     for span in k.spans(size, lanes):
-        sums = [k.variable(k.constant(0, F32, lanes)) for _ in records]
+        # A register at a time, or LLVM would load them all first and spill the sums.
+        parts = [
+            Span(span.start + at, width, None if span.present is None else span.present - at)
+            for at in range(0, lanes, width)
+        ]
+        sums = [[k.variable(k.constant(0, F32, width)) for _ in records] for _ in parts]
         for key in k.range(count):
-            row = (first + key * stride)[span]
-            for n, total in enumerate(sums):
-                total.value = fma(weights[n * BLOCK + key], row, total.value)
-        for record, total in zip(records, sums):
-            (record + RECORD_HEADER)[span] = total.value
+            factors = [weights[n * BLOCK + key].splat(width) for n in range(len(records))]
+            for part, totals in zip(parts, sums):
+                vector = (first + key * stride)[part]
+                for factor, total in zip(factors, totals):
+                    total.value = fma(factor, vector, total.value)
+        for part, totals in zip(parts, sums):
+            for record, total in zip(records, totals):
+                (record + RECORD_HEADER)[part] = total.value
 
 
 def attend_few(

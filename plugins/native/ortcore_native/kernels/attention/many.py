@@ -70,6 +70,15 @@ def scratch_bytes(target: Target, size: Any, value_size: Any, operands: int) -> 
     return sum(_scratch_parts(target, size, value_size)) * F32.itemsize + masks
 
 
+def _unrolled(k: Builder, count: Value, most: int) -> Iterator[tuple[Value, int]]:
+    """Runs of `most` indices and then of one, each as its first index and its length."""
+    whole = count & -most
+    for first in k.range(0, whole, most):
+        yield first, most
+    for index in k.range(whole, count):
+        yield index, 1
+
+
 def _products(
     k: Builder,
     scalars: Callable[[Value], Pointer],
@@ -91,10 +100,11 @@ def _products(
         for is_short in k.either((rest <= 4) | (rest == 7) | (rest == 8)):
             rows = [scalars(first + n) for n in range(4 if is_short else 6)]
             sums = [k.variable(k.constant(0, F32, width)) for _ in rows]
-            for index in k.range(depth):
-                vector = vectors[Span(index * width, width)]
-                for row, total in zip(rows, sums):
-                    total.value = fma(row[index * step], vector, total.value)
+            for offset, count_ in _unrolled(k, depth, 4):
+                for n in range(count_):
+                    vector = (vectors + offset * width)[Span(n * width, width)]
+                    for row, total in zip(rows, sums):
+                        total.value = fma((row + offset * step)[n * step], vector, total.value)
             for n, total in enumerate(sums):
                 yield first + n, total.value
             done.value = first + len(rows)
@@ -229,10 +239,11 @@ class _Task:
     def weigh(self, tile: _Tile, peak: Value, skipped: Value, count: Value) -> None:
         k, size, width = self.k, self.extent.value_size, self.width
         total = k.variable(k.constant(0, F32, width))
-        for key in k.range(count):
-            span = Span(key * width, width)
-            weights = exp_of_nonpositive(self.scores[span] - peak)
-            total.value += weights
+        for key, run in _unrolled(k, count, 2):
+            span = Span(key * width, run * width)
+            weights = exp_of_nonpositive(self.scores[span] - peak.shuffle([*range(width)] * run))
+            for part in weights.split(run):
+                total.value += part
             self.scores[span] = usable(weights)
         own = Span(tile.lane, width)
         so_far = Softmax(self.peaks[own], self.totals[own])

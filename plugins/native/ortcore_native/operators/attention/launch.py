@@ -196,7 +196,7 @@ def _launch_few(p: Program, call: _Call, when: Dim, height: int, caches: Sequenc
     rows = sizes.sealed(matrices * group * queries * when)
     records = p.new((rows, blocks, value_size + few.RECORD_HEADER), F32)
     # As many sums as stay in registers, but no wider than a value.
-    lanes = p.target.lanes * {1: 8, 2: 4, 3: 2, 4: 2}[height]
+    lanes = p.target.lanes * {1: 8, 2: 4, 3: 4, 4: 2}[height]
     while isinstance(value_size, int) and lanes > p.target.lanes and value_size % lanes:
         lanes //= 2
     p.launch(

@@ -133,7 +133,9 @@ def _attended(
     if (k.strides[1], v.strides[1]) == (0, 0) and isinstance(pair[1], int) and pair[1]:
         k, v = (x.sliced(1, 0, 1) for x in (k, v))
     # A mask may broadcast the scores of one query or of one key.
-    q, k = (x.broadcast_to((*x.shape[:2], n, x.shape[3])) for x, n in ((q, rows), (k, count)))
+    q = q.broadcast_to((*q.shape[:2], rows, q.shape[3]))
+    if k.shape[2] == 1:
+        k = k.broadcast_to((*k.shape[:2], count, k.shape[3]))
     operands = [from_scores(p.view(x).broadcast_to(scores.shape)) for x in scoring.operands]
     on_nan = ZERO_FOR_NAN if is_guarded else KEEP_NAN
     q, k, v = grouped(p, q, k, v)
