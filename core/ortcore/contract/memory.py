@@ -87,7 +87,10 @@ class Transfers:
             self.memories.setdefault(memory.device, memory)
 
     def locate(self, tensor: Value) -> Device:
-        return next((d for d, memory in self.memories.items() if memory.holds(tensor)), HOST)
+        for device, memory in self.memories.items():
+            if memory.holds(tensor):
+                return device
+        return HOST
 
     def move(self, value: Value, target: Device) -> Value:
         """`value` on `target`: the same object if it is there already."""

@@ -128,6 +128,9 @@ class InputChecker:
         """`given` as a value of the input's type, or of a `kind` within that."""
         if isinstance(given, Located):
             given = given._within(self._transfers)
+            is_plain = type(given) is np.ndarray and given.dtype is self.dtype
+            if is_plain and kind is None and given.flags.aligned:
+                return given
         kind = self._port.type if kind is None else kind
         outer, inner = split_type(kind)
         if not kind:  # A value of unknown type, between two stages of a cluster.

@@ -1,7 +1,8 @@
 """Who may write which memory: outputs that the caller keeps, and buffers that the caller gives."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import mmap
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -63,6 +64,8 @@ def overlapping(
                 if other_key != key and np.may_share_memory(tensor, other)
             }
         )
+    if memory is None and _are_apart(tensors.values(), others):
+        return []
     groups: list[list[int]] = []
     reach = 0
     for (start, end), key in sorted((_bounds(tensor, memory), key) for key, tensor in keyed):
@@ -73,6 +76,19 @@ def overlapping(
         groups[-1].append(key)
         reach = max(reach, end)
     return [key for group in groups if len(group) > 1 for key in group if key != -1]
+
+
+def _allocation(array: Array) -> int | None:
+    """Tells the array's allocation from any other, more quickly than its address, if it can."""
+    while isinstance(base := array.base, np.ndarray):
+        array = base
+    return id(base) if type(base) is mmap.mmap else id(array) if array.flags.owndata else None
+
+
+def _are_apart(arrays: Collection[Array], others: Sequence[Array]) -> bool:
+    """Whether each of the `arrays` surely has an allocation to itself."""
+    own, rest = set(map(_allocation, arrays)), set(map(_allocation, others))
+    return len(own) == len(arrays) and None not in own | rest and own.isdisjoint(rest)
 
 
 def _bounds(tensor: Value, memory: Memory | None) -> tuple[int, int]:
@@ -93,14 +109,19 @@ def writable_buffers(
     nested = [item for value in inputs if isinstance(value, list) for item in value]
     here = memory.holds if memory else lambda value: type(value) is np.ndarray
     rest = dict(enumerate(filter(here, inputs)))
+    # A decoder's buffers are mostly the very objects that it is fed.
+    fed = {id(value): position for position, value in rest.items()}
+    same = {name: b for name, b in buffers.items() if rest.pop(fed.get(id(b), -1), None) is b}
     try:
         places = {
             (_bounds(value, memory), value.shape, value.dtype): position
             for position, value in rest.items()
-            if memory or _is_writable(value)
+            if len(same) < len(buffers) and (memory or _is_writable(value))
         }
         given = {
-            name: rest.pop(places.get((_bounds(b, memory), b.shape, b.dtype), -1), b)
+            name: b
+            if name in same
+            else rest.pop(places.get((_bounds(b, memory), b.shape, b.dtype), -1), b)
             for name, b in buffers.items()
         }
         others = [*rest.values(), *filter(here, nested)]
