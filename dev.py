@@ -3,6 +3,7 @@
 python dev.py demo [QUERY [SENTENCE...]]    rank sentences with MiniLM
 python dev.py test [PYTEST ARGUMENTS]       run the tests
 python dev.py zoo [--match REGEX ...]       export ordinary models and run them beside ONNX Runtime
+python dev.py field [--only WORD ...]       build everyday models and race ONNX Runtime on them
 python dev.py lint                          run ruff and mypy, and print the size of each part
 """
 
@@ -87,6 +88,9 @@ def main(task: str = "", *arguments: str) -> None:
         run(test_environment(), "-m", "pytest", *(arguments or parallel))
     elif task == "zoo":
         run(environment(".venv-zoo", ["openvino"], ["export"]), "-m", "tests.zoo", *arguments)
+    elif task == "field":
+        python = environment(".venv-field", ["openvino"], ["demo", "field"])
+        run(python, "-m", "benchmarks.field", *arguments)
     elif task == "lint":
         python = test_environment()
         run(python, "-m", "ruff", "check")

@@ -28,10 +28,12 @@ def hub_file(repository, name):
     return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
 
 
+def cache_folder():
+    return Path(os.environ.get("ORTCORE_MODELS", Path.home() / ".cache/ortcore"))
+
+
 def exported_path(name):
-    return Path(
-        os.environ.get("ORTCORE_MODELS", Path.home() / ".cache/ortcore"), name, "model.onnx"
-    )
+    return cache_folder() / name / "model.onnx"
 
 
 def path(name):

@@ -18,14 +18,6 @@ _MODULES = {
 }
 
 
-def _peak_bytes():
-    try:
-        with open("/proc/self/status") as status:
-            return next(int(line.split()[1]) for line in status if "VmHWM" in line) * 1024
-    except OSError:
-        return psutil.Process().memory_info().rss
-
-
 def _start(state, runtime, model, cache):
     path, feed = models.path(model), models.feed(model)
     begun, empty = time.perf_counter(), psutil.Process().memory_info().rss
@@ -40,7 +32,8 @@ def _start(state, runtime, model, cache):
     state["session"] = turns.open_runtime(runtime, path, providers)
     state["session"].run(None, feed)
     done = time.perf_counter()
-    return imported - begun, (before - empty) / 1e6, done - imported, (_peak_bytes() - before) / 1e6
+    growth = turns.peak_bytes() - before
+    return imported - begun, (before - empty) / 1e6, done - imported, growth / 1e6
 
 
 def _fresh(*arguments):

@@ -5,12 +5,14 @@ import multiprocessing
 import os
 import platform
 import statistics
+import sys
 import time
 from pathlib import Path
 
 ORTCORE, ONNXRUNTIME, OPENVINO = "ortcore", "onnxruntime", "openvino"
 # Idle thread pools spin for a while, which would be charged to the next runtime.
-_PAUSE_SECONDS = 0.1
+PAUSE_SECONDS = 0.1
+_EXIT_SECONDS = 30
 
 
 class PlainOpenVINO:
@@ -73,6 +75,10 @@ def process():
 
     try:
         yield call
+        # An orderly exit lets a runtime finish writing its caches.
+        with contextlib.suppress(OSError):
+            ours.send(None)
+        worker.join(_EXIT_SECONDS)
     finally:
         worker.kill()
         worker.join()
@@ -83,7 +89,7 @@ def take_turns(calls, function, *arguments, turns=5, average=statistics.median):
     times = {runtime: [] for runtime in calls}
     for _ in range(turns):
         for runtime, call in calls.items():
-            time.sleep(_PAUSE_SECONDS)
+            time.sleep(PAUSE_SECONDS)
             times[runtime] += call(function, *arguments)
     return {runtime: average(found) for runtime, found in times.items()}
 
@@ -95,6 +101,22 @@ def time_calls(call, seconds, fewest=1):
         call()
         times.append(time.perf_counter() - start)
     return times
+
+
+def peak_bytes():
+    """The most memory that this process has had resident."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
+    if sys.platform == "linux":
+        # Linux's getrusage starts a new process at its parent's peak.
+        lines = Path("/proc/self/status").read_text().splitlines()
+        return 1024 * next(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def machine():

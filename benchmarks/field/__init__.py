@@ -1,0 +1,1 @@
+"""Everyday workloads, raced against ONNX Runtime: `python -m benchmarks.field --help`."""
