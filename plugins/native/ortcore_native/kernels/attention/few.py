@@ -42,6 +42,8 @@ SCRATCH_BYTES = MAX_HEIGHT * BLOCK * F32.itemsize
 RECORD_HEADER = 2
 
 _KEYS_AT_ONCE = 16
+# The floats in a cache line.
+_LINE = 16
 
 
 class _Rows(NamedTuple):
@@ -51,6 +53,11 @@ class _Rows(NamedTuple):
     stride: Value
     number: Value
     size: Value
+
+    def fetch(self, row: Value, column: Value | int, in_order: Value) -> None:
+        """Start to read a line: where the rows are adjacent, the one `in_order` elements along."""
+        apart = row * self.stride + column
+        (self.first + where(self.stride == self.size, in_order, apart)).prefetch()
 
 
 def _along_keys(k: Builder, row: Pointer, step: Value, span: Span) -> Value:
@@ -63,7 +70,6 @@ def _along_keys(k: Builder, row: Pointer, step: Value, span: Span) -> Value:
 def _multiply_keys(
     k: Builder, queries: Sequence[Pointer], keys: _Rows, values: _Rows, products: Pointer
 ) -> None:
-    """The next keys, and these keys' values, are fetched meanwhile."""
     _, stride, count, size = keys
     whole = count - count % _KEYS_AT_ONCE
     for first in k.range(0, count, _KEYS_AT_ONCE):
@@ -75,8 +81,7 @@ def _multiply_keys(
             for n, vector in enumerate(transposed([(row + index).load(4) for row in rows])):
                 for query, total in zip(queries, sums):
                     total.value = fma(query[index + n], vector, total.value)
-            _fetch(keys, first + _KEYS_AT_ONCE, index)
-            _fetch(values, first, index)
+            _fetch_ahead(keys, values, first, index)
         with k.when(done < size):
             places = minimum(k.constant(range(_KEYS_AT_ONCE)), count - first - 1) * stride
             for index in k.range(done, size):
@@ -87,14 +92,17 @@ def _multiply_keys(
             products[Span(n * BLOCK + first, _KEYS_AT_ONCE)] = total.value
 
 
-def _fetch(rows: _Rows, first: Value, index: Value) -> None:
-    """As `index` steps by four through the size, this covers sixteen rows, a line at a time."""
-    is_dense = rows.stride == rows.size
-    start = first * rows.stride + where(
-        is_dense, 16 * index, (index & 15) * rows.stride + (index & -16)
-    )
+def _fetch_ahead(keys: _Rows, values: _Rows, first: Value, index: Value) -> None:
+    """Over a group of keys, this covers the next group and as many of the block's values.
+
+    Values come as four streams, which a core reads faster than one.
+    """
+    following, column = first + _KEYS_AT_ONCE, index & -_LINE
     for n in range(4):
-        (rows.first + (start + n * where(is_dense, 16, rows.stride))).prefetch()
+        in_order = following * keys.size + (index + n) * _LINE
+        keys.fetch(following + (index & 15) + n, column, in_order)
+        row = (first + n * BLOCK) >> 2
+        values.fetch(row + (index >> 2 & 3), column, row * values.size + 4 * index)
 
 
 def _weigh(
@@ -120,8 +128,14 @@ def _weigh(
 
 
 def _sum_values(
-    k: Builder, weights: Pointer, values: _Rows, records: Sequence[Pointer], lanes: int
+    k: Builder,
+    weights: Pointer,
+    values: _Rows,
+    upcoming: _Rows,
+    records: Sequence[Pointer],
+    lanes: int,
 ) -> None:
+    """The `upcoming` keys are fetched meanwhile."""
     first, stride, count, size = values
     totals = [k.variable(k.constant(0, F32)) for _ in records]
     for key in k.range(count):
@@ -146,6 +160,8 @@ def _sum_values(
                 vector = (first + key * stride)[part]
                 for factor, total in zip(factors, totals):
                     total.value = fma(factor, vector, total.value)
+            for column in (span.start + line for line in range(0, lanes, _LINE)):
+                upcoming.fetch(key, column, column * BLOCK + key * _LINE)
         for part, totals in zip(parts, sums):
             for record, total in zip(records, totals):
                 (record + RECORD_HEADER)[part] = total.value
@@ -187,6 +203,7 @@ def attend_few(
     ) -> None:
         key_rows = _Rows(keys.at(batch, head, start), keys.row, count, extent.size)
         value_rows = _Rows(values.at(batch, head, start), values.row, count, extent.value_size)
+        upcoming = key_rows._replace(first=key_rows.first + count * keys.row)
         last = (head + 1) * extent.group - 1
         for member in k.range(head * extent.group, last + 1, height):
             heads = [minimum(member + n, last) for n in range(height)]
@@ -199,7 +216,8 @@ def attend_few(
                     for x, fixed in zip(others, is_fixed)
                 ]
                 record[own * head_step] = _weigh(k, scores + n * BLOCK, count, inputs, expression)
-            _sum_values(k, scores, value_rows, [record + own * head_step for own in heads], lanes)
+            targets = [record + own * head_step for own in heads]
+            _sum_values(k, scores, value_rows, upcoming, targets, lanes)
 
     for task in k.tasks():
         block, head = task % blocks, task // blocks % extent.heads

@@ -26,6 +26,7 @@ from ortcore_native.operators.attention.heads import (
 )
 from ortcore_native.operators.attention.launch import Band, attend, grouped
 from ortcore_native.operators.attention.scores import biased, capped, scaled_products
+from ortcore_native.operators.normalization import normalized
 
 _PAST_KEY, _PAST_VALUE = 3, 4
 CACHES[MICROSOFT, "GroupQueryAttention"] = lambda _: [(_PAST_KEY, 1, AXIS), (_PAST_VALUE, 2, AXIS)]
@@ -104,6 +105,13 @@ def _heads(
     return grouped(p, split_heads(p, "the query", query, heads), k, v)
 
 
+def _normalized(p: Program, x: View, scale: Tensor, epsilon: float) -> View:
+    check_shape(p, "a norm's weight", scale, x.shape[3])
+    result, *_ = normalized(p, x, 3, epsilon, scale, is_centred=False)
+    assert result is not None
+    return p.view(result)
+
+
 def _positions(p: Program, ids: Tensor | None, rows: _Rows, q: View) -> rotary.Positions:
     batch, _, length, _ = q.shape
     if ids is None:
@@ -139,14 +147,21 @@ def group_query_attention(
     position_ids: Tensor | None = None,
     bias: Tensor | None = None,
     sink: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    q_norm: Tensor | None = None,
+    k_norm: Tensor | None = None,
     *others: Tensor | None,
     node: ir.Node,
     causal: int = 1,
     do_rotary: int = 0,
+    k_norm_epsilon: float | None = None,
     k_quant_type: str = "NONE",
     kv_num_heads: int,
     local_window_size: int = -1,
     num_heads: int,
+    q_norm_epsilon: float | None = None,
+    qk_norm_epsilon: float = 1e-6,
     rotary_interleaved: int = 0,
     scale: float = 0.0,
     sliding_window_cache: int = 0,
@@ -155,8 +170,11 @@ def group_query_attention(
     v_quant_type: str = "NONE",
 ) -> tuple[Tensor, ...]:
     if any(others) or sliding_window_cache or {k_quant_type, v_quant_type} != {"NONE"}:
-        raise Unsupported("it has a quantized or sliding cache, or inputs after head_sink")
+        raise Unsupported("it has a quantized or sliding cache, or query_seqlens")
     q, k, v = _heads(p, query, key, value, num_heads, kv_num_heads)
+    if q_norm is not None and k_norm is not None:
+        q = _normalized(p, q, q_norm, q_norm_epsilon or qk_norm_epsilon)
+        k = _normalized(p, k, k_norm, k_norm_epsilon or qk_norm_epsilon)
     batch, _, length, _ = q.shape
     p.same(seqlens_k.size, batch, "seqlens_k does not have an element for each batch")
     arguments = seqlens_k, total_length, length
