@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from ortcore_native.kernels.folds import Combine, items
-from ortcore_native.language import I64, Builder, Pointer, Span, Value, minimum, where
+from ortcore_native.language import I64, U64, Builder, Pointer, Span, Value, minimum, where
 
 
 def _checked(k: Builder, index: Value, length: Value) -> Value:
     """An index, which may count from the end, as a position."""
     index = index.to(I64)
     position = where(index < 0, index + length, index)
-    k.fail_if((position < 0) | (position >= length))
+    k.fail_if(position.to(U64) >= length.to(U64))
     return position
 
 

@@ -1,7 +1,20 @@
 """Finding the positions of the greatest or the least elements."""
 
 from ortcore_native.kernels.folds import LANES, TASK_COLUMNS, fold, greatest, items, least, share
-from ortcore_native.language import F64, I64, U64, Builder, Pointer, Span, Value, minimum, where
+from ortcore_native.language import (
+    F64,
+    I32,
+    I64,
+    U64,
+    Builder,
+    Pointer,
+    Span,
+    Value,
+    computed_in,
+    maximum,
+    minimum,
+    where,
+)
 
 _HIGHEST = 2**63 - 1
 
@@ -26,6 +39,10 @@ def _scan(
     return position.value
 
 
+def _is_hit(values: Value, extreme: Value) -> Value:
+    return (values == extreme) | (values != values)
+
+
 def _search(k: Builder, row: Pointer, length: Value, wanted: Value, is_last: bool) -> Value:
     """The start of the first or last whole vector that holds `wanted` or NaN."""
     skipped = k.variable(0)
@@ -36,7 +53,7 @@ def _search(k: Builder, row: Pointer, length: Value, wanted: Value, is_last: boo
 
     with k.loop() as loop:
         values = row[Span(start(), LANES)]
-        loop.end_if(((values == wanted) | (values != values)).any() | (skipped.value >= length))
+        loop.end_if(_is_hit(values, wanted).any() | (skipped.value >= length))
         skipped.value += LANES
     return start()
 
@@ -51,17 +68,20 @@ def extreme_in_rows(
     *,
     is_greatest: bool,
     is_last: bool,
+    short: int,
 ) -> None:
     """The rows must not be empty."""
-    rows, length = shape
+    (rows, length), combine = shape, greatest if is_greatest else least
     for row in items(k, per_task, rows):
-        source, start, count = x + row * stride, k.variable(0), k.variable(length)
-        with k.when(length > 2 * LANES):
-            combine = greatest if is_greatest else least
-            extreme = fold(k, combine, source[0].dtype, length, source.__getitem__)
-            start.value, count.value = _search(k, source, length, extreme, is_last), LANES
-        first, step = source + start.value, k.constant(1)
-        y[row] = start.value + _scan(k, first, Span(0, 1), count.value, step, is_greatest, is_last)
+        source, start = x + row * stride, k.variable(0)
+        extreme = fold(k, combine, computed_in(x.dtype), length, source.__getitem__, short)
+        if not short:
+            with k.when(length > LANES):
+                start.value = _search(k, source, length, extreme, is_last)
+        span = Span(start.value, short or LANES, minimum(length, LANES))
+        is_found = span.masked(_is_hit(source[span], extreme), False)
+        lanes = where(is_found, k.constant(range(span.lanes), I32), 0 if is_last else LANES)
+        y[row] = start.value + lanes.reduce(maximum if is_last else minimum).to(I64)
 
 
 def extreme_in_columns(

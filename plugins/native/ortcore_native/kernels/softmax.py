@@ -1,5 +1,7 @@
 """Softmax and its logarithm along rows. Both kernels give the same bits."""
 
+from collections.abc import Callable, Iterator
+
 from ortcore_native.functions import exp_of_nonpositive, log1p
 from ortcore_native.kernels.folds import LANES, fold, greatest_number, items, plus
 from ortcore_native.language import (
@@ -16,6 +18,7 @@ from ortcore_native.language import (
 )
 
 _HIGHEST_HALF = 65504
+_LINE_BYTES = 64
 
 
 def _peak(k: Builder, row: Pointer, columns: Value, short: int = 0) -> Value:
@@ -23,7 +26,7 @@ def _peak(k: Builder, row: Pointer, columns: Value, short: int = 0) -> Value:
     return fold(k, greatest_number, computed_in(row.dtype), columns, row.__getitem__, short)
 
 
-def as_stored(x: Value, dtype: DType) -> Value:
+def _as_stored(x: Value, dtype: DType) -> Value:
     """Rounded as a float16 softmax's definition rounds its powers and their sum, but finite.
 
     ONNX's own float16 results depend on that.
@@ -33,7 +36,7 @@ def as_stored(x: Value, dtype: DType) -> Value:
 
 def _power(shifted: Value, dtype: DType, is_log: bool) -> Value:
     power = exp_of_nonpositive(shifted)
-    return power if is_log else as_stored(power, dtype)
+    return power if is_log else _as_stored(power, dtype)
 
 
 def ones_only(powers: Value) -> Value:
@@ -44,15 +47,31 @@ def without_ones(powers: Value) -> Value:
     return where(powers == 1, 0, powers)
 
 
-def _sum_less_one(k: Builder, powers: Pointer, columns: Value, short: int = 0) -> Value:
-    """The largest term is 1. Summed apart from the small ones, it cannot swallow them."""
+def _total(
+    k: Builder, powers: Pointer, columns: Value, dtype: DType, is_log: bool, short: int = 0
+) -> Value:
+    """The inverse of the sum, or if `is_log` the sum less 1."""
 
-    def read(span: Span) -> Value:
-        return powers[Span(span.start, span.lanes)]
+    def summed(part: Callable[[Value], Value]) -> Value:
+        def term(span: Span) -> Value:
+            return part(powers[Span(span.start, span.lanes)])
 
-    ones = fold(k, plus, powers.dtype, columns, lambda span: ones_only(read(span)), short)
-    rest = fold(k, plus, powers.dtype, columns, lambda span: without_ones(read(span)), short)
-    return rest + (ones - 1)
+        return fold(k, plus, powers.dtype, columns, term, short)
+
+    if is_log:
+        # The largest term is 1. Summed apart from the small ones, it cannot swallow them.
+        return summed(without_ones) + (summed(ones_only) - 1)
+    return 1 / _as_stored(summed(lambda power: power), dtype)
+
+
+def _wide_spans(k: Builder, count: Value) -> Iterator[Span]:
+    """Several registers at a time, whose long chains of operations then overlap."""
+    wide = 4 * k.target.lanes
+    whole = count - count % wide
+    for start in k.range(0, whole, wide):
+        yield Span(start, wide)
+    for span in k.spans(count - whole, k.target.lanes):
+        yield span._replace(start=whole + span.start)
 
 
 def long_rows(
@@ -71,22 +90,16 @@ def long_rows(
 
     def write(source: Pointer, target: Pointer) -> None:
         peak = _peak(k, source, columns)
-
-        def stored_powers(span: Span) -> Value:
-            found = _power(source[span] - peak, x.dtype, is_log)
-            powers[Span(span.start, span.lanes)] = found
-            return found
-
-        if is_log:
-            for span in k.spans(columns, LANES):
-                stored_powers(span)
-            log_sum = log1p(_sum_less_one(k, powers, columns))
-            for span in k.spans(columns, LANES):
-                target[span] = source[span] - peak - log_sum
-        else:
-            inverse = 1 / as_stored(fold(k, plus, powers.dtype, columns, stored_powers), x.dtype)
-            for span in k.spans(columns, LANES):
-                target[span] = powers[span] * inverse
+        for span in _wide_spans(k, columns):
+            # Memory is idle during this step, and is what the others wait for.
+            for line in range(0, span.lanes, _LINE_BYTES // x.dtype.itemsize):
+                (target + (span.start + line)).prefetch()
+                (source + (stride + span.start + line)).prefetch()
+            powers[Span(span.start, span.lanes)] = _power(source[span] - peak, x.dtype, is_log)
+        total = _total(k, powers, columns, x.dtype, is_log)
+        total = log1p(total) if is_log else total
+        for span in k.spans(columns, k.target.lanes):
+            target[span] = source[span] - peak - total if is_log else powers[span] * total
 
     for row in items(k, per_task, rows):
         write(x + row * stride, y + row * columns)
@@ -119,17 +132,12 @@ def short_rows(
             peak = _peak(k, source, columns, short)
             for span in [Span(0, short, columns)] if short else k.spans(columns, lanes):
                 (shifted + row * columns)[Span(span.start, lanes)] = source[span] - peak
-        for span in k.spans(height * columns, LANES):
-            powers[Span(span.start, LANES)] = _power(shifted[span], x.dtype, is_log)
+        for span in _wide_spans(k, height * columns):
+            powers[Span(span.start, span.lanes)] = _power(shifted[span], x.dtype, is_log)
         for row in k.range(height):
-            terms = powers + row * columns
-            if is_log:
-                total = _sum_less_one(k, terms, columns, short)
-            else:
-                total = fold(k, plus, terms.dtype, columns, terms.__getitem__, short)
-                total = 1 / as_stored(total, x.dtype)
+            total = _total(k, powers + row * columns, columns, x.dtype, is_log, short)
             for at in [0] if short else k.range(0, columns, lanes):
                 (sums + row * columns)[Span(at, lanes)] = total
-        for span in k.spans(height * columns, LANES):
+        for span in k.spans(height * columns, k.target.lanes):
             result = shifted[span] - log1p(sums[span]) if is_log else powers[span] * sums[span]
             (y + first * columns)[span] = result

@@ -1,10 +1,12 @@
 """ArgMax, ArgMin, Hardmax and TopK."""
 
+from typing import Any
+
 import onnx_ir as ir
 
 from ortcore_native.kernels import ranking
-from ortcore_native.kernels.folds import TASK_COLUMNS
-from ortcore_native.language import BOOL, I64, Value
+from ortcore_native.kernels.folds import TASK_COLUMNS, short_lanes
+from ortcore_native.language import BOOL, I64
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
@@ -13,6 +15,7 @@ from ortcore_native.lowering.table import FLOATS, NUMBERS, lowers
 from ortcore_native.lowering.tensors import Tensor
 from ortcore_native.operators.casts import cast
 from ortcore_native.operators.gathering import counting
+from ortcore_native.operators.logic import equal
 from ortcore_native.operators.softmax import from_axis_on
 
 
@@ -27,7 +30,9 @@ def extreme_position(
     result = p.new((*x.shape[:axis], 1, *x.shape[axis + 1 :]), I64)
     count = per_task(length * inner)
     tasks = sizes.ceil_div(outer, count) * sizes.ceil_div(inner, TASK_COLUMNS)
+    choices: dict[str, Any] = {"is_greatest": is_greatest, "is_last": is_last}
     if inner == 1:
+        choices["short"] = short_lanes(length)
         rows = p.rows(p.reshape(x, x.shape[: axis + 1]))
         arguments = [rows, rows.strides[0], result, [outer, length]]
     else:
@@ -38,8 +43,7 @@ def extreme_position(
         count,
         tasks=tasks * sizes.less(0, length),
         work=6 * x.size,
-        is_greatest=is_greatest,
-        is_last=is_last,
+        **choices,
     )
     return result
 
@@ -54,15 +58,11 @@ def lower_extreme_position(
     return found if keepdims else p.reshape(found, x.shape[:axis] + x.shape[axis + 1 :])
 
 
-def _is_same(a: Value, b: Value) -> Value:
-    return a == b
-
-
 @lowers("Hardmax", types=FLOATS)
 def hardmax(p: Program, x: Tensor, *, axis: int, version: int) -> Tensor:
     scores, axis = x if version >= 13 else from_axis_on(p, x, axis), x.axis(axis)
     positions = counting(p, scores.shape[axis], scores.rank - axis - 1)
-    is_best = p.map(_is_same, extreme_position(p, scores, axis), positions, dtype=BOOL)
+    is_best = p.map(equal, extreme_position(p, scores, axis), positions, dtype=BOOL)
     return p.reshape(cast(p, is_best, x.dtype), x.shape)
 
 

@@ -45,13 +45,12 @@ def _fuse(last: ir.Node, found: _Match, is_centred: bool) -> bool:
     is_trailing = found.axes == tuple(range(-count, 0)) and count <= (rank(found.x) or 0)
     if not is_trailing or found.x.dtype not in _TYPES:
         return False
-    inputs = [found.x]
+    inputs: list[ir.Value | None] = [found.x]
     for op_type in ("Mul", "Add"):
-        reader = read_only_by(last.outputs[0], op_type)
-        operand = other_operand(reader, last.outputs[0]) if reader else None
-        if reader is None or operand is None or constant(operand) is None:
-            break
-        if reader.graph is not last.graph:
+        result = _recast(last.outputs[0])
+        reader = read_only_by(result, op_type)
+        operand = _uncast(other_operand(reader, result)) if reader else None
+        if reader is None or reader.graph is not last.graph or constant(operand) is None:
             break
         inputs.append(operand)
         last = reader
@@ -66,6 +65,13 @@ def _uncast(value: ir.Value | None) -> ir.Value | None:
         if (source := cast.inputs[0]) is None or source.dtype != value.dtype:
             break
         value = source
+    return value
+
+
+def _recast(value: ir.Value) -> ir.Value:
+    """`value` after any casts that change nothing, and that alone read it."""
+    while (cast := read_only_by(value, "Cast")) and cast.outputs[0].dtype == value.dtype:
+        value = cast.outputs[0]
     return value
 
 
