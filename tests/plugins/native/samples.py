@@ -39,4 +39,17 @@ def elementary_functions():
     return make_model(nodes, feed, ["gelu", "tanh", "sin", "whole"]), feed
 
 
-SAMPLES = [matmuls, quantized_products, elementary_functions]
+def reductions():
+    constants = {"scale": random(70), "first": np.array([0]), "rows": np.array([12, 0, -2])}
+    nodes = [
+        make_node("LayerNormalization", ["x", "scale"], ["normal"]),
+        make_node("Softmax", ["normal"], ["shares"]),
+        make_node("ReduceSum", ["shares", "first"], ["sums"]),
+        make_node("Gather", ["shares", "rows"], ["chosen"]),
+        make_node("ArgMax", ["x"], ["best"], axis=1),
+    ]
+    feed = {"x": random(13, 70)}
+    return make_model(nodes, feed, ["sums", "chosen", "best"], constants), feed
+
+
+SAMPLES = [matmuls, quantized_products, elementary_functions, reductions]

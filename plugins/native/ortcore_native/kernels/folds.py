@@ -5,6 +5,7 @@ block. The blocks' results are combined in order, those of a float32 sum in floa
 stays accurate, and no tiling, thread count or batch changes its bits.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -79,6 +80,16 @@ def short_lanes(length: object) -> int:
     return next(fitting, 0)
 
 
+def wide_spans(k: Builder, count: Value, widest: int) -> Iterator[Span]:
+    """As many vectors of `widest` lanes as fit, and then vectors of `LANES`."""
+    whole = count - count % widest if widest > LANES else 0
+    if widest > LANES:
+        for start in k.range(0, whole, widest):
+            yield Span(start, widest)
+    for span in k.spans(count - whole, LANES):
+        yield span._replace(start=whole + span.start)
+
+
 def fold(
     k: Builder,
     combine: Combine,
@@ -86,8 +97,13 @@ def fold(
     count: Value,
     term: Callable[[Span], Value],
     short: int = 0,
+    widest: int = LANES,
 ) -> Value:
-    """`count` terms as one scalar. `short`, from `short_lanes`, saves time and changes no bit."""
+    """`count` terms as one scalar.
+
+    Two choices save time and change no bit: `short`, from `short_lanes`, and `widest`, the most
+    terms to ask for at once.
+    """
     neutral = identity(combine, dtype)
     if short:
         span = Span(0, short, count)
@@ -97,9 +113,9 @@ def fold(
     total = k.variable(k.constant(neutral, wide))
     for block in k.range(0, count, _ROW_BLOCK):
         chains = k.variable(k.constant(neutral, dtype, LANES))
-        for span in k.spans(minimum(count - block, _ROW_BLOCK), LANES):
-            terms = term(span._replace(start=block + span.start))
-            chains.value = combine(chains.value, span.masked(terms, neutral))
+        for span in wide_spans(k, minimum(count - block, _ROW_BLOCK), widest):
+            terms = span.masked(term(span._replace(start=block + span.start)), neutral)
+            chains.value = functools.reduce(combine, terms.split(span.lanes // LANES), chains.value)
         total.value = combine(total.value, chains.value.reduce(combine).to(wide))
     return total.value.to(dtype)
 

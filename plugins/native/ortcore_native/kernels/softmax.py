@@ -1,11 +1,13 @@
 """Softmax and its logarithm along rows. Both kernels give the same bits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from ortcore_native.functions import exp_of_nonpositive, log1p
-from ortcore_native.kernels.folds import LANES, fold, greatest_number, items, plus
+from ortcore_native.kernels.folds import LANES, fold, greatest_number, items, plus, wide_spans
 from ortcore_native.language import (
     F16,
+    I32,
+    I64,
     Builder,
     DType,
     Pointer,
@@ -47,31 +49,50 @@ def without_ones(powers: Value) -> Value:
     return where(powers == 1, 0, powers)
 
 
-def _total(
-    k: Builder, powers: Pointer, columns: Value, dtype: DType, is_log: bool, short: int = 0
-) -> Value:
-    """The inverse of the sum, or if `is_log` the sum less 1."""
+def log_of_sum(ones: Value, rest: Value) -> Value:
+    """The largest powers are 1. Summed apart from the small ones, they cannot swallow them."""
+    return log1p(rest + (ones - 1))
 
-    def summed(part: Callable[[Value], Value]) -> Value:
-        def term(span: Span) -> Value:
-            return part(powers[Span(span.start, span.lanes)])
 
-        return fold(k, plus, powers.dtype, columns, term, short)
+def _widest(k: Builder) -> int:
+    """Several registers at a time, so that their long chains of operations overlap."""
+    return max(4 * k.target.lanes, LANES)
 
+
+def _write_row(
+    k: Builder, source: Pointer, stride: Value, target: Pointer, columns: Value, is_log: bool
+) -> None:
+    dtype, peak = source.dtype, _peak(k, source, columns)
+    keeps_powers = not is_log and dtype == peak.dtype
+    ones = k.variable(k.constant(0, I32, LANES))
+
+    def power(span: Span) -> Value:
+        return _power(span.masked(source[span] - peak, -1), dtype, is_log)
+
+    def term(span: Span) -> Value:
+        # Memory is idle during this pass, and is what the other two wait for.
+        for line in range(0, span.lanes, _LINE_BYTES // dtype.itemsize):
+            (source + (stride + span.start + line)).prefetch()
+            if not keeps_powers:
+                (target + (span.start + line)).prefetch()
+        found = power(span)
+        if keeps_powers:
+            target[span] = found
+        if not is_log:
+            return found
+        for part in (found == 1).to(I32).split(span.lanes // LANES):
+            ones.value += part
+        return without_ones(found)
+
+    total = fold(k, plus, peak.dtype, columns, term, widest=_widest(k))
     if is_log:
-        # The largest term is 1. Summed apart from the small ones, it cannot swallow them.
-        return summed(without_ones) + (summed(ones_only) - 1)
-    return 1 / _as_stored(summed(lambda power: power), dtype)
-
-
-def _wide_spans(k: Builder, count: Value) -> Iterator[Span]:
-    """Several registers at a time, whose long chains of operations then overlap."""
-    wide = 4 * k.target.lanes
-    whole = count - count % wide
-    for start in k.range(0, whole, wide):
-        yield Span(start, wide)
-    for span in k.spans(count - whole, k.target.lanes):
-        yield span._replace(start=whole + span.start)
+        log_sum = log_of_sum(ones.value.to(I64).sum().to(peak.dtype), total)
+        for span in k.spans(columns, k.target.lanes):
+            target[span] = source[span] - peak - log_sum
+    else:
+        inverse = 1 / _as_stored(total, dtype)
+        for span in k.spans(columns, LANES):
+            target[span] = (target[span] if keeps_powers else power(span)) * inverse
 
 
 def long_rows(
@@ -84,25 +105,25 @@ def long_rows(
     *,
     is_log: bool,
 ) -> None:
-    """Scratch holds one row, and `LANES` elements to spare."""
     rows, columns = shape
-    powers = k.scratch(computed_in(x.dtype))
-
-    def write(source: Pointer, target: Pointer) -> None:
-        peak = _peak(k, source, columns)
-        for span in _wide_spans(k, columns):
-            # Memory is idle during this step, and is what the others wait for.
-            for line in range(0, span.lanes, _LINE_BYTES // x.dtype.itemsize):
-                (target + (span.start + line)).prefetch()
-                (source + (stride + span.start + line)).prefetch()
-            powers[Span(span.start, span.lanes)] = _power(source[span] - peak, x.dtype, is_log)
-        total = _total(k, powers, columns, x.dtype, is_log)
-        total = log1p(total) if is_log else total
-        for span in k.spans(columns, k.target.lanes):
-            target[span] = source[span] - peak - total if is_log else powers[span] * total
-
     for row in items(k, per_task, rows):
-        write(x + row * stride, y + row * columns)
+        _write_row(k, x + row * stride, stride, y + row * columns, columns, is_log)
+
+
+def _total(
+    k: Builder, powers: Pointer, columns: Value, dtype: DType, is_log: bool, short: int
+) -> Value:
+    """The inverse of a row's sum, or if `is_log` that sum less 1."""
+
+    def summed(part: Callable[[Value], Value]) -> Value:
+        def term(span: Span) -> Value:
+            return part(powers[Span(span.start, span.lanes)])
+
+        return fold(k, plus, powers.dtype, columns, term, short)
+
+    if is_log:
+        return summed(without_ones) + (summed(ones_only) - 1)
+    return 1 / _as_stored(summed(lambda power: power), dtype)
 
 
 def short_rows(
@@ -132,7 +153,7 @@ def short_rows(
             peak = _peak(k, source, columns, short)
             for span in [Span(0, short, columns)] if short else k.spans(columns, lanes):
                 (shifted + row * columns)[Span(span.start, lanes)] = source[span] - peak
-        for span in _wide_spans(k, height * columns):
+        for span in wide_spans(k, height * columns, _widest(k)):
             powers[Span(span.start, span.lanes)] = _power(shifted[span], x.dtype, is_log)
         for row in k.range(height):
             total = _total(k, powers + row * columns, columns, x.dtype, is_log, short)

@@ -28,7 +28,7 @@ SKIP_EPSILON = 1e-12
 
 
 class Normalized(NamedTuple):
-    """Each is None unless it was asked for."""
+    """Each may be None unless it was asked for."""
 
     result: Tensor | None
     mean: Tensor | None
@@ -65,7 +65,9 @@ def normalized(
     source = source_of(p, x, axis, x.rank)
     packed = [p.packed(y) if y is not None and is_direct else None for y in (scale, bias)]
     outputs: list[View | None] = [None] * len(kinds)
-    for position, is_wanted in enumerate(wanted):
+    # An input that is already in memory needs no copy.
+    is_stored = not source.expression and x.dtype == dtype
+    for position, is_wanted in enumerate(wanted[:3] if is_stored else wanted):
         outputs[position] = p.new(*kinds[position]) if is_wanted else None
     rows, columns, _ = grouped(x.shape, axis, x.rank)
     is_staged = source.expression or source.walks != ("dense",) or outputs[-1] is not None
@@ -88,7 +90,7 @@ def normalized(
     result: Tensor | None = outputs[0]
     if result is not None and not is_direct:
         result = cast(p, _affine(p, result, scale, bias), dtype)
-    return Normalized(result, outputs[1], outputs[2], outputs[3])
+    return Normalized(result, outputs[1], outputs[2], x if is_stored else outputs[3])
 
 
 def _is_row(operand: Tensor, shape: Shape, axis: int) -> bool:

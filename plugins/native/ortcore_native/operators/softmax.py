@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortcore_native.functions import exp_of_nonpositive, log1p
+from ortcore_native.functions import exp_of_nonpositive
 from ortcore_native.kernels import softmax as kernels
 from ortcore_native.kernels.folds import LANES, greatest, short_lanes
 from ortcore_native.language import Value, computed_in
@@ -27,7 +27,7 @@ def softmax(p: Program, x: Tensor, *, is_log: bool = False) -> Tensor:
     is_short = isinstance(columns, int) and 0 < columns <= _SHORT_ROW
     # Three arrays of a short task's elements fit the first cache.
     count = per_task(columns * 4)
-    elements = 3 * (count * columns + LANES) if is_short else columns + LANES
+    elements = 3 * (count * columns + LANES) if is_short else 0
     choices: dict[str, Any] = {"short": short_lanes(columns)} if is_short else {}
     p.launch(
         kernels.short_rows if is_short else kernels.long_rows,
@@ -49,10 +49,6 @@ def _power(x: Value, peak: Value) -> Value:
     return exp_of_nonpositive(x - peak)
 
 
-def _log_sum(ones: Value, rest: Value) -> Value:
-    return log1p(rest + (ones - 1))
-
-
 def _log_share(x: Value, peak: Value, log_sum: Value) -> Value:
     return x - peak - log_sum
 
@@ -67,7 +63,7 @@ def softmax_along(p: Program, x: Tensor, axis: int, *, is_log: bool = False) -> 
     if not is_log:
         return p.map(divide, powers, reduced(p, powers, [axis]), dtype=x.dtype)
     parts = (p.map(part, powers) for part in (kernels.ones_only, kernels.without_ones))
-    log_sum = p.map(_log_sum, *(reduced(p, part, [axis]) for part in parts))
+    log_sum = p.map(kernels.log_of_sum, *(reduced(p, part, [axis]) for part in parts))
     return p.map(_log_share, wide, peak, log_sum, dtype=x.dtype)
 
 
