@@ -18,6 +18,9 @@ from ortcore_native.functions.floats import (
 )
 from ortcore_native.language import F32, Value, fma, maximum, minimum, where
 
+# Beyond this, exp(-x) is lost beside one.
+_SATURATED = 40.0
+
 
 def ln2_pieces(x: Value) -> list[float]:
     """The first is so short that its product with any exponent is exact."""
@@ -59,12 +62,17 @@ def exp_of_nonpositive(x: Value) -> Value:
 def expm1(x: Value) -> Value:
     # Half of 2**n is a float even where the result is about to overflow.
     bias = exponent_bias(x)
-    r, field = _reduced(minimum((bias + 1.25) * float(ln2()), maximum(-40.0, x)), bias - 1)
+    r, field = _reduced(minimum((bias + 1.25) * float(ln2()), maximum(-_SATURATED, x)), bias - 1)
     series = fma(r * r, polynomial(r, coefficients.EXPM1[x.dtype]), r)
     half = with_exponent(field, x)
     return where(abs(x) < 2.0**-60, x, fma(series, half, half - 0.5) * 2)
 
 
 def sigmoid(x: Value) -> Value:
-    small = exp_of_nonpositive(-abs(x))
-    return where(x < 0, small, 1) / (1 + small)
+    # Both sides of 1 / (1 + exp(-x)) are scaled down, so that the divisor overflows only once the
+    # result is zero.
+    drop = fraction_bits(x) + 9
+    lowest, one = -(exponent_bias(x) + drop + 1) * float(ln2()), 2.0**-drop
+    r, field = _reduced(-minimum(_SATURATED, maximum(lowest, x)), exponent_bias(x) - drop)
+    series = polynomial(r, (1, *coefficients.EXP[x.dtype]))
+    return one / fma(series, with_exponent(field, x), one)
