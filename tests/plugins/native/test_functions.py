@@ -1,5 +1,6 @@
 """Elementary functions against wider arithmetic, over their whole range."""
 
+import ctypes
 import functools
 import math
 
@@ -8,7 +9,8 @@ import pytest
 from onnx.helper import make_node
 
 from ortcore.testing import make_model
-from ortcore_native import target
+from ortcore_native import functions, target
+from ortcore_native.compiler import Kernel, address_of
 from tests.plugins.native.support import assert_same_bits, run, tiled_as
 
 WIDER = {np.float32: np.float64, np.float64: np.longdouble}
@@ -101,6 +103,21 @@ def test_bits_depend_neither_on_the_width_nor_on_the_neighbours(op_type):
     y = applied(op_type, x)
     with tiled_as(64, 32):
         assert_same_bits([applied(op_type, x[order])], [y[order]])
+
+
+def short_exp(k, x, count):
+    for span in k.spans(count, 8):
+        x[span] = functions.exp_of_nonpositive(x[span])
+
+
+@pytest.mark.parametrize("dtype", WIDER)
+def test_the_exp_of_nonpositive_numbers_has_the_bits_of_exp(dtype):
+    x = -abs(arguments(dtype))
+    expected = applied("Exp", x)
+    address = address_of(Kernel(short_exp, (x.dtype, int)), target.host())
+    words = np.array([x.ctypes.data, x.size])
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)(words.ctypes.data)
+    np.testing.assert_array_equal(x, expected)
 
 
 def pairs(dtype):

@@ -162,3 +162,10 @@ def test_a_range_of_floats_must_end(limit):
 def test_eye_like(k):
     expected = [[float(column - row == k) for column in range(5)] for row in range(3)]
     assert run(*one_node("EyeLike", random(3, 5), k=k))[0].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("op_type", "exact"), [("HannWindow", np.hanning), ("BlackmanWindow", np.blackman)]
+)
+def test_a_window(op_type, exact):
+    assert_close(run(*one_node(op_type, 37, periodic=0))[0], exact(37).astype("f4"), 1e-6, 1e-12)

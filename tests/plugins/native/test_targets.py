@@ -15,6 +15,7 @@ from tests.plugins.native.support import assert_same_bits, run
 pytestmark = pytest.mark.parametrize("sample", SAMPLES)
 
 TARGETS = [
+    ("x86-64", "x86_64-unknown-linux-gnu"),
     ("znver4", "x86_64-unknown-linux-gnu"),
     ("alderlake", "x86_64-pc-windows-msvc"),
     ("apple-m1", "arm64-apple-darwin"),

@@ -1,25 +1,18 @@
 """Tensors that wait to be computed, so that one kernel can do the work of several nodes."""
 
-import functools
-import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ortcore.plugin import Chain
 from ortcore_native.kernels.elementwise import (
-    TASK_ELEMENTS,
     Expression,
     Operation,
-    Walk,
-    elementwise,
     epilogue,
     lanes_for,
 )
-from ortcore_native.kernels.transposing import TILE_BYTES, TILE_SIDE, transposing
-from ortcore_native.language.types import bits_type
-from ortcore_native.lowering import sizes
-from ortcore_native.lowering.sizes import Dim, Size
+from ortcore_native.lowering.mapping import launch_map, walk_of
+from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.steps import Call, Steps
 from ortcore_native.lowering.tensors import Lazy, Shape, Tensor, View, merged_axes
 
@@ -69,7 +62,7 @@ class Formula(Lazy):
                 return
         inputs = [p.view(x) for x in chain.inputs]
         with p.at(failing.node):
-            _launch(p, expression_of(chain.inputs, steps), inputs, target, failing.fault)
+            launch_map(p, expression_of(chain.inputs, steps), inputs, target, failing.fault)
 
 
 @dataclass(eq=False)
@@ -109,98 +102,7 @@ def copy(p: Steps, x: Tensor, target: View, *, when: Dim = 1) -> None:
         with p.at(x.node):
             x.write(p, target)
     else:
-        _launch(p, (), [p.view(x)], target, "", when)
-
-
-def walk_of(step: Dim, unbroadcast: Dim) -> Walk:
-    if not isinstance(step, Size) and step in (0, 1):
-        return "dense" if step else "fixed"
-    return "either" if unbroadcast == 1 else "strided"
-
-
-def _launch(
-    p: Steps,
-    expression: Expression,
-    inputs: Sequence[View],
-    target: View,
-    fault: str,
-    when: Dim = 1,
-) -> None:
-    if not expression and inputs[0].dtype == target.dtype:
-        # A copy moves bits, so types of one size share its kernel.
-        target, *inputs = (replace(x, dtype=bits_type(x.dtype)) for x in (target, *inputs))
-    views = [target, *(x.broadcast_to(target.shape) for x in inputs)]
-    shape, strides = merged_axes(target.shape, *(view.strides for view in views))
-    while len(shape) < 2:
-        shape, strides = [1, *shape], [[0 if shape else 1, *steps] for steps in strides]
-    # Where an operand may or may not be broadcast along the inner axis, its step there is 0 or 1.
-    inner = next(
-        (n for n, size in enumerate(reversed(target.shape), 1) if size != 1), target.rank + 1
-    )
-    walks = [
-        walk_of(steps[-1], x.strides[-inner] if inner <= x.rank else 0)
-        for x, steps in zip(inputs, strides[1:])
-    ]
-    lanes = lanes_for(p.target, expression, tuple(x.dtype for x in inputs))
-    work = target.size * (len(views) + len(expression))
-    launch = functools.partial(p.launch, work=work, fault=fault, expression=expression)
-    axis, turned = _turned(strides, walks)
-    if turned and strides[0][-1] == 1 and (expression or inputs[0].dtype == target.dtype):
-        for axes in (shape, *strides):
-            axes.insert(-1, axes.pop(axis))
-        walks = ["dense" if n in turned else walk for n, walk in enumerate(walks, 1)]
-        tile, tasks = _tiling(shape)
-        launch(
-            transposing,
-            shape,
-            tile,
-            list(zip(views, strides)),
-            tasks=tasks * when,
-            scratch=len(turned) * TILE_BYTES if expression else 0,
-            walks=tuple(walks),
-            turned=turned,
-            lanes=lanes,
-        )
-        return
-    if strides[0][-1] != 1 or _is_narrow(shape[-1], strides):
-        lanes = 1
-    elif "strided" in walks:
-        lanes = min(lanes, p.target.lanes)
-    launch(
-        elementwise,
-        shape,
-        list(zip(views, strides)),
-        tasks=sizes.ceil_div(target.size, TASK_ELEMENTS) * when,
-        walks=tuple(walks),
-        lanes=lanes,
-    )
-
-
-def _is_narrow(columns: Dim, strides: Sequence[Sequence[Dim]]) -> bool:
-    """Whether rows are too short for vectors, and no call can join them into longer ones."""
-    if isinstance(columns, Size) or columns >= 4:
-        return False
-    return any(sizes.equal(steps[-2], steps[-1] * columns) == 0 for steps in strides)
-
-
-def _turned(strides: Sequence[Sequence[Dim]], walks: Sequence[Walk]) -> tuple[int, tuple[int, ...]]:
-    """An outer axis along which strided inputs are dense, and their positions in `strides`."""
-    for axis in range(len(strides[0]) - 1):
-        strided = (n for n, walk in enumerate(walks, 1) if walk == "strided")
-        if found := tuple(n for n in strided if strides[n][axis] == 1):
-            return axis, found
-    return 0, ()
-
-
-def _tiling(shape: Sequence[Dim]) -> tuple[list[Dim], Dim]:
-    """The largest tile, which is longer where the matrices are narrow, and the count of tiles."""
-    *batch, rows, columns = shape
-    height, width = (
-        TILE_SIDE * sizes.maximum(TILE_SIDE // sizes.maximum(other, 1), 1)
-        for other in (columns, rows)
-    )
-    count = math.prod(batch) * sizes.ceil_div(rows, height) * sizes.ceil_div(columns, width)
-    return [height, width], count
+        launch_map(p, (), [p.view(x)], target, "", when)
 
 
 def _fuse(p: Steps, x: Tiled, expression: Expression, inputs: Sequence[View], target: View) -> bool:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from ortcore_native.kernels.elementwise import TASK_ELEMENTS, Expression, Walk
 from ortcore_native.lowering import sizes
-from ortcore_native.lowering.formulas import Formula, Tiled, expression_of, walk_of
+from ortcore_native.lowering.formulas import Formula, Tiled, expression_of
+from ortcore_native.lowering.mapping import walk_of
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.tensors import Shape, Tensor, View, merged_axes

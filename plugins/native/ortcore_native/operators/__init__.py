@@ -26,4 +26,5 @@ from ortcore_native.operators import (  # noqa: F401
     scattering,
     softmax,
     unary,
+    windows,
 )

@@ -7,12 +7,13 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore_native import functions
+from ortcore_native.kernels.folds import greatest, least
 from ortcore_native.language import F64, Value, computed_in, fma, maximum, minimum, where
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.table import FLOATS, MICROSOFT, NUMBERS, lowers
 from ortcore_native.lowering.tensors import Constant, Tensor
-from ortcore_native.operators.arithmetic import add, larger, multiply, smaller
+from ortcore_native.operators.arithmetic import add, multiply
 from ortcore_native.operators.casts import converted
 from ortcore_native.operators.elementwise import (
     check_choice,
@@ -97,7 +98,7 @@ def _shrink(x: Value, *, bias: float, lambd: float) -> Value:
 
 
 def _clip(x: Value, low: Value, high: Value) -> Value:
-    return smaller(high, larger(low, x))
+    return least(greatest(x, low), high)
 
 
 def _clip_between_numbers(x: Value, low: Value, high: Value) -> Value:

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from ortcore_native import functions
 from ortcore_native.kernels.elementwise import Checked
+from ortcore_native.kernels.folds import greatest, least
 from ortcore_native.language import F32, F64, Value, computed_in, copysign, trunc, where
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.table import FLOATS, INTEGERS, NUMBERS
@@ -67,16 +68,6 @@ def _float_remainder(a: Value, b: Value, *, fmod: int) -> Value:
     return rest if fmod else copysign(_with_divisor_sign(rest, b), b)
 
 
-def larger(a: Value, b: Value) -> Value:
-    """NaN if either is."""
-    return where((a > b) | (a != a), a, b)
-
-
-def smaller(a: Value, b: Value) -> Value:
-    """NaN if either is."""
-    return where((a < b) | (a != a), a, b)
-
-
 lower_as_maps({"Add": add, "Sub": subtract, "Mul": multiply}, NUMBERS, since=7)
 lower_as_maps({"Div": divide}, FLOATS, since=7)
 lower_as_maps({"Div": _quotient}, INTEGERS, since=7, fault=_BY_ZERO)
@@ -99,7 +90,7 @@ def _folded(p: Program, function: Callable[[Value, Value], Value], *inputs: Tens
 
 @lowers_elementwise("Max", "Min", "Sum", since=6, types=NUMBERS)
 def variadic(p: Program, *inputs: Tensor, node: ir.Node) -> Tensor:
-    function = {"Max": larger, "Min": smaller, "Sum": add}[node.op_type]
+    function = {"Max": greatest, "Min": least, "Sum": add}[node.op_type]
     return cast(p, _folded(p, function, *inputs), inputs[0].dtype)
 
 

@@ -53,13 +53,16 @@ def constant_of_shape(p: Program, shape: Tensor, *, value: Array | None = None) 
     return _filled(p, wanted, fill.reshape(()))
 
 
-def _scalar(p: Program, x: Tensor) -> Tensor:
-    return x if isinstance(x, Known) and x.size == 1 else p.reshape(x, ())
+def whole_number(p: Program, x: Tensor) -> Dim:
+    """The one element of a tensor of integers."""
+    # Reshaping would move a known size to memory, and hide what it is.
+    (number,) = p.integers(x if isinstance(x, Known) and x.size == 1 else p.reshape(x, ()))
+    return number
 
 
 @lowers("Range", types=SIGNED)
 def integer_range(p: Program, *terms: Tensor, stash_type: int = 1) -> Tensor:
-    (start,), (limit,), (step,) = (p.integers(_scalar(p, x)) for x in of_one_type(*terms))
+    start, limit, step = (whole_number(p, x) for x in of_one_type(*terms))
     p.require(1 - sizes.equal(step, 0), _NO_STEP)
     is_falling = sizes.less(step, 0)
     span = sizes.maximum(sizes.select(is_falling, start - limit, limit - start), 0)
