@@ -1,5 +1,6 @@
 """Constant matrices of codes with a scale for each block, and products with them."""
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.steps import Call
-from ortcore_native.lowering.tensors import Tensor, View
+from ortcore_native.lowering.tensors import Shape, Tensor, View
 from ortcore_native.operators.matmul import multiplier, stored_as
 
 MISMATCH = "its operands' inner sizes differ"
@@ -91,13 +92,14 @@ class BlockMatrix(NamedTuple):
         return zeros[:, : self.scales.shape[1]].astype(F32) - 2 ** (self.bits - 1)
 
 
-def tile_tasks(rows: Dim, columns: int) -> tuple[list[Dim], Dim]:
+@functools.lru_cache(maxsize=16)  # Layers repeat, and arithmetic on sizes is slow.
+def tile_tasks(rows: Dim, columns: int) -> tuple[Shape, Dim]:
     """The shape that an `integer_tiles.Task` takes, and the number of tasks."""
     widest = integer_tiles.TASK_COLUMNS
     # Narrower tasks share out evenly where there is only one block of rows.
     width = sizes.select(sizes.less(integer_tiles.TASK_ROWS, rows), widest, widest // 2)
     tasks = sizes.ceil_div(rows, integer_tiles.TASK_ROWS) * sizes.ceil_div(columns, width)
-    return [rows, columns, width], tasks
+    return (rows, columns, width), tasks
 
 
 def by_floats(p: Program, a: Tensor, b: BlockMatrix) -> Tensor:

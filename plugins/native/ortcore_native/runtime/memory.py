@@ -5,6 +5,7 @@ import ctypes
 import math
 import mmap
 import sys
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -17,17 +18,41 @@ from ortcore_native.runtime.layout import Header
 from ortcore_native.runtime.loader import python_function
 
 ALIGNMENT = BUFFER_ALIGNMENT = 64
+_MIN_SHARED_BYTES, _HUGE_PAGE, _SLAB_BYTES = 2**14, 2**21, 2**24
 _RECYCLED_BYTES = 2**17
 # C's malloc and free, by a name that every system has.
 ALLOCATOR = python_function("PyMem_RawMalloc"), python_function("PyMem_RawFree")
 
 
 def aligned_empty(shape: Sequence[int], dtype: Any) -> Array:
-    """An array that starts on a cache line."""
+    """An array for weights, which starts on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    is_shared = _MIN_SHARED_BYTES <= size <= _SLAB_BYTES // 4
+    raw = _slab.take(size) if is_shared else _aligned_bytes(size)
+    return raw.view(dtype).reshape(shape)
+
+
+def _aligned_bytes(size: int) -> Array:
     raw = np.empty(size + ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
+    return raw[-raw.ctypes.data % ALIGNMENT :][:size]
+
+
+class _Slab(threading.local):
+    """Holds arrays that are too small for NumPy to ask for huge pages, which are faster to read."""
+
+    # Weak, so that the slab is freed with its last array.
+    memory: "Callable[[], Array | None]" = staticmethod(lambda: None)
+    used = 0
+
+    def take(self, size: int) -> Array:
+        if (slab := self.memory()) is None or self.used + size > len(slab):
+            slab = np.empty(_SLAB_BYTES + _HUGE_PAGE, np.uint8)
+            self.memory, self.used = weakref.ref(slab), -slab.ctypes.data % _HUGE_PAGE
+        start, self.used = self.used, self.used + size + -size % ALIGNMENT
+        return slab[start : start + size]
+
+
+_slab = _Slab()
 
 
 def contiguous(array: Array) -> Array:
