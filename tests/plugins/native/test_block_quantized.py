@@ -46,6 +46,13 @@ def test_a_row_has_the_same_bits_in_any_batch(inner, columns, bits, block, zeros
         assert_same_bits(opened.run(None, {"a": a[100 : 100 + rows]}), [y[100 : 100 + rows]])
 
 
+def test_float_zero_points_are_not_rounded():
+    matrix, a = Matrix(32, 16, zeros="float", code=0), np.eye(32, dtype=np.float32)
+    zeros = matrix.constants["z"] = random(16, 1, seed=1) * np.float32(1e-3)
+    (y,) = run(matrix.model(0), {"a": a})
+    np.testing.assert_array_equal(y, (-zeros * matrix.constants["s"]).T.repeat(32, 0))
+
+
 @pytest.mark.parametrize("bits", [4, 8])
 def test_the_largest_codes_overflow_on_no_cpu(bits):
     matrix = Matrix(256, 20, bits, 128, "packed", code=2**bits - 1)
@@ -126,9 +133,12 @@ def test_gathered_rows_are_the_weights_or_zeros(bits, zeros, is_constant):
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
-@pytest.mark.parametrize(("axis", "blocked"), [(0, 2), (1, 1), (2, 0)])
-def test_gathering_four_bit_integers_along_any_axis(dtype, axis, blocked):
-    shape, rng = [17, 35, 20], np.random.default_rng(0)
+@pytest.mark.parametrize(
+    ("shape", "axis", "blocked"),
+    [([17, 35, 20], 0, 2), ([17, 35, 20], 1, 1), ([17, 35, 20], 2, 0), ([17, 32], 0, 1)],
+)
+def test_gathering_four_bit_integers_along_any_axis(dtype, shape, axis, blocked):
+    rng = np.random.default_rng(0)
     blocks = [-(-size // 16) if n == blocked else size for n, size in enumerate(shape)]
     table, zeros = (rng.integers(0, 16, size).astype(dtype) for size in (shape, blocks))
     feed = {"i": np.int32([16, -2, 0])}

@@ -1,13 +1,15 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx.helper import make_node
+from onnx.helper import make_graph, make_node, make_tensor_value_info
 from onnx.reference import ReferenceEvaluator
 
 from ortcore.testing import make_model, open_session
 from ortcore_native import target
 from ortcore_native.kernels import integer_packing
 from ortcore_native.kernels.integer_matmul import Form
+from ortcore_native.kernels.quantization import dequantized as dequantize
+from tests.plugins.native import aarch64
 from tests.plugins.native.quantized import integers
 from tests.plugins.native.support import (
     NUMPY,
@@ -174,3 +176,19 @@ def test_only_gathered_rows_are_dequantized(dtype, has_zeros, layout):
     opened = session(make_model(nodes, free(feed), None, constants))
     assert_same_bits(opened.run(None, feed), [weights[feed["i"]]])
     assert ("dequantized once" if layout is LAYOUTS[3] else "after a Gather") in notes(opened)
+
+
+def test_weights_that_only_branches_read_are_not_dequantized():
+    node, constants, weights = dequantized(I8, LAYOUTS[1], has_zeros=False)
+
+    def branch(name):
+        result = make_tensor_value_info(name, 1, [3, 21])
+        return make_graph([make_node("MatMul", ["a", "w"], [name])], name, [], [result])
+
+    choice = make_node("If", ["flag"], ["y"], then_branch=branch("p"), else_branch=branch("q"))
+    feed = {"a": random(3, 40), "flag": np.array(True)}
+    model = make_model([node, choice], feed, None, constants)
+    np.testing.assert_allclose(run(model, feed)[0], feed["a"] @ weights, rtol=1e-4, atol=1e-3)
+    kernels = aarch64.image_for(model, target.host()).kernels.values()
+    assert "by_floats" in repr(kernels)
+    assert repr(dequantize) not in repr(kernels)

@@ -14,7 +14,7 @@ from onnx.helper import make_node
 import ortcore
 from ortcore.testing import make_model
 from ortcore_native import target
-from ortcore_native.runtime import threads
+from ortcore_native.runtime import memory, threads
 from tests.core.api.support import python, script
 from tests.plugins.native.support import NATIVE, assert_same_bits, random, run, session
 
@@ -157,3 +157,14 @@ def test_machine_code_is_cached_unless_others_could_have_written_it(tmp_path):
     if hasattr(os, "getuid"):
         folder.chmod(0o777)
         assert compilations() == cold
+
+
+@pytest.mark.unguarded
+def test_weights_that_share_a_slab_are_aligned_and_apart():
+    sizes = [20_001, 3, 2**22, 2**22 - 1, 70_000, 2**22, 2**22, 2**23]
+    arrays = [memory.aligned_empty([size], np.uint8) for size in sizes]
+    for number, array in enumerate(arrays):
+        array[:] = number
+    assert [(len(a), a.ctypes.data % 64, a.min(), a.max()) for a in arrays] == [
+        (size, 0, number, number) for number, size in enumerate(sizes)
+    ]

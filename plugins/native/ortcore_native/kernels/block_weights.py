@@ -44,7 +44,7 @@ class Strip(NamedTuple):
 
     words: Pointer
     scales: Pointer
-    # Less the middle code, which is the zero point if there are none.
+    # Floats, or int8 that count from the middle code. That is the zero point if there are none.
     zeros: Pointer | None
     lanes: int
     width: int
@@ -57,24 +57,26 @@ class Strip(NamedTuple):
         return (self.scales + block * self.width).load(self.lanes)
 
     def zero(self, block: Value) -> Value | None:
+        """The zero point, less the middle code."""
         if self.zeros is None:
             return None
-        return (self.zeros + block * self.width).load(self.lanes).to(F32)
+        found = (self.zeros + block * self.width).load(self.lanes)
+        return found - 2 ** (self.bits - 1) if found.dtype == F32 else found.to(F32)
 
     def reader(self, index: Value, block: Value) -> Callable[[Value | int], Value]:
         """For one word: the weights that its codes stand for, by their place in the word."""
-        # With their top bits flipped, the codes are signed and count from the middle.
-        tops = sum(1 << top for top in range(self.bits - 1, 32, self.bits))
-        signed, scale, zero = (
-            (self.word(index) ^ tops).bits_as(I32),
-            self.scale(block),
-            self.zero(block),
-        )
+        word, scale, zero = self.word(index), self.scale(block), self.zero(block)
+        if self.zeros is not None and self.zeros.dtype == F32:
+            # Taking the middle code from a fraction would round it.
+            zero = (self.zeros + block * self.width).load(self.lanes)
+        else:
+            # With their top bits flipped, the codes are signed and count from the middle.
+            word = (word ^ sum(1 << top for top in range(self.bits - 1, 32, self.bits))).to(I32)
 
         def weights(field: Value | int) -> Value:
             above = 32 - self.bits * (field + 1)
-            raised = signed << (above.to(I32) if isinstance(above, Value) else above)
-            code = (raised >> (32 - self.bits)).to(F32)
+            raised = word << (above.to(word.dtype) if isinstance(above, Value) else above)
+            code = (raised >> (32 - self.bits)).to(I32).to(F32)
             return (code if zero is None else code - zero) * scale
 
         return weights

@@ -1,6 +1,5 @@
 """MatMulNBits and GatherBlockQuantized."""
 
-import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import Array, Unsupported
@@ -103,6 +102,22 @@ def _require_shape(p: Program, x: Tensor, shape: list[Dim], name: str) -> None:
         p.same(have, wanted, reason)
 
 
+def _table(
+    data: Tensor, scales: Tensor, zeros: Tensor | None, bits: int, block: int
+) -> BlockMatrix | None:
+    """The operands as a matrix, if they are constants and its rows are whole blocks."""
+    if data.constant is None or scales.constant is None or (zeros and zeros.constant is None):
+        return None
+    rows, length = data.constant.shape
+    length *= 8 // bits if data.dtype == U8 else 1
+    if length % block or not data.size:
+        return None
+    if data.dtype == U8:
+        return _block_matrix(data, scales, zeros, (length, rows), bits, block)
+    zero_points = None if zeros is None else zeros.constant
+    return BlockMatrix.loose(data.constant, scales.constant, zero_points, block)
+
+
 def _gather_rows(p: Program, table: BlockMatrix, indices: View, y: View) -> None:
     """From the layout that MatMulNBits reads, so that an output layer can share it."""
     p.launch(
@@ -155,13 +170,11 @@ def gather_block_quantized(
 
     positions = p.packed(indices)
     y = p.new((*shape[:axis], *indices.shape, *shape[axis + 1 :]), scales.dtype)
-    is_constant = all(x is None or x.constant is not None for x in (data, scales, zeros))
-    if is_packed and is_constant and (axis, blocked, last) == (0, 1, 1) and data.size:
-        columns, inner = shape
-        if isinstance(columns, int) and isinstance(inner, int) and inner % block_size == 0:
-            table = _block_matrix(data, scales, zeros, (inner, columns), bits, block_size)
-            _gather_rows(p, table, positions, y)
-            return y
+    if (axis, blocked, last) == (0, 1, 1) and (
+        table := _table(data, scales, zeros, bits, block_size)
+    ):
+        _gather_rows(p, table, positions, y)
+        return y
     p.launch(
         block_floats.gather_elements,
         [x and p.packed(in_bytes(p, x)) for x in (data, scales, zeros)],
@@ -187,25 +200,11 @@ def matmul_by_codes(
     bias: Tensor | None = None,
     *,
     inner_axis: int,
-    bits: int,
     block: int,
 ) -> Tensor:
     """A product with DequantizeLinear of a matrix. See `rewrites/dequantization.py`."""
-    columns, blocks = codes.array.shape[1 - inner_axis], scales.array.shape[inner_axis]
-
-    def by_column(array: Array) -> Array:
-        return np.broadcast_to(array if inner_axis else array.T, (columns, blocks))
-
-    zero_points = np.zeros((1, 1), codes.dtype) if zeros is None else zeros.array
-    is_symmetric = codes.dtype.name.startswith("int") and not zero_points.view(U8).any()
-    matrix = BlockMatrix(
-        codes.array if inner_axis else codes.array.T,
-        by_column(scales.array),
-        None if is_symmetric else by_column(zero_points),
-        codes.array.shape[inner_axis],
-        bits,
-        block,
-        is_loose=True,
-    )
-    result = by_floats(p, a, matrix)
+    order = (0, 1) if inner_axis else (1, 0)
+    weights, factors = (x.array.transpose(order) for x in (codes, scales))
+    zero_points = None if zeros is None else zeros.array.transpose(order)
+    result = by_floats(p, a, BlockMatrix.loose(weights, factors, zero_points, block))
     return result if bias is None else p.map(add, result, bias)

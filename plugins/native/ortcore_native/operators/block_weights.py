@@ -4,12 +4,13 @@ import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from ortcore.plugin import Array
 from ortcore_native.kernels import block_codes, block_floats, integer_tiles, matmul, packing
 from ortcore_native.kernels.block_weights import in_panels, panel_columns
-from ortcore_native.language import F32, I8, U8, U32, DType
+from ortcore_native.language import F32, I8, I16, U8, U32, DType
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
@@ -20,10 +21,14 @@ from ortcore_native.operators.matmul import multiplier, stored_as
 MISMATCH = "its operands' inner sizes differ"
 
 
-def unpacked(packed: Array, bits: int) -> Array:
+def _unpacked(packed: Array, bits: int) -> Array:
     """A byte for each code of a matrix. The first code is in a byte's lowest bits."""
     fields = [packed >> shift & 2**bits - 1 for shift in range(0, 8, bits)]
     return np.stack(fields, -1).reshape(len(packed), -1)
+
+
+def _is_signed(codes: Array) -> bool:
+    return bool(ml_dtypes.iinfo(codes.dtype).min)
 
 
 class BlockMatrix(NamedTuple):
@@ -40,6 +45,16 @@ class BlockMatrix(NamedTuple):
     block: int
     is_loose: bool = False
 
+    @classmethod
+    def loose(cls, codes: Array, scales: Array, zeros: Array | None, block: int) -> "BlockMatrix":
+        """From integers of 4 or 8 bits. Scales and zero points may be shared by all columns."""
+        shape = len(codes), scales.shape[1]
+        zeros = np.zeros((1, 1), codes.dtype) if zeros is None else zeros
+        is_symmetric = _is_signed(codes) and not zeros.view(U8).any()
+        zero_points = None if is_symmetric else np.broadcast_to(zeros, shape)
+        inner, bits = codes.shape[1], ml_dtypes.iinfo(codes.dtype).bits
+        return cls(codes, np.broadcast_to(scales, shape), zero_points, inner, bits, block, True)
+
     @property
     def columns(self) -> int:
         return len(self.codes)
@@ -54,8 +69,8 @@ class BlockMatrix(NamedTuple):
         narrow = packing.narrowest(self.scales)
         zeros = None
         if self.zeros is not None:
-            is_float = self.zeros.dtype.itemsize > 1
-            zeros = self._panels(p, self.zeros, F32 if is_float else I8, self._centred)
+            dtype, convert = (I8, self._centred) if self.zeros.itemsize == 1 else (F32, np.asarray)
+            zeros = self._panels(p, self.zeros, dtype, convert)
         return [
             self._panels(p, self.codes, U32, self._words),
             self._panels(p, self.scales, narrow, np.asarray),
@@ -69,14 +84,14 @@ class BlockMatrix(NamedTuple):
     ) -> View:
         # By its memory, so that an embedding shares them with an output layer of another shape.
         place = array.ctypes.data, array.shape, array.strides, array.dtype
-        form: Hashable = convert.__name__, place, self.bits, self.is_loose, self.scales.shape
+        form: Hashable = convert.__name__, dtype, place, self.bits, self.is_loose, self.scales.shape
         width = panel_columns(p.target)
         return p.weights([], form, dtype, lambda: in_panels(array, width, dtype, convert))
 
     def _unsigned(self, codes: Array) -> Array:
         """Of loose codes."""
-        is_signed = codes.dtype.name.startswith("int")
-        return codes.view(U8) & 2**self.bits - 1 ^ is_signed << self.bits - 1
+        middle = 2 ** (self.bits - 1) if _is_signed(codes) else 0
+        return (codes.view(U8) & (2**self.bits - 1)) ^ middle
 
     def _words(self, codes: Array) -> Array:
         if self.is_loose:
@@ -87,9 +102,8 @@ class BlockMatrix(NamedTuple):
         return np.ascontiguousarray(codes).view(U32)
 
     def _centred(self, zeros: Array) -> Array:
-        if zeros.dtype.itemsize == 1:
-            zeros = self._unsigned(zeros) if self.is_loose else unpacked(zeros, self.bits)
-        return zeros[:, : self.scales.shape[1]].astype(F32) - 2 ** (self.bits - 1)
+        codes = self._unsigned(zeros) if self.is_loose else _unpacked(zeros, self.bits)
+        return codes[:, : self.scales.shape[1]].astype(I16) - 2 ** (self.bits - 1)
 
 
 @functools.lru_cache(maxsize=16)  # Layers repeat, and arithmetic on sizes is slow.

@@ -125,9 +125,8 @@ def _by_weights(p: Program, a: Tensor, weights: Array, a_zero: Tensor, b_zero: T
     if b_zero.constant is None or (b_zero.constant != centre).any():
         sums = p.new((*a.shape[:-1], 1), I32)
         p.launch(integer_matmul.row_sums, left, stride, inner, sums, tasks=rows, work=left.size)
-        centred = p.map(
-            _centred_sum, sums, a_zero, Constant.of(np.int64(inner).astype(I32)), moved=moved
-        )
+        count = Constant.of(np.int64(inner).astype(I32))
+        centred = p.map(_centred_sum, sums, a_zero, count, moved=moved)
         result = p.map(_less_right_zero, result, b_zero, centred, centre=centre)
     return result
 
@@ -138,7 +137,7 @@ def matmul_integer(
 ) -> Tensor:
     left, right = zero_point_or_zero(p, a_zero, a.dtype), zero_point_or_zero(p, b_zero, b.dtype)
     left, right = _along(p, left, a, -2), _along(p, right, b, -1)
-    if b.constant is not None and b.rank == 2 and b.constant.size and a.rank:
+    if b.constant is not None and b.rank == 2 and b.constant.size and a.rank >= max(right.rank, 1):
         return _by_weights(p, a, b.constant, left, right)
     return lower_matmul(
         p, p.map(_centred, a, left, dtype=I32), p.map(_centred, b, right, dtype=I32)

@@ -10,7 +10,6 @@ from ortcore_native.kernels import quantization
 from ortcore_native.language import F32, F64, I8, U8, DType
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
-from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.table import FLOAT32, FLOATS, MICROSOFT, NIBBLES, lowers
 from ortcore_native.lowering.tensors import Constant, Shape, Tensor, packed_strides
 
@@ -131,7 +130,7 @@ def dequantize_linear(
 @lowers("DynamicQuantizeLinear", types=FLOAT32)
 def dynamic_quantize_linear(p: Program, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     x = p.packed(x)
-    pieces: Dim = sizes.ceil_div(x.size, _RANGE_PIECE)
+    pieces = sizes.ceil_div(x.size, _RANGE_PIECE)
     extremes, scale, zero_point = p.new((pieces, 2), F32), p.new((), F32), p.new((), U8)
     p.launch(quantization.ranges, x, x.size, _RANGE_PIECE, extremes, tasks=pieces, work=x.size * 4)
     p.launch(quantization.parameters, extremes, pieces, scale, zero_point, tasks=1, work=0)

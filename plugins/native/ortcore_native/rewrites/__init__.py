@@ -30,6 +30,8 @@ def rewrite(graph: ir.Graph) -> Counter[str]:
     for node in graph:
         for body in bodies(node).values():
             done += rewrite(body)
+    if done:  # A branch may have been the last reader of a value out here.
+        remove_dead_nodes(graph)
     for description, rule in RULES.items():
         if count := sum(rule(node) for node in list(graph)):
             done[description] += count

@@ -5,14 +5,22 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, add_constant, attributes, constant, element_type, input_at
+from ortcore.plugin import (
+    Array,
+    add_constant,
+    attributes,
+    constant,
+    element_type,
+    input_at,
+    static_shape,
+)
 from ortcore_native.language import F32, I8, U8
 from ortcore_native.lowering.table import MICROSOFT
 from ortcore_native.rewrites.editing import replace_with
 
 # The first with blocks.
 _DEQUANTIZE_VERSION = 21
-_BITS = {"int4": 4, "uint4": 4, "int8": 8, "uint8": 8}
+_PACKABLE = ("int4", "uint4", "int8", "uint8")
 
 
 class _Quantized(NamedTuple):
@@ -44,7 +52,8 @@ def _quantized(node: ir.Node, position: int, *op_types: str) -> _Quantized | Non
     if scales.shape not in ((), (1,)):
         if given.get("block_size"):
             blocks = [1, 1]
-        blocks[given.get("axis", 1)] = given.get("block_size") or 1
+        axis = given.get("axis", 1)
+        blocks[axis] = min(given.get("block_size") or 1, codes.shape[axis])
     shape = [-(-size // block) for size, block in zip(codes.shape, blocks)]
     zeros = None if zeros is None else zeros.reshape(shape)
     return _Quantized(value, codes, scales.reshape(shape), zeros, tuple(blocks))
@@ -58,14 +67,18 @@ def _constants(node: ir.Node, *arrays: Array | None) -> list[ir.Value | None]:
 def multiply_by_codes(node: ir.Node) -> bool:
     """MatMul, or a Gemm that only adds a row, on weights with blocks along the inner axis."""
     matrix, given = _quantized(node, 1, "MatMul", "Gemm"), attributes(node)
-    if matrix is None or element_type(matrix.value) != F32 or matrix.codes.dtype.name not in _BITS:
+    if (
+        matrix is None
+        or element_type(matrix.value) != F32
+        or matrix.codes.dtype.name not in _PACKABLE
+    ):
         return False
     arrays = [matrix.codes, matrix.scales, matrix.zeros]
     inner_axis = int(bool(given.get("transB")))
     inner, columns = matrix.codes.shape[inner_axis], matrix.codes.shape[1 - inner_axis]
     bias = input_at(node, 2)
     is_plain = (given.get("alpha", 1), given.get("beta", 1), given.get("transA", 0)) == (1, 1, 0)
-    if not is_plain or (bias is not None and np.shape(constant(bias)) != (columns,)):  # type: ignore[arg-type]
+    if not is_plain or (bias is not None and static_shape(bias) != (columns,)):
         return False
     block = matrix.blocks[inner_axis]
     block = max(1 << inner.bit_length(), 8) if block >= inner else block
@@ -76,7 +89,6 @@ def multiply_by_codes(node: ir.Node) -> bool:
         "MatMulByCodes",
         [node.inputs[0], *_constants(node, *arrays), bias],
         inner_axis=inner_axis,
-        bits=_BITS[matrix.codes.dtype.name],
         block=block,
     )
     return True
