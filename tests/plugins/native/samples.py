@@ -52,4 +52,15 @@ def reductions():
     return make_model(nodes, feed, ["sums", "chosen", "best"], constants), feed
 
 
-SAMPLES = [matmuls, quantized_products, elementary_functions, reductions]
+def attention():
+    """A causal prompt takes one kernel, and a single query the other."""
+    nodes = [
+        make_node("Attention", ["q", "k", "v", "mask"], ["many"], is_causal=1),
+        make_node("Attention", ["one", "k", "v"], ["few"]),
+    ]
+    feed = {"q": random(1, 4, 19, 10), "one": random(1, 4, 1, 10), "mask": random(19, 150) > -1}
+    feed |= {"k": random(1, 2, 150, 10), "v": random(1, 2, 150, 18)}
+    return make_model(nodes, feed, ["many", "few"], opset=23), feed
+
+
+SAMPLES = [matmuls, quantized_products, elementary_functions, reductions, attention]
