@@ -16,7 +16,7 @@ from ortcore.contract.errors import (
     OrtcoreWarning,
     warn,
 )
-from ortcore.contract.executable import Compiled, Executable, Observer, RunContext, Span
+from ortcore.contract.executable import Compiled, Executable, Observer, OwnedOutputs, RunContext, Span
 from ortcore.contract.hooks import hookimpl
 from ortcore.contract.lazy import lazy_names
 from ortcore.contract.memory import HOST, Device, Memory
@@ -114,10 +114,10 @@ __all__ = [
     "Executable", "Fail", "FallbackWarning", "GeluPattern", "Instruction", "InvalidArgument",
     "InvalidGraph", "Kernel", "KernelProvider", "KernelRegistry", "Memory", "MixedPrecision",
     "Needs", "NeedsCopy", "NeedsShapes", "NormalizationPattern", "Observer", "Operator",
-    "OrtcoreError", "OrtcoreWarning", "Partition", "Pattern", "Provider", "ProviderOptions",
-    "Refusal", "ResizedAxis", "RunContext", "Saved", "Schedule", "Span", "TensorAlgebra",
-    "TensorInfo", "Unsupported", "Value", "View", "Window", "add_constant", "attributes",
-    "axis_slices", "bodies", "broadcasts_to", "cache_key", "captures", "checked_axes",
+    "OrtcoreError", "OrtcoreWarning", "OwnedOutputs", "Partition", "Pattern", "Provider",
+    "ProviderOptions", "Refusal", "ResizedAxis", "RunContext", "Saved", "Schedule", "Span",
+    "TensorAlgebra", "TensorInfo", "Unsupported", "Value", "View", "Window", "add_constant",
+    "attributes", "axis_slices", "bodies", "broadcasts_to", "cache_key", "captures", "checked_axes",
     "checked_axis", "code_digest", "constant", "custom_op", "definition_of", "describe", "digest",
     "dims", "either_order", "element_type", "elementwise_chains", "extract", "feeds_only",
     "has_definition", "hookimpl", "inconsistency", "input_at", "is_closed", "is_read",

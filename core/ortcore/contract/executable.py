@@ -54,6 +54,15 @@ class Executable(ABC):
         """Release what the garbage collector would be slow to. No call is running."""
 
 
+class OwnedOutputs(list[Value]):
+    """What an executable may return to spare the core its checks before a caller gets them.
+
+    Each is new and on the host, and shares memory with nothing. Arrays are contiguous and writable.
+    """
+
+    __slots__ = ()
+
+
 class RunContext:
     """What an executable is told about one call. It may ignore all of it."""
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ortcore.contract.errors import Fail
-from ortcore.contract.executable import LinkedRun, RunContext
+from ortcore.contract.executable import LinkedRun, OwnedOutputs, RunContext
 from ortcore.contract.memory import HOST, Transfers
 from ortcore.contract.plan import Interface
 from ortcore.contract.types import Value
@@ -47,6 +47,8 @@ class Engine:
     ) -> list[Value]:
         """The named outputs, or all of them, on the host and owned by the caller."""
         inputs, outputs = self.execute(names, feed, run)
+        if type(outputs) is OwnedOutputs:
+            return [*outputs]
         if self.transfers.memories:
             outputs = [self.transfers.move(value, HOST) for value in outputs]
         return owned(outputs, inputs)
@@ -64,7 +66,11 @@ class Engine:
         if run.terminate:
             run.stop_if_terminated()
         outputs = self._into_buffers(call, inputs, run) if run.buffers else call(inputs, run)
-        return inputs, outputs if wanted is None else [outputs[at] for at in wanted]
+        if wanted is None:
+            return inputs, outputs
+        chosen = [outputs[at] for at in wanted]
+        is_owned = type(outputs) is OwnedOutputs and len(set(wanted)) == len(wanted)
+        return inputs, OwnedOutputs(chosen) if is_owned else chosen
 
     def _into_buffers(self, call: Call, inputs: Sequence[Value], run: RunContext) -> list[Value]:
         inner = LinkedRun.copy_of(run)

@@ -126,6 +126,8 @@ class InputChecker:
 
     def typed(self, given: Any, kind: str | None = None) -> Value:
         """`given` as a value of the input's type, or of a `kind` within that."""
+        if type(given) is np.ndarray and kind is None and self._takes_as_it_is(given):
+            return given if given.dtype.hasobject else given.view(self.dtype)
         if isinstance(given, Located):
             given = given._within(self._transfers)
             is_plain = type(given) is np.ndarray and given.dtype is self.dtype
@@ -147,6 +149,12 @@ class InputChecker:
         if (dtype := dtype_of(kind)) is not None and given is not None:
             return self._tensor(given, dtype)
         raise self._wrong_type(type(given).__name__)
+
+    def _takes_as_it_is(self, array: Array) -> bool:
+        """Strings, or numbers whose dtype is an equal object, as that of an unpickled array is."""
+        if self._port.dtype is None or array.dtype != self._port.dtype or not array.flags.aligned:
+            return False
+        return self.dtype is not None or {str}.issuperset(map(type, array.ravel().tolist()))
 
     def _tensor(self, given: Any, dtype: np.dtype[Any]) -> Value:
         if self._transfers.locate(given) != HOST:

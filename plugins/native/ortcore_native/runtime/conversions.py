@@ -4,7 +4,6 @@ A program sees a string as an int64 code. Codes from zero number the call's stri
 input, and negative ones count from the end of the program's constant strings.
 """
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -15,8 +14,8 @@ from ortcore.plugin import Array, Executable, RunContext, Value
 
 Keys: TypeAlias = tuple[str, ...] | tuple[int, ...]
 
-# Below this many strings, measuring each is quicker than searching for their ends.
-_FEW_STRINGS = 16
+# Below this many strings or rows, NumPy's fixed costs outweigh what it saves.
+_FEW = 16
 _MAX_SPELLED_KEYS = 16
 
 
@@ -38,14 +37,16 @@ class Conversions:
 
 def encoded(strings: Sequence[str]) -> tuple[Array, Array]:
     """UTF-8 bytes and bounds: string `n` lies strictly between `bounds[n]` and `bounds[n + 1]`."""
-    joined = "\0".join(["", *strings, ""]).encode("utf-8", "surrogatepass")
-    data = np.frombuffer(joined, np.uint8)
-    if len(strings) > _FEW_STRINGS:
+    joined = "\0".join(["", *strings, ""])
+    data = np.frombuffer(joined.encode("utf-8", "surrogatepass"), np.uint8)
+    if len(strings) > _FEW:
         bounds = np.flatnonzero(data == 0)
         if len(bounds) == len(strings) + 1:
             return data, bounds
-    steps = [len(text.encode("utf-8", "surrogatepass")) + 1 for text in strings]
-    return data, np.array([0, *itertools.accumulate(steps)], np.int64)
+    ends, is_ascii = [0], len(data) == len(joined)
+    for text in strings:
+        ends.append(ends[-1] + 1 + len(text if is_ascii else text.encode("utf-8", "surrogatepass")))
+    return data, np.array(ends, np.int64)
 
 
 def _map_maker(keys: Keys) -> Callable[[Array], list[dict[Any, float]]]:
@@ -56,7 +57,9 @@ def _map_maker(keys: Keys) -> Callable[[Array], list[dict[Any, float]]]:
     numbers = range(len(keys))
     display = ", ".join(f"key{n}: value{n}" for n in numbers)
     targets = "".join(f"value{n}, " for n in numbers)
-    source = f"lambda rows: [{{{display}}} for {targets} in zip(*rows.T.tolist())]"
+    # A list for each of many rows would keep the garbage collector busy.
+    listed = f"rows.tolist() if len(rows) < {_FEW} else zip(*rows.T.tolist())"
+    source = f"lambda rows: [{{{display}}} for {targets} in ({listed})]"
     return eval(source, {f"key{n}": key for n, key in enumerate(keys)})
 
 
@@ -87,7 +90,7 @@ class ConvertingExecutable(Executable):
         for position in self._conversions.string_inputs:
             array, first = arrays[position], len(strings)
             strings += array.ravel().tolist()
-            arrays[position] = np.arange(first, len(strings), dtype=np.int64).reshape(array.shape)
+            arrays[position] = np.arange(first, len(strings), 1, np.int64).reshape(array.shape)
         if self._conversions.reads_bytes:
             arrays += encoded(strings)
         return arrays, strings

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, Declined, Executable, Fail, RunContext, Span, Value
+from ortcore.plugin import Array, Declined, Executable, Fail, OwnedOutputs, RunContext, Span, Value
 from ortcore_native.runtime.image import Image, Site
 from ortcore_native.runtime.layout import Header
 from ortcore_native.runtime.memory import Workspace
@@ -70,7 +70,8 @@ class NativeExecutable(Executable):
             workspace = Workspace(self._registers, self._header, image.slots, image.arguments)
         try:
             if not run.carried:
-                return self._run(workspace, tuple(inputs), run)
+                results = self._run(workspace, tuple(inputs), run)
+                return results if run.buffers else OwnedOutputs(results)
             try:
                 arrays = self._outputs.with_rooms(inputs, run, workspace.registers)
                 return self._run(workspace, arrays, run)
