@@ -16,7 +16,14 @@ from ortcore.contract.errors import (
     OrtcoreWarning,
     warn,
 )
-from ortcore.contract.executable import Compiled, Executable, Observer, OwnedOutputs, RunContext, Span
+from ortcore.contract.executable import (
+    Compiled,
+    Executable,
+    Observer,
+    OwnedOutputs,
+    RunContext,
+    Span,
+)
 from ortcore.contract.hooks import hookimpl
 from ortcore.contract.lazy import lazy_names
 from ortcore.contract.memory import HOST, Device, Memory

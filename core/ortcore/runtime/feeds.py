@@ -111,8 +111,9 @@ class InputChecker:
     def __init__(self, port: Port, transfers: Transfers) -> None:
         self.name = port.name
         self.optional = port.type.startswith("optional")
+        self._element = port.dtype
         # An aligned array of this type needs no conversion, and one of this shape no check.
-        self.dtype = None if port.dtype == np.dtype(object) else port.dtype
+        self.dtype = None if self._element == np.dtype(object) else self._element
         self.accepted_shape: tuple[int, ...] | None = None
         self._port = port
         self._fixed = [(axis, n) for axis, n in enumerate(port.sizes or ()) if n is not None]
@@ -152,7 +153,7 @@ class InputChecker:
 
     def _takes_as_it_is(self, array: Array) -> bool:
         """Strings, or numbers whose dtype is an equal object, as that of an unpickled array is."""
-        if self._port.dtype is None or array.dtype != self._port.dtype or not array.flags.aligned:
+        if self._element is None or array.dtype != self._element or not array.flags.aligned:
             return False
         return self.dtype is not None or {str}.issuperset(map(type, array.ravel().tolist()))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx.helper import make_node
+from onnx.helper import make_graph, make_node, make_tensor_value_info
 
 from ortcore.errors import Fail, InvalidArgument
 from ortcore.testing import assert_close, make_model, run_model
@@ -110,6 +110,34 @@ def test_svm_regressor_far_from_the_origin(one_class):
     check([node], {"x": random(9, 3) + 1e4})
 
 
+def distance_scan(*steps, **attributes):
+    nodes = [make_node("Identity", ["rows"], ["same"]), make_node("Sub", ["rows", "one"], ["v0"])]
+    for n, step in enumerate(steps):
+        given = {"axes": [1], "keepdims": 0} if step.startswith("Reduce") else {}
+        nodes.append(make_node(step, [f"v{n}"], [f"v{n + 1}"], **given))
+    sides = ["rows", "one"], ["same", f"v{len(steps)}"]
+    ports = ([make_tensor_value_info(name, 1, None) for name in side] for side in sides)
+    body = make_graph(nodes, "body", *ports)
+    scan = make_node("Scan", ["x", "v"], ["_", "y"], body=body, num_scan_inputs=1, **attributes)
+    return make_model([scan], {"x": (np.float32, [None, 5])}, ["y"], {"v": random(37, 5)}, opset=12)
+
+
+@pytest.mark.parametrize(("steps", "power"), [(["ReduceSumSquare"], 2), (["Abs", "ReduceSum"], 1)])
+def test_a_scan_of_distances(steps, power):
+    x = random(9, 5)
+    (y,) = run_every_way(distance_scan(*steps), {"x": x})
+    assert_close(y, (abs(random(37, 5)[:, None] - x) ** power).sum(2))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [distance_scan("ReduceSum"), distance_scan("ReduceSumSquare", scan_input_directions=[1])],
+)
+def test_other_scans_are_left_to_the_core(model):
+    feed = {"x": random(3, 5)}
+    assert_close(run(model, feed), run_model(model, feed, [NUMPY]))
+
+
 @pytest.mark.parametrize("norm", ["MAX", "L1", "L2"])
 def test_normalizer(norm):
     x = random(5, 21)
@@ -186,3 +214,10 @@ def test_bad_input_is_an_error(node, message):
     opened = session(make_model([node], inputs, domains=DOMAINS))
     with pytest.raises((Fail, InvalidArgument), match=message):
         opened.run(None, {"x": random(2, 2), "i": np.array([0, -1])})
+
+
+def test_an_output_that_is_asked_for_twice_is_two_arrays():
+    x = random(2, 3)
+    first, second = session(model_of([ml("Binarizer")], {"x": x})).run(["y", "y"], {"x": x})
+    assert_same_bits([first], [second])
+    assert not np.shares_memory(first, second)

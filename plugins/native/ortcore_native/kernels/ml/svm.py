@@ -1,9 +1,11 @@
 """Support vector machines, in the layout that LIBSVM gives them."""
 
+import functools
 from collections.abc import Iterator
 
 from ortcore_native import functions
 from ortcore_native.kernels.ml.lookup import items
+from ortcore_native.kernels.ml.vectors import TILE_ROWS, Term, compare
 from ortcore_native.language import (
     F32,
     F64,
@@ -17,15 +19,10 @@ from ortcore_native.language import (
     where,
 )
 
-TILE_ROWS = 4
 TASK_ROWS = 64
 _SUM_LANES = 8
 # LIBSVM's constants. Probabilities agree with the trained model's only if they are kept.
 _LEAST_PROBABILITY, _TOLERANCE, _SWEEPS = 1e-7, 0.005, 100
-
-
-def panel_width(vector_bytes: int, itemsize: int) -> int:
-    return 2 * vector_bytes // itemsize
 
 
 def _power(base: Value, degree: int) -> Value:
@@ -60,38 +57,15 @@ def decide(
 ) -> None:
     """Weighted sums of the kernel function of each row and each support vector.
 
-    `panels` has the vectors side by side, in groups. Each sum has two runs of vectors: their first,
-    their number, and where their weights start.
+    Each sum has two runs of vectors: their first, their number, and where their weights start.
     """
-    rows, x_stride, features, count = shape
-    real, lanes = panels.dtype, panel_width(k.target.vector_bytes, panels.dtype.itemsize)
-    gamma, coef0 = (parameter.to(real) for parameter in parameters)
-
-    def tile(row: Value, height: int, target: Pointer) -> None:
-        for first in k.range(0, count, lanes):
-            totals = [k.variable(k.constant(0, real, lanes)) for _ in range(height)]
-            for feature in k.range(features):
-                vectors = (panels + (first * features + feature * lanes)).load(lanes)
-                for n, total in enumerate(totals):
-                    value = x[(row + n) * x_stride + feature].to(real)
-                    a, b = (gap := vectors - value, gap) if kind == "RBF" else (vectors, value)
-                    total.value = fma(a, b, total.value)
-            for n, total in enumerate(totals):
-                found = _similarity(total.value, gamma, coef0, kind, degree)
-                for is_whole in k.either(count - first >= lanes):
-                    (target + (n * count + first)).store(found, None if is_whole else count - first)
-
+    values, count = k.scratch(panels.dtype), shape[-1]
+    gamma, coef0 = (parameter.to(panels.dtype) for parameter in parameters)
+    finish = functools.partial(_similarity, gamma=gamma, coef0=coef0, kind=kind, degree=degree)
+    term: Term = "square" if kind == "RBF" else "product"
     for task in k.tasks():
         first = task * TILE_ROWS
-        height = minimum(rows - first, TILE_ROWS)
-        values = k.scratch(real)
-        for is_whole in k.either(height == TILE_ROWS):
-            if is_whole:
-                tile(first, TILE_ROWS, values)
-                continue
-            for n in k.range(height):
-                tile(first + n, 1, values + n * count)
-        for n in k.range(height):
+        for n in k.range(compare(k, x, shape, panels, first, values, term, finish)):
             _weigh(k, values + n * count, *sums, y + (first + n) * sums[-1])
 
 

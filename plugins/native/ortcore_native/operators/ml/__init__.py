@@ -3,4 +3,4 @@
 Where ONNX Runtime and the specification differ, these follow what exporters rely on.
 """
 
-from ortcore_native.operators.ml import encoders, features, linear, svm, text, trees  # noqa: F401
+from ortcore_native.operators.ml import distances, encoders, features, linear, svm, text, trees  # noqa: F401

@@ -8,13 +8,15 @@ import numpy as np
 
 from ortcore.plugin import Array, Unsupported
 from ortcore_native.kernels.ml import svm as kernels
-from ortcore_native.kernels.ml.svm import TASK_ROWS, TILE_ROWS
+from ortcore_native.kernels.ml.svm import TASK_ROWS
+from ortcore_native.kernels.ml.vectors import TILE_ROWS
 from ortcore_native.language import F32, F64, I64, Value, where
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.table import ML, lowers
 from ortcore_native.lowering.tensors import Tensor
 from ortcore_native.operators.elementwise import check_choice
+from ortcore_native.operators.ml.distances import launch_comparison
 from ortcore_native.operators.ml.linear import affine
 from ortcore_native.operators.ml.scores import (
     FEATURES,
@@ -28,11 +30,8 @@ from ortcore_native.operators.ml.scores import (
     transformed,
     vector,
 )
-from ortcore_native.runtime import memory
 
 _MAX_DEGREE = 64
-# A kernel function costs about as much as this many features.
-_FUNCTION_COST = 16
 
 
 class _Sums(NamedTuple):
@@ -48,34 +47,21 @@ def _decisions(
 ) -> Tensor:
     check_choice("kernel_type", kind, "LINEAR", "POLY", "RBF", "SIGMOID")
     gamma, coef0, degree = vector("kernel_params", parameters or (0, 0, 0), 3).tolist()
-    count, features = vectors.shape
-    view = p.rows(feature_rows(p, x, features))
-    rows = view.shape[0]
     if kind == "POLY" and degree not in range(_MAX_DEGREE):
         raise Unsupported(f"its degree of {degree} is not a small whole number")
     # Sums of dot products cancel badly on features that are not centred. Distances do not.
     real = real_type(x) if kind == "RBF" else F64
-    lanes = kernels.panel_width(p.target.vector_bytes, real.itemsize)
-
-    def panels() -> Array:
-        padded = np.pad(vectors.astype(real), [(0, -count % lanes), (0, 0)])
-        groups = padded.reshape(len(padded) // lanes, lanes, features)
-        packed = memory.aligned_empty((len(groups), features, lanes), real)
-        packed[...] = groups.transpose(0, 2, 1)
-        return packed
-
-    result = p.new((rows, len(sums.offsets)), F32)
-    p.launch(
+    result = p.new((feature_rows(p, x).shape[0], len(sums.offsets)), F32)
+    launch_comparison(
+        p,
         kernels.decide,
-        view,
-        [rows, view.strides[0], features, count],
-        p.weights([vectors], "vectors", real, panels),
+        x,
+        vectors,
+        real,
         [gamma, coef0],
         [*(table(p, part) for part in sums), len(sums.offsets)],
         result,
-        tasks=sizes.ceil_div(rows, TILE_ROWS),
-        work=rows * (count * (features + _FUNCTION_COST) // 2),
-        scratch=TILE_ROWS * count * real.itemsize,
+        scratch=TILE_ROWS * len(vectors) * real.itemsize,
         kind=kind,
         degree=int(degree) if kind == "POLY" else 0,
     )
