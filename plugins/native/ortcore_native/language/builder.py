@@ -172,6 +172,11 @@ class Builder:
         field = f"extractvalue {{i64, i1}} {pair}"
         return a.derived(f"{field}, 0"), a.derived(f"{field}, 1", BOOL)
 
+    def finish_streams(self) -> None:
+        """Order this thread's streaming stores before its later ones, as x86 does not."""
+        if self.target.architecture == "x86_64":
+            self.code.call("llvm.x86.sse.sfence", "void", [])
+
     def pause(self) -> None:
         """Tell the CPU that this thread is spinning."""
         if self.target.architecture == "x86_64":

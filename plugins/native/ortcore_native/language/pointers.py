@@ -106,6 +106,13 @@ class Pointer:
         arguments = [(bits.type, bits.name), ("ptr", self.name), (mask.type, mask.name)]
         self.code.call(f"llvm.masked.store.{self._suffix(bits.lanes)}", "void", arguments)
 
+    def stream(self, value: Value) -> None:
+        """Store whole vectors without reading their cache lines first, or keeping them.
+
+        The address must be a multiple of 16. End the kernel with `k.finish_streams()`.
+        """
+        self.code.do(f"store {value}, ptr {self.name}, align 16, !nontemporal !{{i32 1}}")
+
     def gather(self, offsets: Value) -> Value:
         """An element for each lane's offset. Scalar loads: many CPUs' own gathers are slower."""
         raw = self.cast(self._stored)

@@ -3,7 +3,9 @@
 from typing import Any
 
 from ortcore_native.kernels.attention.definition import BLOCK, Heads
-from ortcore_native.language import I64, Builder, Pointer, Value, maximum, minimum
+from ortcore_native.language import I64, U8, Builder, Pointer, Value, maximum, minimum
+
+_LINE_BYTES = 64
 
 
 def copy_rows(
@@ -20,6 +22,18 @@ def copy_rows(
         old, new = source.at(batch, head, row), target.at(batch, head, row)
         for span in k.spans(size, 2 * k.target.lanes):
             new[span] = old[span]
+
+
+def can_stream(source: Heads, target: Heads, batch: Value, head: Value, size: Value) -> Value:
+    """Whether the head's blocks are each one run of memory, aligned for `stream_block`."""
+    is_aligned = target.at(batch, head, 0).address & 15 == 0
+    return (source.row == size) & (target.row == size) & is_aligned
+
+
+def stream_block(k: Builder, source: Pointer, target: Pointer, size: Value) -> None:
+    """Copy a whole block to memory that will not be read soon, which saves fetching that first."""
+    for at in k.range(0, size * (BLOCK * source.dtype.itemsize), _LINE_BYTES):
+        (target.cast(U8) + at).stream((source.cast(U8) + at).load(_LINE_BYTES))
 
 
 def carry_over(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ortcore_native.functions import exp_of_nonpositive
-from ortcore_native.kernels.attention.cache import copy_rows
+from ortcore_native.kernels.attention.cache import can_stream, copy_rows, stream_block
 from ortcore_native.kernels.attention.definition import (
     BLOCK,
     LOWEST,
@@ -167,6 +167,27 @@ def _sum_values(
                 (record + RECORD_HEADER)[part] = total.value
 
 
+def _carried(
+    k: Builder,
+    past: Heads,
+    present: Heads,
+    batch: Value,
+    head: Value,
+    first: Value,
+    end: Value,
+    size: Value,
+) -> Pointer:
+    """The head to read a block from, of which the rows before `end` are still to be copied.
+
+    A whole block is read from the past, and the caller then streams it. Any other is copied here.
+    """
+    streams = (end - first == BLOCK) & can_stream(past, present, batch, head, size)
+    with k.when(~streams):
+        copy_rows(k, past, present, batch, head, first, end, size)
+    old, new = (x.at(batch, head, 0).address for x in (past, present))
+    return Pointer.at(where(streams, old, new), present.first.dtype)
+
+
 def attend_few(
     k: Builder,
     tensors: list[list[Any]],
@@ -199,10 +220,16 @@ def attend_few(
     head_step = extent.queries * blocks * record_size
 
     def attend_block(
-        batch: Value, head: Value, query: Value, start: Value, count: Value, record: Pointer
+        batch: Value,
+        head: Value,
+        query: Value,
+        start: Value,
+        count: Value,
+        sources: Sequence[Pointer],
+        record: Pointer,
     ) -> None:
-        key_rows = _Rows(keys.at(batch, head, start), keys.row, count, extent.size)
-        value_rows = _Rows(values.at(batch, head, start), values.row, count, extent.value_size)
+        key_rows = _Rows(sources[0] + start * keys.row, keys.row, count, extent.size)
+        value_rows = _Rows(sources[1] + start * values.row, values.row, count, extent.value_size)
         upcoming = key_rows._replace(first=key_rows.first + count * keys.row)
         last = (head + 1) * extent.group - 1
         for member in k.range(head * extent.group, last + 1, height):
@@ -223,18 +250,25 @@ def attend_few(
         block, head = task % blocks, task // blocks % extent.heads
         batch, first = task // blocks // extent.heads, block * BLOCK
         end = minimum(first + BLOCK, extent.keys)
-        for x, size, (past, is_owed) in zip((keys, values), both, pasts):
+        sources = [x.at(batch, head, 0) for x in (keys, values)]
+        for n, (past, is_owed) in enumerate(pasts):
             assert band is not None
-            with k.when(is_owed != 0):
-                old = minimum(end, band.start(batch))
-                copy_rows(k, Heads(*past), x, batch, head, first, old, size)
+            old = where(is_owed != 0, minimum(end, band.start(batch)), 0)
+            sources[n] = _carried(
+                k, Heads(*past), (keys, values)[n], batch, head, first, old, both[n]
+            )
         of_batch = records + batch * extent.heads * extent.group * head_step
         for query in k.range(extent.queries):
             low, high = (first, end) if band is None else band.visible(batch, query)
             start = maximum(low, first)
             count = maximum(minimum(high, end) - start, 0)
             record = of_batch + (query * blocks + block) * record_size
-            attend_block(batch, head, query, start, count, record)
+            attend_block(batch, head, query, start, count, sources, record)
+        for x, source, size in zip((keys, values) if pasts else (), sources, both):
+            with k.when(source.address != x.at(batch, head, 0).address):
+                stream_block(k, source + first * size, x.at(batch, head, first), size)
+    if pasts:
+        k.finish_streams()
 
 
 def merge_blocks(

@@ -19,6 +19,7 @@ from ortcore_native.operators.attention.caches import AXIS, Cache, checked_past,
 from ortcore_native.operators.attention.heads import (
     TYPES,
     as_int64,
+    check_floats,
     check_shape,
     extremes,
     merge_heads,
@@ -201,6 +202,7 @@ def group_query_attention(
     if sink is None and smooth_softmax:
         sink = Constant.of(np.zeros(num_heads, F32))
     if sink is not None:
+        check_floats(sink)
         check_shape(p, "head_sink", sink, num_heads)
     left = local_window_size - 1 if local_window_size > 0 else -1
     band = Band(rows.starts, rows.ends, left, 0 if causal else -1, clamps=True)

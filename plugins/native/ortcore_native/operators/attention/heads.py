@@ -4,9 +4,10 @@ from typing import Any
 
 import onnx_ir as ir
 
+from ortcore.plugin import Unsupported
 from ortcore_native.kernels.attention.cache import find_extremes
 from ortcore_native.kernels.attention.rotary import count_by
-from ortcore_native.language import I64, Value
+from ortcore_native.language import F32, I64, Value, computed_in
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
@@ -36,6 +37,12 @@ def check_shape(p: Program, name: str, x: Tensor, *shape: "Dim | None") -> None:
     for size, wanted in zip(x.shape, shape):
         if wanted is not None:
             p.same(size, wanted, f"the shape of {name} does not fit the other inputs")
+
+
+def check_floats(*tensors: Tensor) -> None:
+    for x in tensors:
+        if computed_in(x.dtype) != F32:
+            raise Unsupported(f"it computes in float32, and has an input of {x.dtype}", "type")
 
 
 def broadcast_to(p: Program, name: str, x: Tensor, shape: Shape) -> View:

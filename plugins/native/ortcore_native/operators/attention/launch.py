@@ -12,7 +12,13 @@ from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Atom, Dim, Size
 from ortcore_native.lowering.tensors import Shape, Tensor, View
 from ortcore_native.operators.attention.caches import Cache
-from ortcore_native.operators.attention.heads import check_shape, dense, new_heads, strided
+from ortcore_native.operators.attention.heads import (
+    check_floats,
+    check_shape,
+    dense,
+    new_heads,
+    strided,
+)
 from ortcore_native.operators.attention.scores import scoring_of
 from ortcore_native.runtime.layout import Op
 
@@ -42,6 +48,7 @@ class Band(NamedTuple):
 
 def grouped(p: Program, q: View, k: View, v: View) -> list[View]:
     """The operands, checked against each other, with equal sizes written alike."""
+    check_floats(q, k, v)
     check_shape(p, "the query", q, None, None, None, None)
     batch, heads, _, size = q.shape
     check_shape(p, "the key", k, batch, None, None, size)

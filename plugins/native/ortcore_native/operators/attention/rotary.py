@@ -13,6 +13,7 @@ from ortcore_native.operators.attention.heads import (
     TYPES,
     as_int64,
     broadcast_to,
+    check_floats,
     check_shape,
     dense,
     extremes,
@@ -70,6 +71,7 @@ def angles_at(
     half: "Dim | None" = None,
 ) -> Angles:
     """By default, the tables' width says how much of each head turns."""
+    check_floats(cos, sin)
     check_shape(p, "cos_cache", cos, None, None)
     check_shape(p, "sin_cache", sin, *cos.shape)
     half = cos.shape[1] if half is None else half

@@ -7,7 +7,6 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ortcore.plugin import Unsupported
 from ortcore_native.functions import tanh
 from ortcore_native.kernels.elementwise import Expression
 from ortcore_native.language import F32, F64, I64, Value, computed_in, maximum, sqrt
@@ -17,7 +16,7 @@ from ortcore_native.lowering.sizes import Dim, Size
 from ortcore_native.lowering.steps import Call
 from ortcore_native.lowering.tensors import Known, Tensor, View
 from ortcore_native.operators.arithmetic import add, multiply
-from ortcore_native.operators.attention.heads import broadcast_to
+from ortcore_native.operators.attention.heads import broadcast_to, check_floats
 from ortcore_native.operators.matmul import batched
 
 
@@ -76,8 +75,7 @@ def capped(p: Program, scores: Tensor, softcap: float) -> Tensor:
 def biased(p: Program, scores: Tensor, name: str, bias: Tensor | None) -> Tensor:
     if bias is None:
         return scores
-    if bias.dtype.kind in "iub" or bias.dtype.itemsize > 4:
-        raise Unsupported(f"{name} is of type {bias.dtype}", "type")
+    check_floats(bias)
     return p.map(add, scores, broadcast_to(p, name, bias, scores.shape))
 
 
