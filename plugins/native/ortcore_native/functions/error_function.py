@@ -4,7 +4,7 @@ In float32 it is 2 u / (1 + u**2) for a ratio u of two short polynomials. That i
 the errors of u fade as erf nears one. In float64 it is an odd polynomial below one, and beyond that
 1 - exp(-x**2) P(1 / (2 + x)).
 
-Largest error in ulp: 3.9.
+Largest errors measured, in ulp: 3.7 in float32, 1.2 in float64.
 """
 
 from ortcore_native.functions import coefficients

@@ -3,7 +3,7 @@
 With x = n ln 2 + r, exp(x) is 2**n times a polynomial in r. The last multiplication alone rounds a
 subnormal result.
 
-Largest error in ulp: exp 2, expm1 2, sigmoid 3.5.
+Largest errors measured, in ulp: exp 2.0, expm1 1.9, sigmoid 3.5.
 """
 
 from ortcore_native.functions import coefficients

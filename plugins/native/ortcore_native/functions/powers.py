@@ -3,7 +3,7 @@
 It is exp(y log |x|) with more bits than the result: in float64 for float32, and in pairs of floats
 for float64.
 
-Largest error in ulp: 2.
+Largest errors measured, in ulp: 0.5 in float32, 1.3 in float64.
 """
 
 import math
