@@ -83,6 +83,19 @@ def test_decoding_repeats_the_bits_of_a_causal_prompt_whatever_hidden_keys_hold(
         assert_same_bits(decoder.run(None, feed | token), [y[:, :, at : at + 1]])
 
 
+@pytest.mark.parametrize("hidden", [-np.inf, LOWEST, -1e4, -100])
+def test_keys_that_a_mask_leaves_no_weight_change_no_bit(hidden):
+    """Many queries skip them, and a single one does not."""
+    feed = heads(1, 1, 1, 300, 300, 7, 13)
+    feed["mask"] = np.where(np.tri(300, dtype=bool), F(0), F(hidden))[None]
+    feed["v"] *= np.where(np.arange(300) < 40, 0, F(1e25))[:, None].astype(F)
+    attend = session(attention(feed))
+    (y,) = attend.run(None, feed)
+    for at in (0, 17, 127, 128, 200):
+        one = {"q": feed["q"][:, :, [at]], "mask": feed["mask"][:, [at]]}
+        assert_same_bits(attend.run(None, feed | one), [y[:, :, [at]]])
+
+
 @pytest.mark.parametrize("queries", [1, 20])
 def test_a_query_that_sees_no_key_gives_zeros(queries):
     feed = heads(1, 2, 2, queries, 5, 8, 8) | {"mask": np.zeros((queries, 5), bool)}

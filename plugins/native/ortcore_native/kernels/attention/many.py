@@ -47,6 +47,8 @@ TASK_ROWS = 128
 Varies: TypeAlias = Literal["never", "by key", "by query"]
 
 _LINE, _SPARE = 16, 3
+# A score this far below its peak weighs exactly zero. A block of smaller values has a finite sum.
+_NEGLIGIBLE, _MODERATE = -110.0, 1e30
 
 
 def tile_rows(target: Target) -> int:
@@ -236,6 +238,30 @@ class _Task:
             peak.value = maximum(scores, peak.value)
         return peak.value
 
+    def has_moderate_values(self, count: Value) -> Value:
+        k, size = self.k, self.extent.value_size
+        found = k.variable(k.constant(True, BOOL, k.target.lanes))
+        for key in k.range(count):
+            for span in k.spans(size, k.target.lanes):
+                found.value &= abs((self.values + key * _pitch(size))[span]) < _MODERATE
+        return ~(~found.value).any()
+
+    def needed(self, tile: _Tile, peak: Value, count: Value, may_drop: Value) -> Value:
+        """The count without the last keys, if a mask leaves them no weight for any query.
+
+        Dropping them changes no bit, provided that their values are moderate.
+        """
+        k, width = self.k, self.width
+        is_outweighed = peak - self.peaks[Span(tile.lane, width)] < _NEGLIGIBLE
+        kept = k.variable(count)
+        with k.when(may_drop), k.loop() as loop:
+            loop.end_if(kept.value == 0)
+            scores = self.scores[Span((kept.value - 1) * width, width)]
+            is_idle = (scores - peak < _NEGLIGIBLE) | (is_outweighed & (scores == scores))
+            loop.end_if((~is_idle).any())
+            kept.value -= 1
+        return kept.value
+
     def weigh(self, tile: _Tile, peak: Value, skipped: Value, count: Value) -> None:
         k, size, width = self.k, self.extent.value_size, self.width
         total = k.variable(k.constant(0, F32, width))
@@ -305,6 +331,8 @@ def attend_many(
     band = None if limits is None else Band(*limits)
     rows = extent.queries * extent.group
     per_head = (rows + task_rows - 1) // task_rows
+    is_masked = any(kind != "never" for kind in varies)
+    may_drop = k.variable(k.constant(False, BOOL))
 
     def attend_block(task: _Task, tile: _Tile, skipped: Value, start: Value, count: Value) -> None:
         task.score(tile, skipped, count)
@@ -322,6 +350,8 @@ def attend_many(
             low, high = task.visible(band, tile.last, tile.first)
             with k.when((low > start) | (high < start + count)):
                 peak.value = task.revise(count, task.hider(band, tile, start, count))
+        if is_masked:
+            count = task.needed(tile, peak.value, count, may_drop.value)
         task.weigh(tile, peak.value, skipped, count)
 
     def attend_rows(task: _Task, first: Value, end: Value) -> Value:
@@ -332,6 +362,8 @@ def attend_many(
             count = minimum(high - block, BLOCK)
             task.load(keys, block, count, extent.size, task.keys)
             task.load(values, block, count, extent.value_size, task.values)
+            if is_masked:
+                may_drop.value = task.has_moderate_values(count)
             for tile in task.tiles(first, end):
                 start, stop = task.visible(band, tile.first, tile.last)
                 start, stop = maximum(start, block), minimum(stop, block + count)
