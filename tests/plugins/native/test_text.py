@@ -158,3 +158,10 @@ def test_other_tokenizers_are_refused_with_a_reason(tokenizer, reason):
     opened = open_session(model, [NATIVE])
     assert any(reason in entry.reason for entry in opened.explain().declined)
     assert_same_bits(opened.run(None, feed), run_model(model, feed, [NUMPY]))
+
+
+@pytest.mark.parametrize("x", [documents(30), random(9), np.arange(-4, 4)])
+def test_murmur_hash(x):
+    node = make_node("MurmurHash3", ["x"], ["y"], domain="com.microsoft", seed=-7, positive=0)
+    model = make_model([node], {"x": x}, domains=DOMAINS)
+    assert_same_bits(run(model, {"x": x}), run_model(model, {"x": x}, [NUMPY]))

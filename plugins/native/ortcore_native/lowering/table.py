@@ -35,7 +35,7 @@ TAKES_STRINGS = {
     *("Identity", "Shape", "Size", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
     *("Slice", "Concat", "Gather", "ArrayFeatureExtractor", "TfIdfVectorizer", "LabelEncoder"),
     *("CategoryMapper", "OneHotEncoder", "LinearClassifier", "SVMClassifier"),
-    "TreeEnsembleClassifier",
+    *("TreeEnsembleClassifier", "MurmurHash3"),
 }
 
 # For operators that continue a cache: the positions of its input and its output, and its axis.

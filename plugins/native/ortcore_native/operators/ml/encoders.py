@@ -8,11 +8,12 @@ import onnx_ir as ir
 
 from ortcore.plugin import Array, Unsupported, element_type
 from ortcore_native.kernels.ml import hashing, lookup
-from ortcore_native.language import F32, I32, I64, Value, where
+from ortcore_native.kernels.ml.murmur import murmur_hash
+from ortcore_native.language import F32, I32, I64, U32, Value, where
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.strings import checked_strings, string_bytes
-from ortcore_native.lowering.table import ML, MOVABLE, lowers
+from ortcore_native.lowering.table import MICROSOFT, ML, MOVABLE, lowers
 from ortcore_native.lowering.tensors import Constant, Tensor, View
 from ortcore_native.operators.ml.scores import strings_or_integers, table
 
@@ -159,3 +160,19 @@ def one_hot_encoder(
             positions,
         )
     return p.map(_indicator, p.reshape(x, (*x.shape, 1)), Constant.of(categories), dtype=F32)
+
+
+@lowers("MurmurHash3", domain=MICROSOFT, types=MOVABLE)
+def murmur_hash_3(
+    p: Program, x: Tensor, *, node: ir.Node, seed: int = 0, positive: int = 1
+) -> Tensor:
+    if x.dtype.itemsize < 4:
+        raise Unsupported(f"it does not hash {x.dtype}", "type")
+    result = p.new(x.shape, U32 if positive == 1 else I32)
+    p.launch(
+        murmur_hash,
+        *(p.packed(x), x.size, string_bytes(p) if reads_strings(node) else None, seed, result),
+        tasks=sizes.ceil_div(x.size, lookup.TASK_ITEMS),
+        work=x.size * _LOOKUP_WORK,
+    )
+    return result
