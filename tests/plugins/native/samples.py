@@ -7,6 +7,8 @@ from onnx.helper import make_node
 from ortcore.testing import make_model
 from tests.plugins.native.quantized import quantized_products
 from tests.plugins.native.support import random
+from tests.plugins.native.test_classical import ml, model_of, numbers, svm
+from tests.plugins.native.test_trees import forest
 
 
 def matmuls():
@@ -63,4 +65,16 @@ def attention():
     return make_model(nodes, feed, ["many", "few"], opset=23), feed
 
 
-SAMPLES = [matmuls, quantized_products, elementary_functions, reductions, attention]
+def classical():
+    given = forest(9, 6, 3, voter="class", votes=2)
+    nodes = [
+        ml("TreeEnsembleClassifier", "x", "class votes", classlabels_int64s=[1, 2, 3], **given),
+        ml("Normalizer", "x", "unit", norm="L2"),
+        ml("LinearRegressor", "unit", "line", coefficients=numbers(6)),
+        svm([3, 9, 2], "RBF", is_calibrated=True),
+    ]
+    feed = {"x": random(13, 6)}
+    return model_of(nodes, feed, ["class", "votes", "line", "label", "y"]), feed
+
+
+SAMPLES = [matmuls, quantized_products, elementary_functions, reductions, attention, classical]

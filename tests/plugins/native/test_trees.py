@@ -19,12 +19,12 @@ ML = "ai.onnx.ml"
 MODES = [f"BRANCH_{name}" for name in ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ")]
 # Few values, so that features often equal thresholds.
 VALUES = [-np.inf, -2, -1, -1e-45, -0.0, 0.0, 1e-45, 0.5, 1, 3, np.inf, np.nan]
-FEATURES = 5
+FEATURES = 300
 
 
-def forest(trees, depth, targets, *, voter="target", votes=1, seed=0):
+def forest(trees, depth, targets, *, voter="target", votes=1, width=5):
     """Uneven trees with every mode. With one vote to a leaf, a tree has one target."""
-    rng, nodes, weights = np.random.default_rng(seed), [], []
+    rng, nodes, weights = np.random.default_rng(0), [], []
 
     def grow(tree, level):
         number, at = 3 * len(nodes) + 7, len(nodes)
@@ -33,7 +33,7 @@ def forest(trees, depth, targets, *, voter="target", votes=1, seed=0):
             chosen = [tree % targets] if votes == 1 else rng.integers(targets, size=votes).tolist()
             weights.extend((tree, number, target, rng.normal()) for target in chosen)
         else:
-            test = str(rng.choice(MODES)), int(rng.integers(FEATURES)), float(rng.choice(VALUES))
+            test = str(rng.choice(MODES)), int(rng.integers(width)), float(rng.choice(VALUES))
             children = grow(tree, level + 1), grow(tree, level + 1)
             nodes[at] = tree, number, *test, *children, int(rng.integers(2))
         return number
@@ -59,10 +59,12 @@ def model_of(op_type, dtype=np.float32, **attributes):
 
 
 @pytest.mark.parametrize(
-    ("trees", "depth", "targets", "votes"), [(1, 0, 1, 1), (21, 20, 3, 1), (11, 5, 19, 4)]
+    ("trees", "depth", "targets", "votes"),
+    [(1, 0, 1, 1), (9, 20, 3, 1), (11, 4, 19, 4)],
 )
 def test_a_row_has_the_same_bits_in_any_batch(trees, depth, targets, votes):
-    given = forest(trees, depth, targets, votes=votes)
+    """The deep trees read too many features for keys to be stored, and the shallow ones few."""
+    given = forest(trees, depth, targets, votes=votes, width=FEATURES if depth > 4 else 5)
     model = model_of("TreeEnsembleRegressor", n_targets=targets, base_values=[0.5], **given)
     x = features(1003)
     (y,) = run_every_way(model, {"x": x})

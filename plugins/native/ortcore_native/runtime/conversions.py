@@ -90,7 +90,7 @@ class ConvertingExecutable(Executable):
         for position in self._conversions.string_inputs:
             array, first = arrays[position], len(strings)
             strings += array.ravel().tolist()
-            arrays[position] = np.arange(first, len(strings), 1, np.int64).reshape(array.shape)
+            arrays[position] = np.arange(first, len(strings), dtype=np.int64).reshape(array.shape)
         if self._conversions.reads_bytes:
             arrays += encoded(strings)
         return arrays, strings

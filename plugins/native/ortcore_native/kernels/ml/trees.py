@@ -7,7 +7,7 @@ Either way a row's votes are combined in the order of the trees.
 import enum
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -21,6 +21,8 @@ LOW_NAN = 1
 _STEPS_BETWEEN_CHECKS = 2
 
 Aggregate: TypeAlias = Literal["SUM", "MIN", "MAX"]
+# Gives one row's key for a node's `Field.COLUMN`.
+Row: TypeAlias = Callable[[Value], Value]
 
 
 class Field(enum.IntEnum):
@@ -59,15 +61,15 @@ def _combined(total: Value, vote: Value, aggregate: Aggregate) -> Value:
 
 
 def _walk(
-    k: Builder, nodes: Pointer, roots: Sequence[Value], keys: Sequence[Pointer], steps: Value
+    k: Builder, nodes: Pointer, roots: Sequence[Value], rows: Sequence[Row], steps: Value
 ) -> list[Pointer]:
     """The payloads of the leaves that the walks reach."""
     places = [k.variable(root) for root in roots]
 
     def step() -> None:
-        for place, own in zip(places, keys):
+        for place, key_at in zip(places, rows):
             node = nodes + place.value
-            is_above = own[node[Field.COLUMN]] > node[Field.THRESHOLD]
+            is_above = key_at(node[Field.COLUMN]) > node[Field.THRESHOLD]
             place.value = (node[Field.NEXT] + is_above.to(nodes.dtype)).to(I64)
 
     for _ in k.range(steps):
@@ -93,11 +95,13 @@ def ensemble(
     y: Pointer,
     *,
     aggregate: Aggregate,
+    stores_keys: bool,
 ) -> None:
     """A task takes its rows through one tree after another, so that each is read once.
 
-    Its scratch memory holds `sums_stride` sums for each row, then the rows' keys by group, column
-    and row. A row of sums has room for a leaf's votes from the last target on.
+    Its scratch memory holds `sums_stride` sums for each row, with room for any leaf's votes.
+    If `stores_keys`, the rows' keys follow, by group, column and row. Otherwise each step of a walk
+    makes the key that it needs.
     """
     rows, x_stride, targets, rows_per_task, sums_stride = shape
     (tree_table, tree_count), (column_table, column_count) = trees, columns
@@ -128,16 +132,27 @@ def ensemble(
                 place = row * column_count + column * GROUP
                 keys[Span(place, GROUP)] = key_of(values, nan_key.to(nodes.dtype))
 
-    def walk_rows(count: Value) -> None:
+    def row_at(first: Value, group: Value, lane: Value | int) -> Row:
+        if stores_keys:
+            return (keys + group * column_count + lane).__getitem__
+        features = x + (first + group + lane) * x_stride
+
+        def key_at(column: Value) -> Value:
+            entry = column_table + 2 * (column // GROUP)
+            return key_of(features[entry[0]].to(real), entry[1].to(nodes.dtype))
+
+        return key_at
+
+    def walk_rows(first: Value, count: Value) -> None:
         for number in k.range(where(count > 0, tree_count, 0)):
             root, steps, target = (tree_table[number * len(Tree) + field] for field in Tree)
             for row in k.range(0, count, GROUP):
-                group = keys + row * column_count
-                found = _walk(k, nodes, [root] * GROUP, [group + n for n in range(GROUP)], steps)
+                group = [row_at(first, row, lane) for lane in range(GROUP)]
+                found = _walk(k, nodes, [root] * GROUP, group, steps)
                 for lane, payload in enumerate(found):
                     vote(row + lane, target, payload)
 
-    def walk_trees(row: Value, own_keys: Pointer) -> None:
+    def walk_trees(row: Value, own_keys: Row) -> None:
         for first in k.range(0, tree_count, GROUP):
             numbers = [minimum(first + n, tree_count - 1) for n in range(GROUP)]
             entries = [tree_table + number * len(Tree) for number in numbers]
@@ -153,12 +168,13 @@ def ensemble(
         first = task * rows_per_task
         count = minimum(rows - first, rows_per_task)
         whole = count & -GROUP
-        make_keys(first, count)
+        if stores_keys:
+            make_keys(first, count)
         for place in k.range(count * sums_stride):
             sums[place] = 0 if aggregate == "SUM" else np.nan
-        walk_rows(whole)
+        walk_rows(first, whole)
         for row in k.range(whole, count):
-            walk_trees(row, keys + (whole * column_count + row - whole))
+            walk_trees(row, row_at(first, whole, row - whole))
         for row in k.range(count):
             for target in k.range(targets):
                 total = sums[row * sums_stride + target]

@@ -50,7 +50,8 @@ class _Columns:
 
     def __init__(self, x: Tensor, attributes: Mapping[str, Any]) -> None:
         self.attributes = attributes
-        is_wide = any(getattr(value, "dtype", None) is F64 for value in attributes.values())
+        tensors = (value for value in attributes.values() if isinstance(value, np.ndarray))
+        is_wide = any(tensor.dtype == F64 for tensor in tensors)
         self.real: DType = F64 if is_wide else real_type(x)
 
     def read(self, name: str, dtype: DType = I64, length: int | None = None) -> Array:
@@ -207,7 +208,9 @@ def _scores(
         firsts, weights = packed.votes
         votes = [table(p, firsts), table(p, weights), weights.shape[1]]
         stride = max(targets, int(firsts.max()) + weights.shape[1])
-    row_bytes = (len(packed.columns) + stride) * real.itemsize
+    # A few trees over many features read too few of them to repay making every key.
+    stores_keys = len(packed.columns) <= 2 * packed.steps
+    row_bytes = (len(packed.columns) * stores_keys + stride) * real.itemsize
     most = max(_TASK_BYTES // row_bytes, _LEAST_TASK_ROWS)
     groups = sizes.minimum(rows // (_WANTED_TASKS * GROUP) + 1, most // GROUP)
     per_task = sizes.sealed(groups * GROUP)
@@ -226,6 +229,7 @@ def _scores(
         work=rows * (packed.steps * _STEP_WORK + row_bytes),
         scratch=per_task * row_bytes,
         aggregate="SUM" if is_sum else aggregate,
+        stores_keys=stores_keys,
     )
     return result
 
