@@ -88,7 +88,7 @@ if TYPE_CHECKING:
         scalar,
     )
     from ortcore.kit.patterns.normalization import NormalizationPattern, match_normalization
-    from ortcore.kit.patterns.softmax import match_nan_guard
+    from ortcore.kit.patterns.softmax import before_nan_guard, before_scaling, match_nan_guard
     from ortcore.kit.registry import Kernel, KernelRegistry
     from ortcore.kit.resize import ResizedAxis
     from ortcore.kit.saved_parts import load_or_build
@@ -124,13 +124,13 @@ __all__ = [
     "OrtcoreError", "OrtcoreWarning", "OwnedOutputs", "Partition", "Pattern", "Provider",
     "ProviderOptions", "Refusal", "ResizedAxis", "RunContext", "Saved", "Schedule", "Span",
     "TensorAlgebra", "TensorInfo", "Unsupported", "Value", "View", "Window", "add_constant",
-    "attributes", "axis_slices", "bodies", "broadcasts_to", "cache_key", "captures", "checked_axes",
-    "checked_axis", "code_digest", "constant", "custom_op", "definition_of", "describe", "digest",
-    "dims", "either_order", "element_type", "elementwise_chains", "extract", "feeds_only",
-    "has_definition", "hookimpl", "inconsistency", "input_at", "is_closed", "is_read",
-    "lay_out_arena", "load_or_build", "made_by", "match_gelu", "match_nan_guard",
-    "match_normalization", "merged_axes", "node_error", "node_instruction", "numpy_dtype",
-    "only_reader", "other_operand", "pad_widths", "rank", "read_only_by", "reads", "reduced_axes",
-    "release_pages", "remove_dead_nodes", "scalar", "shape_deciding_inputs", "shape_operands",
-    "static_shape", "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
+    "attributes", "axis_slices", "before_nan_guard", "before_scaling", "bodies", "broadcasts_to",
+    "cache_key", "captures", "checked_axes", "checked_axis", "code_digest", "constant", "custom_op",
+    "definition_of", "describe", "digest", "dims", "either_order", "element_type",
+    "elementwise_chains", "extract", "feeds_only", "has_definition", "hookimpl", "inconsistency",
+    "input_at", "is_closed", "is_read", "lay_out_arena", "load_or_build", "made_by", "match_gelu",
+    "match_nan_guard", "match_normalization", "merged_axes", "node_error", "node_instruction",
+    "numpy_dtype", "only_reader", "other_operand", "pad_widths", "rank", "read_only_by", "reads",
+    "reduced_axes", "release_pages", "remove_dead_nodes", "scalar", "shape_deciding_inputs",
+    "shape_operands", "static_shape", "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
 ]  # fmt: skip

@@ -80,9 +80,12 @@ def overlapping(
 
 def _allocation(array: Array) -> int | None:
     """Tells the array's allocation from any other, more quickly than its address, if it can."""
-    while isinstance(base := array.base, np.ndarray):
-        array = base
-    return id(base) if type(base) is mmap.mmap else id(array) if array.flags.owndata else None
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    if array.flags.owndata:
+        return id(array)
+    base: object = array.base
+    return id(base) if isinstance(base, mmap.mmap) else None
 
 
 def _are_apart(arrays: Collection[Array], others: Sequence[Array]) -> bool:

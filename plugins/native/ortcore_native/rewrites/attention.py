@@ -4,21 +4,17 @@ import onnx_ir as ir
 
 from ortcore.plugin import (
     attributes,
+    before_nan_guard,
+    before_scaling,
     constant,
-    either_order,
     feeds_only,
-    is_closed,
     made_by,
-    match_nan_guard,
     rank,
-    scalar,
 )
 from ortcore_native.lowering.table import ELEMENTWISE, FLOATS
 from ortcore_native.rewrites.editing import replace_with
 
 _TYPES = FLOATS - {ir.DataType.DOUBLE}
-# Moving a factor outside these from an operand to the scores could make them overflow or underflow.
-_MIN_SCALE, _MAX_SCALE = 2**-10, 2**2
 _MAX_STEPS = 16
 
 
@@ -28,7 +24,7 @@ def fuse_attention(node: ir.Node) -> bool:
         return False
     weights, values = node.inputs
     weights, after = _before_moves(weights, "Cast", "Reshape")
-    guarded = _without_nan(weights)
+    guarded = before_nan_guard(weights)
     softmax = made_by(guarded, "Softmax") or feeds_only(weights, "Softmax")
     if softmax is None or softmax.graph is not node.graph or not _is_along_rows(softmax):
         return False
@@ -44,8 +40,8 @@ def fuse_attention(node: ir.Node) -> bool:
         reshapes_before=len(before),
         is_guarded=int(guarded is not None),
     )
-    queries, scale = _unscaled(first.inputs[0], 1.0)
-    columns, scale = _unscaled(first.inputs[1], scale)
+    queries, scale = before_scaling(first.inputs[0])
+    columns, scale = before_scaling(first.inputs[1], scale)
     replace_with(first, "AttentionProducts", [queries, columns], scale=scale)
     return True
 
@@ -68,15 +64,6 @@ def _before_moves(value: ir.Value | None, *op_types: str) -> tuple[ir.Value | No
     return value, reshapes
 
 
-def _without_nan(value: ir.Value | None) -> ir.Value | None:
-    """The softmax's result, if `value` is that behind a guard, and nothing else reads it."""
-    choice = feeds_only(value, "Where")
-    guard = match_nan_guard(choice) if choice else None
-    if guard is None or not is_closed(guard.nodes):
-        return None
-    return guard.x if len(guard.x.uses()) == 2 and not guard.x.is_graph_output() else None
-
-
 def _first_matmul(value: ir.Value | None, graph: ir.Graph | None, steps: int) -> ir.Node | None:
     """The product of two activations from which elementwise steps make `value`."""
     level = [value]
@@ -89,14 +76,3 @@ def _first_matmul(value: ir.Value | None, graph: ir.Graph | None, steps: int) ->
                 return node if node.outputs[0].dtype in _TYPES else None
         level = [x for node in nodes if node.op_type != "MatMul" for x in node.inputs]
     return None
-
-
-def _unscaled(value: ir.Value | None, scale: float) -> tuple[ir.Value | None, float]:
-    while node := feeds_only(value, "Mul", "Div"):
-        pairs = list(either_order(node))[: 2 if node.op_type == "Mul" else 1]
-        found = [(x, number) for x, other in pairs if (number := scalar(other, rank(x)))]
-        factor = found and (found[0][1] if node.op_type == "Mul" else 1 / found[0][1])
-        if not factor or not _MIN_SCALE <= abs(scale * factor) <= _MAX_SCALE:
-            break
-        value, scale = found[0][0], scale * factor
-    return value, scale
