@@ -139,7 +139,7 @@ MASKED = [*PRODUCTS, make_node("Add", ["products", "mask"], ["scores"])]
 def check_spelled(nodes, feed, constants=None, *, outputs=None, inputs=None, is_fused=True):
     model = make_model(nodes, inputs or free(feed), outputs, CONSTANTS | (constants or {}))
     native = session(model)
-    tolerance = 2e-5 if feed["q" if "q" in feed else "v"].dtype != np.float16 else 1e-2
+    tolerance = 2e-5 if next(iter(feed.values())).dtype != np.float16 else 1e-2
     for y, want in zip(native.run(None, feed), open_session(model, [NUMPY]).run(None, feed)):
         assert y.shape == want.shape
         assert_allclose(y, want, atol=tolerance)
@@ -186,8 +186,8 @@ def test_any_elementwise_steps_may_make_the_scores(queries):
         *RESULT,
     ]
     feed = heads(2, 2, 2, queries, 135, 12, 12)
-    feed |= {"unscaled": feed.pop("q"), "bias": random(2, 1, 135), "keep": random(queries, 135) > 0}
-    feed.pop("q", None)
+    feed["unscaled"] = feed.pop("q")
+    feed |= {"bias": random(2, 1, 135), "keep": random(queries, 135) > 0}
     check_spelled(nodes, feed)
 
 

@@ -158,11 +158,13 @@ def group_query_attention(
     do_rotary: int = 0,
     k_norm_epsilon: float | None = None,
     k_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
     kv_num_heads: int,
     local_window_size: int = -1,
     num_heads: int,
     q_norm_epsilon: float | None = None,
     qk_norm_epsilon: float = 1e-6,
+    qk_output: int = 0,
     rotary_interleaved: int = 0,
     scale: float = 0.0,
     sliding_window_cache: int = 0,
@@ -170,6 +172,7 @@ def group_query_attention(
     softcap: float = 0.0,
     v_quant_type: str = "NONE",
 ) -> tuple[Tensor, ...]:
+    """The result and the two caches. It does not give the scores that `qk_output` asks for."""
     if any(others) or sliding_window_cache or {k_quant_type, v_quant_type} != {"NONE"}:
         raise Unsupported("it has a quantized or sliding cache, or query_seqlens")
     q, k, v = _heads(p, query, key, value, num_heads, kv_num_heads)

@@ -120,6 +120,7 @@ def attention(
     num_heads: int,
     past_present_share_buffer: int = 0,
     qkv_hidden_sizes: Sequence[int] = (),
+    rotary_embedding_dim: int = 0,
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> tuple[Tensor, ...]:
