@@ -42,7 +42,8 @@ def evaluate(kernels: Kernels, node: ir.Node, operands: list[Array | None]) -> l
     Any other failure is a bug, which would go unseen if another provider then took the node.
     """
     try:
-        results = kernels.bind(node)(*operands)
+        with np.errstate(all="ignore"):
+            results = kernels.bind(node)(*operands)
     except RuntimeException:
         raise
     except (OrtcoreError, ArithmeticError, IndexError, ValueError, MemoryError):

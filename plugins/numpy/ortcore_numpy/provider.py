@@ -15,10 +15,7 @@ from ortcore.plugin import (
     Partition,
     ProviderOptions,
     RunContext,
-    Schedule,
     Value,
-    constant,
-    node_instruction,
 )
 from ortcore_numpy.kernels import kernels
 from ortcore_numpy.threads import blas_threads
@@ -55,7 +52,7 @@ def _returning_arrays(function: Callable[..., Any]) -> Callable[..., Any]:
 class NumPyExecutable(Executable):
     """With `threads` at 0, BLAS keeps whatever count the program gave it."""
 
-    def __init__(self, schedule: Schedule, threads: int) -> None:
+    def __init__(self, schedule: Executable, threads: int) -> None:
         self._schedule = schedule
         self._threads = threads
 
@@ -75,21 +72,11 @@ class NumPyProvider(KernelProvider):
     kernels = kernels
 
     def bind(self, node: ir.Node) -> Callable[..., Any]:
-        return np.errstate(all="ignore")(self._kernel(node))
-
-    def _kernel(self, node: ir.Node) -> Callable[..., Any]:
         with np.errstate(all="ignore"):
             return _returning_arrays(super().bind(node))
 
     def compile(self, part: Partition, context: Context) -> Executable:
-        graph = part.graph
-        schedule = Schedule(
-            [str(value.name) for value in graph.inputs],
-            {name: constant(value) for name, value in graph.initializers.items()},
-            [node_instruction(node, self._kernel(node), self.name) for node in graph],
-            [str(value.name) for value in graph.outputs],
-        )
-        return NumPyExecutable(schedule, self._threads(context))
+        return NumPyExecutable(super().compile(part, context), self._threads(context))
 
     def _threads(self, context: Context) -> int:
         # BLAS's workers spin for tens of milliseconds after each call, on the cores that

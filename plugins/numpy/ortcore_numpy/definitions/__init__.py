@@ -4,10 +4,7 @@ Each gives its outputs' types and shapes, and raises ValueError for a malformed 
 vendor's library is handed one. Those in `classical` correct the standard's inference instead.
 """
 
-from ortcore_numpy.definitions import attention, classical, dense, legacy, quantized
+from ortcore_numpy.definitions import attention, classical, dense, legacy, quantized  # noqa: F401
+from ortcore_numpy.table import OPERATORS
 
-OPERATORS = tuple(
-    operator
-    for family in (attention, classical, dense, legacy, quantized)
-    for operator in family.OPERATORS
-)
+__all__ = ["OPERATORS"]

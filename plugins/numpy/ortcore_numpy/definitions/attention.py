@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from ortcore.plugin import Operator, TensorInfo
+from ortcore.plugin import TensorInfo
 from ortcore_numpy.definitions.operands import (
     BYTES,
     FLOATS,
@@ -22,7 +22,9 @@ from ortcore_numpy.definitions.operands import (
     times,
     total,
 )
-from ortcore_numpy.table import MICROSOFT
+from ortcore_numpy.table import defines
+
+_HEADS, _GROUPS = ("num_heads",), ("num_heads", "kv_num_heads")
 
 
 def _self_attention(node: ir.Node, mask: int, past: int) -> tuple[Dims, Dims]:
@@ -45,12 +47,14 @@ def _self_attention(node: ir.Node, mask: int, past: int) -> tuple[Dims, Dims]:
     return (batch, length, value_width), (2, batch, heads, cached, head_size)
 
 
+@defines("Attention", required=(0, 1), required_attributes=_HEADS, max_inputs=7)
 def attention(node: ir.Node) -> list[TensorInfo]:
     dtype = common_type(node, FLOATS, 0, 1, 2, 4, 5)
     shape_of(node, 5, 4)
     return [(dtype, shape) for shape in _self_attention(node, mask=3, past=4)]
 
 
+@defines("QAttention", required=(0, 1, 2, 3, 4), required_attributes=_HEADS, max_inputs=9)
 def quantized_attention(node: ir.Node) -> list[TensorInfo]:
     common_type(node, BYTES, 0, 6)
     common_type(node, BYTES, 1, 7)
@@ -70,6 +74,7 @@ def _per_head(node: ir.Node, position: int, batch: Dim, heads: int) -> tuple[Dim
     return length, split(width, heads)
 
 
+@defines("MultiHeadAttention", required_attributes=_HEADS, max_inputs=10)
 def multi_head_attention(node: ir.Node) -> list[TensorInfo]:
     dtype = common_type(node, FLOATS, 0, 1, 2, 3, 5, 6, 7)
     common_type(node, INDICES, 4)
@@ -104,6 +109,7 @@ def multi_head_attention(node: ir.Node) -> list[TensorInfo]:
     ]
 
 
+@defines("GroupQueryAttention", required=(0, 5, 6), required_attributes=_GROUPS, max_inputs=17)
 def group_query_attention(node: ir.Node) -> list[TensorInfo]:
     dtype = common_type(node, FLOATS, 0, 1, 2, 7, 8, 10, 11)
     cache_type = common_type(node, tuple(ir.DataType), 3, 4) or dtype
@@ -130,6 +136,7 @@ def group_query_attention(node: ir.Node) -> list[TensorInfo]:
     return [output, cache, cache, (dtype, (batch, heads, length, None))]
 
 
+@defines("RotaryEmbedding", required=(0, 1, 2, 3), max_inputs=4)
 def rotary_embedding(node: ir.Node) -> list[TensorInfo]:
     common_type(node, INDICES, 1)
     shape_of(node, 1, 0, 1, 2)
@@ -137,21 +144,3 @@ def rotary_embedding(node: ir.Node) -> list[TensorInfo]:
     if integer(node, "rotary_embedding_dim") > 0:
         positive(node, "num_heads")
     return [(common_type(node, FLOATS, 0, 2, 3), shape_of(node, 0, 3, 4))]
-
-
-_HEADS = ("num_heads",)
-
-OPERATORS = (
-    Operator(MICROSOFT, "Attention", attention, (0, 1), _HEADS, max_inputs=7),
-    Operator(MICROSOFT, "QAttention", quantized_attention, (0, 1, 2, 3, 4), _HEADS, max_inputs=9),
-    Operator(MICROSOFT, "MultiHeadAttention", multi_head_attention, (0,), _HEADS, max_inputs=10),
-    Operator(
-        MICROSOFT,
-        "GroupQueryAttention",
-        group_query_attention,
-        (0, 5, 6),
-        ("num_heads", "kv_num_heads"),
-        max_inputs=17,
-    ),
-    Operator(MICROSOFT, "RotaryEmbedding", rotary_embedding, (0, 1, 2, 3), max_inputs=4),
-)

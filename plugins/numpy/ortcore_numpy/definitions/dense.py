@@ -4,7 +4,7 @@ import sys
 
 import onnx_ir as ir
 
-from ortcore.plugin import Operator, TensorInfo, Window, attributes, checked_axis
+from ortcore.plugin import TensorInfo, Window, attributes, checked_axis
 from ortcore_numpy.definitions.operands import (
     FLOATS,
     INDICES,
@@ -25,9 +25,12 @@ from ortcore_numpy.definitions.operands import (
     times,
 )
 from ortcore_numpy.operands import fused_matmul_order
-from ortcore_numpy.table import MICROSOFT
+from ortcore_numpy.table import defines
 
 
+@defines("Gelu", "QuickGelu", max_inputs=1)
+@defines("FastGelu", max_inputs=2)
+@defines("BiasGelu", required=(0, 1), max_inputs=2)
 def biased_activation(node: ir.Node) -> list[TensorInfo]:
     shape = shape_of(node, 0)
     shaped(node, 1, shape[-1] if shape else None)
@@ -42,11 +45,13 @@ def _transposed(node: ir.Node, position: int, operand: str) -> Dims | None:
     return tuple(shape[axis] for axis in fused_matmul_order(len(shape), *flags))
 
 
+@defines("FusedMatMul", required=(0, 1), max_inputs=2)
 def fused_matmul(node: ir.Node) -> list[TensorInfo]:
     shape = matmul_shape(_transposed(node, 0, "A"), _transposed(node, 1, "B"))
     return [(common_type(node, FLOATS, 0, 1), shape)]
 
 
+@defines("FusedGemm", required=(0, 1), max_inputs=3)
 def fused_gemm(node: ir.Node) -> list[TensorInfo]:
     shape = gemm_shape(node, 0, 1)
     broadcast(shape, shape_of(node, 2, 0, 1, 2))
@@ -63,6 +68,7 @@ def _convolved(node: ir.Node, sizes: Dims, kernel: Dims) -> list[Dim]:
     return [None if None in pair else count for count, *pair in zip(counts, sizes, kernel)]
 
 
+@defines("FusedConv", required=(0, 1), max_inputs=4)
 def fused_conv(node: ir.Node) -> list[TensorInfo]:
     dtype = common_type(node, FLOATS, 0, 1, 2, 3)
     weights = shape_of(node, 1, 3, 4, 5)
@@ -80,6 +86,9 @@ def _statistic(shape: Dims | None, axis: int, dtype: ir.DataType = ir.DataType.F
     return dtype, reduced
 
 
+@defines("SimplifiedLayerNormalization", domain="", required=(0, 1), max_inputs=2)
+# For models below opset 17, where the standard's definition begins.
+@defines("LayerNormalization", domain="", required=(0, 1), max_inputs=3)
 def layer_normalization(node: ir.Node) -> list[TensorInfo]:
     shape = shape_of(node, 0)
     axis = 0 if shape is None else checked_axis(integer(node, "axis", -1), len(shape))
@@ -89,6 +98,8 @@ def layer_normalization(node: ir.Node) -> list[TensorInfo]:
     return [(common_type(node, FLOATS, 1), shape), statistic]
 
 
+@defines("SkipLayerNormalization", required=(0, 1, 2), max_inputs=5)
+@defines("SkipSimplifiedLayerNormalization", required=(0, 1, 2), max_inputs=4)
 def skip_layer_normalization(node: ir.Node) -> list[TensorInfo]:
     dtype = common_type(node, FLOATS, 0, 1, 2, 3, 4)
     shape, skip = shape_of(node, 0, 2, 3), shape_of(node, 1, 2, 3)
@@ -115,6 +126,7 @@ def embedded_shape(node: ir.Node) -> Dims:
     return batch, length, hidden
 
 
+@defines("EmbedLayerNormalization", required=(0, 2, 3, 5, 6), max_inputs=9)
 def embed_layer_normalization(node: ir.Node) -> list[TensorInfo]:
     dtype, shape = common_type(node, FLOATS, 2, 3, 4, 5, 6), embedded_shape(node)
     if given(node, 8):
@@ -123,6 +135,7 @@ def embed_layer_normalization(node: ir.Node) -> list[TensorInfo]:
     return [(dtype, shape), (ir.DataType.INT32, shape[:1]), (dtype, shape)]
 
 
+@defines("Tokenizer", required_attributes=("mark", "mincharnum", "pad_value"), max_inputs=1)
 def tokenizer(node: ir.Node) -> list[TensorInfo]:
     if ("separators" in node.attributes) == ("tokenexp" in node.attributes):
         raise ValueError("exactly one of separators and tokenexp must be set")
@@ -132,43 +145,9 @@ def tokenizer(node: ir.Node) -> list[TensorInfo]:
     return [(ir.DataType.STRING, shape and (*shape, None))]
 
 
+@defines("MurmurHash3", max_inputs=1)
 def murmur_hash_3(node: ir.Node) -> list[TensorInfo]:
     kind = ir.DataType
     common_type(node, (*INDICES, kind.UINT32, kind.UINT64, kind.FLOAT, kind.DOUBLE, kind.STRING), 0)
     integer(node, "seed")
     return [(kind.UINT32 if integer(node, "positive", 1) == 1 else kind.INT32, shape_of(node, 0))]
-
-
-OPERATORS = (
-    Operator(MICROSOFT, "Gelu", biased_activation, max_inputs=1),
-    Operator(MICROSOFT, "FastGelu", biased_activation, max_inputs=2),
-    Operator(MICROSOFT, "QuickGelu", biased_activation, max_inputs=1),
-    Operator(MICROSOFT, "BiasGelu", biased_activation, (0, 1), max_inputs=2),
-    Operator(MICROSOFT, "FusedMatMul", fused_matmul, (0, 1), max_inputs=2),
-    Operator(MICROSOFT, "FusedGemm", fused_gemm, (0, 1), max_inputs=3),
-    Operator(MICROSOFT, "FusedConv", fused_conv, (0, 1), max_inputs=4),
-    Operator(
-        MICROSOFT, "SkipLayerNormalization", skip_layer_normalization, (0, 1, 2), max_inputs=5
-    ),
-    Operator(
-        MICROSOFT,
-        "SkipSimplifiedLayerNormalization",
-        skip_layer_normalization,
-        (0, 1, 2),
-        max_inputs=4,
-    ),
-    Operator(
-        MICROSOFT,
-        "EmbedLayerNormalization",
-        embed_layer_normalization,
-        (0, 2, 3, 5, 6),
-        max_inputs=9,
-    ),
-    Operator(
-        MICROSOFT, "Tokenizer", tokenizer, (0,), ("mark", "mincharnum", "pad_value"), max_inputs=1
-    ),
-    Operator(MICROSOFT, "MurmurHash3", murmur_hash_3, max_inputs=1),
-    Operator("", "SimplifiedLayerNormalization", layer_normalization, (0, 1), max_inputs=2),
-    # For models below opset 17, where the standard's definition begins.
-    Operator("", "LayerNormalization", layer_normalization, (0, 1), max_inputs=3),
-)

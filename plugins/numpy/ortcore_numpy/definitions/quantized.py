@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from ortcore.plugin import Operator, TensorInfo, attributes, checked_axis, input_at, static_shape
+from ortcore.plugin import TensorInfo, attributes, checked_axis, input_at, static_shape
 from ortcore_numpy.definitions.dense import embedded_shape
 from ortcore_numpy.definitions.operands import (
     BYTES,
@@ -25,9 +25,11 @@ from ortcore_numpy.definitions.operands import (
     times,
     total,
 )
-from ortcore_numpy.table import MICROSOFT
+from ortcore_numpy.table import defines
 
 _CODES = (*BYTES, ir.DataType.INT16, ir.DataType.UINT16, ir.DataType.INT4, ir.DataType.UINT4)
+_NBITS_SIZES = ("K", "N", "block_size")
+_EMBEDDING_INPUTS = (0, 2, 3, 5, 6, 8, 9, 11, 12, 13, 14, 16, 17)
 
 
 def _bits(node: ir.Node) -> int:
@@ -51,6 +53,7 @@ def _holds(node: ir.Node, position: int, count: int) -> None:
         agreed(f"the size of input {position}", math.prod(shape), count)
 
 
+@defines("MatMulNBits", required=(0, 1, 2), required_attributes=_NBITS_SIZES, max_inputs=6)
 def matmul_nbits(node: ir.Node) -> list[TensorInfo]:
     inner, columns = positive(node, "K"), positive(node, "N")
     bits, block_size = _bits(node), _block_size(node)
@@ -66,6 +69,7 @@ def matmul_nbits(node: ir.Node) -> list[TensorInfo]:
     return [(common_type(node, FLOATS, 0, 2, 5), shape)]
 
 
+@defines("GatherBlockQuantized", required=(0, 1, 2), max_inputs=4)
 def gather_block_quantized(node: ir.Node) -> list[TensorInfo]:
     dtype, stored = common_type(node, FLOATS, 2), common_type(node, tuple(ir.DataType), 0, 3)
     common_type(node, INDICES, 1)
@@ -87,12 +91,14 @@ def gather_block_quantized(node: ir.Node) -> list[TensorInfo]:
     return [(dtype, None if indices is None else (*data[:axis], *indices, *data[axis + 1 :]))]
 
 
+@defines("DynamicQuantizeMatMul", required=(0, 1, 2), max_inputs=5)
 def dynamic_quantize_matmul(node: ir.Node) -> list[TensorInfo]:
     common_type(node, BYTES, 1, 3)
     shape = matmul_shape(shape_of(node, 0), shape_of(node, 1))
     return [(common_type(node, FLOATS, 0, 2, 4), shape)]
 
 
+@defines("MatMulIntegerToFloat", required=(0, 1, 2, 3), max_inputs=7)
 def matmul_integer_to_float(node: ir.Node) -> list[TensorInfo]:
     common_type(node, BYTES, 0, 4)
     common_type(node, BYTES, 1, 5)
@@ -100,6 +106,7 @@ def matmul_integer_to_float(node: ir.Node) -> list[TensorInfo]:
     return [(common_type(node, FLOATS, 2, 3, 6), shape)]
 
 
+@defines("QGemm", required=(0, 1, 2, 3, 4, 5), max_inputs=9)
 def quantized_gemm(node: ir.Node) -> list[TensorInfo]:
     common_type(node, BYTES, 0, 2)
     common_type(node, BYTES, 3, 5)
@@ -109,6 +116,7 @@ def quantized_gemm(node: ir.Node) -> list[TensorInfo]:
     return [(dtype, gemm_shape(node, 0, 3))]
 
 
+@defines("DynamicQuantizeLSTM", required=(0, 1, 2, 8, 9, 10, 11), max_inputs=12)
 def dynamic_quantize_lstm(node: ir.Node) -> list[TensorInfo]:
     dtype = common_type(node, FLOATS, 0, 3, 5, 6, 7, 8, 10)
     common_type(node, BYTES, 1, 9)
@@ -124,6 +132,7 @@ def dynamic_quantize_lstm(node: ir.Node) -> list[TensorInfo]:
     return [(dtype, (steps, *state)), (dtype, state), (dtype, state)]
 
 
+@defines("QEmbedLayerNormalization", required=_EMBEDDING_INPUTS, max_inputs=18)
 def quantized_embed_layer_normalization(node: ir.Node) -> list[TensorInfo]:
     for table, zero_point in zip(range(2, 7), range(13, 18)):
         common_type(node, BYTES, table, zero_point)
@@ -132,6 +141,7 @@ def quantized_embed_layer_normalization(node: ir.Node) -> list[TensorInfo]:
     return [(ir.DataType.FLOAT, shape), (ir.DataType.INT32, shape[:1])]
 
 
+@defines("QuantizeLinear", required=(0, 1), max_inputs=3)
 def quantize(node: ir.Node) -> list[TensorInfo]:
     common_type(node, FLOATS, 0, 1)
     shape_of(node, 1, 0, 1)
@@ -139,6 +149,7 @@ def quantize(node: ir.Node) -> list[TensorInfo]:
     return [(dtype, shape_of(node, 0))]
 
 
+@defines("DequantizeLinear", required=(0, 1), max_inputs=3)
 def dequantize(node: ir.Node) -> list[TensorInfo]:
     common_type(node, (*_CODES, ir.DataType.INT32), 0, 2)
     shape_of(node, 1, 0, 1)
@@ -150,17 +161,20 @@ def _scalars(node: ir.Node, *positions: int) -> None:
         _holds(node, position, 1)
 
 
+@defines("QLinearAdd", "QLinearMul", required=(0, 1, 3, 4, 6), max_inputs=8)
 def qlinear_binary(node: ir.Node) -> list[TensorInfo]:
     _scalars(node, 1, 2, 4, 5, 6, 7)
     shape = broadcast(shape_of(node, 0), shape_of(node, 3))
     return [(common_type(node, BYTES, 0, 2, 3, 5, 7), shape)]
 
 
+@defines("QLinearSigmoid", required=(0, 1, 3), max_inputs=5)
 def qlinear_unary(node: ir.Node) -> list[TensorInfo]:
     _scalars(node, 1, 2, 3, 4)
     return [(common_type(node, BYTES, 0, 2, 4), shape_of(node, 0))]
 
 
+@defines("QLinearGlobalAveragePool", required=(0, 1, 2, 3, 4), max_inputs=5)
 def qlinear_global_average_pool(node: ir.Node) -> list[TensorInfo]:
     [(dtype, shape)] = qlinear_unary(node)
     if shape is None:
@@ -171,6 +185,7 @@ def qlinear_global_average_pool(node: ir.Node) -> list[TensorInfo]:
     return [(dtype, [size if axis in kept else 1 for axis, size in enumerate(shape)])]
 
 
+@defines("QLinearConcat", required=(0, 1, 2, 3, 4), required_attributes=("axis",))
 def qlinear_concat(node: ir.Node) -> list[TensorInfo]:
     count = len(node.inputs)
     if count % 3 != 2 or None in node.inputs:
@@ -185,43 +200,3 @@ def qlinear_concat(node: ir.Node) -> list[TensorInfo]:
     before, after = first[:axis], first[axis + 1 :]
     length = total(*(shaped(node, position, *before, None, *after)[axis] for position in tensors))
     return [(dtype, (*before, length, *after))]
-
-
-OPERATORS = (
-    Operator(
-        MICROSOFT, "MatMulNBits", matmul_nbits, (0, 1, 2), ("K", "N", "block_size"), max_inputs=6
-    ),
-    Operator(MICROSOFT, "GatherBlockQuantized", gather_block_quantized, (0, 1, 2), max_inputs=4),
-    Operator(MICROSOFT, "DynamicQuantizeMatMul", dynamic_quantize_matmul, (0, 1, 2), max_inputs=5),
-    Operator(
-        MICROSOFT, "MatMulIntegerToFloat", matmul_integer_to_float, (0, 1, 2, 3), max_inputs=7
-    ),
-    Operator(MICROSOFT, "QGemm", quantized_gemm, (0, 1, 2, 3, 4, 5), max_inputs=9),
-    Operator(
-        MICROSOFT,
-        "DynamicQuantizeLSTM",
-        dynamic_quantize_lstm,
-        (0, 1, 2, 8, 9, 10, 11),
-        max_inputs=12,
-    ),
-    Operator(
-        MICROSOFT,
-        "QEmbedLayerNormalization",
-        quantized_embed_layer_normalization,
-        (0, 2, 3, 5, 6, 8, 9, 11, 12, 13, 14, 16, 17),
-        max_inputs=18,
-    ),
-    Operator(MICROSOFT, "QuantizeLinear", quantize, (0, 1), max_inputs=3),
-    Operator(MICROSOFT, "DequantizeLinear", dequantize, (0, 1), max_inputs=3),
-    Operator(MICROSOFT, "QLinearAdd", qlinear_binary, (0, 1, 3, 4, 6), max_inputs=8),
-    Operator(MICROSOFT, "QLinearMul", qlinear_binary, (0, 1, 3, 4, 6), max_inputs=8),
-    Operator(MICROSOFT, "QLinearSigmoid", qlinear_unary, (0, 1, 3), max_inputs=5),
-    Operator(
-        MICROSOFT,
-        "QLinearGlobalAveragePool",
-        qlinear_global_average_pool,
-        (0, 1, 2, 3, 4),
-        max_inputs=5,
-    ),
-    Operator(MICROSOFT, "QLinearConcat", qlinear_concat, (0, 1, 2, 3, 4), ("axis",)),
-)

@@ -2,12 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import check_choice, namespace, widened
@@ -16,23 +15,18 @@ from ortcore_numpy.overlaps import blocks, is_mostly_padding
 from ortcore_numpy.sampling import sample, taps_at
 from ortcore_numpy.sliding import ArrayWindow, Ints, per_channel, slide, spatial_shape
 from ortcore_numpy.table import register
-from ortcore_numpy.weights import once_if_constant
+from ortcore_numpy.weights import register_with_weights
 
 # Patches are copied out for this many elements at a time. That bounds the memory of a plain
 # convolution, and keeps the many small matrices of a grouped one in the cache.
 _BLOCK, _GROUPED_BLOCK = 2**21, 2**17
 
 
+@register_with_weights("Conv")
 def conv(x: Array, w: Array, b: Array | None = None, *, group: int = 1, **geometry: Any) -> Array:
     window = conv_window(x, w, group, **geometry)
     y = _correlate(widened(x), _grouped_filters(w, group), window)
     return biased(y, b).astype(x.dtype, copy=False)
-
-
-@register("Conv", factory=True)
-def bind_conv(*, node: ir.Node, **attributes: Any) -> Callable[..., Array]:
-    weights = once_if_constant(widened, node, 1)
-    return lambda x, w, b=None: conv(x, weights(w), b, **attributes)
 
 
 def conv_window(

@@ -1,10 +1,8 @@
 """Matrix multiplication and convolution of quantized tensors, exact in floating point."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx_ir as ir
 
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import along, as_scalar, extremes, namespace, widened
@@ -12,8 +10,7 @@ from ortcore_numpy.kernels.convolution import conv
 from ortcore_numpy.kernels.matmul import magnitude, matmul
 from ortcore_numpy.operands import check_broadcasts, check_shape
 from ortcore_numpy.sliding import per_channel
-from ortcore_numpy.table import register
-from ortcore_numpy.weights import once_if_constant
+from ortcore_numpy.weights import register_with_weights
 
 # float32 holds every integer up to here.
 _EXACT = 2**24
@@ -84,45 +81,33 @@ def _centred_columns(b: Array, zero_point: Array | None) -> Centred:
     return centred(b, None if zero_point is None else _per_column(zero_point, b, "b_zero_point"))
 
 
-@register("MatMulInteger", since=10, factory=True)
-def bind_matmul_integer(*, node: ir.Node) -> Callable[..., Array]:
-    columns = once_if_constant(_centred_columns, node, 1, 3)
-
-    def matmul_integer(
-        a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
-    ) -> Array:
-        return integer_matmul(_centred_rows(a, a_zero), columns(b, b_zero))
-
-    return matmul_integer
+@register_with_weights("MatMulInteger", _centred_columns, at=(1, 3), since=10)
+def matmul_integer(
+    a: Array, b: Centred, a_zero: Array | None = None, b_zero: Array | None = None
+) -> Array:
+    return integer_matmul(_centred_rows(a, a_zero), b)
 
 
-@register("QLinearMatMul", since=10, factory=True)
-def bind_qlinear_matmul(*, node: ir.Node) -> Callable[..., Array]:
-    columns = once_if_constant(_centred_columns, node, 3, 5)
-
-    def qlinear_matmul(
-        a: Array,
-        a_scale: Array,
-        a_zero: Array,
-        b: Array,
-        b_scale: Array,
-        b_zero: Array,
-        y_scale: Array,
-        y_zero: Array,
-    ) -> Array:
-        left, right = _centred_rows(a, a_zero), columns(b, b_zero)
-        if a.dtype.kind in "iu" and b.dtype.kind in "iu":
-            total = integer_matmul(left, right)
-        else:
-            total = matmul(left.values, right.values)
-        scale = widened(_per_row(a_scale, a, "a_scale"))
-        scale = scale * widened(_per_column(b_scale, b, "b_scale"))
-        if scale.ndim > 1 and min(a.ndim, b.ndim) == 1:
-            scale = scale.squeeze(-2 if a.ndim == 1 else -1)  # as MatMul drops that axis
-        scale = scale / widened(as_scalar(y_scale, "y_scale"))
-        return requantize(total, scale, as_scalar(y_zero, "y_zero_point"))
-
-    return qlinear_matmul
+@register_with_weights("QLinearMatMul", _centred_columns, at=(3, 5), since=10)
+def qlinear_matmul(
+    a: Array,
+    a_scale: Array,
+    a_zero: Array,
+    b: Centred,
+    b_scale: Array,
+    b_zero: Array,
+    y_scale: Array,
+    y_zero: Array,
+) -> Array:
+    left = _centred_rows(a, a_zero)
+    is_integer = a.dtype.kind in "iu" and b_zero.dtype.kind in "iu"
+    total = integer_matmul(left, b) if is_integer else matmul(left.values, b.values)
+    scale = widened(_per_row(a_scale, a, "a_scale"))
+    scale = scale * widened(_per_column(b_scale, b.values, "b_scale"))
+    if scale.ndim > 1 and min(a.ndim, b.values.ndim) == 1:
+        scale = scale.squeeze(-2 if a.ndim == 1 else -1)  # as MatMul drops that axis
+    scale = scale / widened(as_scalar(y_scale, "y_scale"))
+    return requantize(total, scale, as_scalar(y_zero, "y_zero_point"))
 
 
 def _per_filter(parameter: Array, w: Array, name: str) -> Array:
@@ -141,47 +126,34 @@ def _centred_filters(w: Array, zero_point: Array | None) -> Array:
     return values.astype(np.float32) if largest_sum <= _EXACT else values
 
 
-def _integer_conv(x: Array, zero_point: Array | None, filters: Array, **attributes: Any) -> Array:
-    values = x.astype(filters.dtype)
-    if zero_point is not None:
-        values -= as_scalar(zero_point, "x_zero_point")
-    y = conv(values, filters, **attributes)
+@register_with_weights("ConvInteger", _centred_filters, at=(1, 3), since=10)
+def conv_integer(
+    x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **attributes: Any
+) -> Array:
+    values = x.astype(w.dtype)
+    if x_zero is not None:
+        values -= as_scalar(x_zero, "x_zero_point")
+    y = conv(values, w, **attributes)
     # Sums wrap round in 32 bits, which a cast from floating point would not do.
     return (y if y.dtype == np.float32 else y.astype(np.int64)).astype(np.int32)
 
 
-@register("ConvInteger", since=10, factory=True)
-def bind_conv_integer(*, node: ir.Node, **attributes: Any) -> Callable[..., Array]:
-    filters = once_if_constant(_centred_filters, node, 1, 3)
-
-    def conv_integer(
-        x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None
-    ) -> Array:
-        return _integer_conv(x, x_zero, filters(w, w_zero), **attributes)
-
-    return conv_integer
-
-
-@register("QLinearConv", since=10, factory=True)
-def bind_qlinear_conv(*, node: ir.Node, **attributes: Any) -> Callable[..., Array]:
-    filters = once_if_constant(_centred_filters, node, 3, 5)
-
-    def qlinear_conv(
-        x: Array,
-        x_scale: Array,
-        x_zero: Array,
-        w: Array,
-        w_scale: Array,
-        w_zero: Array,
-        y_scale: Array,
-        y_zero: Array,
-        bias: Array | None = None,
-    ) -> Array:
-        total = _integer_conv(x, x_zero, filters(w, w_zero), **attributes)
-        if bias is not None:
-            total += per_channel(bias, total, "B")
-        scale = as_scalar(x_scale, "x_scale") * _per_filter(w_scale, w, "w_scale")[..., 0]
-        scale = scale / as_scalar(y_scale, "y_scale")
-        return requantize(total, scale, as_scalar(y_zero, "y_zero_point"))
-
-    return qlinear_conv
+@register_with_weights("QLinearConv", _centred_filters, at=(3, 5), since=10)
+def qlinear_conv(
+    x: Array,
+    x_scale: Array,
+    x_zero: Array,
+    w: Array,
+    w_scale: Array,
+    w_zero: Array,
+    y_scale: Array,
+    y_zero: Array,
+    bias: Array | None = None,
+    **attributes: Any,
+) -> Array:
+    total = conv_integer(x, w, x_zero, **attributes)
+    if bias is not None:
+        total += per_channel(bias, total, "B")
+    scale = as_scalar(x_scale, "x_scale") * _per_filter(w_scale, w, "w_scale")[..., 0]
+    scale = scale / as_scalar(y_scale, "y_scale")
+    return requantize(total, scale, as_scalar(y_zero, "y_zero_point"))

@@ -1,21 +1,19 @@
 """Matrix multiplication, through BLAS. Integers go through it too, where that is exact."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.operands import check_broadcasts, check_in_range, check_shape
 from ortcore_numpy.table import register
-from ortcore_numpy.weights import once_if_constant
+from ortcore_numpy.weights import register_with_weights
 
 _GEMM_OF_ANY_RANK_SINCE = 29
 
 
+@register_with_weights("MatMul")
 def matmul(a: Array, b: Array) -> Array:
     """`numpy.matmul`, with narrow floats summed in float32."""
     if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
@@ -39,12 +37,7 @@ def magnitude(integers: Array) -> int:
     return max(int(integers.max()), -int(integers.min())) if integers.size else 0
 
 
-@register("MatMul", factory=True)
-def bind_matmul(*, node: ir.Node) -> Callable[..., Array]:
-    weights = once_if_constant(widened, node, 1)
-    return lambda a, b: matmul(a, weights(b))
-
-
+@register_with_weights("Gemm", since=7)
 def gemm(
     a: Array,
     b: Array,
@@ -54,7 +47,10 @@ def gemm(
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
+    version: int = _GEMM_OF_ANY_RANK_SINCE,
 ) -> Array:
+    if version < _GEMM_OF_ANY_RANK_SINCE:
+        check_shape("A", a, "rows", "columns")
     check_shape("B", b, "rows", "columns")
     rows = a.swapaxes(-1, -2) if transA and a.ndim > 1 else a
     y = matmul(widened(rows), b.T if transB else b)
@@ -71,18 +67,6 @@ def _scaled(x: Array, factor: float) -> Array:
     if x.dtype.kind in "iu" and float(factor).is_integer() and abs(factor) < 2**63:
         return x * np.int64(factor).astype(x.dtype)
     return x * factor
-
-
-@register("Gemm", since=7, factory=True)
-def bind_gemm(*, node: ir.Node, version: int, **attributes: Any) -> Callable[..., Array]:
-    weights = once_if_constant(widened, node, 1)
-
-    def kernel(a: Array, b: Array, c: Array | None = None) -> Array:
-        if version < _GEMM_OF_ANY_RANK_SINCE:
-            check_shape("A", a, "rows", "columns")
-        return gemm(a, weights(b), c, **attributes)
-
-    return kernel
 
 
 @register("GroupedMatMul", since=29)

@@ -25,61 +25,49 @@ def _source(seed: float | None) -> Source:
     return lambda: generator
 
 
-def _random(op_type: str) -> Callable[[Callable[..., Any]], None]:
+def _random(*op_types: str) -> Callable[[Callable[..., Any]], None]:
     """Register a function whose first parameter is the node's source of random numbers."""
 
     def decorate(function: Callable[..., Any]) -> None:
         def bind(*, seed: float | None = None, **attributes: Any) -> Callable[..., Any]:
             return functools.partial(function, _source(seed), **attributes)
 
-        register(op_type, factory=True)(bind)
+        register(*op_types, factory=True)(bind)
 
     return decorate
 
 
-def _like(x: Array, dtype: int | None) -> np.dtype[Any]:
-    return x.dtype if dtype is None else element_type(dtype)
+def _layout(
+    like: Array | None, shape: Sequence[int] = (), dtype: int | None = None
+) -> tuple[Sequence[int], np.dtype[Any]]:
+    """The result's shape and type, from the attributes or else from the input."""
+    if like is None:
+        return shape, element_type(TensorProto.FLOAT if dtype is None else dtype)
+    return like.shape, like.dtype if dtype is None else element_type(dtype)
 
 
-def _uniform(
-    source: Source, shape: Sequence[int], dtype: np.dtype[Any], low: float, high: float
+@_random("RandomUniform", "RandomUniformLike")
+def random_uniform(
+    source: Source, like: Array | None = None, *, low: float, high: float, **layout: Any
 ) -> Array:
+    shape, dtype = _layout(like, **layout)
     y = np.asarray(low + (high - low) * source().random(shape)).astype(dtype)
     # Rounding can reach the bound that the range excludes.
     return np.where(widened(y) == high, np.array(low, dtype), y)
 
 
-@_random("RandomUniform")
-def random_uniform(
-    source: Source, *, shape: Sequence[int], dtype: int, low: float, high: float
-) -> Array:
-    return _uniform(source, shape, element_type(dtype), low, high)
-
-
-@_random("RandomUniformLike")
-def random_uniform_like(
-    source: Source, x: Array, *, dtype: int | None = None, low: float, high: float
-) -> Array:
-    return _uniform(source, x.shape, _like(x, dtype), low, high)
-
-
-@_random("RandomNormal")
+@_random("RandomNormal", "RandomNormalLike")
 def random_normal(
-    source: Source, *, shape: Sequence[int], dtype: int, mean: float, scale: float
+    source: Source, like: Array | None = None, *, mean: float, scale: float, **layout: Any
 ) -> Array:
-    return source().normal(mean, scale, shape).astype(element_type(dtype))
-
-
-@_random("RandomNormalLike")
-def random_normal_like(
-    source: Source, x: Array, *, dtype: int | None = None, mean: float, scale: float
-) -> Array:
-    return source().normal(mean, scale, x.shape).astype(_like(x, dtype))
+    shape, dtype = _layout(like, **layout)
+    return source().normal(mean, scale, shape).astype(dtype)
 
 
 @_random("Bernoulli")
 def bernoulli(source: Source, p: Array, *, dtype: int | None = None) -> Array:
-    return np.asarray(source().random(p.shape) < widened(p)).astype(_like(p, dtype))
+    shape, result_type = _layout(p, dtype=dtype)
+    return np.asarray(source().random(shape) < widened(p)).astype(result_type)
 
 
 @_random("Multinomial")

@@ -1,10 +1,7 @@
 """ConvTranspose and Col2Im, which sum overlapping patches back into an image."""
 
 import math
-from collections.abc import Callable
 from typing import Any
-
-import onnx_ir as ir
 
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import integers, namespace, widened
@@ -13,9 +10,10 @@ from ortcore_numpy.operands import check_positive, check_shape
 from ortcore_numpy.overlaps import blocks, is_mostly_padding
 from ortcore_numpy.sliding import ArrayWindow, Ints, slide, spatial_shape
 from ortcore_numpy.table import register
-from ortcore_numpy.weights import once_if_constant
+from ortcore_numpy.weights import register_with_weights
 
 
+@register_with_weights("ConvTranspose")
 def conv_transpose(
     x: Array,
     w: Array,
@@ -35,12 +33,6 @@ def conv_transpose(
         raise ValueError(f"output_padding {list(extra)} must be below the strides or dilations")
     y = _transposed_conv(widened(x), widened(w), window, group)
     return biased(y, b).astype(x.dtype, copy=False)
-
-
-@register("ConvTranspose", factory=True)
-def bind_conv_transpose(*, node: ir.Node, **attributes: Any) -> Callable[..., Array]:
-    weights = once_if_constant(widened, node, 1)
-    return lambda x, w, b=None: conv_transpose(x, weights(w), b, **attributes)
 
 
 def _transposed_conv(x: Array, w: Array, window: ArrayWindow, group: int) -> Array:

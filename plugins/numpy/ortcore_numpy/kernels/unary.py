@@ -52,12 +52,7 @@ for _op_type, _name in _REAL_FUNCTIONS.items():
     register(_op_type)(real_valued(_ufunc(_name)))
 for _op_type, _name in _EXACT_FUNCTIONS.items():
     register(_op_type)(_ufunc(_name))
-
-
-@register("Erf")
-@real_valued
-def erf(x: Array) -> Array:
-    return special.erf(x)
+register("Erf")(real_valued(special.erf))
 
 
 @register("IsNaN")

@@ -1,8 +1,8 @@
 """Attention with padding masks, as ONNX Runtime's transformer optimizer fuses it."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -11,13 +11,14 @@ from ortcore.plugin import Array, dims, input_at
 from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.kernels.attention import merge_heads, shared_matmul, split_heads
 from ortcore_numpy.kernels.contrib.fused import with_bias
-from ortcore_numpy.kernels.contrib.integer_linear import integer_matmul_for, rescaled
+from ortcore_numpy.kernels.contrib.integer_linear import matmul_integer_to_float
 from ortcore_numpy.kernels.contrib.refusals import only
+from ortcore_numpy.kernels.integer_linear import Centred, centred
 from ortcore_numpy.kernels.matmul import matmul
 from ortcore_numpy.kernels.softmax import softmax
 from ortcore_numpy.operands import check_broadcasts, check_shape
 from ortcore_numpy.table import MICROSOFT, register
-from ortcore_numpy.weights import once_if_constant
+from ortcore_numpy.weights import register_with_weights
 
 _MASKED = -10000.0
 
@@ -44,11 +45,10 @@ def _unmasked(mask: Array, batch: int, queries: int, keys: int) -> Array:
     return mask[:, None] > 0
 
 
-@dataclass(frozen=True)
-class _Heads:
+class _Heads(NamedTuple):
     """The attributes that the operators share."""
 
-    count: int
+    num_heads: int
     mask_filter_value: float
     scale: float
     unidirectional: int
@@ -58,7 +58,7 @@ class _Heads:
     ) -> tuple[Array, Array]:
         """The result and the scores, from operands of shape [batch, heads, length, size]."""
         xp = namespace(q)
-        check_shape("value", v, len(q), self.count, k.shape[2], "size")
+        check_shape("value", v, len(q), self.num_heads, k.shape[2], "size")
         scores = scaled_scores(q, k, self.scale)
         batch, _, queries, keys = scores.shape
         if bias is not None:
@@ -85,24 +85,30 @@ class _Heads:
         xp = namespace(projected)
         check_shape("the projection", projected, "batch", "length", sum(widths) or "3 * hidden")
         parts = xp.split(projected, [widths[0], widths[0] + widths[1]] if widths else 3, 2)
-        q, k, v = (split_heads(part, self.count, "a projection") for part in parts)
+        q, k, v = (split_heads(part, self.num_heads, "a projection") for part in parts)
         if past is not None:
-            check_shape("past", past, 2, len(q), self.count, "length", k.shape[3])
+            check_shape("past", past, 2, len(q), self.num_heads, "length", k.shape[3])
             k, v = (xp.concatenate([widened(old), new], 2) for old, new in zip(past, (k, v)))
         y, _ = self.attend(q, k, v, mask, bias, k.shape[2] - q.shape[2])
         return (y, xp.stack([k, v])) if wants_cache else (y,)
 
 
-def _unsupported_attention(node: ir.Node) -> str | None:
+def _unsupported(node: ir.Node) -> str | None:
     if len(dims(input_at(node, 3 if node.op_type == "Attention" else 5)) or ()) == 4:
         return f"{node.op_type} with a mask of rank 4 is not supported"
     return only(do_rotary=0, past_present_share_buffer=0)(node)
 
 
-@register("Attention", domain=MICROSOFT, factory=True, check=_unsupported_attention)
-def bind_attention(
+@register_with_weights("Attention", domain=MICROSOFT, check=_unsupported)
+def attention(
+    x: Array,
+    w: Array,
+    b: Array | None = None,
+    mask: Array | None = None,
+    past: Array | None = None,
+    bias: Array | None = None,
+    shared_buffer_length: Array | None = None,
     *,
-    node: ir.Node,
     n_outputs: int,
     do_rotary: int = 0,
     mask_filter_value: float = _MASKED,
@@ -112,30 +118,25 @@ def bind_attention(
     rotary_embedding_dim: int = 0,
     scale: float = 0.0,
     unidirectional: int = 0,
-) -> Callable[..., tuple[Array, ...]]:
+) -> tuple[Array, ...]:
     heads = _Heads(num_heads, mask_filter_value, scale, unidirectional)
-    weights = once_if_constant(widened, node, 1)
-
-    def attention(
-        x: Array,
-        w: Array,
-        b: Array | None = None,
-        mask: Array | None = None,
-        past: Array | None = None,
-        bias: Array | None = None,
-        shared_buffer_length: Array | None = None,
-    ) -> tuple[Array, ...]:
-        projected = with_bias(matmul(widened(x), weights(w)), b)
-        results = heads.self_attend(projected, qkv_hidden_sizes, mask, past, bias, n_outputs > 1)
-        return tuple(result.astype(x.dtype, copy=False) for result in results)
-
-    return attention
+    projected = with_bias(matmul(widened(x), w), b)
+    results = heads.self_attend(projected, qkv_hidden_sizes, mask, past, bias, n_outputs > 1)
+    return tuple(result.astype(x.dtype, copy=False) for result in results)
 
 
-@register("QAttention", domain=MICROSOFT, factory=True, check=_unsupported_attention)
-def bind_quantized_attention(
+@register_with_weights("QAttention", centred, at=(1, 7), domain=MICROSOFT, check=_unsupported)
+def quantized_attention(
+    x: Array,
+    w: Centred,
+    b: Array,
+    x_scale: Array,
+    w_scale: Array,
+    mask: Array | None = None,
+    x_zero: Array | None = None,
+    w_zero: Array | None = None,
+    past: Array | None = None,
     *,
-    node: ir.Node,
     n_outputs: int,
     do_rotary: int = 0,
     mask_filter_value: float = _MASKED,
@@ -143,26 +144,11 @@ def bind_quantized_attention(
     past_present_share_buffer: int = 0,
     scale: float = 0.0,
     unidirectional: int = 0,
-) -> Callable[..., tuple[Array, ...]]:
+) -> tuple[Array, ...]:
     heads = _Heads(num_heads, mask_filter_value, scale, unidirectional)
-    multiply = integer_matmul_for(node, 1, 7)
-
-    def quantized_attention(
-        x: Array,
-        w: Array,
-        b: Array,
-        x_scale: Array,
-        w_scale: Array,
-        mask: Array | None = None,
-        x_zero: Array | None = None,
-        w_zero: Array | None = None,
-        past: Array | None = None,
-    ) -> tuple[Array, ...]:
-        projected = rescaled(multiply(x, x_zero, w, w_zero), x_scale, widened(w_scale), b)
-        results = heads.self_attend(projected, (), mask, past, None, n_outputs > 1)
-        return tuple(result.astype(b.dtype, copy=False) for result in results)
-
-    return quantized_attention
+    projected = matmul_integer_to_float(x, w, x_scale, widened(w_scale), x_zero, bias=b)
+    results = heads.self_attend(projected, (), mask, past, None, n_outputs > 1)
+    return tuple(result.astype(b.dtype, copy=False) for result in results)
 
 
 def _unpacked(q: Array, k: Array | None, v: Array | None) -> list[Array]:

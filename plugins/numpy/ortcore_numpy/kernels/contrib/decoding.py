@@ -170,10 +170,8 @@ def group_query_attention(
         k = _rotated(k, turns, cos, sin, rotary_interleaved) if k.shape[2] else k
     # A layer that shares another's cache brings no keys of its own.
     starts = [0] * batch if is_prompt and k.shape[2] else (ends - k.shape[2]).tolist()
-    keys, values = (
-        _appended(past_key, k, starts, capacity),
-        _appended(past_value, v, starts, capacity),
-    )
+    keys = _appended(past_key, k, starts, capacity)
+    values = _appended(past_value, v, starts, capacity)
 
     used = max([total, *ends.tolist()])
     scores = scaled_scores(q, keys[:, :, :used], scale)

@@ -14,7 +14,7 @@ from ortcore_numpy.kernels.matmul import gemm, matmul
 from ortcore_numpy.operands import check_shape, fused_matmul_order
 from ortcore_numpy.sliding import Ints
 from ortcore_numpy.table import MICROSOFT, register
-from ortcore_numpy.weights import once_if_constant
+from ortcore_numpy.weights import register_with_weights
 
 # Each function, and its parameters in order with their defaults.
 _ACTIVATIONS: Mapping[str, tuple[Callable[..., Array], Mapping[str, float]]] = {
@@ -67,31 +67,30 @@ def quick_gelu(x: Array, *, alpha: float = 1.702) -> Array:
     return activations.swish(x, alpha=alpha)
 
 
-@register("FusedMatMul", domain=MICROSOFT, factory=True)
-def bind_fused_matmul(
+@register_with_weights("FusedMatMul", domain=MICROSOFT)
+@real_valued
+def fused_matmul(
+    a: Array,
+    b: Array,
     *,
-    node: ir.Node,
     alpha: float = 1.0,
     transA: int = 0,
     transB: int = 0,
     transBatchA: int = 0,
     transBatchB: int = 0,
-) -> Callable[..., Array]:
-    weights = once_if_constant(widened, node, 1)
-
-    @real_valued
-    def fused_matmul(a: Array, b: Array) -> Array:
-        left = a.transpose(fused_matmul_order(a.ndim, transA, transBatchA))
-        y = matmul(left, weights(b).transpose(fused_matmul_order(b.ndim, transB, transBatchB)))
-        return y if alpha == 1 else alpha * y
-
-    return fused_matmul
+) -> Array:
+    left = a.transpose(fused_matmul_order(a.ndim, transA, transBatchA))
+    y = matmul(left, b.transpose(fused_matmul_order(b.ndim, transB, transBatchB)))
+    return y if alpha == 1 else alpha * y
 
 
-@register("FusedGemm", domain=MICROSOFT, factory=True, check=_unknown_activation)
-def bind_fused_gemm(
+@register_with_weights("FusedGemm", domain=MICROSOFT, check=_unknown_activation)
+@real_valued
+def fused_gemm(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
     *,
-    node: ir.Node,
     activation: str = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
@@ -100,24 +99,21 @@ def bind_fused_gemm(
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
-) -> Callable[..., Array]:
-    weights = once_if_constant(widened, node, 1)
+) -> Array:
+    y = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
     activate, defaults = _ACTIVATIONS[activation]
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
-    parameters = {k: v if given.get(k) is None else given[k] for k, v in defaults.items()}
-
-    @real_valued
-    def fused_gemm(a: Array, b: Array, c: Array | None = None) -> Array:
-        y = gemm(a, weights(b), c, alpha=alpha, beta=beta, transA=transA, transB=transB)
-        return activate(y, **parameters)
-
-    return fused_gemm
+    return activate(y, **{k: v if given.get(k) is None else given[k] for k, v in defaults.items()})
 
 
-@register("FusedConv", domain=MICROSOFT, factory=True, check=_unknown_activation)
-def bind_fused_conv(
+@register_with_weights("FusedConv", domain=MICROSOFT, check=_unknown_activation)
+@real_valued
+def fused_conv(
+    x: Array,
+    w: Array,
+    b: Array | None = None,
+    z: Array | None = None,
     *,
-    node: ir.Node,
     activation: str = "",
     activation_params: Sequence[float] = (),
     auto_pad: str = "NOTSET",
@@ -126,20 +122,11 @@ def bind_fused_conv(
     kernel_shape: Ints | None = None,
     pads: Ints | None = None,
     strides: Ints | None = None,
-) -> Callable[..., Array]:
-    weights = once_if_constant(widened, node, 1)
-    activate, defaults = _ACTIVATIONS[activation]
-    parameters = {**defaults, **dict(zip(defaults, activation_params))}
+) -> Array:
     window: dict[str, Any] = {"dilations": dilations, "pads": pads, "strides": strides}
-
-    @real_valued
-    def fused_conv(x: Array, w: Array, b: Array | None = None, z: Array | None = None) -> Array:
-        y = conv(
-            x, weights(w), b, auto_pad=auto_pad, group=group, kernel_shape=kernel_shape, **window
-        )
-        if z is not None:
-            check_shape("Z", z, *y.shape)
-            y += widened(z)
-        return activate(y, **parameters)
-
-    return fused_conv
+    y = conv(x, w, b, auto_pad=auto_pad, group=group, kernel_shape=kernel_shape, **window)
+    if z is not None:
+        check_shape("Z", z, *y.shape)
+        y += widened(z)
+    activate, defaults = _ACTIVATIONS[activation]
+    return activate(y, **{**defaults, **dict(zip(defaults, activation_params))})

@@ -9,71 +9,52 @@ import onnx_ir as ir
 from ortcore.plugin import Array
 from ortcore_numpy.arrays import as_scalar, widened
 from ortcore_numpy.kernels.contrib.fused import with_bias
-from ortcore_numpy.kernels.integer_linear import centred, integer_matmul, requantize
+from ortcore_numpy.kernels.integer_linear import Centred, centred, integer_matmul, requantize
 from ortcore_numpy.kernels.quantization import dequantize_linear, dynamic_quantize_linear
 from ortcore_numpy.kernels.recurrent import lstm
 from ortcore_numpy.operands import check_broadcasts, check_shape
 from ortcore_numpy.table import MICROSOFT, register
-from ortcore_numpy.weights import once_if_constant
+from ortcore_numpy.weights import once_if_constant, register_with_weights
 
 
-def integer_matmul_for(node: ir.Node, weights: int, zero_point: int) -> Callable[..., Array]:
-    """A function that multiplies two matrices exactly, each less its zero point.
-
-    `weights` and `zero_point` are the positions of the right operand's inputs in the node.
-    """
-    columns = once_if_constant(centred, node, weights, zero_point)
-
-    def multiply(a: Array, a_zero: Array | None, b: Array, b_zero: Array | None) -> Array:
-        a_zero = None if a_zero is None else as_scalar(a_zero, "the left operand's zero point")
-        return integer_matmul(centred(a, a_zero), columns(b, b_zero))
-
-    return multiply
+def _integer_sums(a: Array, a_zero: Array | None, b: Centred) -> Array:
+    a_zero = None if a_zero is None else as_scalar(a_zero, "the left operand's zero point")
+    return integer_matmul(centred(a, a_zero), b)
 
 
-def rescaled(total: Array, a_scale: Array, b_scale: Array, bias: Array | None) -> Array:
+def _rescaled(total: Array, a_scale: Array, b_scale: Array, bias: Array | None) -> Array:
     scale = widened(a_scale) * widened(b_scale)
     scale = scale.reshape(()) if scale.size == 1 else scale
     check_broadcasts("the scale", scale, total.shape)
     return with_bias(total.astype(np.float32) * scale, bias).astype(b_scale.dtype, copy=False)
 
 
-@register("MatMulIntegerToFloat", domain=MICROSOFT, factory=True)
-def bind_matmul_integer_to_float(*, node: ir.Node) -> Callable[..., Array]:
-    multiply = integer_matmul_for(node, 1, 5)
-
-    def matmul_integer_to_float(
-        a: Array,
-        b: Array,
-        a_scale: Array,
-        b_scale: Array,
-        a_zero: Array | None = None,
-        b_zero: Array | None = None,
-        bias: Array | None = None,
-    ) -> Array:
-        return rescaled(multiply(a, a_zero, b, b_zero), a_scale, b_scale, bias)
-
-    return matmul_integer_to_float
+@register_with_weights("MatMulIntegerToFloat", centred, at=(1, 5), domain=MICROSOFT)
+def matmul_integer_to_float(
+    a: Array,
+    b: Centred,
+    a_scale: Array,
+    b_scale: Array,
+    a_zero: Array | None = None,
+    b_zero: Array | None = None,
+    bias: Array | None = None,
+) -> Array:
+    return _rescaled(_integer_sums(a, a_zero, b), a_scale, b_scale, bias)
 
 
-@register("DynamicQuantizeMatMul", domain=MICROSOFT, factory=True)
-def bind_dynamic_quantize_matmul(*, node: ir.Node) -> Callable[..., Array]:
-    multiply = integer_matmul_for(node, 1, 3)
-
-    def dynamic_quantize_matmul(
-        a: Array, b: Array, b_scale: Array, b_zero: Array | None = None, bias: Array | None = None
-    ) -> Array:
-        codes, a_scale, a_zero = dynamic_quantize_linear(widened(a))
-        return rescaled(multiply(codes, a_zero, b, b_zero), a_scale, b_scale, bias)
-
-    return dynamic_quantize_matmul
+@register_with_weights("DynamicQuantizeMatMul", centred, at=(1, 3), domain=MICROSOFT)
+def dynamic_quantize_matmul(
+    a: Array, b: Centred, b_scale: Array, b_zero: Array | None = None, bias: Array | None = None
+) -> Array:
+    codes, a_scale, a_zero = dynamic_quantize_linear(widened(a))
+    return matmul_integer_to_float(codes, b, a_scale, b_scale, a_zero, bias=bias)
 
 
 @register("QGemm", domain=MICROSOFT, factory=True)
 def bind_quantized_gemm(
     *, node: ir.Node, alpha: float = 1.0, transA: int = 0, transB: int = 0
 ) -> Callable[..., Array]:
-    multiply = integer_matmul_for(node, 3, 5)
+    columns = once_if_constant(centred, node, 3, 5)
 
     def quantized_gemm(
         a: Array,
@@ -89,12 +70,12 @@ def bind_quantized_gemm(
         """The result is float32 unless it has a scale."""
         check_shape("A", a, "rows", "columns")
         check_shape("B", b, "rows", "columns")
-        total = multiply(a.T if transA else a, a_zero, b.T if transB else b, b_zero)
+        total = _integer_sums(a.T if transA else a, a_zero, columns(b.T if transB else b, b_zero))
         if c is not None:
             check_broadcasts("C", c, total.shape)
             total += c
         if y_scale is None or y_zero is None:
-            return rescaled(total, alpha * a_scale, b_scale, None)
+            return _rescaled(total, alpha * a_scale, b_scale, None)
         return requantize(total, alpha * a_scale * b_scale / y_scale, y_zero)
 
     return quantized_gemm

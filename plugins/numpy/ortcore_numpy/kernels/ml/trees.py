@@ -95,10 +95,8 @@ def _read_by_ids(columns: _Columns, voter: str) -> tuple[Forest, Votes]:
         find(trees, np.where(is_branch, columns.integers(name, count), ids))
         for name in ("nodes_truenodeids", "nodes_falsenodeids")
     )
-    features, splits = (
-        columns.integers("nodes_featureids", count),
-        columns.reals("nodes_values", count),
-    )
+    features = columns.integers("nodes_featureids", count)
+    splits = columns.reals("nodes_values", count)
     nodes = Nodes(modes, features, splits, if_true, if_false, columns.missing_is_true(count))
     # A tree's root is the first of its nodes that is nobody's child.
     orphans = np.isin(np.arange(count), [if_true[is_branch], if_false[is_branch]], invert=True)
