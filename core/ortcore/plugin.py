@@ -18,7 +18,7 @@ from ortcore.contract.executable import Compiled, Executable, Observer, RunConte
 from ortcore.contract.hooks import hookimpl
 from ortcore.contract.memory import HOST, Device, Memory
 from ortcore.contract.operators import Operator, TensorInfo
-from ortcore.contract.options import ProviderOptions
+from ortcore.contract.options import MixedPrecision, ProviderOptions
 from ortcore.contract.provider import (
     CONTRACT_VERSION,
     Claim,
@@ -29,7 +29,6 @@ from ortcore.contract.provider import (
     Refusal,
     Saved,
 )
-from ortcore.contract.tuning import MixedPrecision
 from ortcore.contract.types import Array, Value
 from ortcore.graph.custom_operators import custom_op
 from ortcore.graph.cut import extract, remove_dead_nodes

@@ -1,6 +1,6 @@
 """IOBinding: inputs and outputs that stay on a device, or in the caller's own buffers."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -86,10 +86,12 @@ class IOBinding:
 
     def synchronize_inputs(self) -> None:
         """Wait for the devices, and so for whoever is still writing the inputs on any stream."""
-        self._transfers(self._inputs.values()).synchronize_devices()
+        for memory in self._device_memories(self._inputs.values()):
+            memory.synchronize_device()
 
     def synchronize_outputs(self) -> None:
-        self._transfers(self._results.values()).synchronize_devices()
+        for memory in self._device_memories(self._results.values()):
+            memory.synchronize_device()
 
     def get_outputs(self) -> list[OrtValue]:
         """The outputs, in the order in which they were first bound."""
@@ -103,9 +105,10 @@ class IOBinding:
         on_host = [Transfers(_devices([v])).move(v._value, HOST) for v in values]
         return owned(on_host, [value._value for value in values])
 
-    def _transfers(self, values: Any) -> Transfers:
+    def _device_memories(self, values: Any) -> Iterable[Memory]:
+        """One memory for each device that the session or one of the `values` uses."""
         session_memories = self._session._sess.engine.transfers.memories.values()
-        return Transfers([*session_memories, *_devices(values)])
+        return Transfers([*session_memories, *_devices(values)]).memories.values()
 
     def _memory(self, device: Device) -> Memory:
         return self._session._sess.engine.transfers.memories.get(device) or memory_of(device)
@@ -113,11 +116,8 @@ class IOBinding:
     def _at_address(
         self, name: str, device: Device, element_type: Any, shape: Sequence[int], address: int
     ) -> OrtValue:
-        dtype, sizes, memory = (
-            element_dtype(element_type),
-            checked_shape(shape),
-            self._memory(device),
-        )
+        dtype, sizes = element_dtype(element_type), checked_shape(shape)
+        memory = self._memory(device)
         if dtype.kind in "OUST" or ir.DataType.from_numpy(dtype).bitwidth < 8:
             raise Misuse(f"{name!r} is of {dtype}, which cannot be bound by its address.")
         if 0 in sizes:
@@ -139,9 +139,11 @@ class IOBinding:
             raise Misuse(str(error)) from error
         except OrtcoreError as error:
             raise BoundRunFailed(str(error)) from error
-        pending = {n: v for n, v in zip(self._targets, outputs) if v is not run.buffers.get(n, run)}
+        computed = zip(self._targets, outputs)
+        pending = {n: v for n, v in computed if n not in given or v is not run.buffers[n]}
         self._deliver(opened.engine, inputs, pending, {n: given[n] for n in pending if n in given})
-        self._transfers(self._results.values()).synchronize()
+        for memory in self._device_memories(self._results.values()):
+            memory.synchronize()
 
     def _deliver(
         self,
@@ -192,7 +194,7 @@ def _check_fit(name: str, output: Value, target: OrtValue) -> None:
 
 
 def _overlap(inputs: Sequence[Value], targets: Collection[OrtValue]) -> bool:
-    """Whether a bound output shares memory with an input, or with another."""
+    """Whether the bound outputs on a device that has inputs overlap those or one another."""
     for device, memory in {target._memory.device: target._memory for target in targets}.items():
         buffers = dict(enumerate(t._value for t in targets if t._memory.device == device))
         read = list(host_arrays(inputs) if device == HOST else filter(memory.holds, inputs))

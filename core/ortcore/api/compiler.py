@@ -15,7 +15,7 @@ from ortcore.graph.saved_model import write_context_model
 from ortcore.planning.opening import ModelEngine
 from ortcore.planning.saved_model import ENABLE, export_partitions
 
-_NO_CALLBACKS = "Compiled contexts and weights go into the model or into files beside it."
+_NO_CALLBACKS = "EPContext data and weights go into the model or into files beside it."
 
 
 class ModelCompiler:
@@ -51,9 +51,8 @@ class ModelCompiler:
         elif isinstance(self._source, bytes):
             raise Misuse("A model given as bytes needs an output path.")
         else:
-            path = (
-                Path(self._source).with_stem(f"{Path(self._source).stem}_ctx").with_suffix(".onnx")
-            )
+            source = Path(self._source)
+            path = source.with_stem(f"{source.stem}_ctx").with_suffix(".onnx")
         if self._flags & OrtCompileApiFlags.ERROR_IF_OUTPUT_FILE_EXISTS and path.exists():
             raise Fail(f"The compiled model {str(path)!r} exists already.")
         self._write(path, self._embed)
@@ -78,7 +77,7 @@ class ModelCompiler:
         raise Unsupported(_NO_CALLBACKS)
 
     def clear_ep_context_data_write_func(self) -> None:
-        """There never is one."""
+        """Accepted. No function can have been set."""
 
     def _write(self, path: Path, embed: bool) -> list[Path]:
         engine = ModelEngine(*read_arguments(self._source, None, self._options))

@@ -117,7 +117,7 @@ class OrtEpDevice:
     ep_options: Mapping[str, str] = field(default_factory=dict)
 
     def memory_info(self, memory_type: OrtDeviceMemoryType, /) -> OrtMemoryInfo:
-        """The host's: every provider takes tensors from there."""
+        """Always the host's memory: every provider takes tensors from there."""
         return memory_info(HOST)
 
     def create_sync_stream(self) -> None:
@@ -140,7 +140,7 @@ def _listed(hardware: OrtHardwareDeviceType) -> list[str]:
 
 
 def get_device() -> str:
-    """ "GPU" if a provider for one can run here, else "CPU"."""
+    """Gives "GPU" if a provider for one can run here, else "CPU"."""
     return "GPU" if _listed(_Hardware.GPU) else "CPU"
 
 

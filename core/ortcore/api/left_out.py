@@ -16,7 +16,7 @@ _REASONS = {
         "ModelPackageOptions",
         "ModelPackageWriteMode",
     ),
-    "compiled contexts and weights are kept in the model or in files, not passed to callbacks": (
+    "EPContext data and weights are kept in the model or in files, not passed to callbacks": (
         "OrtEpContextData",
         "OrtEpContextDataBuffer",
         "OrtExternalInitializerInfo",

@@ -17,7 +17,7 @@ _default = logging.getLogger("ortcore")
 
 
 class _Output(logging.Handler):
-    """Prints what the program has set up no handler for: Python itself would drop infos."""
+    """Prints records if the program has no handler: Python's default would drop INFO ones."""
 
     callback: LogCallback | None = None
 

@@ -108,8 +108,8 @@ def memory_of(device: Device) -> Memory:
 def element_dtype(element_type: Any) -> np.dtype[Any]:
     """The NumPy type for an ONNX element type's number, or for anything `np.dtype` takes."""
     try:
-        return (
-            numpy_dtype(element_type) if isinstance(element_type, int) else np.dtype(element_type)
-        )
+        if isinstance(element_type, int):
+            return numpy_dtype(element_type)
+        return np.dtype(element_type)
     except (KeyError, TypeError):
         raise Misuse(f"{element_type!r} is neither a NumPy nor an ONNX element type.") from None

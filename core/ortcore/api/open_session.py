@@ -1,4 +1,4 @@
-"""An engine's lifetime: it closes after its last call, and is built anew by a fork or a pickle."""
+"""An engine's lifetime: it closes after its last call, and is rebuilt after a fork or pickle."""
 
 import copy
 import ctypes
@@ -42,7 +42,7 @@ class OpenSession:
         self.options = options
         # Entries that every call gets, as if its RunOptions had them.
         self.run_config: Mapping[str, str] = {}
-        # Held to replace this object in its session, or `run_config`. A successor takes it over.
+        # Held to replace this object in its session, or `run_config`. Its replacement shares it.
         self.changing = threading.RLock()
         self._lock = threading.Lock()
         self._inherited: ModelEngine | None = None
@@ -61,9 +61,8 @@ class OpenSession:
             self.profile.write_when_dropped()
         if engine.context.log.isEnabledFor(logging.INFO):
             seconds = time.perf_counter() - began
-            engine.context.log.info(
-                multiline(f"Session ready in {seconds:.2f} s.", engine.explain())
-            )
+            message = multiline(f"Session ready in {seconds:.2f} s.", engine.explain())
+            engine.context.log.info(message)
 
     def run(
         self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None

@@ -179,10 +179,10 @@ class SessionOptions(_Options):
         )
 
     def set_ep_context_data_read_func(self, read_func: object, max_data_size: int) -> None:
-        raise Unsupported("Compiled contexts are read from the model or from files beside it.")
+        raise Unsupported("EPContext data is read from the model or from files beside it.")
 
     def clear_ep_context_data_read_func(self) -> None:
-        """There never is one."""
+        """Accepted. No function can have been set."""
 
 
 def _dimension(name: str, size: int) -> int:

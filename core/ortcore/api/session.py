@@ -240,11 +240,11 @@ class InferenceSession:
         return assignments(opened.engine)
 
     def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
-        """The host's, where `run` takes its inputs."""
+        """Always the host's memory, where `run` takes its inputs."""
         return [memory_info(HOST) for _ in self._inputs_meta]
 
     def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
-        """The host's, where `run` leaves its outputs."""
+        """Always the host's memory, where `run` leaves its outputs."""
         return [memory_info(HOST) for _ in self._outputs_meta]
 
     def get_input_epdevices(self) -> list[OrtEpDevice | None]:

@@ -66,19 +66,18 @@ class BlobCache:
         path = self._path(key)
         try:
             with path.open("rb") as file:
-                size = os.fstat(file.fileno()).st_size - _TRAILER.size
+                fd = file.fileno()
+                size = os.fstat(fd).st_size - _TRAILER.size
                 checksum = xxhash.xxh3_128(key.encode())
                 # Checking through short-lived mappings keeps unused pages out of memory.
                 for at in range(0, size, _WINDOW_BYTES):
                     length = min(_WINDOW_BYTES, size - at)
-                    with mmap.mmap(
-                        file.fileno(), length, access=mmap.ACCESS_READ, offset=at
-                    ) as part:
+                    with mmap.mmap(fd, length, access=mmap.ACCESS_READ, offset=at) as part:
                         checksum.update(part)
                 file.seek(size)
                 if file.read() != _TRAILER.pack(checksum.digest(), FORMAT_VERSION, _MAGIC):
                     return None
-                blob = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[:size]
+                blob = memoryview(mmap.mmap(fd, 0, access=mmap.ACCESS_READ))[:size]
         except (OSError, ValueError):
             return None
         with contextlib.suppress(OSError):

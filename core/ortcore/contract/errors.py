@@ -117,7 +117,7 @@ _fallbacks_ignored = contextvars.ContextVar("fallbacks_ignored", default=False)
 
 @contextlib.contextmanager
 def fallbacks_ignored() -> Iterator[None]:
-    """In this thread alone: `warnings.catch_warnings` would change every thread's filters."""
+    """Silence FallbackWarning in this thread. `warnings.catch_warnings` would do so in all."""
     token = _fallbacks_ignored.set(True)
     try:
         yield

@@ -90,7 +90,7 @@ class LinkedRun(RunContext):
 
     @classmethod
     def copy_of(cls, run: RunContext) -> RunContext:
-        """A context to change: concurrent calls may share `run` itself."""
+        """A copy that may be changed. Concurrent calls may share `run` itself."""
         copy = cls(run, run.config)
         copy.observer, copy.buffers, copy.carried = run.observer, run.buffers, run.carried
         return copy

@@ -102,11 +102,3 @@ class Transfers:
         if source != HOST:
             value = self.memories[source].download(value)
         return value if target == HOST else self.memories[target].upload(value)
-
-    def synchronize(self) -> None:
-        for memory in self.memories.values():
-            memory.synchronize()
-
-    def synchronize_devices(self) -> None:
-        for memory in self.memories.values():
-            memory.synchronize_device()

@@ -9,9 +9,23 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, TypeVar
 
 from ortcore.contract.errors import InvalidArgument
-from ortcore.contract.tuning import MixedPrecision
 
 _TRUTH = {"1": True, "true": True, "0": False, "false": False}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MixedPrecision:
+    """The names of the options that set precision node by node. `tune` uses those that exist."""
+
+    # Takes the names of nodes to keep exact while other options lower the precision.
+    exact_nodes: str = ""
+    # Takes the operator types to quantize. Their second input is the weights.
+    quantized_ops: str = ""
+    # Takes the names of nodes to quantize, in place of `quantized_ops`.
+    quantized_nodes: str = ""
+    # The two precisions, as `tune` names them in its report.
+    exact_label: str = "float32"
+    quantized_label: str = "int8"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -28,9 +28,9 @@ class Port:
     @property
     def sizes(self) -> list[int | None] | None:
         """The shape without its names."""
-        return (
-            None if self.shape is None else [d if isinstance(d, int) else None for d in self.shape]
-        )
+        if self.shape is None:
+            return None
+        return [d if isinstance(d, int) else None for d in self.shape]
 
 
 @dataclass(frozen=True)

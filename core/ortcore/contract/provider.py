@@ -66,7 +66,7 @@ class Provider(ABC):
     contract_version: ClassVar[int] = CONTRACT_VERSION
     # An option that says where the vendor's library is. If it is set, `unavailable` is not asked.
     library_option: ClassVar[str | None] = None
-    # Whether executables still work in a forked child. Threads and device contexts do not.
+    # Whether executables still work in a forked child. Threads and device handles do not.
     fork_safe: ClassVar[bool] = False
 
     def __init__(self, options: Any) -> None:
@@ -91,7 +91,7 @@ class Provider(ABC):
     max_partition_nodes: int | None = None
 
     def anticipate(self, context: Context) -> None:  # noqa: B027
-        """Start in a thread any slow work that needs no graph, while the core prepares that.
+        """Start slow work that needs no graph in a thread, while the core prepares the graph.
 
         Called once before the first claim, and only in a session that will compile.
         """
@@ -112,7 +112,7 @@ class Provider(ABC):
 
     # Joining CPUExecutionProvider
 
-    # Set to volunteer for it. Lower ranks are asked first.
+    # Set this to join. Lower ranks are asked first.
     cpu_chain_rank: ClassVar[int | None] = None
     # Set by the one KernelProvider that runs everything: it ends the chain and folds constants.
     last_resort: ClassVar[bool] = False

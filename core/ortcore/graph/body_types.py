@@ -71,7 +71,7 @@ def _loop(node: ir.Node, operands: list[Info], visit: Visit, attempts: int) -> T
         (ir.TensorType(dtype), (1,) if len(dims(value) or ()) == 1 else ())
         for dtype, value in zip((ir.DataType.INT64, ir.DataType.BOOL), body.inputs)
     ]
-    body, final = _settle(body, counters, carried, [], 1, visit, attempts)
+    body, final = _with_stable_shapes(body, counters, carried, [], 1, visit, attempts)
     stacked = [_stacked(value, 0) for value in body.outputs[1 + len(carried) :]]
     return {"body": body}, final + stacked
 
@@ -91,12 +91,12 @@ def _scan(node: ir.Node, operands: list[Info], visit: Visit, attempts: int) -> T
     if (len(input_axes), len(output_axes)) != (len(operands) - states, scans):
         raise InvalidGraph(f"The attributes of {describe(node)} do not fit its inputs and outputs.")
     slices = [(kind, _without(s, axis)) for (kind, s), axis in zip(operands[states:], input_axes)]
-    body, final = _settle(body, [], operands[:states], slices, 0, visit, attempts)
+    body, final = _with_stable_shapes(body, [], operands[:states], slices, 0, visit, attempts)
     outputs = final + [_stacked(v, axis) for v, axis in zip(body.outputs[states:], output_axes)]
     return {"body": body}, [(kind, None) for kind, _ in outputs] if batched else outputs
 
 
-def _settle(
+def _with_stable_shapes(
     body: ir.Graph,
     before: list[Info],
     carried: list[Info],

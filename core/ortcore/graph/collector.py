@@ -17,7 +17,7 @@ class _Pauses:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """Building makes many objects and little garbage, so each collection would be wasted."""
+        """Stop the collector for a block: building a graph makes many objects, little garbage."""
         pause = object()
         try:
             with self._lock:

@@ -1,4 +1,4 @@
-"""Mending the shapes on which the onnx package's inference is not what a kernel computes."""
+"""Correcting the shapes that the onnx package infers, where kernels compute others."""
 
 import math
 
@@ -12,9 +12,9 @@ from ortcore.graph.types import Dims, Info
 def corrected(node: ir.Node, outputs: list[Info]) -> list[Info]:
     if node.op_type == "Attention":  # The package takes some unknown sizes for zero.
         return [(kind, shape and tuple(size or None for size in shape)) for kind, shape in outputs]
-    mend = _MENDERS.get(node.op_type)
-    if mend and (source := dims(node.inputs[0])) and (shape := outputs[0][1]):
-        return [(outputs[0][0], mend(node, source, shape))]
+    correct = _CORRECTIONS.get(node.op_type)
+    if correct and (source := dims(node.inputs[0])) and (shape := outputs[0][1]):
+        return [(outputs[0][0], correct(node, source, shape))]
     return outputs
 
 
@@ -40,4 +40,4 @@ def _resize(node: ir.Node, source: Dims, shape: Dims) -> Dims:
     return tuple(sizes)
 
 
-_MENDERS = {"ConvTranspose": _conv_transpose, "Resize": _resize, "Upsample": _resize}
+_CORRECTIONS = {"ConvTranspose": _conv_transpose, "Resize": _resize, "Upsample": _resize}

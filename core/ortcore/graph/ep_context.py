@@ -20,18 +20,18 @@ VERSION = "ortcore_format_version"
 _REMEDY = "Compile it again from the original model."
 
 
-def is_context(node: ir.Node) -> bool:
+def is_ep_context(node: ir.Node) -> bool:
     return (node.domain, node.op_type) == EP_CONTEXT
 
 
 def sole_sources(graph: ir.Graph) -> set[str] | None:
     """The providers that compiled the graph, if it has no other kind of node."""
-    if not (len(graph) and all(map(is_context, graph))):
+    if not (len(graph) and all(map(is_ep_context, graph))):
         return None
     return {str(attributes(node).get("source")) for node in graph}
 
 
-def context_checksum(data: bytes, given: Mapping[str, object]) -> str:
+def payload_checksum(data: bytes, given: Mapping[str, object]) -> str:
     meaning = {name: value for name, value in given.items() if name not in STORAGE_ATTRIBUTES}
     state = xxhash.xxh3_128(json.dumps(meaning, sort_keys=True, default=repr).encode())
     state.update(data)
@@ -44,7 +44,7 @@ def weight_checksum(array: Array) -> str:
     return xxhash.xxh3_128_hexdigest(array.ravel().view(np.uint8).data)
 
 
-def open_contexts(
+def load_payloads(
     graph: ir.Graph, proto: onnx.GraphProto, files: ExternalFiles, replaced: Container[str]
 ) -> None:
     """Verify each EPContext node of a graph just read, and put its bytes in the node.
@@ -52,7 +52,7 @@ def open_contexts(
     Args:
         replaced: the initializers for which the caller gave other arrays.
     """
-    nodes = [node for node in walk(graph) if is_context(node)]
+    nodes = [node for node in walk(graph) if is_ep_context(node)]
     if not nodes:
         return
     mains = {n: _payload(n, files) for n in nodes if n.attributes.get_int("main_context", 1)}
@@ -97,7 +97,7 @@ def _verify(node: ir.Node, data: bytes) -> None:
             f"{describe(node)} has format version {given.get(VERSION)}, and this ortcore reads "
             f"version {FORMAT_VERSION}. {_REMEDY}"
         )
-    if given.get(CHECKSUM) != context_checksum(data, given):
+    if given.get(CHECKSUM) != payload_checksum(data, given):
         where = "its data" if given.get("embed_mode", 1) else f"the file {given[PAYLOAD]!r}"
         raise InvalidGraph(
             f"{describe(node)} fails its checksum: {where} is damaged, or was made for another "

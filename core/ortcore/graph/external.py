@@ -40,14 +40,14 @@ class ExternalData:
         if (given := self._files.in_memory(location)) is not None:
             return given[slice(*_bounds(tensor, given.size))]
         if (place := self._place(tensor)) not in self._read:
-            self._read_places([place, *self._sound_places()])
+            self._read_places([place, *self._unread_places()])
         return self._read[place]
 
     def _place(self, tensor: onnx.TensorProto) -> _Place:
         file = self._files.file(_entries(tensor).get("location", ""))
         return _Place(file, *_bounds(tensor, file.size))
 
-    def _sound_places(self) -> Iterator[_Place]:
+    def _unread_places(self) -> Iterator[_Place]:
         for tensor in self._unread:
             # A fault is reported when the tensor is asked for, which it may never be.
             with contextlib.suppress(OrtcoreError, ValueError, TypeError):
@@ -71,9 +71,8 @@ def _overlapping(places: Iterable[_Place]) -> list[tuple[_Place, list[_Place]]]:
     """Places of one file that share bytes, as tied weights do, with the range that they cover."""
     groups: list[tuple[_Place, list[_Place]]] = []
     for place in sorted(places):
-        whole, members = (
-            groups.pop() if groups and place.start < groups[-1][0].stop else (place, [])
-        )
+        joins_last = groups and place.start < groups[-1][0].stop
+        whole, members = groups.pop() if joins_last else (place, [])
         members.append(place)
         groups.append((whole._replace(stop=max(whole.stop, place.stop)), members))
     return groups

@@ -15,7 +15,7 @@ from ortcore.graph.tensors import as_tensor, constant_value
 from ortcore.graph.types import Dims, new_value, parse_type, type_name
 
 _Kind = ir.AttributeType
-# A session that finds its compiled model by the digest never reads the weights again.
+# Mapped weights of this size leave memory once hashed: on a cache hit they are never read again.
 _RELEASE_FROM_BYTES = 2**20
 
 

@@ -24,8 +24,8 @@ _COSTLY = (
 )
 # Providers match on DequantizeLinear, and folding it would multiply the weights' size.
 _NEVER = {*RANDOM, *_COSTLY.split(), "DequantizeLinear"}
-_PRODUCTS = frozenset({"MatMul", "Gemm", "MatMulInteger", "QLinearMatMul", "Det"})
-_MAX_PRODUCT_BYTES = 2**20
+_MATRIX_OPERATORS = frozenset({"MatMul", "Gemm", "MatMulInteger", "QLinearMatMul", "Det"})
+_MAX_MATRIX_BYTES = 2**20
 
 
 class Kernels(Protocol):
@@ -56,7 +56,7 @@ def evaluate(kernels: Kernels, node: ir.Node, operands: list[Array | None]) -> l
     return list(results if isinstance(results, tuple) else [results])[: len(node.outputs)]
 
 
-class Folder:
+class ConstantFolder:
     def __init__(self, kernels: Kernels, weight_bytes: int) -> None:
         self._kernels = kernels
         self._budget = limits.FOLD_TOTAL_BYTES + limits.FOLD_GROWTH * weight_bytes
@@ -76,7 +76,7 @@ class Folder:
         allowed = max(limits.FOLD_NODE_BYTES, limits.FOLD_GROWTH * operand_bytes)
         if size > min(allowed, self._budget):
             return None
-        if node.op_type in _PRODUCTS and operand_bytes > _MAX_PRODUCT_BYTES:
+        if node.op_type in _MATRIX_OPERATORS and operand_bytes > _MAX_MATRIX_BYTES:
             return None
         # Strings can grow without their arrays growing.
         if node.op_type == "StringConcat" and _longest(operands) > limits.FOLD_STRING_LENGTH:
@@ -95,9 +95,8 @@ def _output_bytes(node: ir.Node) -> int | None:
         if shape is None or dtype is None:
             return None
         text = dtype == ir.DataType.STRING
-        total += math.prod(shape) * (
-            limits.FOLD_STRING_LENGTH if text else numpy_dtype(dtype).itemsize
-        )
+        itemsize = limits.FOLD_STRING_LENGTH if text else numpy_dtype(dtype).itemsize
+        total += math.prod(shape) * itemsize
     return total
 
 

@@ -30,7 +30,8 @@ _MAX_INTEGERS, _MAX_FLOATS = 4096, 8
 _FAILURES = (onnx.shape_inference.InferenceError, RuntimeError, ValueError, IndexError)
 # Older definitions count a last window that starts in the padding, which no runtime computes.
 _POOLS, _POOLS_CORRECTED_IN = ("MaxPool", "AveragePool", "LpPool"), 22
-# Their output is like their input. The function that defines the second is valid only for float32.
+# Operators whose output has the input's type and shape. ONNX infers MeanVarianceNormalization
+# through a function body that is valid only for float32.
 KEEP_TYPE = ("Identity", "MeanVarianceNormalization")
 
 

@@ -14,7 +14,7 @@ from ortcore.contract.errors import InvalidArgument, InvalidGraph, warn
 from ortcore.contract.plan import Interface, Metadata, Port
 from ortcore.contract.types import Array
 from ortcore.graph.collector import collector_paused
-from ortcore.graph.ep_context import open_contexts
+from ortcore.graph.ep_context import load_payloads
 from ortcore.graph.external import ExternalData, external_tensors
 from ortcore.graph.files import ExternalFiles
 from ortcore.graph.functions import LocalFunctions, opset_imports
@@ -94,7 +94,7 @@ def load(
         if not port.type or not port.name:
             raise InvalidGraph(f"Graph input {port.name!r} lacks a name or a type.")
     read = GraphReader(weights, functions, Names(names)).graph(graph, scope, given)
-    open_contexts(read, graph, files, initializers or ())
+    load_payloads(read, graph, files, initializers or ())
     return Model(
         tuple(port for port in fed if port.name not in constant),
         tuple(map(_port, graph.output)),

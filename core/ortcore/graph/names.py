@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
-from ortcore.graph.nodes import walk
+from ortcore.graph.nodes import bodies, walk
 
 
 class Names:
@@ -28,6 +28,4 @@ def value_names(graph: ir.Graph) -> Iterator[str]:
     yield from (str(value.name) for value in graph.inputs)
     for node in walk(graph):
         yield from (str(value.name) for value in node.outputs)
-        for attribute in node.attributes.values():
-            if attribute.type == ir.AttributeType.GRAPH:
-                yield from (str(value.name) for value in attribute.value.inputs)
+        yield from (str(value.name) for body in bodies(node).values() for value in body.inputs)

@@ -93,18 +93,14 @@ def is_read(value: ir.Value) -> bool:
 
 def attributes(node: ir.Node, *, defaults: bool = True) -> dict[str, Any]:
     """Attributes as ints, floats, strings, tuples and arrays, with the standard's defaults."""
-    found = dict(_default_attributes(node)) if defaults else {}
+    schema = find_schema(node.domain, node.op_type, node.version or 0) if defaults else None
+    found = dict(schema.defaults) if schema else {}
     for name, attribute in node.attributes.items():
         value = attribute.value
         if attribute.type == ir.AttributeType.TENSOR:
             value = value.numpy()
         found[name] = tuple(value) if isinstance(value, list) else value
     return found
-
-
-def _default_attributes(node: ir.Node) -> Iterator[tuple[str, Any]]:
-    schema = find_schema(node.domain, node.op_type, node.version or 0)
-    return iter(schema.defaults.items() if schema else ())
 
 
 def bodies(node: ir.Node) -> dict[str, ir.Graph]:

@@ -34,7 +34,7 @@ def is_outdated(node: ir.Node) -> bool:
 def upgrade(node: ir.Node, operands: Sequence[ir.Value | None], names: Names) -> Expansion:
     """`operands` carry what is known of the node's inputs."""
     old = _OldNode(node, operands, names)
-    outputs = _RULES.get(node.op_type, _OldNode.rewritten)(old)
+    outputs = _RULES.get(node.op_type, _OldNode.rewritten)(old) or old.rewritten()
     return Expansion(old.nodes, old.stand_ins, [*outputs, *[None] * len(node.outputs)])
 
 
@@ -135,9 +135,8 @@ def _prelu(old: _OldNode) -> Sequence[ir.Value]:
     return _aligned_at(old, 1) if is_per_channel else old.rewritten()
 
 
-def _gemm(old: _OldNode) -> Sequence[ir.Value]:
+def _gemm(old: _OldNode) -> None:
     old.given.pop("broadcast", None)
-    return old.rewritten()
 
 
 def _batch_normalization(old: _OldNode) -> Sequence[ir.Value]:
@@ -153,74 +152,65 @@ def _batch_normalization(old: _OldNode) -> Sequence[ir.Value]:
     return old.rewritten([y.name or ""] if is_test else None)
 
 
-def _dropout(old: _OldNode) -> Sequence[ir.Value]:
+def _dropout(old: _OldNode) -> None:
     if not old.given.pop("is_test", 1) and old.given.get("ratio") != 0:
         raise old.refusal("is_test is 0, which asks for training")
-    return old.rewritten()
 
 
-def _cast(old: _OldNode) -> Sequence[ir.Value]:
+def _cast(old: _OldNode) -> None:
     if (kind := ir.DataType.__members__.get(old.given["to"].upper())) is None:
         raise old.refusal(f"{old.given['to']!r} is not the name of a type")
     old.given["to"] = int(kind)
-    return old.rewritten()
 
 
-def _concat(old: _OldNode) -> Sequence[ir.Value]:
+def _concat(old: _OldNode) -> None:
     old.given.setdefault("axis", 1)
-    return old.rewritten()
 
 
-def _lp_pool(old: _OldNode) -> Sequence[ir.Value]:
+def _lp_pool(old: _OldNode) -> None:
     p = old.given.get("p", 2.0)
     if not (p.is_integer() and abs(p) < 2**31):
         raise old.refusal(f"p is {p:g}, and must be a whole number")
     old.given["p"] = int(p)
-    return old.rewritten()
 
 
-def _pad(old: _OldNode) -> Sequence[ir.Value]:
+def _pad(old: _OldNode) -> None:
     old.given["pads"] = old.given.pop("paddings")
-    return old.rewritten()
 
 
-def _reshape(old: _OldNode) -> Sequence[ir.Value]:
+def _reshape(old: _OldNode) -> None:
     if "shape" not in old.given:
         raise old.refusal("it has no shape")
     old.inputs.append(old.integers(old.given.pop("shape")))
-    return old.rewritten()
 
 
-def _selu(old: _OldNode) -> Sequence[ir.Value]:
+def _selu(old: _OldNode) -> None:
     """The first version's defaults have fewer digits."""
     old.given = {name: attributes(old.node)[name] for name in ("alpha", "gamma")}
-    return old.rewritten()
 
 
-def _split(old: _OldNode) -> Sequence[ir.Value]:
+def _split(old: _OldNode) -> None:
     if any(old.inputs[1:]):
         old.given["split"] = tuple(old.constant_integers(1))
     del old.inputs[1:]
-    return old.rewritten()
 
 
-def _tile(old: _OldNode) -> Sequence[ir.Value]:
+def _tile(old: _OldNode) -> None:
     """The first version repeats along one axis."""
     tiles, axis, count = old.constant_integers(1), old.constant_integers(2), rank(old.operands[0])
     if count is None or len(tiles) != 1 or len(axis) != 1 or not -count <= axis[0] < count:
         raise old.refusal("it needs one count and one axis, of an input whose rank is known")
     old.inputs[1:] = [old.integers([tiles[0] if n == axis[0] % count else 1 for n in range(count)])]
-    return old.rewritten()
 
 
-def _upsample(old: _OldNode) -> Sequence[ir.Value]:
+def _upsample(old: _OldNode) -> None:
     old.given["scales"] = 1.0, 1.0, old.given.pop("height_scale"), old.given.pop("width_scale")
     if old.given.get("mode") == "bilinear":
         old.given["mode"] = "linear"
-    return old.rewritten()
 
 
-_RULES: dict[str, Callable[[_OldNode], Sequence[ir.Value]]] = {
+# A rule that returns no outputs has only edited the node's inputs and attributes.
+_RULES: dict[str, Callable[[_OldNode], Sequence[ir.Value] | None]] = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Pow"), _broadcasting),
     **dict.fromkeys(("And", "Or", "Xor", "Equal", "Greater", "Less"), _broadcasting),
     **dict.fromkeys(("LpPool", "GlobalLpPool"), _lp_pool),

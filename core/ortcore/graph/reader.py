@@ -47,7 +47,7 @@ class Scope:
 
 
 class GraphReader:
-    """Reads one model. `constants` collects those of every scope, for the outermost graph."""
+    """The constants of every scope become initializers of the outermost graph."""
 
     def __init__(self, weights: WeightReader, functions: LocalFunctions, names: Names) -> None:
         self.constants: list[ir.Value] = []
@@ -67,9 +67,8 @@ class GraphReader:
         scope = replace(scope, values=scope.values.new_child(), declared=declared)
         for tensor in proto.initializer:
             known = given.get(tensor.name) if given else None
-            self._constant(
-                tensor.name, self._weights.dense(tensor) if known is None else known, scope
-            )
+            array = self._weights.dense(tensor) if known is None else known
+            self._constant(tensor.name, array, scope)
         for sparse in proto.sparse_initializer:
             self._constant(sparse.values.name, self._weights.sparse(sparse), scope)
         initialized = set(scope.values.maps[0])

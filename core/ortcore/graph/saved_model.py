@@ -60,7 +60,7 @@ def write_context_model(
         label = labels.fresh(_label(part.provider))
         file_name = None if embed else f"{stem}_{label}.bin"
         name = node_names.fresh(str(part.compiled.attributes.get("partition_name", label)))
-        nodes.append(_context_node(part, name, file_name))
+        nodes.append(_ep_context_node(part, name, file_name))
         if file_name:
             files[file_name] = [part.compiled.data]
     outer = {value.name for value in (*proto.graph.input, *proto.graph.initializer)}
@@ -76,14 +76,14 @@ def _label(provider: str) -> str:
     return re.sub(r"[^a-z0-9]", "_", provider.removesuffix("ExecutionProvider").lower())
 
 
-def _context_node(part: SavedPartition, name: str, file_name: str | None) -> onnx.NodeProto:
+def _ep_context_node(part: SavedPartition, name: str, file_name: str | None) -> onnx.NodeProto:
     given: dict[str, str | int | bytes] = {
         "source": part.provider,
         "partition_name": name,
         **{k: v if isinstance(v, str) else int(v) for k, v in part.compiled.attributes.items()},
         ep_context.VERSION: ep_context.FORMAT_VERSION,
     }
-    given[CHECKSUM] = ep_context.context_checksum(part.compiled.data, given)
+    given[CHECKSUM] = ep_context.payload_checksum(part.compiled.data, given)
     given[PAYLOAD] = file_name or part.compiled.data
     given |= {"embed_mode": int(file_name is None), "main_context": 1}
     node = onnx.helper.make_node(_OP_TYPE, part.inputs, part.outputs, name, domain=_DOMAIN)
@@ -141,7 +141,7 @@ def _declare(proto: onnx.ModelProto, model: Model, computed: set[str]) -> None:
 
 
 def _computed_output(port: Port, value: ir.Value) -> onnx.ValueInfoProto:
-    """An EPContext node's declared sizes are believed, so only inferred ones are kept."""
+    """Declare only inferred sizes: loading trusts what an EPContext node's outputs declare."""
     sizes = dims(value)
     if sizes is None or port.shape is None:
         return _value_info(Port(port.name, port.type, sizes))

@@ -12,7 +12,7 @@ from ortcore.contract.types import Array
 from ortcore.graph.body_types import check_counts, info, type_bodies
 from ortcore.graph.cut import copy_value, detach, live_nodes
 from ortcore.graph.expansion import Expansion, expand_function
-from ortcore.graph.folding import Folder, Kernels, evaluate
+from ortcore.graph.folding import ConstantFolder, Kernels, evaluate
 from ortcore.graph.inference import KEEP_TYPE, Inferred, StandardInference, infer_custom
 from ortcore.graph.names import Names, value_names
 from ortcore.graph.nodes import (
@@ -67,7 +67,7 @@ class _Rebuild:
         if self.opsets.get("", OLDEST_OPSET) < OLDEST_OPSET and any(map(is_outdated, walk(source))):
             self.opsets[""] = OLDEST_OPSET
         self.infer_standard = StandardInference(self.opsets)
-        self.folder = Folder(self.kernels, weight_bytes(source))
+        self.folder = ConstantFolder(self.kernels, weight_bytes(source))
         self.shape_values = ShapeValues(functools.partial(evaluate, self.kernels))
         self.copies: dict[ir.Value, ir.Value] = {}
         self.depth = 0
@@ -87,10 +87,9 @@ class _Rebuild:
                 shape = shapes[name]
                 new.shape = None if shape is None else shape_of(tuple(shape))
             inputs.append(new)
-            fixed = name in values
-            self.copies[old] = (
-                constant_value(self.names.fresh(name), values[name]) if fixed else new
-            )
+            self.copies[old] = new
+            if name in values:
+                self.copies[old] = constant_value(self.names.fresh(name), values[name])
 
         nodes: list[ir.Node] = []
         self.visit(source, nodes)
@@ -223,10 +222,8 @@ class _Rebuild:
         with_inconsistency(node, inferred.inconsistency)
         for value, declared, (kind, shape) in zip(node.outputs, old.outputs, inferred.outputs):
             value.type, value.shape = kind or declared.type, shape_of(shape)
-        if (
-            not inferred.inconsistency
-            and (better := self.shape_values.output_dims(node)) is not None
-        ):
+        better = None if inferred.inconsistency else self.shape_values.output_dims(node)
+        if better is not None:
             known = dims(node.outputs[0]) or (None,) * len(better)
             if len(known) == len(better):
                 merged = tuple(b if a is None else a for a, b in zip(known, better))

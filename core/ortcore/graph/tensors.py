@@ -31,6 +31,6 @@ def add_constant(graph: ir.Graph, array: Array) -> ir.Value:
 
 
 def release_weights(graph: ir.Graph) -> None:
-    """Let go of a spent graph's weights now: graphs are cyclic, so they are collected late."""
+    """Free the weights of a graph that is no longer needed, without waiting for the collector."""
     for value in graph.initializers.values():
         value.const_value = None

@@ -26,9 +26,8 @@ class WeightReader:
             raise InvalidGraph(f"Tensor {proto.name!r} has no type, or a negative size in {shape}.")
         try:
             if dtype == ir.DataType.STRING:
-                return np.array([text.decode() for text in proto.string_data], object).reshape(
-                    shape
-                )
+                texts = [text.decode() for text in proto.string_data]
+                return np.array(texts, object).reshape(shape)
             if proto.data_location == onnx.TensorProto.EXTERNAL:
                 raw = self._external.of(proto)
             elif raw is None and proto.HasField("raw_data"):

@@ -50,17 +50,15 @@ def _fields(data: Any, at: int, end: int) -> Iterator[tuple[int, int, int, int]]
         start = at
         tag, at = _varint(data, at, end)
         kind, payload = tag & 7, at
+        if tag < 8 or kind not in (_VARINT, _FIXED64, _LENGTH, _FIXED32):
+            raise ValueError(f"byte {start} starts no field")
         if kind == _LENGTH:
             length, payload = _varint(data, at, end)
             at = payload + length
         elif kind == _VARINT:
             _, at = _varint(data, at, end)
-        elif kind in (_FIXED32, _FIXED64):
-            at += 4 if kind == _FIXED32 else 8
         else:
-            raise ValueError(f"byte {start} starts no field")
-        if tag < 8:
-            raise ValueError(f"byte {start} starts no field")
+            at += 4 if kind == _FIXED32 else 8
         if at > end:
             raise ValueError(f"it is truncated, {at - end} bytes before the end of a field")
         yield (tag >> 3 if kind == _LENGTH else 0), start, payload, at

@@ -72,10 +72,11 @@ class Builder:
     def build(
         self, graph: ir.Graph, *, barred: Sequence[Refused] = (), specialised: bool = False
     ) -> Program:
-        """
+        """Plan `graph` and compile its partitions.
+
         Args:
             barred: nodes that the first provider has failed to compile.
-            specialised: the inputs are as well known as the first provider needs.
+            specialised: the graph already has the ranks or shapes that the first provider needs.
         """
         compilations: Compilations = []
         plan = self._plan(graph, compilations, barred=barred, specialised=specialised)
@@ -107,9 +108,9 @@ class Builder:
                 continue
             owner = builder._from(step.owner)
             entry = _partition_entry(owner.started[0].provider, indexed, step)
-            settled = specialised and step.owner == 0 and fed.issuperset(step.inputs)
+            known = specialised and step.owner == 0 and fed.issuperset(step.inputs)
             steps.append(PartitionStep(len(compilations), entry))
-            compilations.append(functools.partial(owner._compile, indexed, step, entry, settled))
+            compilations.append(functools.partial(owner._compile, indexed, step, entry, known))
         return Plan(
             inputs,
             {str(v.name): array for v in operands if (array := constant(v)) is not None},
@@ -140,9 +141,9 @@ class Builder:
         )
 
     def _compile(
-        self, indexed: IndexedGraph, step: Step, entry: PartitionEntry, settled: bool
+        self, indexed: IndexedGraph, step: Step, entry: PartitionEntry, specialised: bool
     ) -> Stage:
-        """The step on the first provider. If `settled`, a call would reveal nothing it needs."""
+        """Compile the step on the first provider, or defer that until a call shows its inputs."""
         provider = self.started[0].provider
         # A provider may rewrite its copy, so each use of the partition takes a new one.
         copy = functools.partial(
@@ -155,12 +156,8 @@ class Builder:
         part = Partition(graph, str(graph.name))
         if provider.name in self.planned:
             return PlannedStage(provider, part, entry)
-        compiles = provider.needs is not Needs.NOTHING
-        if (
-            not settled
-            and compiles
-            and (must_wait(graph, provider.needs) or has_huge_tensor(graph))
-        ):
+        may_wait = not specialised and provider.needs is not Needs.NOTHING
+        if may_wait and (must_wait(graph, provider.needs) or has_huge_tensor(graph)):
             return self._deferred(graph, provider.needs, entry)
 
         positions = {node: position for position, node in enumerate(graph)}
@@ -169,11 +166,11 @@ class Builder:
             executable = provider.compile(part, self.context)
         except CompileError as error:
             escape_causes(error)
-            is_fixed = settled and provider.needs is not Needs.RANKS
+            is_fixed = specialised and provider.needs is not Needs.RANKS
             if isinstance(error, NeedsShapes) and not is_fixed and must_wait(copy(), Needs.SHAPES):
                 return self._deferred(copy(), Needs.SHAPES, entry)
             blamed = sorted({positions[node] for node in error.nodes if node in positions})
-            return self._after_failure(copy(), error, blamed, settled)
+            return self._after_failure(copy(), error, blamed, specialised)
         finally:
             if self.observer:
                 end = time.perf_counter_ns()
@@ -183,7 +180,7 @@ class Builder:
         return CompiledStage(executable, device, entry, fallback, allowed=len(self.started) > 1)
 
     def _fallback(self, copy: Callable[[], ir.Graph]) -> Stage:
-        """With no later provider, the last resort still tells bad input from a true refusal."""
+        """Build on the later providers; if there are none, on the last resort, for its errors."""
         later = self.started[1:] or [StartedProvider(catalog().start_last_resort(), listed=True)]
         return replace(self, started=later, retries=0).build(copy())
 
@@ -196,7 +193,7 @@ class Builder:
         return self.build(self.context.simplify(graph, shapes, values), specialised=True)
 
     def _after_failure(
-        self, graph: ir.Graph, error: CompileError, blamed: Sequence[int], settled: bool
+        self, graph: ir.Graph, error: CompileError, blamed: Sequence[int], specialised: bool
     ) -> Stage:
         name, nodes = self.started[0].provider.name, list(graph)
         if not blamed or self.retries >= _MAX_RETRIES:
@@ -209,7 +206,7 @@ class Builder:
             )
         barred = [Refused(node, name, "compile", f"compilation failed: {error}") for node in blamed]
         again = replace(self, retries=self.retries + 1)
-        program = again.build(graph, barred=barred, specialised=settled)
+        program = again.build(graph, barred=barred, specialised=specialised)
         message = multiline(message, "That part runs on the next provider.")
         warn(message, FallbackWarning, cause=bug_behind(error))
         return program

@@ -1,4 +1,7 @@
-"""Asking a provider for its claims, and cutting a graph by them. Nodes are known by position."""
+"""Asking a provider for its claims, and cutting a graph by them.
+
+A node is given by its index in the graph.
+"""
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,13 +27,6 @@ class Refused(NamedTuple):
     detail: str
 
 
-class Answer(NamedTuple):
-    """What one provider said of the nodes that it was offered."""
-
-    groups: list[Group]
-    refusals: list[Refused]
-
-
 class Step(NamedTuple):
     """One partition. Its inputs and outputs are value names; constants are not among them."""
 
@@ -46,7 +42,6 @@ class IndexedGraph:
     def __init__(self, graph: ir.Graph) -> None:
         self.graph = graph
         self.nodes = list(graph)
-        self.position = {node: position for position, node in enumerate(self.nodes)}
         self.reads = [[v for v in reads(node) if v.const_value is None] for node in self.nodes]
         self.producer = {v: at for at, node in enumerate(self.nodes) for v in node.outputs}
 
@@ -57,8 +52,8 @@ class IndexedGraph:
 
     def ask(
         self, provider: Provider, free: Iterable[int], context: Context, taken: Sequence[Group] = ()
-    ) -> Answer:
-        """Offer the `free` nodes. `taken` has earlier groups, with which no cycle may form."""
+    ) -> tuple[list[Group], list[Refused]]:
+        """Offer the `free` nodes. A claim that forms a cycle with `taken` groups is refused."""
         refusals: list[Refused] = []
         offered: dict[ir.Node, int] = {}
         for position in free:
@@ -85,7 +80,7 @@ class IndexedGraph:
         if cyclic := self._cyclic(groups, taken):
             detail = "its group of nodes would have to run both before and after another node"
             refusals += [Refused(n, provider.name, "cycle", detail) for g in cyclic for n in g]
-        return Answer([group for group in groups if group not in cyclic], refusals)
+        return [group for group in groups if group not in cyclic], refusals
 
     def _cyclic(self, groups: Sequence[Group], taken: Sequence[Group]) -> set[Group]:
         large = [group for group in groups if len(group) > 1]
@@ -119,7 +114,7 @@ class IndexedGraph:
         return self.steps(waves)
 
     def steps(self, waves: Sequence[tuple[int, Sequence[int]]]) -> tuple[Step, ...]:
-        """Find the values that cross between waves, each given as its owner and sorted nodes."""
+        """A step for each wave (a partition's owner and sorted nodes), given in running order."""
         wave_of = {node: wave for wave, (_, nodes) in enumerate(waves) for node in nodes}
         born = {value: wave_of[node] for value, node in self.producer.items()}
         # Boundaries follow the graph's own order, so that a lone step is called as the graph is.

@@ -29,9 +29,7 @@ def _may_be_small(value: ir.Value) -> bool:
 
 
 def must_wait(graph: ir.Graph, needs: Needs) -> bool:
-    """Whether the graph says too little of its inputs for a provider with these needs."""
-    if needs is Needs.NOTHING:
-        return False
+    """Whether the graph lacks the input ranks or shapes that `needs` asks for."""
     tensors = [value for value in graph.inputs if tensor_dtype(value) is not None]
     if any((dims if needs is Needs.RANKS else static_shape)(value) is None for value in tensors):
         return True

@@ -5,17 +5,16 @@ from typing import Any
 from ortcore.contract.options import options_as_strings
 from ortcore.contract.provider import Provider
 from ortcore.planning.discovery import catalog, why_unavailable
-from ortcore.planning.selection import CPU
+from ortcore.planning.selection import CPU, chain_members
 
 
 def local_inventory() -> dict[str, Any]:
     """JSON-ready: `providers`, the `cpu_chain` behind CPUExecutionProvider, and plugin trouble."""
     found = catalog()
     providers = [_describe(kind, found.plugins[name]) for name, kind in found.providers.items()]
-    usable = [found.providers[entry["name"]] for entry in providers if entry["available"]]
-    volunteers = [kind for kind in usable if kind.cpu_chain_rank is not None]
-    volunteers.sort(key=lambda kind: kind.cpu_chain_rank or 0)
-    chain = [kind.name for kind in (*volunteers, found.last_resort)]
+    usable = {entry["name"] for entry in providers if entry["available"]}
+    chain = [kind.name for kind in chain_members() if kind.name in usable]
+    chain.append(found.last_resort.name)
     cpu = {"name": CPU, "plugin": None, "available": True, "reason": None, "note": None}
     return {
         "providers": [*providers, {**cpu, "details": {"chain": chain}, "options": {}}],

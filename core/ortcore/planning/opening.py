@@ -57,7 +57,7 @@ class ModelEngine(Engine):
                 if provider.name not in planned:
                     provider.anticipate(self.context)
             self.model = prepare(model, settings, self.context)
-            # Calls that depart from the first program are planned from the graph as it was loaded.
+            # A call that overrides an initializer or reshapes a scalar needs the unfolded graph.
             may_depart = model.overridable or any(port.shape == () for port in self.model.inputs)
             self._loaded = model.graph if may_depart else self.model.graph
             transfers = Transfers(provider.memory for provider in providers if provider.memory)

@@ -65,10 +65,10 @@ def gather_claims(
     for owner, (provider, _) in enumerate(started):
         skipped = {refusal.node for refusal in barred} if owner == 0 else set()
         offered = [node for node in free if node not in skipped]
-        answer = indexed.ask(provider, offered, context, list(owners))
-        owners.update(dict.fromkeys(answer.groups, owner))
-        refusals += answer.refusals
-        claimed = {node for group in answer.groups for node in group}
+        groups, refused = indexed.ask(provider, offered, context, list(owners))
+        owners.update(dict.fromkeys(groups, owner))
+        refusals += refused
+        claimed = {node for group in groups for node in group}
         free = [node for node in free if node not in claimed]
     return owners, refusals, free
 
@@ -87,17 +87,16 @@ def _hand_over_small_steps(
     for step in steps:
         if step.owner in (CORE, last):
             continue
-        (provider, listed), nodes = (
-            started[step.owner],
-            [indexed.nodes[node] for node in step.nodes],
-        )
+        provider, listed = started[step.owner]
+        nodes = [indexed.nodes[node] for node in step.nodes]
         if not context.strict and all(moves_data(node) for node in nodes):
             detail = "its partition would only move data"
         elif not listed and not provider.worthwhile(nodes):
             detail = "its partition is too small to pay for the hand-over"
         else:
             continue
-        if not indexed.ask(started[last].provider, step.nodes, context).refusals:
+        _, refused = indexed.ask(started[last].provider, step.nodes, context)
+        if not refused:
             owners.update({groups[node]: last for node in step.nodes})
             handed += [Refused(node, provider.name, "small", detail) for node in step.nodes]
     return handed

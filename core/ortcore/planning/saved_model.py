@@ -38,7 +38,7 @@ class SaveRequest:
     @classmethod
     def of(cls, model: Model, config: Mapping[str, str]) -> Self | None:
         # Programs pass the same options again when they open the model that those wrote.
-        if not _switch(config, ENABLE) or any(map(ep_context.is_context, model.graph)):
+        if not _switch(config, ENABLE) or any(map(ep_context.is_ep_context, model.graph)):
             return None
         if config.get(FILE_PATH):
             path = Path(config[FILE_PATH]).absolute()

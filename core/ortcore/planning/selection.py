@@ -73,9 +73,8 @@ def requests_from(
         providers = parse_providers(os.environ[PROVIDERS_VARIABLE])
     requests: dict[str, ProviderRequest] = {}
     for entry in [providers] if isinstance(providers, str) else providers or ():
-        which, options = (
-            entry if isinstance(entry, tuple | list) and len(entry) == 2 else (entry, {})
-        )
+        is_pair = isinstance(entry, tuple | list) and len(entry) == 2
+        which, options = entry if is_pair else (entry, {})
         kind = which if isinstance(which, type) and issubclass(which, Provider) else None
         name = kind.name if kind else which
         if not isinstance(name, str) or not isinstance(options or {}, Mapping):
@@ -144,7 +143,8 @@ def _start_listed(request: ProviderRequest, selection: Selection, compile_only: 
     return None
 
 
-def _volunteers() -> list[type[Provider]]:
+def chain_members() -> list[type[Provider]]:
+    """The providers that join CPUExecutionProvider, in the order in which they are asked."""
     found = [kind for kind in catalog().providers.values() if kind.cpu_chain_rank is not None]
     return sorted(found, key=lambda kind: kind.cpu_chain_rank or 0)
 
@@ -152,9 +152,9 @@ def _volunteers() -> list[type[Provider]]:
 def _start_chain(
     given: Mapping[str, Any], selection: Selection, compiled_by: Collection[str] | None
 ) -> None:
-    """Options go to each volunteer that has them. The last resort takes whatever is left."""
-    volunteers = _volunteers()
-    tables: list[type[ProviderOptions]] = [ProviderOptions, *(kind.Options for kind in volunteers)]
+    """Start the CPU chain, ending with the last resort. Each member gets the options it has."""
+    members = chain_members()
+    tables: list[type[ProviderOptions]] = [ProviderOptions, *(kind.Options for kind in members)]
     valid = {option.name for table in tables for option in dataclasses.fields(table)}
     for key in given.keys() - valid - {*_IGNORED_CPU_OPTIONS}:
         names = ", ".join(sorted({*valid, *_IGNORED_CPU_OPTIONS}))
@@ -164,7 +164,7 @@ def _start_chain(
     listed = [provider for provider, _ in selection.started]
     if any(p.last_resort and p.options == p.Options() for p in listed):
         return  # Nothing would reach the chain, so its libraries need not load.
-    for kind in volunteers:
+    for kind in members:
         if compiled_by is not None and kind.name not in compiled_by:
             continue
         if any(type(provider) is kind and provider.device == kind.device for provider in listed):

@@ -77,9 +77,8 @@ class Loop(ControlFlow):
         stacked = body.outputs[1 + len(carried) :]
         rows: list[list[Value]] = [[] for _ in stacked]
 
-        for step in (
-            itertools.count() if limit is None else range(self._scalar(limit, "trip count"))
-        ):
+        steps = itertools.count() if limit is None else range(self._scalar(limit, "trip count"))
+        for step in steps:
             if condition is not None and not self._scalar(condition, "condition"):
                 break
             run.stop_if_terminated()

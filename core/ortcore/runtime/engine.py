@@ -15,7 +15,7 @@ from ortcore.runtime.program import Program
 from ortcore.runtime.report import Explanation
 from ortcore.runtime.stage import Call
 
-# Programs kept besides the first.
+# How many programs are kept besides the usual one.
 _MAX_DEPARTURES = 8
 
 
@@ -23,9 +23,9 @@ class Engine:
     """Thread-safe. Call `close` when no run is in progress.
 
     Args:
-        build: gives a program, and the way to call it with the session's observers attached. The
-            first has overridable initializers folded in, and takes scalars for scalars. A call
-            that departs from that gets another, built for the names of those inputs.
+        build: gives a program, and the way to call it with the session's observers attached.
+            `build(())` gives the usual one. A call that overrides an initializer, or gives a
+            scalar input another shape, runs `build(names of those inputs)`: its "departures".
     """
 
     def __init__(

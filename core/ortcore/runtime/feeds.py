@@ -48,8 +48,8 @@ class FeedChecker:
     def inputs(self, feed: Mapping[str, Any]) -> tuple[list[Value], tuple[str, ...]]:
         """The model's inputs in order, then any initializers that are fed.
 
-        The names are those that depart from the plan: these initializers, and scalars that were
-        given another shape.
+        Also the names of the inputs that need a program of their own (see `Engine`): those
+        initializers, and scalars that were given another shape.
         """
         if type(feed) is not dict and not hasattr(feed, "keys"):
             raise TypeError(f"input_feed must be a dict by name, not {type(feed).__name__}.")

@@ -1,4 +1,4 @@
-"""Which providers a forked process has lost: threads and device contexts stay in the parent."""
+"""Which providers a forked process has lost: threads and device handles stay in the parent."""
 
 import functools
 import os

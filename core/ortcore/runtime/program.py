@@ -81,7 +81,7 @@ class Program(Stage):
         return self._schedule(inputs, run)
 
     def _may_write_buffers(self, inputs: Sequence[Value], run: RunContext) -> bool:
-        """One stage must compute them all, so that it writes to none if any does not fit."""
+        """Only if one stage computes every buffered output: it then writes to all or to none."""
         writer = self._producer.get(next(iter(run.buffers)))
         if writer is None or any(self._producer.get(name) is not writer for name in run.buffers):
             return False
@@ -89,7 +89,7 @@ class Program(Stage):
             device = writer.stage.device
             if any(self._transfers.locate(buffer) != device for buffer in run.buffers.values()):
                 return False
-        # An input that it overwrites must be its alone: other values could be views of it.
+        # No other stage may read an input that is overwritten: it could return a view of it.
         overwritten, read = set(map(id, run.buffers.values())), set(writer.inputs)
         return all(
             name in read and self._reads[name] == 1

@@ -55,7 +55,6 @@ class Schedule(Executable):
         slots = {name: slot for slot, name in enumerate(self._names) if slot > _DISCARD}
         self._tail = [*constants.values(), *[None] * len(produced)]
         self._outputs = [slots[name] for name in outputs]
-        self.instructions = instructions
 
         kept = {_ABSENT, *self._outputs, *(slots[name] for name in constants)}
         self._steps: list[tuple[Any, bool, list[int], list[int], list[int], Instruction]] = []

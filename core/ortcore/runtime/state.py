@@ -55,7 +55,7 @@ class State(ABC):
         self._checker.output_positions(output_names or ())
         names = list(output_names or self._uncarried)
         transfers = self._transfers()
-        fed = {name: _private(value, transfers) for name, value in {**input_feed}.items()}
+        fed = {name: _device_copy(value, transfers) for name, value in {**input_feed}.items()}
         feed = self._values | fed
         inputs, outputs, transfers = self._execute([*names, *self.carry], feed, run_options)
 
@@ -65,7 +65,7 @@ class State(ABC):
         # The caller may go on to change what it fed and what it got.
         held = {id(value) for name, value in self._values.items() if name not in fed}
         exposed = [*results, *(value for value in inputs if id(value) not in held)]
-        self._values = dict(zip(self.carry.values(), _apart(kept, exposed, transfers)))
+        self._values = dict(zip(self.carry.values(), _unshared(kept, exposed, transfers)))
         return results
 
     def close(self) -> None:
@@ -100,16 +100,16 @@ def _check_carry(interface: Interface, carry: Mapping[str, str]) -> None:
             )
 
 
-def _private(value: Any, transfers: Transfers) -> Any:
-    """A copy of a tensor that the caller holds on a device: a carried output may be its view."""
+def _device_copy(value: Any, transfers: Transfers) -> Any:
+    """A carried output may be a view of a fed device tensor, which the caller could change."""
     if isinstance(value, list):
-        return [_private(item, transfers) for item in value] if transfers.memories else value
+        return [_device_copy(item, transfers) for item in value] if transfers.memories else value
     tensor = value._value if isinstance(value, Located) else value
     memory = transfers.memories.get(transfers.locate(tensor))
     return Located(memory.copy(tensor), memory) if memory else value
 
 
-def _apart(kept: Sequence[Value], exposed: Sequence[Value], transfers: Transfers) -> list[Value]:
+def _unshared(kept: Sequence[Value], exposed: Sequence[Value], transfers: Transfers) -> list[Value]:
     """The values to carry, sharing no memory with the `exposed` ones or with each other."""
     arrays = {at: value for at, value in enumerate(kept) if type(value) is np.ndarray}
     shared = set(overlapping(arrays, list(host_arrays(exposed))))

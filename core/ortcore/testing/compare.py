@@ -47,9 +47,8 @@ def _array_mismatch(actual: Array, expected: Array, rtol: float, atol: float) ->
         wide = np.complex128 if "complex" in name else np.float64
         rtol = max(rtol, _BFLOAT16_RTOL) if name == "bfloat16" and rtol else rtol
         with np.errstate(all="ignore"):
-            agree = np.isclose(
-                actual.astype(wide), expected.astype(wide), rtol, atol, equal_nan=True
-            )
+            values = actual.astype(wide), expected.astype(wide)
+            agree = np.isclose(*values, rtol, atol, equal_nan=True)
     else:
         agree = np.asarray(actual == expected)
     if agree.all():

@@ -13,12 +13,12 @@ from typing import cast
 import onnx
 
 from ortcore.graph.nodes import CONTROL_FLOW
+from ortcore.graph.old_opsets import OLDEST_OPSET
 from ortcore.graph.schemas import find_schema, newest_opsets
 from ortcore.kit.kernel_provider import KernelProvider
 from ortcore.kit.registry import KernelRegistry
 from ortcore.planning.discovery import catalog
 
-OLDEST_OPSET = 7
 _RUN_BY_CORE = {*CONTROL_FLOW, "Constant"}
 
 
@@ -27,9 +27,8 @@ def standard_versions() -> dict[tuple[str, str], list[int]]:
     found: dict[tuple[str, str], set[int]] = {}
     for definition in onnx.defs.get_all_schemas_with_history():
         domain, name = definition.domain, definition.name
-        schema = find_schema(
-            domain, name, max(definition.since_version, 1 if domain else OLDEST_OPSET)
-        )
+        oldest = 1 if domain else OLDEST_OPSET
+        schema = find_schema(domain, name, max(definition.since_version, oldest))
         if schema and domain in newest_opsets():
             found.setdefault((domain, name), set()).add(schema.version)
     return {key: sorted(versions) for key, versions in sorted(found.items())}
@@ -39,14 +38,12 @@ def how_it_runs(kernels: KernelRegistry, domain: str, op_type: str, version: int
     """One of "core", "kernel" and "expanded", or None for a gap."""
     if not domain and op_type in _RUN_BY_CORE:
         return "core"
-    if any(
-        k.since <= version <= k.until for k in kernels if (k.domain, k.op_type) == (domain, op_type)
-    ):
+    known = (k for k in kernels if (k.domain, k.op_type) == (domain, op_type))
+    if any(k.since <= version <= k.until for k in known):
         return "kernel"
     schema = find_schema(domain, op_type, version)
-    return (
-        "expanded" if schema and schema.is_function and not kernels.knows(domain, op_type) else None
-    )
+    is_expanded = schema and schema.is_function and not kernels.knows(domain, op_type)
+    return "expanded" if is_expanded else None
 
 
 def gaps(kernels: KernelRegistry) -> list[str]:

@@ -52,9 +52,9 @@ def run_cases(
     pending = list(node_cases() if cases is None else cases)[::-1]
     outcomes: list[Outcome] = []
     while pending:
-        context = multiprocessing.get_context("spawn")
-        ours, theirs = context.Pipe()
-        worker = context.Process(target=_serve, args=(theirs, run, setup))
+        spawn = multiprocessing.get_context("spawn")
+        ours, theirs = spawn.Pipe()
+        worker = spawn.Process(target=_serve, args=(theirs, run, setup))
         worker.start()
         theirs.close()
         try:
