@@ -9,13 +9,7 @@ import onnx_ir as ir
 
 from ortcore.api.devices import OrtMemoryInfo
 from ortcore.api.errors import Misuse, Unsupported
-from ortcore.api.memories import (
-    HOST_MEMORY,
-    device_named,
-    dlpack_device,
-    element_dtype,
-    memory_of,
-)
+from ortcore.api.memories import HOST_MEMORY, device_named, dlpack_device, element_dtype, memory_of
 from ortcore.contract.memory import HOST, Memory
 from ortcore.contract.types import Array, Value, split_type
 from ortcore.graph.types import type_name

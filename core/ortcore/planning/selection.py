@@ -73,8 +73,9 @@ def requests_from(
         providers = parse_providers(os.environ[PROVIDERS_VARIABLE])
     requests: dict[str, ProviderRequest] = {}
     for entry in [providers] if isinstance(providers, str) else providers or ():
-        is_pair = isinstance(entry, tuple | list) and len(entry) == 2
-        which, options = entry if is_pair else (entry, {})
+        which, options = (
+            entry if isinstance(entry, tuple | list) and len(entry) == 2 else (entry, {})
+        )
         kind = which if isinstance(which, type) and issubclass(which, Provider) else None
         name = kind.name if kind else which
         if not isinstance(name, str) or not isinstance(options or {}, Mapping):

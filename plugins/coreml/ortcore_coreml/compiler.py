@@ -35,10 +35,8 @@ def compile_partition(graph: ir.Graph, options: CoreMLOptions, context: Context)
         try:
             if interface := store.find():
                 notes.append(f"loaded from {store.package}")
-            interface, package = (
-                interface or _write_to(store, graph, options, context),
-                store.package,
-            )
+            interface = interface or _write_to(store, graph, options, context)
+            package = store.package
             model = _load_cached(store, interface, options, context, may_be_stale=bool(notes))
             return CoreMLExecutable(model, interface, graph, options, context, notes=notes)
         except OSError as error:

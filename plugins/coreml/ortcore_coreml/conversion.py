@@ -40,16 +40,12 @@ def ranges_of(value: ir.Value, options: CoreMLOptions) -> list[Range]:
     ]
 
 
+# The lock is held throughout: the end of another conversion would reset the names of symbols.
+@sdk.exclusive()
 def write_package(
     graph: ir.Graph, options: CoreMLOptions, context: Context, path: Path
 ) -> Interface:
     """Raises `NeedsShapes` if the graph can be built only for the shapes of a call."""
-    # Held throughout, since the end of another conversion would reset the names of symbols.
-    with sdk.exclusive():
-        return _write(graph, options, context, path)
-
-
-def _write(graph: ir.Graph, options: CoreMLOptions, context: Context, path: Path) -> Interface:
     fed = list(filter(is_read, graph.inputs))
     ranges = {str(value.name): ranges_of(value, options) for value in fed}
     *names, faults_name = port_names([str(v.name) for v in (*fed, *graph.outputs)] + ["faults"])

@@ -109,11 +109,9 @@ class CudaExecutable(Executable):
 
 
 def _notes(gpu: SessionGpu, steps: Sequence[Step]) -> list[str]:
-    notes = (
-        ["float32 matrix multiplications and convolutions may use TF32"]
-        if gpu.options.use_tf32
-        else []
-    )
+    notes = []
+    if gpu.options.use_tf32:
+        notes.append("float32 matrix multiplications and convolutions may use TF32")
     if borrowed := sum(step.is_borrowed for step in steps):
         notes.append(f"nodes that run NumPy's kernels on CuPy, unfused and uncaptured: {borrowed}")
     return notes

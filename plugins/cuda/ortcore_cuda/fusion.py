@@ -59,12 +59,7 @@ def fuse(steps: Mapping[ir.Node, Step], candidates: Collection[ir.Node]) -> dict
     for match, outputs in matcher.projections(list(steps)):
         # Projections' weights are constants, so all can run where the first one does.
         merge(match, outputs, min)
-    for pattern in (
-        matcher.attention,
-        matcher.layer_norm,
-        matcher.linear,
-        matcher.transpose,
-    ):
+    for pattern in (matcher.attention, matcher.layer_norm, matcher.linear, matcher.transpose):
         for node in steps:
             if node in matcher.free and (found := pattern(node)) and matcher.can_merge(found):
                 merge(found, [*filter(None, found.nodes)][-1].outputs, max)
@@ -99,32 +94,21 @@ class _Matcher:
 
     def projections(self, nodes: Sequence[ir.Node]) -> list[tuple[Match, list[ir.Value]]]:
         """Biased MatMuls of one input, such as attention's queries, keys and values."""
-        groups: dict[Any, list[tuple[ir.Node, ir.Node]]] = {}
-        for node in nodes:
-            add = (
-                self.after(node, "Add") if node in self.free and node.op_type == "MatMul" else None
-            )
-            if add is None:
-                continue
-            weight, bias = constant(node.inputs[1]), constant(_other(add, node))
+        groups: dict[Any, list[Match]] = {}
+        for match in filter(None, (self.linear(node) for node in nodes if node in self.free)):
+            x, weight, bias = match.inputs[0], *map(constant, match.inputs[1:])
             if weight is None or bias is None or weight.ndim != 2 or bias.shape != weight.shape[1:]:
                 continue
             if is_float(weight.dtype) and weight.dtype == bias.dtype:
-                groups.setdefault((node.inputs[0], len(weight), weight.dtype), []).append(
-                    (node, add)
-                )
-        return [
-            (
-                Match(
-                    [node for pair in pairs for node in pair],
-                    matmul.projections,
-                    [x, *(v for node, add in pairs for v in (node.inputs[1], _other(add, node)))],
-                ),
-                [add.outputs[0] for _, add in pairs],
-            )
-            for (x, *_), pairs in groups.items()
-            if len(pairs) > 1
-        ]
+                groups.setdefault((x, len(weight), weight.dtype), []).append(match)
+        found = []
+        for (x, *_), matches in groups.items():
+            if len(matches) > 1:
+                members = [node for match in matches for node in match.nodes if node]
+                parameters = [value for match in matches for value in match.inputs[1:]]
+                sums = [add.outputs[0] for add in members[1::2]]
+                found.append((Match(members, matmul.projections, [x, *parameters]), sums))
+        return found
 
     def linear(self, node: ir.Node) -> Match | None:
         """MatMul and a constant bias."""
@@ -216,11 +200,9 @@ def _layer_norm(
 
 
 def _attention(trace: Trace, q: Tensor, *others: Any, axis: int, **settings: Any) -> Tensor | None:
-    return (
-        attention_kernel.fused_attention(trace, q, *others, **settings)
-        if axis in (-1, q.ndim - 1)
-        else None
-    )
+    if axis not in (-1, q.ndim - 1):
+        return None
+    return attention_kernel.fused_attention(trace, q, *others, **settings)
 
 
 def _swapped(trace: Trace, x: Tensor, folded: Array, unfolded: Array) -> Tensor | None:

@@ -56,11 +56,9 @@ class SessionGpu:
         """A constant, or `arrange(*arrays)`, uploaded once for all partitions and shapes."""
         key = arrange, *((a.ctypes.data, a.shape, a.strides, a.dtype) for a in arrays)
         if key not in self._weights:
+            array = arrange(*arrays) if arrange else arrays[0]
             # The arrays are kept so that no other can come to have their addresses.
-            self._weights[key] = (
-                self.memory.upload(arrange(*arrays) if arrange else arrays[0]),
-                arrays,
-            )
+            self._weights[key] = self.memory.upload(array), arrays
         return self._weights[key][0]
 
     def arena(self, size: int) -> int:

@@ -29,13 +29,9 @@ def repays_a_call(nodes: Sequence[ir.Node]) -> bool:
 
 
 def _elements(node: ir.Node) -> int:
-    shapes = [
-        dims(value) for value in (*node.inputs, *node.outputs) if value and value.dtype in FLOATS
-    ]
-    return max(
-        (
-            _ELEMENTS_PER_CALL if shape is None else math.prod(s or _TYPICAL_SIZE for s in shape)
-            for shape in shapes
-        ),
-        default=0,
-    )
+    shapes = [dims(v) for v in (*node.inputs, *node.outputs) if v and v.dtype in FLOATS]
+    return max(map(_typical_size, shapes), default=0)
+
+
+def _typical_size(shape: Sequence[int | None] | None) -> int:
+    return _ELEMENTS_PER_CALL if shape is None else math.prod(s or _TYPICAL_SIZE for s in shape)

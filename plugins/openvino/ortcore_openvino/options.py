@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from ortcore.plugin import MixedPrecision, ProviderOptions
+from ortcore.plugin import ProviderOptions
 
 INT8_OPS = ("MatMul", "Gemm")
 _OLD_FORM = re.compile(r"(.+)_(FP32|FP16)")
@@ -30,10 +30,6 @@ class OpenVINOOptions(ProviderOptions):
     specialize_after: int = 0
     specialize_bytes: int = 2**29
     winograd_tile: int = 2
-
-    mixed_precision = MixedPrecision(
-        exact_nodes="fp32_nodes", quantized_ops="int8_ops", quantized_nodes="int8_nodes"
-    )
 
     def __post_init__(self) -> None:
         for name in ("num_of_threads", "specialize_after", "specialize_bytes"):

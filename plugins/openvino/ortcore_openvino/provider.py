@@ -57,13 +57,11 @@ class OpenVINOProvider(Provider):
     @classmethod
     def details(cls) -> Mapping[str, Any]:
         core = sdk.core()
-        names = {
-            d: core.get_property(d, "FULL_DEVICE_NAME").strip() for d in core.available_devices
-        }
-        return {
-            "version": sdk.openvino().get_version(),
-            "devices": [f"{device} ({name})" for device, name in names.items()],
-        }
+        devices = [
+            f"{device} ({core.get_property(device, 'FULL_DEVICE_NAME').strip()})"
+            for device in core.available_devices
+        ]
+        return {"version": sdk.openvino().get_version(), "devices": devices}
 
     @classmethod
     def operators(cls) -> Collection[tuple[str, str]]:
@@ -80,12 +78,8 @@ class OpenVINOProvider(Provider):
             precisions = [name for name in ("BF16", "FP16") if name in able]
             if device == "CPU":
                 narrow = [{"precision": name} for name in precisions]
-                rest: list[dict[str, Any]] = [
-                    {},
-                    {"winograd_tile": 4},
-                    {"num_of_threads": 1},
-                    *narrow,
-                ]
+                rest: list[dict[str, Any]] = [{}, {"winograd_tile": 4}, {"num_of_threads": 1}]
+                rest += narrow
                 rest += [{**base, "int8_ops": list(INT8_OPS)} for base in ({}, *narrow)]
                 rest.append({"fuse_dynamic_quantization": True})
                 found += [{"specialize_after": _RECURRING_CALLS, **options} for options in rest]

@@ -48,7 +48,11 @@ class Loader:
         """Raises `QnnError` if the data does not fit this library or these values."""
         contents = read_contents(self._backend.path, compiled.data)
         self._require_fit(contents, compiled.attributes)
-        name = _graph_name(contents, str(compiled.attributes.get("partition_name")))
+        if (name := str(compiled.attributes.get("partition_name"))) not in contents.graphs:
+            raise QnnError(
+                "the context was made for another model: it has the graphs "
+                f"{list(contents.graphs)}, and not {name!r}"
+            )
         signature = contents.graphs[name]
         if _INTERFACE in compiled.attributes:
             interface = Interface.from_json(str(compiled.attributes[_INTERFACE]))
@@ -76,15 +80,6 @@ class Loader:
                 f"the context was made for SoC model {contents.soc_model}, and this session's "
                 f"soc_model is {backend.soc_model}"
             )
-
-
-def _graph_name(contents: Contents, wanted: str) -> str:
-    if wanted not in contents.graphs:
-        raise QnnError(
-            f"the context was made for another model: it has the graphs {list(contents.graphs)}, "
-            f"and not {wanted!r}"
-        )
-    return wanted
 
 
 def _interface_by_name(

@@ -194,9 +194,8 @@ class Description:
             (C.CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, result),
         ):
             # Every matrix of a batch must be as aligned as is promised here.
-            steps = operand.alignment | (
-                operand.batch_stride * p.dtype.itemsize if p.batch > 1 else 0
-            )
+            stride = operand.batch_stride * p.dtype.itemsize if p.batch > 1 else 0
+            steps = operand.alignment | stride
             put(attribute, _U32(steps & -steps))
         if p.dtype in HALVES:
             # The other schemes add up the parts of a split multiplication in half precision.
@@ -251,15 +250,13 @@ class CublasLt:
 
     def _give_up(self, problem: Problem, reason: str) -> None:
         self._refused.add(problem)
-        if problem.has_bias:
-            outcome = (
-                f"add a bias to a {problem.dtype} matrix multiplication ({reason}), so another"
-            )
-        else:
-            outcome = (
-                f"compute a {problem.dtype} matrix multiplication ({reason}), so a plain, slower"
-            )
-        warn(f"cuBLASLt cannot {outcome} kernel does.", FallbackWarning)
+        task = "add a bias to" if problem.has_bias else "compute"
+        other = "another" if problem.has_bias else "a plain, slower"
+        warn(
+            f"cuBLASLt cannot {task} a {problem.dtype} matrix multiplication ({reason}), so "
+            f"{other} kernel does.",
+            FallbackWarning,
+        )
 
     def bind(
         self, routine: Routine, alpha: float, stream: int, *addresses: int

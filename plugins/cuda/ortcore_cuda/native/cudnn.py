@@ -110,11 +110,8 @@ class Cudnn:
             )
         except NotSupported:
             return None
-        return (
-            Routine(problem, d, algorithm, size.value)
-            if size.value <= self._max_workspace
-            else None
-        )
+        fits = size.value <= self._max_workspace
+        return Routine(problem, d, algorithm, size.value) if fits else None
 
     def _timed(self, problem: Convolution, d: ConvolutionDescription, workspace: int) -> list[int]:
         shapes = problem.x, problem.w, problem.y

@@ -8,14 +8,7 @@ from collections.abc import Sequence
 
 from ortcore.plugin import EPFail
 from ortcore_cuda.kernels import Source
-from ortcore_cuda.native.library import (
-    INSTALL,
-    INT,
-    POINTER,
-    Interface,
-    Library,
-    LibraryError,
-)
+from ortcore_cuda.native.library import INSTALL, INT, POINTER, Interface, Library, LibraryError
 
 INTERFACE = Interface(
     "nvrtc",

@@ -1,17 +1,11 @@
 """One module for each operator family. Importing this package registers them all."""
 
-from ortcore_cuda.operators import (  # noqa: F401
-    attention,
-    convolution,
-    elementwise,
-    indexing,
-    matmul,
-    movement,
-    normalization,
-    pooling,
-    quantization,
-    reductions,
-)
+import importlib
+import pkgutil
+
 from ortcore_cuda.operators.table import kernels
+
+for _family in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_family.name)
 
 __all__ = ["kernels"]

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
+import onnx_ir as ir
 
 from ortcore.plugin import Declined, numpy_dtype
 from ortcore_cuda.kernels import FLOAT64, DType, is_float, source, wide
@@ -118,9 +119,8 @@ def power(trace: Trace, x: Tensor, exponent: Tensor) -> Tensor:
         return trace.apply(" * ".join(["{0}"] * int(exponent.item())), x, exponent)
     # As a float, a large integer exponent would lose the parity that decides the sign.
     is_narrow = is_float(exponent.dtype) and exponent.dtype != FLOAT64
-    return trace.apply(
-        "pow({0}, W({1}))" if is_narrow else "pow(double({0}), double({1}))", x, exponent
-    )
+    formula = "pow({0}, W({1}))" if is_narrow else "pow(double({0}), double({1}))"
+    return trace.apply(formula, x, exponent)
 
 
 @register("BitShift")
@@ -128,20 +128,15 @@ def bit_shift(trace: Trace, x: Tensor, amount: Tensor, *, direction: str) -> Ten
     check_choice("direction", direction, "LEFT", "RIGHT")
     # C++ leaves a shift by the whole width undefined.
     is_short = f"u64({{1}}) < {8 * x.dtype.itemsize}"
-    shifted = (
-        "W(u64({0}) << {1}) : W(0)" if direction == "LEFT" else "W({0} >> {1}) : W(-({0} < 0))"
-    )
-    return _operator(f"{is_short} ? {shifted}")(trace, x, amount)
+    if direction == "LEFT":
+        return _operator(is_short + " ? W(u64({0}) << {1}) : W(0)")(trace, x, amount)
+    return _operator(is_short + " ? W({0} >> {1}) : W(-({0} < 0))")(trace, x, amount)
 
 
-@register("Max", since=6)
-def maximum(trace: Trace, *inputs: Tensor) -> Tensor:
-    return functools.reduce(functools.partial(_operator("Max()({0}, {1})"), trace), inputs)
-
-
-@register("Min", since=6)
-def minimum(trace: Trace, *inputs: Tensor) -> Tensor:
-    return functools.reduce(functools.partial(_operator("Min()({0}, {1})"), trace), inputs)
+@register("Max", "Min", since=6)
+def extreme(trace: Trace, *inputs: Tensor, node: ir.Node) -> Tensor:
+    pick = _operator(node.op_type + "()({0}, {1})")
+    return functools.reduce(functools.partial(pick, trace), inputs)
 
 
 def _wide_sum(trace: Trace, inputs: tuple[Tensor, ...]) -> Tensor:
@@ -254,7 +249,9 @@ def gelu(trace: Trace, x: Tensor, *, approximate: str = "none") -> Tensor:
     return trace.apply(GELUS[approximate], x)
 
 
-def _biased_gelu(trace: Trace, x: Tensor, bias: Tensor | None, approximate: str) -> Tensor:
+@register("BiasGelu", "FastGelu", domain=MICROSOFT, types=FLOATS)
+def biased_gelu(trace: Trace, x: Tensor, bias: Tensor | None = None, *, node: ir.Node) -> Tensor:
+    approximate = "tanh" if node.op_type == "FastGelu" else "none"
     if bias is None:
         return gelu(trace, x, approximate=approximate)
     check_same_type(x, bias)
@@ -267,13 +264,3 @@ def _biased_gelu(trace: Trace, x: Tensor, bias: Tensor | None, approximate: str)
         kernel, out=out, x=x, bias=bias, items=x.size // width, row_items=bias.size // width
     )
     return out
-
-
-@register("BiasGelu", domain=MICROSOFT, types=FLOATS)
-def bias_gelu(trace: Trace, x: Tensor, bias: Tensor) -> Tensor:
-    return _biased_gelu(trace, x, bias, "none")
-
-
-@register("FastGelu", domain=MICROSOFT, types=FLOATS)
-def fast_gelu(trace: Trace, x: Tensor, bias: Tensor | None = None) -> Tensor:
-    return _biased_gelu(trace, x, bias, "tanh")

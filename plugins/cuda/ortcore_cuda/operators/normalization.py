@@ -82,26 +82,6 @@ def is_row(parameter: Tensor | None, x: Tensor, axis: int) -> bool:
     return parameter.dtype == x.dtype and aligned == (*[1] * axis, *x.shape[axis:])
 
 
-def _layer_norm(
-    trace: Trace,
-    x: Tensor,
-    gamma: Tensor,
-    beta: Tensor | None,
-    axis: int,
-    epsilon: float,
-    centred: bool,
-) -> tuple[Tensor, Tensor, Tensor]:
-    axis = checked_axis(axis, x.ndim)
-    if is_row(gamma, x, axis) and is_row(beta, x, axis):
-        return normalize(trace, x, gamma, beta, axis, epsilon, centred=centred)[:3]
-    plain, mean, inverse, _ = normalize(trace, x, None, None, axis, epsilon, centred=centred)
-    y = multiply(trace, converted(trace, plain, gamma.dtype), gamma)
-    y = y if beta is None else add(trace, y, beta)
-    if y.shape != x.shape:
-        raise Declined(f"the scale and bias do not broadcast to shape {x.shape}")
-    return y, mean, inverse
-
-
 def _why_not_float_statistics(node: ir.Node) -> str | None:
     is_float = node.attributes.get_int("stash_type", 1) == ir.DataType.FLOAT
     return None if is_float else "the kernel's statistics are not of that stash_type"
@@ -113,12 +93,21 @@ def layer_norm(
     x: Tensor,
     gamma: Tensor,
     beta: Tensor | None = None,
+    centred: bool = True,
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Tensor, ...]:
-    return _layer_norm(trace, x, gamma, beta, axis, epsilon, centred=True)
+    axis = checked_axis(axis, x.ndim)
+    if is_row(gamma, x, axis) and is_row(beta, x, axis):
+        return normalize(trace, x, gamma, beta, axis, epsilon, centred=centred)[:3]
+    plain, mean, inverse, _ = normalize(trace, x, None, None, axis, epsilon, centred=centred)
+    y = multiply(trace, converted(trace, plain, gamma.dtype), gamma)
+    y = y if beta is None else add(trace, y, beta)
+    if y.shape != x.shape:
+        raise Declined(f"the scale and bias do not broadcast to shape {x.shape}")
+    return y, mean, inverse
 
 
 @register(
@@ -136,29 +125,8 @@ def rms_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Tensor, ...]:
-    y, _, inverse = _layer_norm(trace, x, gamma, None, axis, epsilon, centred=False)
+    y, _, inverse = layer_norm(trace, x, gamma, centred=False, axis=axis, epsilon=epsilon)
     return y, inverse
-
-
-def _skip_norm(
-    trace: Trace,
-    x: Tensor,
-    skip: Tensor,
-    rows: tuple[Tensor | None, ...],
-    epsilon: float,
-    centred: bool,
-) -> tuple[Tensor, ...]:
-    check_same_type(x, skip, *rows)
-    if not x.ndim or any(row is not None and row.shape != x.shape[-1:] for row in rows):
-        raise Declined(f"gamma, beta and bias must each have the last dimension of {x.shape}")
-    if not broadcasts_to(skip.shape, x.shape):
-        raise Declined(f"a skip of shape {skip.shape} does not broadcast to {x.shape}")
-    if not any(is_row(skip, x, axis) for axis in range(x.ndim)):
-        skip = trace.view(skip).broadcast_to(x.shape)
-    gamma, beta, bias = rows
-    return normalize(
-        trace, x, gamma, beta, x.ndim - 1, epsilon, centred=centred, skip=skip, bias=bias
-    )
 
 
 def _why_statistics_lose_digits(node: ir.Node) -> str | None:
@@ -181,10 +149,21 @@ def skip_layer_norm(
     gamma: Tensor,
     beta: Tensor | None = None,
     bias: Tensor | None = None,
+    centred: bool = True,
     *,
     epsilon: float = 1e-12,
 ) -> tuple[Tensor, ...]:
-    return _skip_norm(trace, x, skip, (gamma, beta, bias), epsilon, centred=True)
+    rows = gamma, beta, bias
+    check_same_type(x, skip, *rows)
+    if not x.ndim or any(row is not None and row.shape != x.shape[-1:] for row in rows):
+        raise Declined(f"gamma, beta and bias must each have the last dimension of {x.shape}")
+    if not broadcasts_to(skip.shape, x.shape):
+        raise Declined(f"a skip of shape {skip.shape} does not broadcast to {x.shape}")
+    if not any(is_row(skip, x, axis) for axis in range(x.ndim)):
+        skip = trace.view(skip).broadcast_to(x.shape)
+    return normalize(
+        trace, x, gamma, beta, x.ndim - 1, epsilon, centred=centred, skip=skip, bias=bias
+    )
 
 
 @_register_skip_norm("SkipSimplifiedLayerNormalization")
@@ -197,7 +176,7 @@ def skip_rms_norm(
     *,
     epsilon: float = 1e-12,
 ) -> tuple[Tensor, ...]:
-    return _skip_norm(trace, x, skip, (gamma, None, bias), epsilon, centred=False)
+    return skip_layer_norm(trace, x, skip, gamma, None, bias, centred=False, epsilon=epsilon)
 
 
 def _per_channel(trace: Trace, x: Tensor, *vectors: Tensor) -> list[View]:

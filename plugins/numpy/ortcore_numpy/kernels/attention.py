@@ -183,11 +183,9 @@ def rotary_embedding(
     check_shape("cos_cache", cos, "batch", "length", half)
     check_broadcasts("cos_cache", cos, (batch, length, half))
     cos, sin, values = widened(cos)[:, None], widened(sin)[:, None], widened(heads)
-    first, second = (
-        (slice(0, width, 2), slice(1, width, 2))
-        if interleaved
-        else (slice(half), slice(half, width))
-    )
+    first, second = slice(half), slice(half, width)
+    if interleaved:
+        first, second = slice(0, width, 2), slice(1, width, 2)
     y = namespace(x).empty_like(heads)
     y[..., first] = cos * values[..., first] - sin * values[..., second]
     y[..., second] = sin * values[..., first] + cos * values[..., second]

@@ -1,7 +1,6 @@
 """From a graph of claimed nodes to an OpenVINO model."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -45,21 +44,14 @@ _ELEMENTWISE = INDEX_ARITHMETIC | {"Clip"}
 _MOVING = {"Identity", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Slice"}
 
 
-@dataclass(frozen=True)
-class BuiltModel:
-    model: Any
-    # The graph's inputs that the model takes, by position. Its outputs are all of the graph's.
-    inputs: list[int]
-
-
 def build_model(
     graph: ir.Graph,
     state: BuildState,
     narrow_type: Callable[[ir.Node], str | None],
     assumed: Sequence[bool],
     tables: Sequence[ir.Value],
-) -> BuiltModel:
-    """Lower each node in turn.
+) -> tuple[Any, list[int]]:
+    """The OpenVINO model, and the positions of the graph's inputs that it takes.
 
     Args:
         narrow_type: the type, if not float32, in which a node multiplies matrices or convolves.
@@ -99,8 +91,7 @@ def build_model(
     if state.alarms:
         results.append(concat([bad for bad, _, _ in state.alarms], 0).port)
     ov = sdk.openvino()
-    model = ov.Model([ov.op.Result(port) for port in results], parameters)
-    return BuiltModel(model, positions)
+    return ov.Model([ov.op.Result(port) for port in results], parameters), positions
 
 
 def _parameter(value: ir.Value, position: int, state: BuildState) -> tuple[Any, Tensor]:

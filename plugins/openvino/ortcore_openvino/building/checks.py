@@ -118,6 +118,5 @@ def bounded(result: Tensor, peak: float, *operands: Tensor) -> Tensor:
 
 def moderate(x: Tensor) -> Tensor:
     """`x`, to be checked itself if its bound is too loose to square."""
-    return (
-        unproven(copy.copy(x)) if not x.non_finite and x.data is None and x.peak > MODERATE else x
-    )
+    is_loose = not x.non_finite and x.data is None and x.peak > MODERATE
+    return unproven(copy.copy(x)) if is_loose else x

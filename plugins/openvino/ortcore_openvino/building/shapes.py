@@ -140,6 +140,11 @@ def take(x: Tensor, indices: Operand, axis: int = 0) -> Tensor:
     return drawn_from(op("Gather", x, indices, x.axis(axis)), x)
 
 
+def entry(numbers: Tensor, index: int) -> Tensor:
+    """One element of a vector: a constant, if the vector is one."""
+    return take(numbers, index) if numbers.data is None else numbers.constant(numbers.data[index])
+
+
 def positions(x: Tensor, axis: int) -> Tensor:
     """0, 1, 2 and so on along one axis of `x`."""
     if (size := x.dims[axis]) is not None and size <= 2**16:

@@ -1,29 +1,11 @@
 """Importing this fills the table, one operator family a module."""
 
-from ortcore_openvino.lowerings import (  # noqa: F401
-    activations,
-    attention,
-    binary,
-    casts,
-    compressed,
-    convolution,
-    decoders,
-    encoders,
-    fused,
-    indexing,
-    matmul,
-    movement,
-    normalization,
-    padding,
-    pooling,
-    quantization,
-    quantized_operators,
-    recurrent,
-    reductions,
-    resampling,
-    unary,
-    winograd,
-)
+import importlib
+import pkgutil
+
 from ortcore_openvino.table import lowerings
+
+for _family in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_family.name)
 
 __all__ = ["lowerings"]

@@ -41,10 +41,10 @@ def cast(
         return x
     if target == BOOL:
         return elementwise("NotEqual", x, 0)
+    if target == np.float16 and source != BOOL:
+        return round_to_half(x.to(FLOAT))
     if target.kind == "f":
-        return (
-            round_to_half(x.to(FLOAT)) if target == np.float16 and source != BOOL else x.to(FLOAT)
-        )
+        return x.to(FLOAT)
     return _truncate(x, target) if x.is_float else x.to(INT)
 
 
@@ -60,9 +60,8 @@ def round_to_half(x: Tensor) -> Tensor:
     """The nearest float16, held in float32. OpenVINO drops a conversion there and back."""
     size = op("Abs", x)
     # Just beside a power of two the logarithm may err, where either spacing gives that power.
-    exponent = op(
-        "Floor", op("Log", maximum(size, float(_HALF.smallest_normal))) * (1 / math.log(2))
-    )
+    logarithm = op("Log", maximum(size, float(_HALF.smallest_normal)))
+    exponent = op("Floor", logarithm * (1 / math.log(2)))
     spacings = 2.0 ** np.arange(_HALF.minexp - 1, _HALF.maxexp + 1) * float(_HALF.eps)
     spacings[0] = spacings[1]
     place = op("Clamp", exponent + (1 - _HALF.minexp), min=0.0, max=len(spacings) - 1.0)

@@ -98,9 +98,8 @@ def byte_matmul(
 
 
 def _signed(codes: Array, zeros: Array) -> tuple[Array, Array]:
-    return (
-        ((codes ^ 0x80).view(np.int8), zeros - 128) if codes.dtype == np.uint8 else (codes, zeros)
-    )
+    is_unsigned = codes.dtype == np.uint8
+    return ((codes ^ 0x80).view(np.int8), zeros - 128) if is_unsigned else (codes, zeros)
 
 
 def _as_bytes(x: Tensor) -> Tensor:
@@ -185,9 +184,8 @@ def matmul_nbits(
     elif zeros.is_float:
         offsets = shapes.reshape(zeros, [N, blocks, 1])
     else:
-        offsets = _floats(
-            b.constant(_unpacked(zeros.known().reshape(N, -1), bits, blocks)[..., None])
-        )
+        unpacked = _unpacked(zeros.known().reshape(N, -1), bits, blocks)
+        offsets = _floats(b.constant(unpacked[..., None]))
     weights = (_floats(codes) - offsets) * scales.known().reshape(N, blocks, 1)
     if excess := blocks * block_size - K:
         x = op("Pad", x, [0] * x.rank, [*[0] * (x.rank - 1), excess], 0.0, pad_mode="constant")

@@ -73,9 +73,8 @@ def rotary_embedding(
 def _appended(past: Tensor | None, new: Tensor, starts: Tensor, capacity: Tensor) -> Tensor:
     """A cache in which each row has its past up to its start, then `new`, then zeros."""
     blank = shapes.vector(shapes.shape_of(new, [0, 1]), 1, shapes.shape_of(new, [3]))
-    source = shapes.concat(
-        [*filter(None, [past]), new, shapes.broadcast(new.constant(0), blank)], 2
-    )
+    zeros = shapes.broadcast(new.constant(0), blank)
+    source = shapes.concat([*filter(None, [past]), new, zeros], 2)
     columns, length = shapes.count_to(capacity), shapes.size_of(new, 2)
     before = shapes.size_of(past, 2) if past else 0
     chosen = where(columns < starts, columns, minimum(columns - starts, length) + before)

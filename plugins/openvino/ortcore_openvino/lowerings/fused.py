@@ -45,7 +45,5 @@ def fused_gemm(
 ) -> Tensor:
     own = {name: given.pop(f"activation_{name}", None) for name in ("alpha", "beta", "gamma")}
     wanted = _PARAMETERS.get(activation, ())
-    parameters = {
-        name: value for name, value in own.items() if name in wanted and value is not None
-    }
+    parameters = {name: own[name] for name in wanted if own.get(name) is not None}
     return _ACTIVATIONS[activation](gemm(a, b, c, **given), **parameters)

@@ -39,10 +39,8 @@ def _fitted(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     ]
     if not others:
         return x
-    count = len(others)
-    return drawn_from(
-        op("Slice", x, [0] * count, shape_of(indices, others), [1] * count, others), x
-    )
+    starts, steps = [0] * len(others), [1] * len(others)
+    return drawn_from(op("Slice", x, starts, shape_of(indices, others), steps, others), x)
 
 
 @lowers("GatherElements", types=TENSORS)
@@ -116,16 +114,14 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = 
     safe, mode = _checked_tuples(indices, x, 0), _SCATTER_REDUCTIONS[reduction]
     if x.dtype == BOOL:
         x, updates = x.to(INT), updates.to(INT)
-    return _scattered(
-        op("ScatterNDUpdate", x, safe, updates, reduction=mode), x, updates, reduction
-    )
+    result = op("ScatterNDUpdate", x, safe, updates, reduction=mode)
+    return _scattered(result, x, updates, reduction)
 
 
 @lowers("NonZero", types=TENSORS, check=ranks(1))
 def non_zero(x: Tensor) -> Tensor:
-    result = op(
-        "NonZero", x if x.dtype == BOOL else elementwise("NotEqual", x, 0), output_type="i32"
-    )
+    mask = x if x.dtype == BOOL else elementwise("NotEqual", x, 0)
+    result = op("NonZero", mask, output_type="i32")
     result.bounds = 0, max(shapes.END if size is None else size for size in x.dims)
     result.from_shapes = False
     return result

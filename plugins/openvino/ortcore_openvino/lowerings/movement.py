@@ -172,15 +172,10 @@ def slice_(
         return x
     if min(strides) < 0:
         # Going backwards, ONNX clamps a start that is before the front to the first element.
-        starts = where(
-            x.constant(np.less(strides, 0), BOOL), _from_front(starts, x, chosen), starts
-        )
+        backwards = x.constant(np.less(strides, 0), BOOL)
+        starts = where(backwards, maximum(starts, -maximum(shape_of(x, chosen), 1)), starts)
     strides = [max(-(2**30), min(stride, 2**30)) for stride in strides]
     return drawn_from(op("Slice", x, starts, ends, strides, chosen), x)
-
-
-def _from_front(starts: Tensor, x: Tensor, axes: Sequence[int]) -> Tensor:
-    return maximum(starts, -maximum(shape_of(x, axes), 1))
 
 
 @lowers("Expand", types=TENSORS, check=_check_target_length)

@@ -24,6 +24,7 @@ from ortcore_openvino.table import (
 )
 
 _IN_FLOAT = only(stash_type=(1,))
+_NO_STATISTICS = without(outputs=(1, 2))
 # In standard deviations. Scaling before centring errs by this many roundings.
 _FAR = 256
 
@@ -39,9 +40,8 @@ def standardize(x: Tensor, *, axis: int, epsilon: float) -> Tensor:
     result = op(
         "MVN", rows, [rows.rank - 1], eps=epsilon, normalize_variance=True, eps_mode="inside_sqrt"
     )
-    return _normalized(
-        result if rows is x else shapes.reshape(result, shapes.shape_of(x)), x, axis, epsilon
-    )
+    result = result if rows is x else shapes.reshape(result, shapes.shape_of(x))
+    return _normalized(result, x, axis, epsilon)
 
 
 def _normalized(result: Tensor, x: Tensor, axis: int, epsilon: float) -> Tensor:
@@ -92,7 +92,7 @@ def rms_normalization(
     return _normalized(x * factor, x, x.axis(axis), epsilon) * scale, factor
 
 
-@lowers("SkipLayerNormalization", domain=MICROSOFT, types=FLOATS, check=without(outputs=(1, 2)))
+@lowers("SkipLayerNormalization", domain=MICROSOFT, types=FLOATS, check=_NO_STATISTICS)
 def skip_layer_normalization(
     x: Tensor,
     skip: Tensor,
@@ -107,12 +107,7 @@ def skip_layer_normalization(
     return result, None, None, total
 
 
-@lowers(
-    "SkipSimplifiedLayerNormalization",
-    domain=MICROSOFT,
-    types=FLOATS,
-    check=without(outputs=(1, 2)),
-)
+@lowers("SkipSimplifiedLayerNormalization", domain=MICROSOFT, types=FLOATS, check=_NO_STATISTICS)
 def skip_rms_normalization(
     x: Tensor, skip: Tensor, scale: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
 ) -> tuple[Tensor | None, ...]:

@@ -43,7 +43,8 @@ def pad(
         before, after = _at_least_zero(before), _at_least_zero(after)
     if mode != "constant":
         for axis in padded:
-            x = _pad_from_within(x, axis, _entry(before, axis), _entry(after, axis), mode)
+            first, last = shapes.entry(before, axis), shapes.entry(after, axis)
+            x = _pad_from_within(x, axis, first, last, mode)
         return x
     x = exact(x)
     fill = shapes.reshape(exact(value), []) if value and value.dims != (0,) else x.constant(0)
@@ -71,10 +72,6 @@ def _amounts(x: Tensor, pads: Tensor, axes: Tensor | None) -> list[Tensor]:
     if extended.data is not None:
         return [x.constant(extended.data[side], INT) for side in sides]
     return [shapes.take(extended, side) for side in sides]
-
-
-def _entry(side: Tensor, axis: int) -> Tensor:
-    return shapes.take(side, axis) if side.data is None else side.constant(side.data[axis])
 
 
 def _at_least_zero(side: Tensor) -> Tensor:

@@ -67,16 +67,11 @@ def nibbles(like: Tensor, packed: Array, shape: Sequence[int], *, signed: bool =
 def centred(x: Tensor, zero_point: Tensor | None) -> Tensor:
     """Quantized values as floats, less their zero point."""
     data = x.data
-    if (
-        data is not None
-        and data.dtype.name in ("int4", "uint4")
-        and data.size
-        and not data.size % 2
-    ):
+    is_narrow = data is not None and data.dtype.name in ("int4", "uint4")
+    if data is not None and is_narrow and data.size and not data.size % 2:
         halves = data.view(np.uint8).reshape(-1, 2) & 15
-        x = nibbles(
-            x, halves[:, 0] | halves[:, 1] << 4, data.shape, signed=data.dtype.name == "int4"
-        )
+        packed = halves[:, 0] | halves[:, 1] << 4
+        x = nibbles(x, packed, data.shape, signed=data.dtype.name == "int4")
     floats = op("Convert", x, destination_type="f32")
     if zero_point is None or (zero_point.data is not None and not zero_point.data.any()):
         return floats
@@ -109,9 +104,8 @@ def dequantize(
         axis, shape = x.axis(axis), x.data.shape
         blocks = shapes.reshape(x, [*shape[:axis], -1, block_size, *shape[axis + 1 :]])
         zero_point = zero_point and shapes.unsqueeze(zero_point, axis + 1)
-        return shapes.reshape(
-            centred(blocks, zero_point) * shapes.unsqueeze(scale, axis + 1), shape
-        )
+        reals = centred(blocks, zero_point) * shapes.unsqueeze(scale, axis + 1)
+        return shapes.reshape(reals, shape)
     zero_point = zero_point and aligned(zero_point, x, axis, block_size)
     return rescaled(x, zero_point, aligned(scale, x, axis, block_size))
 

@@ -129,11 +129,7 @@ def _nearest(x: Tensor, sizes: Tensor, transform: str, rounding: str) -> Tensor:
     """In whole numbers. OpenVINO rounds the ratio of the sizes, and then misses ties and edges."""
     for axis in range(x.rank - 1, 1, -1):
         old = shapes.size_of(x, axis)
-        new = (
-            shapes.take(sizes, axis - 2)
-            if sizes.data is None
-            else old.constant(sizes.data[axis - 2])
-        )
+        new = shapes.entry(sizes, axis - 2)
         for size in (old, new):
             require(size, (0, _MAX_RESIZED), "the axis is too long to resample exactly")
         if old.data is not None and old.data == new.data:

@@ -133,16 +133,12 @@ def logical_not(x: Tensor) -> Tensor:
     return ~x
 
 
-@lowers("IsNaN", types=FLOATS)
-def nan_test(x: Tensor) -> Tensor:
-    return is_nan(x)
+lowers("IsNaN", types=FLOATS)(is_nan)
 
 
 @lowers("IsInf", types={ir.DataType.FLOAT})
 def is_inf(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
     # Nothing equals NaN, so it stands for a side that is not wanted.
-    low, high = (
-        -math.inf if detect_negative else math.nan,
-        math.inf if detect_positive else math.nan,
-    )
+    low = -math.inf if detect_negative else math.nan
+    high = math.inf if detect_positive else math.nan
     return equal(x, x.constant(low, FLOAT)) | equal(x, x.constant(high, FLOAT))

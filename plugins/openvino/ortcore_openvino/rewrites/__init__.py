@@ -13,10 +13,7 @@ from ortcore_openvino.building.choices import is_statically_quantized, sums_byte
 from ortcore_openvino.device import Target
 from ortcore_openvino.options import INT8_OPS
 from ortcore_openvino.rewrites.attention import fuse_attention
-from ortcore_openvino.rewrites.dynamic_quantization import (
-    fuse_dynamic_contrib,
-    fuse_dynamic_matmul,
-)
+from ortcore_openvino.rewrites.dynamic_quantization import fuse_dynamic_contrib, fuse_dynamic_matmul
 from ortcore_openvino.rewrites.fusions import fuse_gelu, fuse_layer_normalization
 from ortcore_openvino.rewrites.quantization import quantize_matmul
 from ortcore_openvino.rewrites.rows import narrow_to_row

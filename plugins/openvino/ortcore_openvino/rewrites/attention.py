@@ -87,9 +87,7 @@ def _transposed(columns: ir.Value | None, before: ir.Node) -> ir.Value | None:
         return source
     order = [0, 1, 2, 3]
     if transpose := made_by(columns, "Transpose"):
-        columns, order = (
-            transpose.inputs[0],
-            list(transpose.attributes.get_ints("perm") or order[::-1]),
-        )
+        columns = transpose.inputs[0]
+        order = list(transpose.attributes.get_ints("perm") or order[::-1])
     order[2:] = order[3], order[2]
     return columns if order == sorted(order) else insert(before, "Transpose", [columns], perm=order)

@@ -43,11 +43,9 @@ def unquantized(
 ) -> ir.Value | None:
     """The float tensor, if these are the three outputs of one DynamicQuantizeLinear."""
     quantizer = made_by(codes, "DynamicQuantizeLinear")
-    return (
-        quantizer.inputs[0]
-        if quantizer and tuple(quantizer.outputs) == (codes, scale, zero)
-        else None
-    )
+    if quantizer is None or tuple(quantizer.outputs) != (codes, scale, zero):
+        return None
+    return quantizer.inputs[0]
 
 
 def fits(

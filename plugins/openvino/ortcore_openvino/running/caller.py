@@ -156,9 +156,8 @@ class Caller:
         with self._lock:
             try:
                 if self._corrupted:
-                    self.compiled = dataclasses.replace(
-                        self._corrupted, model=self._corrupted.reload()
-                    )
+                    model = self._corrupted.reload()
+                    self.compiled = dataclasses.replace(self._corrupted, model=model)
                     self._corrupted = None
                 return _Request(self.compiled)
             except RuntimeError as error:

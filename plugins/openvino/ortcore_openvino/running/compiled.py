@@ -91,11 +91,9 @@ def releasing(sources: Sequence[Array]) -> Iterator[None]:
     done = threading.Event()
 
     def sweep() -> None:
-        while True:
-            is_last = done.wait(_SWEEP_SECONDS)
+        while not done.wait(_SWEEP_SECONDS):
             release_pages(sources)
-            if is_last:
-                return
+        release_pages(sources)
 
     sweeper = threading.Thread(target=sweep, name="ortcore-openvino-pages")
     sweeper.start()

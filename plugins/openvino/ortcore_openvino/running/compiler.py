@@ -9,14 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import (
-    CompileError,
-    Context,
-    constant,
-    digest,
-    extract,
-    static_shape,
-)
+from ortcore.plugin import CompileError, Context, constant, digest, extract, static_shape
 from ortcore_openvino import sdk
 from ortcore_openvino.branches import BranchSpecialized
 from ortcore_openvino.building.build import build_model
@@ -26,11 +19,7 @@ from ortcore_openvino.building.tensor import BuildState
 from ortcore_openvino.claims import needs_expanding
 from ortcore_openvino.device import Target, cpu_properties_for
 from ortcore_openvino.rewrites import rewrite
-from ortcore_openvino.running.compiled import (
-    CompiledModel,
-    Manifest,
-    releasing,
-)
+from ortcore_openvino.running.compiled import CompiledModel, Manifest, releasing
 from ortcore_openvino.running.profile import labels
 from ortcore_openvino.running.store import Store
 
@@ -72,10 +61,10 @@ class Compiler:
         tables = [] if request.complete else self._tables(graph)
         weights = self._arrays(list(self.graph.initializers))
         try:
-            built = build_model(graph, state, target.narrow_type, self._assumed, tables)
+            built, inputs = build_model(graph, state, target.narrow_type, self._assumed, tables)
             wanted = state.properties | cpu_properties_for(graph)
             properties = target.properties(self.context, wanted)
-            make = functools.partial(sdk.core().compile_model, built.model, target.name, properties)
+            make = functools.partial(sdk.core().compile_model, built, target.name, properties)
             with releasing(weights):
                 model = make()
         except CompileError as error:
@@ -85,7 +74,7 @@ class Compiler:
         except RuntimeError as error:
             raise CompileError(sdk.brief(error)) from error
         manifest = Manifest(
-            built.inputs,
+            inputs,
             [str(table.name) for table in tables],
             conditions_of(state),
             wanted,

@@ -24,11 +24,10 @@ def labels(graph: ir.Graph) -> list[Label]:
     for number, node in enumerate(graph):
         is_costly = any(word in node.op_type for word in _COSTLY_OPERATORS)
         before = [costly[value] for value in node.inputs if value in costly]
-        found.append(
-            (node.name or "", node.op_type, number if is_costly else max(before, default=number))
-        )
+        kernel = number if is_costly else max(before, default=number)
+        found.append((node.name or "", node.op_type, kernel))
         if (is_costly or before) and len(node.outputs[0].uses()) == 1:
-            costly[node.outputs[0]] = found[-1][2]
+            costly[node.outputs[0]] = kernel
     return found
 
 

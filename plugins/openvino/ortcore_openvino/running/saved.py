@@ -33,9 +33,8 @@ _MEANINGS = {
 def saved_attributes(target: Target) -> dict[str, str | int]:
     """All that must be the same where the compiled model is loaded."""
     version, *hardware = target.identity()
-    return dict(
-        zip(_MEANINGS, (FORMAT_VERSION, version, target.name, " ".join(hardware), target.precision))
-    )
+    values = FORMAT_VERSION, version, target.name, " ".join(hardware), target.precision
+    return dict(zip(_MEANINGS, values))
 
 
 def why_unusable(saved: Compiled, target: Target) -> str | None:

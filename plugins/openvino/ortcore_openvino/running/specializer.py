@@ -32,9 +32,8 @@ class Specializer:
         self._estimate = general.compiled.manifest.own_bytes
         graph = compiler.graph
         # Convolutions also get other kernels and layouts once their sizes are known.
-        has_convolutions = sum("Conv" in node.op_type for node in graph) > 1 or any(
-            map(has_suitable_filter, graph)
-        )
+        convolutions = sum("Conv" in node.op_type for node in graph)
+        has_convolutions = convolutions > 1 or any(map(has_suitable_filter, graph))
         always = has_convolutions or general.compiled.manifest.wants_shapes
         self._slowest = _FOREVER if always else _SLOWEST_SECONDS_A_NODE * (len(graph) + 50)
         self._after = compiler.target.options.specialize_after
@@ -86,9 +85,8 @@ class Specializer:
         if not self._make_room(estimate):
             return
         # An empty input keeps its sizes open: see `claims`.
-        named = {
-            str(v.name): shape for v, shape in zip(compiler.graph.inputs, shapes) if all(shape)
-        }
+        given = zip(compiler.graph.inputs, shapes)
+        named = {str(value.name): shape for value, shape in given if all(shape)}
         try:
             compiled = compiler.compile(CompileRequest(self._nan_safe, named))
         except CompileError as error:

@@ -11,11 +11,7 @@ from ortcore.plugin import Array, BlobCache, Context, cache_key, code_digest
 from ortcore_openvino import sdk
 from ortcore_openvino.device import Target
 from ortcore_openvino.running.background import Job
-from ortcore_openvino.running.compiled import (
-    CompiledModel,
-    read_manifest,
-    releasing,
-)
+from ortcore_openvino.running.compiled import CompiledModel, read_manifest, releasing
 
 # A smaller model is imported too soon for a head start to show.
 _ANTICIPATE_FROM_BYTES = 2**23

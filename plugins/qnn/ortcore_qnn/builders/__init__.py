@@ -4,20 +4,12 @@ A builder takes the `Net` and the node's inputs as operands, with attributes as 
 returns the results, or raises `Unsupported`.
 """
 
-from ortcore_qnn.builders import (  # noqa: F401
-    activations,
-    convolution,
-    elementwise,
-    indexing,
-    matmul,
-    movement,
-    normalization,
-    pooling,
-    quantized,
-    recurrent,
-    reductions,
-    sampling,
-)
+import importlib
+import pkgutil
+
 from ortcore_qnn.builders.table import BUILDERS
+
+for _family in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_family.name)
 
 __all__ = ["BUILDERS"]

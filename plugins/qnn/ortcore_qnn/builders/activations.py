@@ -85,9 +85,8 @@ def softplus(net: Net, x: Operand) -> Operand:
 
 @builder("LeakyRelu", since=6)
 def leaky_relu(net: Net, x: Operand, *, alpha: float) -> Operand:
-    return prelu(
-        net, x, fractions(np.array(alpha, FLOAT), x) if alpha > 0 else constant(float(alpha))
-    )
+    slope = fractions(np.array(alpha, FLOAT), x) if alpha > 0 else constant(float(alpha))
+    return prelu(net, x, slope)
 
 
 @builder("PRelu", since=7)

@@ -95,9 +95,8 @@ def conv_transpose(
     if is_centred and group == 1 and is_dense(window):
         params = {"stride": window.strides, "pad_amount": [(start, start) for start in starts]}
         return slide(net, "TransposeConv", x, _filter(net, x, w, bias, (0, 1)), shape, **params)
-    y = _interleaved_phases(
-        net, x, _phase_weights(w, window, group), bias, window, np.add(starts, sizes)
-    )
+    phases = _phase_weights(w, window, group)
+    y = _interleaved_phases(net, x, phases, bias, window, np.add(starts, sizes))
     kept = {2 + axis: range(start, start + sizes[axis]) for axis, start in enumerate(starts)}
     return net.reshape(a.sliced(net, y, kept), shape)
 
@@ -125,9 +124,8 @@ def _interleaved_phases(
     if bias is not None:
         bias = constant(np.repeat(bias.known("the bias"), down * across))
     shape = (x.shape[0], w.shape[0], *counts)
-    y = convolve(net, x, w, bias, Window.of(x.shape[2:], taps).with_pads(pads), shape).transposed(
-        0, 2, 3, 1
-    )
+    plain = Window.of(x.shape[2:], taps).with_pads(pads)
+    y = convolve(net, x, w, bias, plain, shape).transposed(0, 2, 3, 1)
     y = net.reshape(y, (*y.shape[:3], -1, down, across)).transposed(0, 1, 4, 2, 5, 3)
     y = net.reshape(y, (x.shape[0], counts[0] * down, counts[1] * across, -1))
     return y.transposed(0, 3, 1, 2)

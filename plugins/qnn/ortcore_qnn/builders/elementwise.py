@@ -73,9 +73,8 @@ def mod(net: Net, x: Operand, y: Operand, *, fmod: int) -> Operand:
         raise Unsupported("QNN has remainders only of integers", "type")
     require_known("fmod", fmod, 0, 1)
     if fmod:
-        return a.elementwise(
-            net, "Subtract", x, a.elementwise(net, "Multiply", a.divide(net, x, y), y)
-        )
+        multiple = a.elementwise(net, "Multiply", a.divide(net, x, y), y)
+        return a.elementwise(net, "Subtract", x, multiple)
     a.require_integer_division(net, x, y)
     return a.elementwise(net, "Mod", x, y)
 

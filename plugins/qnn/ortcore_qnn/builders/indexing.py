@@ -25,12 +25,10 @@ def _safe(net: Net, indices: Operand, *sizes: int) -> Operand:
             one = a.sliced(net, indices, {indices.rank - 1: range(column, column + 1)})
             net.require(one, -size, size - 1, _OUT_OF_RANGE)
     moduli = np.array(sizes if len(set(sizes)) > 1 else sizes[0])
-    data = indices.data
-    result = (
-        a.elementwise(net, "Mod", indices, constant(moduli))
-        if data is None
-        else constant(data % moduli)
-    )
+    if (data := indices.data) is None:
+        result = a.elementwise(net, "Mod", indices, constant(moduli))
+    else:
+        result = constant(data % moduli)
     net.target = target
     return result
 
@@ -54,9 +52,8 @@ def gather_elements(net: Net, x: Operand, indices: Operand, *, axis: int) -> Ope
     axis = x.axis(axis)
     _require_within(x, indices, axis)
     x = a.sliced(net, x, {i: range(size) for i, size in enumerate(indices.shape) if i != axis})
-    return net.op(
-        "GatherElements", [x, _safe(net, indices, x.shape[axis])], indices.shape, axis=axis
-    )
+    safe = _safe(net, indices, x.shape[axis])
+    return net.op("GatherElements", [x, safe], indices.shape, axis=axis)
 
 
 def _require_within(x: Operand, indices: Operand, axis: int) -> None:
@@ -116,11 +113,7 @@ def one_hot(net: Net, indices: Operand, depth: Operand, values: Operand, *, axis
     axis %= rank
     shape = (*indices.shape[:axis], 1, *indices.shape[axis:])
     indices = net.reshape(a.cast(net, indices, INT), shape)
-    hits = (
-        a.compare(
-            net, "Equal", indices, a.along(net, constant(np.arange(count) - shift), axis, rank)
-        )
-        for shift in (0, count)
-    )
+    classes = (a.along(net, constant(np.arange(count) - shift), axis, rank) for shift in (0, count))
+    hits = (a.compare(net, "Equal", indices, numbers) for numbers in classes)
     off, on = (a.sliced(net, values, {0: range(at, at + 1)}) for at in (0, 1))
     return a.select(net, a.elementwise(net, "Or", *hits), on, off)

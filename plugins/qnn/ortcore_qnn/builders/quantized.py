@@ -109,20 +109,10 @@ def _qlinear(
     encoding = _encoding(operands[6], operands[7], node)
     if operands[1].size > 1:
         raise Unsupported("QNN quantizes activations per tensor")
-    x, w = (
-        _real(
-            net,
-            operands[at],
-            operands[at + 1],
-            operands[at + 2],
-            element_type(node.inputs[at]),
-            axis,
-        )
-        for at in (0, 3)
-    )
-    subject = describe(node)
+    x = _real(net, operands[0], operands[1], operands[2], element_type(node.inputs[0]), axis)
+    w = _real(net, operands[3], operands[4], operands[5], element_type(node.inputs[3]), axis)
     try:
-        with net.attempt(subject, encoding):
+        with net.attempt(describe(node), encoding):
             return compute(x, w)
     except Unsupported:
         return quantized(net, compute(dequantized(net, x), dequantized(net, w)), encoding)

@@ -99,9 +99,8 @@ def multiply(net: Net, a: Operand, b: Term) -> Operand:
         raised = constant(b.known("it").astype(FLOAT) / SMALLEST_NORMAL)
         if _is_subnormal(raised):
             raise Unsupported("its constant factor is too small for float16", "range")
-        return elementwise(
-            net, "Multiply", elementwise(net, "Multiply", a, raised), SMALLEST_NORMAL
-        )
+        scaled = elementwise(net, "Multiply", a, raised)
+        return elementwise(net, "Multiply", scaled, SMALLEST_NORMAL)
     if a.dtype == INT:
         root = math.isqrt(INT32_MAX) + 1
         factor = root if data is None else np.abs(data, dtype=float).max(initial=1)
@@ -280,9 +279,8 @@ def concat(net: Net, parts: Sequence[Operand], axis: int) -> Operand:
     shape = resized(lead.shape, axis, sum(part.shape[axis] for part in parts))
     if lead.rank == 4 and lead.position(axis) == 1:
         # The library misreads rows that were joined as an image's, when it next convolves them.
-        flat = [
-            net.reshape(x.transposed(*lead.order), (lead.shape[lead.order[0]], -1)) for x in parts
-        ]
+        outer = lead.shape[lead.order[0]]
+        flat = [net.reshape(x.transposed(*lead.order), (outer, -1)) for x in parts]
         joined = net.reshape(concat(net, flat, 1), lead.stored(shape))
         return joined.transposed(*map(lead.position, range(4)))
     return net.op("Concat", parts, shape, lead.order, axis=lead.position(axis))

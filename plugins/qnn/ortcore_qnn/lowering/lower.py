@@ -167,9 +167,8 @@ class Lowering:
             raise Unsupported(f"the shape of {value.name!r} depends on data", "shape")
         if 0 in shape:
             return self._operands.setdefault(value, constant(np.empty(shape, dtype)))
-        tensor = Tensor(
-            storage_type(dtype), shape if 0 < len(shape) <= MAX_RANK else (math.prod(shape),)
-        )
+        stored = shape if 0 < len(shape) <= MAX_RANK else (math.prod(shape),)
+        tensor = Tensor(storage_type(dtype), stored)
         self._net.inputs[tensor] = self._inputs[value]
         return self._operands.setdefault(value, Operand.of(tensor, shape))
 

@@ -117,11 +117,8 @@ class Net:
         selects = kind in _SELECTING or (kind == "Concat" and _share_an_encoding(tensors))
         if self.target and not selects:
             # Only the node's result has a known range, so nothing may come between.
-            if (
-                self._computed
-                or kind not in _INTEGER
-                or any(tensor.dtype == FLOAT for tensor in tensors)
-            ):
+            has_floats = any(tensor.dtype == FLOAT for tensor in tensors)
+            if self._computed or kind not in _INTEGER or has_floats:
                 raise Unsupported("it is not one operator on quantized tensors")
             self._computed = True
         operands = []
@@ -186,9 +183,8 @@ class Net:
         if (order := layout.order_after_reshape(x, sizes)) is not None:
             return replace(x, shape=sizes, order=order)
         if x.rank > layout.USUAL_RANK:
-            stored, perm = layout.merged(
-                x.stored(x.shape), tuple(map(x.order.index, range(x.rank)))
-            )
+            perm = tuple(map(x.order.index, range(x.rank)))
+            stored, perm = layout.merged(x.stored(x.shape), perm)
             tensor = self._transposed(self._reshaped(x.tensor, stored), perm)
         else:
             tensor = self.tensor(x.unmasked())

@@ -64,9 +64,8 @@ def _at_risk(net: Net, ops: Sequence[Op]) -> Iterator[tuple[Tensor, Range]]:
         for tensor in floats:
             if tensor not in ranges:  # A constant, or an input, which the host checks.
                 data = tensor.data
-                note(
-                    tensor, FLOAT16 if data is None else Range(data.min().item(), data.max().item())
-                )
+                found = FLOAT16 if data is None else Range(data.min().item(), data.max().item())
+                note(tensor, found)
             if op.type not in _TOLERANT and ranges[tensor].magnitude > FLOAT16_MAX:
                 yield tensor, ranges[tensor]
                 ranges[tensor] = ranges[tensor].within(_CHECKED)
