@@ -46,7 +46,7 @@ from ortcore.runtime.stage import Stage
 if TYPE_CHECKING:
     from ortcore.api.opening import read_arguments
     from ortcore.graph.model import Model, load, port_of
-    from ortcore.graph.saved_model import write_context_model
+    from ortcore.graph.saved_model import write_model
     from ortcore.graph.source import Source
     from ortcore.planning.claims import Group, IndexedGraph, Refused, Step
     from ortcore.planning.opening import ModelEngine
@@ -92,5 +92,5 @@ __all__ = [
     "owned", "owner", "parse_providers", "parse_type", "partition", "port_of", "prepare",
     "read_arguments", "reads", "remove_dead_nodes", "requests_from", "save_arrays", "start",
     "static_shape", "tangled", "tensors", "to_proto", "total_bytes", "unflatten", "unplaceable",
-    "walk", "weights_of", "why_unavailable", "write_context_model", "write_trace",
+    "walk", "weights_of", "why_unavailable", "write_model", "write_trace",
 ]  # fmt: skip

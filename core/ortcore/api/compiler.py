@@ -11,7 +11,7 @@ from ortcore.api.errors import Misuse, Unsupported
 from ortcore.api.opening import read_arguments
 from ortcore.api.options import SessionOptions
 from ortcore.contract.errors import Fail, warn
-from ortcore.graph.saved_model import write_context_model
+from ortcore.graph.saved_model import write_model
 from ortcore.planning.opening import ModelEngine
 from ortcore.planning.saved_model import ENABLE, export_partitions
 
@@ -88,6 +88,6 @@ class ModelCompiler:
                 if self._flags & OrtCompileApiFlags.ERROR_IF_NO_NODES_COMPILED:
                     raise Fail(problem)
                 warn(problem)
-            return write_context_model(engine.model, exported.saved, path, embed=embed)
+            return write_model(engine.model, exported.saved, path, embed=embed)
         finally:
             engine.close()

@@ -21,7 +21,7 @@ from ortcore.contract.errors import EPFail, FallbackWarning, warn
 from ortcore.contract.memory import HOST, Transfers
 from ortcore.contract.text import multiline
 from ortcore.contract.types import Value
-from ortcore.graph.saved_model import write_context_model
+from ortcore.graph.saved_model import write_model
 from ortcore.graph.source import Source
 from ortcore.graph.tensors import release_weights
 from ortcore.planning.opening import ModelEngine
@@ -77,7 +77,7 @@ class InferenceSession:
     def _save_model(self, path: Path) -> None:
         if path.suffix == ".ort":
             raise Unsupported(f"Cannot write {str(path)!r}: ortcore writes ONNX, not .ort files.")
-        write_context_model(self._sess.engine.model, (), path)
+        write_model(self._sess.engine.model, (), path)
 
     def _bind_session(self, opened: OpenSession) -> None:
         model, started = opened.engine.interface, opened.engine.selection.options

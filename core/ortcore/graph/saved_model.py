@@ -37,7 +37,7 @@ class SavedPartition(NamedTuple):
     compiled: Compiled
 
 
-def write_context_model(
+def write_model(
     model: Model,
     saved: Sequence[SavedPartition],
     path: Path,

@@ -10,7 +10,7 @@ from ortcore.contract.errors import Fail, InvalidArgument, warn
 from ortcore.contract.provider import Needs
 from ortcore.graph import ep_context
 from ortcore.graph.model import Model
-from ortcore.graph.saved_model import SavedPartition, write_context_model
+from ortcore.graph.saved_model import SavedPartition, write_model
 from ortcore.runtime.compiled import CompiledStage
 from ortcore.runtime.deferred import DeferredStage
 from ortcore.runtime.program import Program, WiredStage
@@ -60,7 +60,7 @@ class SaveRequest:
         if not exported.saved:
             warn(f"{ENABLE} wrote nothing. {' '.join(dict.fromkeys(exported.left))}".strip())
             return
-        write_context_model(model, exported.saved, self.path, embed=self.embed, stem=self.stem)
+        write_model(model, exported.saved, self.path, embed=self.embed, stem=self.stem)
 
 
 def _switch(config: Mapping[str, str], key: str) -> bool:

@@ -13,7 +13,7 @@ from ortcore.frontend import (
     Stage,
     catalog,
     export_partitions,
-    write_context_model,
+    write_model,
 )
 from ortcore_cli.commands import arguments as shared
 from ortcore_cli.output import show
@@ -63,7 +63,7 @@ def compile_model(setup: Setup, output: Path) -> CompileResult:
         if not exported.saved:
             raise Fail(f"There is nothing to save. {' '.join(notes)}".strip())
         embed = setup.settings.config.get(EMBED_MODE) == "1"
-        files = write_context_model(engine.model, exported.saved, target, embed=embed)
+        files = write_model(engine.model, exported.saved, target, embed=embed)
     return CompileResult(target, files, notes)
 
 

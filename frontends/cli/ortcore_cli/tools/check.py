@@ -51,9 +51,8 @@ class CheckResult:
 
     @property
     def ok(self) -> bool:
-        return self.culprit is None and all(
-            e <= self.tolerance for e in self.output_errors.values()
-        )
+        within = all(error <= self.tolerance for error in self.output_errors.values())
+        return self.culprit is None and within
 
 
 def check(

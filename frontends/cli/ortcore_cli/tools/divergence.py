@@ -80,9 +80,8 @@ def trace_errors(setup: Setup, feed: Feed) -> tuple[list[NodeError], dict[str, V
     after_random: set[str] = set()
     for node in nodes:
         alone = setup.with_graph(extract([node], [value for value in node.outputs if value.name]))
-        read, written = (
-            [p.name for p in side] for side in (alone.model.inputs, alone.model.outputs)
-        )
+        read = [port.name for port in alone.model.inputs]
+        written = [port.name for port in alone.model.outputs]
         own = 0.0
         if not is_random(node):
             expected = exact_outputs(_open_shapes(alone), {n: actual[n] for n in read})

@@ -56,9 +56,8 @@ def _storable(dtype: np.dtype[Any]) -> pa.DataType:
 def column_type(port: Port, rank: int | None) -> pa.DataType:
     """For rows of this rank of a tensor, or for a sequence of maps. Null where it is unknown."""
     if maps := SEQUENCE_OF_MAPS.fullmatch(port.type):
-        return pa.map_(
-            *(_storable(np.dtype(dtype_of(f"tensor({name})"))) for name in maps.groups())
-        )
+        keys, values = (_storable(np.dtype(dtype_of(f"tensor({name})"))) for name in maps.groups())
+        return pa.map_(keys, values)
     if port.dtype is None or rank is None:
         return pa.null()
     found = _storable(port.dtype)
