@@ -28,7 +28,7 @@ from ortcore.contract.hooks import hookimpl
 from ortcore.contract.lazy import lazy_names
 from ortcore.contract.memory import HOST, Device, Memory
 from ortcore.contract.operators import Operator, TensorInfo
-from ortcore.contract.options import ProviderOptions
+from ortcore.contract.options import MixedPrecision, ProviderOptions
 from ortcore.contract.provider import (
     CONTRACT_VERSION,
     Claim,
@@ -39,7 +39,6 @@ from ortcore.contract.provider import (
     Refusal,
     Saved,
 )
-from ortcore.contract.tuning import MixedPrecision
 from ortcore.contract.types import Array, Value
 from ortcore.runtime.schedule import Instruction, Schedule
 

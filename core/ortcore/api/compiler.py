@@ -13,7 +13,7 @@ from ortcore.api.options import SessionOptions
 from ortcore.contract.errors import Fail, warn
 from ortcore.planning.settings import ENABLE
 
-_NO_CALLBACKS = "Compiled contexts and weights go into the model or into files beside it."
+_NO_CALLBACKS = "EPContext data and weights go into the model or into files beside it."
 
 
 class ModelCompiler:
@@ -49,9 +49,8 @@ class ModelCompiler:
         elif isinstance(self._source, bytes):
             raise Misuse("A model given as bytes needs an output path.")
         else:
-            path = (
-                Path(self._source).with_stem(f"{Path(self._source).stem}_ctx").with_suffix(".onnx")
-            )
+            source = Path(self._source)
+            path = source.with_stem(f"{source.stem}_ctx").with_suffix(".onnx")
         if self._flags & OrtCompileApiFlags.ERROR_IF_OUTPUT_FILE_EXISTS and path.exists():
             raise Fail(f"The compiled model {str(path)!r} exists already.")
         self._write(path, self._embed)
@@ -76,10 +75,10 @@ class ModelCompiler:
         raise Unsupported(_NO_CALLBACKS)
 
     def clear_ep_context_data_write_func(self) -> None:
-        """There never is one."""
+        """Accepted. No function can have been set."""
 
     def _write(self, path: Path, embed: bool) -> list[Path]:
-        from ortcore.graph.saved_model import write_context_model
+        from ortcore.graph.saved_model import write_model
         from ortcore.planning.opening import ModelEngine
         from ortcore.planning.saved_model import export_partitions
 
@@ -91,6 +90,6 @@ class ModelCompiler:
                 if self._flags & OrtCompileApiFlags.ERROR_IF_NO_NODES_COMPILED:
                     raise Fail(problem)
                 warn(problem)
-            return write_context_model(engine.model, exported.saved, path, embed=embed)
+            return write_model(engine.model, exported.saved, path, embed=embed)
         finally:
             engine.close()

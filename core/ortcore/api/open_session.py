@@ -1,4 +1,4 @@
-"""An engine's lifetime: it closes after its last call, and is built anew by a fork or a pickle."""
+"""An engine's lifetime: it closes after its last call, and is rebuilt after a fork or pickle."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class OpenSession:
         self.options = options
         # Entries that every call gets, as if its RunOptions had them.
         self.run_config: Mapping[str, str] = {}
-        # Held to replace this object in its session, or `run_config`. A successor takes it over.
+        # Held to replace this object in its session, or `run_config`. Its replacement shares it.
         self.changing = threading.RLock()
         self._lock = threading.Lock()
         self._inherited: ModelEngine | CachedEngine | None = None

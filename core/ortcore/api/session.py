@@ -88,11 +88,11 @@ class InferenceSession:
             self._save_model(Path(options.optimized_model_filepath))
 
     def _save_model(self, path: Path) -> None:
-        from ortcore.graph.saved_model import write_context_model
+        from ortcore.graph.saved_model import write_model
 
         if path.suffix == ".ort":
             raise Unsupported(f"Cannot write {str(path)!r}: ortcore writes ONNX, not .ort files.")
-        write_context_model(self._sess.engine.model, (), path)
+        write_model(self._sess.engine.model, (), path)
 
     def _bind_session(self, opened: OpenSession) -> None:
         model, started = opened.engine.interface, opened.engine.selection.options
@@ -255,11 +255,11 @@ class InferenceSession:
         return assignments(opened.engine)
 
     def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
-        """The host's, where `run` takes its inputs."""
+        """Always the host's memory, where `run` takes its inputs."""
         return [memory_info(HOST) for _ in self._inputs_meta]
 
     def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
-        """The host's, where `run` leaves its outputs."""
+        """Always the host's memory, where `run` leaves its outputs."""
         return [memory_info(HOST) for _ in self._outputs_meta]
 
     def get_input_epdevices(self) -> list[OrtEpDevice | None]:
@@ -301,6 +301,10 @@ class _SessionState(State):
         self._session = session
         # The providers that hold the carried values stay open, even if the session drops them.
         self._holder = session._sess
+
+    def close(self) -> None:
+        super().close()
+        vars(self).update(_session=None, _holder=None)
 
     def _transfers(self) -> Transfers:
         return self._session._engine.transfers

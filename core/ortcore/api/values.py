@@ -8,13 +8,7 @@ import numpy as np
 
 from ortcore.api.devices import OrtMemoryInfo
 from ortcore.api.errors import Misuse, Unsupported
-from ortcore.api.memories import (
-    HOST_MEMORY,
-    device_named,
-    dlpack_device,
-    element_dtype,
-    memory_of,
-)
+from ortcore.api.memories import HOST_MEMORY, device_named, dlpack_device, element_dtype, memory_of
 from ortcore.contract.memory import HOST, Memory
 from ortcore.contract.types import ELEMENT_NUMBERS, Array, Value, element_name, split_type
 from ortcore.runtime.feeds import Located

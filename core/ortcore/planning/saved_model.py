@@ -10,7 +10,7 @@ from ortcore.contract.errors import Fail, InvalidArgument, warn
 from ortcore.contract.provider import Needs
 from ortcore.graph import ep_context
 from ortcore.graph.model import Model
-from ortcore.graph.saved_model import SavedPartition, write_context_model
+from ortcore.graph.saved_model import SavedPartition, write_model
 from ortcore.planning.settings import EMBED_MODE, ENABLE, FILE_PATH
 from ortcore.runtime.compiled import CompiledStage
 from ortcore.runtime.deferred import DeferredStage
@@ -37,7 +37,7 @@ class SaveRequest:
     @classmethod
     def of(cls, model: Model, config: Mapping[str, str]) -> Self | None:
         # Programs pass the same options again when they open the model that those wrote.
-        if not _switch(config, ENABLE) or any(map(ep_context.is_context, model.graph)):
+        if not _switch(config, ENABLE) or any(map(ep_context.is_ep_context, model.graph)):
             return None
         if config.get(FILE_PATH):
             path = Path(config[FILE_PATH]).absolute()
@@ -59,7 +59,7 @@ class SaveRequest:
         if not exported.saved:
             warn(f"{ENABLE} wrote nothing. {' '.join(dict.fromkeys(exported.left))}".strip())
             return
-        write_context_model(model, exported.saved, self.path, embed=self.embed, stem=self.stem)
+        write_model(model, exported.saved, self.path, embed=self.embed, stem=self.stem)
 
 
 def _switch(config: Mapping[str, str], key: str) -> bool:

@@ -97,8 +97,12 @@ def _are_apart(arrays: Collection[Array], others: Sequence[Array]) -> bool:
 def _bounds(tensor: Value, memory: Memory | None) -> tuple[int, int]:
     if memory is None:
         return np.lib.array_utils.byte_bounds(tensor) if tensor.size else (0, 0)
-    start = memory.address(tensor)
-    return start, start + math.prod(tensor.shape) * tensor.dtype.itemsize
+    start, itemsize = memory.address(tensor), tensor.dtype.itemsize
+    if not hasattr(tensor, "strides") or 0 in tensor.shape:
+        return start, start + math.prod(tensor.shape) * itemsize
+    reaches = [(size - 1) * stride for size, stride in zip(tensor.shape, tensor.strides)]
+    lowest = start + sum(reach for reach in reaches if reach < 0)
+    return lowest, lowest + sum(map(abs, reaches)) + itemsize
 
 
 def writable_buffers(
@@ -119,7 +123,7 @@ def writable_buffers(
         places = {
             (_bounds(value, memory), value.shape, value.dtype): position
             for position, value in rest.items()
-            if len(same) < len(buffers) and (memory or _is_writable(value))
+            if len(same) < len(buffers) and (_is_contiguous if memory else _is_writable)(value)
         }
         given = {
             name: b
@@ -132,6 +136,11 @@ def writable_buffers(
     except EPFail:  # The device gives no addresses.
         return {}
     return {} if clashes else given
+
+
+def _is_contiguous(tensor: Value) -> bool:
+    """A device's array that has no flags is."""
+    return getattr(getattr(tensor, "flags", None), "c_contiguous", True)
 
 
 def _is_writable(buffer: Value) -> bool:

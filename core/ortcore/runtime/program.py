@@ -1,5 +1,6 @@
 """A plan's stages in order, with a copy wherever a value changes device."""
 
+import contextlib
 import functools
 import time
 from collections import Counter
@@ -63,9 +64,12 @@ class Program(Stage):
     def _control_flow(
         self, step: ControlStep, compile_step: Callable[[PartitionStep], Stage]
     ) -> WiredStage:
-        bodies = {
-            name: Program(body, compile_step, self._transfers) for name, body in step.bodies.items()
-        }
+        with contextlib.ExitStack() as on_failure:
+            bodies = {}
+            for name, body in step.bodies.items():
+                bodies[name] = Program(body, compile_step, self._transfers)
+                on_failure.callback(bodies[name].close)
+            on_failure.pop_all()
         return WiredStage(
             CONTROL_FLOW[step.node.op_type](step, bodies, self._transfers),
             [*step.inputs, *step.captured],
@@ -81,7 +85,7 @@ class Program(Stage):
         return self._schedule(inputs, run)
 
     def _may_write_buffers(self, inputs: Sequence[Value], run: RunContext) -> bool:
-        """One stage must compute them all, so that it writes to none if any does not fit."""
+        """Only if one stage computes every buffered output: it then writes to all or to none."""
         writer = self._producer.get(next(iter(run.buffers)))
         if writer is None or any(self._producer.get(name) is not writer for name in run.buffers):
             return False
@@ -89,7 +93,7 @@ class Program(Stage):
             device = writer.stage.device
             if any(self._transfers.locate(buffer) != device for buffer in run.buffers.values()):
                 return False
-        # An input that it overwrites must be its alone: other values could be views of it.
+        # No other stage may read an input that is overwritten: it could return a view of it.
         overwritten, read = set(map(id, run.buffers.values())), set(writer.inputs)
         return all(
             name in read and self._reads[name] == 1

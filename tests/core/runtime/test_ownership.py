@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from ortcore.api.memories import HostMemory
+from ortcore.contract.memory import Device, Transfers
 from ortcore.runtime import ownership
 
 
@@ -41,3 +43,16 @@ def test_the_work_grows_linearly_with_inputs_and_outputs(monkeypatch):
         monkeypatch.setattr(owner, name, lambda *a, real=real: looks.append(1) or real(*a))
     ownership.owned(np.split(np.zeros(400), 200), np.split(np.zeros(400), 200))
     assert len(looks) == 400
+
+
+class Addressed(HostMemory):
+    """Stands for a device whose arrays have strides, as CuPy's do."""
+
+    device = Device("strided")
+
+
+def test_a_devices_strided_input_is_never_taken_for_the_buffer():
+    block, transfers = np.zeros((4, 4)), Transfers([Addressed()])
+    assert ownership.writable_buffers({"y": block}, [block.view()], transfers)
+    assert not ownership.writable_buffers({"y": block}, [block.T], transfers)
+    assert not ownership.writable_buffers({"y": block[3]}, [block[:, 0]], transfers)

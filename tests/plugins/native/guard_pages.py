@@ -23,7 +23,9 @@ _mappings = {}
 def _allocate(size):
     usable = -(-size // _PAGE) * _PAGE
     start = _libc.mmap(None, usable + 2 * _PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
-    if _libc.mprotect(start + _PAGE, usable, mmap.PROT_READ | mmap.PROT_WRITE):
+    if start == ctypes.c_void_p(-1).value or _libc.mprotect(
+        start + _PAGE, usable, mmap.PROT_READ | mmap.PROT_WRITE
+    ):
         return None
     address = start + _PAGE + usable - size
     # NaN as a float, and far out of range as an index, for a kernel that reads before it writes.
@@ -42,7 +44,9 @@ def empty(shape, dtype):
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if not size or size > 2**32:
         return np.empty(shape, dtype)
-    block = (ctypes.c_char * size).from_address(address := _allocate(size))
+    if not (address := _allocate(size)):
+        raise MemoryError
+    block = (ctypes.c_char * size).from_address(address)
     weakref.finalize(block, _free, address).atexit = False
     return np.ndarray(shape, dtype, block)
 

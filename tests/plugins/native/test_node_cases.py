@@ -3,6 +3,7 @@
 import pytest
 
 from ortcore.testing import node_cases, run_cases
+from tests.plugins.native import perturbed
 from tests.plugins.native.conftest import guard_pages
 from tests.plugins.native.support import NATIVE, NUMPY
 from tests.random_graphs.judge import FAULTS, verdicts
@@ -18,3 +19,8 @@ def test_none_is_wrong_and_the_pinned_ones_pass(assert_pinned, letters):
 def test_random_graphs_are_right():
     found = list(verdicts(range(80), [NATIVE, NUMPY], guard_pages))
     assert [str(verdict) for verdict in found if verdict.status in FAULTS] == []
+
+
+def test_spoilt_nodes_are_refused_or_right():
+    found = perturbed.verdicts(range(2))
+    assert [verdict for verdict in found if verdict[2] in perturbed.FAULTS] == []
