@@ -16,6 +16,7 @@ _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
 _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+_FAILED = ctypes.c_void_p(-1).value
 _mappings = {}
 
 
@@ -23,9 +24,7 @@ _mappings = {}
 def _allocate(size):
     usable = -(-size // _PAGE) * _PAGE
     start = _libc.mmap(None, usable + 2 * _PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
-    if start == ctypes.c_void_p(-1).value or _libc.mprotect(
-        start + _PAGE, usable, mmap.PROT_READ | mmap.PROT_WRITE
-    ):
+    if start == _FAILED or _libc.mprotect(start + _PAGE, usable, mmap.PROT_READ | mmap.PROT_WRITE):
         return None
     address = start + _PAGE + usable - size
     # NaN as a float, and far out of range as an index, for a kernel that reads before it writes.
