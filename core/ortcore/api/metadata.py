@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from ortcore.contract.plan import Metadata, Port
 
 if TYPE_CHECKING:
+    from ortcore.api.session_cache import CachedEngine
     from ortcore.planning.opening import ModelEngine
-    from ortcore.planning.session_cache import CachedEngine
 
 ModelMetadata = Metadata
 

@@ -18,11 +18,11 @@ from ortcore.api.logs import DEFAULT_SEVERITY, logger_for
 from ortcore.api.opening import settings_from
 from ortcore.api.options import RunOptions, SessionOptions
 from ortcore.api.profiling import Profile, profile_for, timing
+from ortcore.api.session_cache import CachedEngine
 from ortcore.contract.executable import LinkedRun, RunContext
 from ortcore.contract.text import multiline
 from ortcore.contract.types import Value
 from ortcore.planning.selection import ProviderRequest
-from ortcore.planning.session_cache import CachedEngine
 from ortcore.planning.settings import ENABLE
 from ortcore.runtime import forks
 from ortcore.runtime.report import Explanation

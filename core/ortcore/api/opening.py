@@ -12,10 +12,10 @@ from ortcore.api.environment import PROCESS
 from ortcore.api.errors import BadProviders, ModelLoadCanceled
 from ortcore.api.logs import logger_for
 from ortcore.api.options import SessionOptions
+from ortcore.api.session_cache import SessionCache
 from ortcore.contract.cache import CACHE_ENTRY, BlobCache, default_cache
 from ortcore.planning.discovery import has_registered_plugins
 from ortcore.planning.selection import ProviderRequest, requests_from
-from ortcore.planning.session_cache import SessionCache
 from ortcore.planning.settings import ENABLE, FILE_PATH, Settings
 from ortcore.runtime.observers.dump import FOLDER_ENTRY as DUMP_ENTRY
 from ortcore.runtime.observers.trace import Profiler

@@ -28,9 +28,9 @@ from ortcore.runtime.report import Explanation
 from ortcore.runtime.state import State
 
 if TYPE_CHECKING:
+    from ortcore.api.session_cache import CachedEngine
     from ortcore.graph.source import Source
     from ortcore.planning.opening import ModelEngine
-    from ortcore.planning.session_cache import CachedEngine
 
 
 class InferenceSession:

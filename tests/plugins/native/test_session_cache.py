@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 from onnx.helper import make_node
 
 import ortcore
+from ortcore.api.session_cache import CachedEngine
 from ortcore.graph import digests
-from ortcore.planning.session_cache import CachedEngine
 from ortcore.testing import make_model
 from tests.core.api.support import NUMPY, parse, python, script, whole
 from tests.plugins.native.support import NATIVE

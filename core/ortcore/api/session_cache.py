@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ortcore.api.mapped_pickle import dump_blobs, load_blob
 from ortcore.contract import hooks
 from ortcore.contract.cache import BlobCache, cache_key, code_digest
 from ortcore.contract.errors import Fail, OrtcoreError
@@ -30,7 +31,6 @@ from ortcore.planning.selection import ProviderRequest, Selection, StartedProvid
 from ortcore.planning.settings import Settings
 from ortcore.runtime.compiled import CompiledStage
 from ortcore.runtime.engine import Engine
-from ortcore.runtime.mapped_pickle import dump_blobs, load_blob
 from ortcore.runtime.program import Program
 from ortcore.runtime.report import Explanation, OperatorEntry
 from ortcore.runtime.stage import Call, Stage
