@@ -17,8 +17,8 @@ _TURNS, _CALLS_A_TURN = 20, 12
 _LENGTHS = np.arange(8, 257)
 
 
-def _open(state, runtime, model):
-    state["session"] = turns.open_runtime(runtime, models.path(model))
+def _open(state, runtime, model, providers):
+    state["session"] = turns.open_runtime(runtime, models.path(model), providers)
     state["random"] = np.random.default_rng(0)
     _run(state, [128], 1)
 
@@ -52,14 +52,15 @@ def _compare(label, calls, threads):
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.lengths", description=__doc__)
     parser.add_argument("model", nargs="?", default="minilm", choices=list(models.HUB_FILES))
-    model = parser.parse_args().model
+    parser.add_argument("--providers", nargs="+", help="for ortcore")
+    given = parser.parse_args()
     print(turns.machine())
     with contextlib.ExitStack() as stack:
         calls = {name: stack.enter_context(turns.process()) for name in (ORTCORE, ONNXRUNTIME)}
         times, sizes = ("".join(f"{f'{n} {unit}':>15}" for n in calls) for unit in ("ms", "MB"))
         print(f"{'':24}{times}{'ratio':>7}{sizes}")
         for name, call in calls.items():
-            call(_open, name, model)
+            call(_open, name, given.model, given.providers)
         _compare(f"the first {_TURNS * _CALLS_A_TURN} calls", calls, 1)
         for call in calls.values():
             call(_run, _LENGTHS, 1)
