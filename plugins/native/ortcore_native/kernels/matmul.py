@@ -31,7 +31,8 @@ from ortcore_native.target import Target
 
 # The length of a block. Changing it changes results.
 DEPTH = 256
-TASK_ROWS, TASK_COLUMNS = 144, 64
+# A block of this many rows fits a quarter of a 512 KB cache, which is all that rows of 4 KB can use.
+TASK_ROWS, TASK_COLUMNS = 96, 64
 
 
 class Tile(NamedTuple):

@@ -14,7 +14,7 @@ from ortcore_native.rewrites.text import fuse_word_counting
 # In order. Each looks at one node, and says whether it replaced something that ends there. The text
 # is for `explain()`.
 RULES: dict[str, Callable[[ir.Node], bool]] = {
-    "attentions": fuse_attention,
+    "attentions that the model spells out": fuse_attention,
     "layer normalizations": fuse_layer_normalization,
     "RMS normalizations": fuse_rms_normalization,
     "matrix multiplications on weights that stay quantized": dequantization.multiply_by_codes,

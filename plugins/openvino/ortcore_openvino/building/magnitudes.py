@@ -6,14 +6,11 @@ these bounds, and where they grow too loose, by checking an operand in each run.
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from ortcore.plugin import Array
-
-if TYPE_CHECKING:
-    from ortcore_openvino.building.tensor import Tensor
 
 # A computed tensor that is checked in a run must stay below this.
 MODERATE = 2.0**44
@@ -36,6 +33,20 @@ _SATURATING = frozenset({"Sigmoid", "Tanh", "Erf", "Sin", "Cos", "Atan", "Sign",
 _SUMMING = frozenset({"ReduceSum", "ReduceMean", "CumSum"})
 
 
+class Operand(Protocol):
+    """What a bound depends on, besides an operand's own magnitude."""
+
+    data: Array | None
+
+    @property
+    def dims(self) -> tuple[int | None, ...]: ...
+
+    @property
+    def is_float(self) -> bool: ...
+
+    def integers(self) -> list[int]: ...
+
+
 def largest_of(array: Array) -> float:
     """The greatest absolute value, or infinity if there is a NaN."""
     if array.dtype == np.float16:  # NumPy is slow at these, and their bits sort as they do.
@@ -46,7 +57,7 @@ def largest_of(array: Array) -> float:
     return math.inf if math.isnan(size) else size
 
 
-def result_bound(name: str, operands: "Sequence[Tensor]", peaks: Sequence[float]) -> float | None:
+def result_bound(name: str, operands: Sequence[Operand], peaks: Sequence[float]) -> float | None:
     """A bound on the result and on the sums within it. None if it may not be finite at all."""
     x = operands[0]
     if name in _KEEPING:
@@ -79,7 +90,7 @@ def result_bound(name: str, operands: "Sequence[Tensor]", peaks: Sequence[float]
     return None
 
 
-def _inner_sizes(operands: "Sequence[Tensor]") -> Sequence[int | None]:
+def _inner_sizes(operands: Sequence[Operand]) -> Sequence[int | None]:
     """Either operand may be transposed, but the summed axis is among the last two of both."""
     a, b = (operand.dims[-2:] for operand in operands)
     return min(a, b, key=lambda sizes: sizes.count(None))
