@@ -31,7 +31,7 @@ from ortcore_native.target import Target
 
 # The length of a block. Changing it changes results.
 DEPTH = 256
-# A block of this many rows fits a quarter of a 512 KB cache, which is all that rows of 4 KB can use.
+# A block of this many rows fits a quarter of a 512 KB cache, all that rows of 4 KB can use.
 TASK_ROWS, TASK_COLUMNS = 96, 64
 
 
