@@ -8,6 +8,7 @@ from ortcore.testing import make_model
 from tests.plugins.native.quantized import quantized_products
 from tests.plugins.native.support import random
 from tests.plugins.native.test_classical import ml, model_of, numbers, svm
+from tests.plugins.native.test_recurrent import layer, operands
 from tests.plugins.native.test_trees import forest
 
 
@@ -77,4 +78,16 @@ def classical():
     return model_of(nodes, feed, ["class", "votes", "line", "label", "y"]), feed
 
 
-SAMPLES = [matmuls, quantized_products, elementary_functions, reductions, attention, classical]
+def recurrent():
+    return layer("LSTM", operands("LSTM", 19))
+
+
+SAMPLES = [
+    matmuls,
+    quantized_products,
+    elementary_functions,
+    reductions,
+    attention,
+    classical,
+    recurrent,
+]

@@ -122,7 +122,7 @@ def _tile_sums(
     return sums
 
 
-def _one_row(k: Builder, a: Pointer, b: Pointer, inner: Value, results: Pointer) -> None:
+def one_row(k: Builder, a: Pointer, b: Pointer, inner: Value, results: Pointer) -> None:
     """One row by all the panels of a task. Memory delivers several streams faster than one."""
     tile = Tile.of(k.target, a.dtype)
     zero = k.constant(0, a.dtype, tile.lanes)
@@ -150,10 +150,11 @@ def task_results(
     a: Pointer,
     shape: tuple[Value, Value, Value],
     panel: Callable[[Value, Value, Value], Pointer],
+    results: Pointer | None = None,
 ) -> Pointer:
     """The task's results. `panel(start, depth, column)` gives that panel of the right operand."""
     rows, inner, columns = shape
-    results = k.scratch(a.dtype)
+    results = results or k.scratch(a.dtype)
     for start in k.range(0, maximum(inner, 1), DEPTH):
         depth = minimum(inner - start, DEPTH)
         for column in k.range(0, columns, Tile.of(k.target, a.dtype).columns):
@@ -192,7 +193,7 @@ def by_weights(
 
         for is_one_row in k.either((height == 1) & (padded == TASK_COLUMNS)):
             if is_one_row:
-                _one_row(k, a + row * stride, group, inner, k.scratch(a.dtype))
+                one_row(k, a + row * stride, group, inner, k.scratch(a.dtype))
             else:
                 task_results(k, multiply, a + row * stride, (height, inner, count), panel)
         finish(k.scratch(), TASK_COLUMNS, row, height, column, count)

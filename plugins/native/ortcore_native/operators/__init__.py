@@ -22,6 +22,7 @@ from ortcore_native.operators import (  # noqa: F401
     powers,
     quantization,
     ranking,
+    recurrent,
     reductions,
     scattering,
     softmax,

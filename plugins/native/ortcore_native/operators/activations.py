@@ -27,7 +27,7 @@ def relu(x: Value) -> Value:
     return maximum(0, x)
 
 
-def _leaky_relu(x: Value, *, alpha: float) -> Value:
+def leaky_relu(x: Value, *, alpha: float) -> Value:
     return where(x < 0, alpha * x, x)
 
 
@@ -39,35 +39,35 @@ def _thresholded_relu(x: Value, *, alpha: float) -> Value:
     return where(x > alpha, x, 0)
 
 
-def _elu(x: Value, *, alpha: float) -> Value:
+def elu(x: Value, *, alpha: float) -> Value:
     return where(x < 0, alpha * functions.expm1(x), x)
 
 
 def _selu(x: Value, *, alpha: float, gamma: float) -> Value:
-    return gamma * _elu(x, alpha=alpha)
+    return gamma * elu(x, alpha=alpha)
 
 
 def _celu(x: Value, *, alpha: float) -> Value:
     return where(x < 0, alpha * functions.expm1(x / alpha), x)
 
 
-def _hard_sigmoid(x: Value, *, alpha: float, beta: float) -> Value:
+def hard_sigmoid(x: Value, *, alpha: float, beta: float) -> Value:
     return minimum(1, maximum(0, alpha * x + beta))
 
 
 def _hard_swish(x: Value) -> Value:
-    return x * _hard_sigmoid(x, alpha=1 / 6, beta=0.5)
+    return x * hard_sigmoid(x, alpha=1 / 6, beta=0.5)
 
 
 def swish(x: Value, *, alpha: float = 1.0) -> Value:
     return x * functions.sigmoid(x if alpha == 1 else alpha * x)
 
 
-def _softplus(x: Value) -> Value:
+def softplus(x: Value) -> Value:
     return relu(x) + functions.log1p(functions.exp_of_nonpositive(-abs(x)))
 
 
-def _softsign(x: Value) -> Value:
+def softsign(x: Value) -> Value:
     return x / (1 + abs(x))
 
 
@@ -107,12 +107,12 @@ def _clip_between_numbers(x: Value, low: Value, high: Value) -> Value:
 
 lower_as_maps({"Relu": relu}, NUMBERS, since=6)
 lower_as_maps({"HardSwish": _hard_swish, "Mish": _mish}, FLOATS)
-lower_as_maps({"Softplus": _softplus, "Softsign": _softsign}, FLOATS)
+lower_as_maps({"Softplus": softplus, "Softsign": softsign}, FLOATS)
 
 _WITH_ALPHA: dict[str, Callable[..., Value]] = {
     "Celu": _celu,
-    "Elu": _elu,
-    "LeakyRelu": _leaky_relu,
+    "Elu": elu,
+    "LeakyRelu": leaky_relu,
     "Swish": swish,
     "ThresholdedRelu": _thresholded_relu,
 }
@@ -131,8 +131,8 @@ def selu(p: Program, x: Tensor, *, alpha: float, gamma: float) -> Tensor:
 
 
 @lowers_elementwise("HardSigmoid", since=6, types=FLOATS)
-def hard_sigmoid(p: Program, x: Tensor, *, alpha: float, beta: float) -> Tensor:
-    return p.map(_hard_sigmoid, x, alpha=alpha, beta=beta)
+def lower_hard_sigmoid(p: Program, x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    return p.map(hard_sigmoid, x, alpha=alpha, beta=beta)
 
 
 @lowers_elementwise("Shrink", types=NUMBERS)

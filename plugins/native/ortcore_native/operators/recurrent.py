@@ -1,0 +1,277 @@
+"""RNN, GRU and LSTM. One matrix multiplication projects every step's input, before the loop."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ortcore.plugin import Array
+from ortcore_native import functions
+from ortcore_native.kernels import packing
+from ortcore_native.kernels import recurrent as kernels
+from ortcore_native.kernels.matmul import TASK_COLUMNS, Tile, rows_by_panel
+from ortcore_native.kernels.recurrent import (
+    GATE_ALIGNMENT,
+    STATE_VECTORS,
+    TASK_SEQUENCES,
+    Activation,
+)
+from ortcore_native.language import Value, computed_in, where
+from ortcore_native.lowering import sizes
+from ortcore_native.lowering.program import Program
+from ortcore_native.lowering.sizes import Dim
+from ortcore_native.lowering.steps import Call
+from ortcore_native.lowering.table import FLOATS, lowers
+from ortcore_native.lowering.tensors import Tensor, View
+from ortcore_native.operators import activations, matmul
+from ortcore_native.operators.elementwise import check_choice, of_one_type
+
+
+def _affine(x: Value, *, alpha: float, beta: float) -> Value:
+    return alpha * x + beta
+
+
+def _scaled_tanh(x: Value, *, alpha: float, beta: float) -> Value:
+    return alpha * functions.tanh(beta * x)
+
+
+def _thresholded_relu(x: Value, *, alpha: float) -> Value:
+    """Unlike the operator, it keeps the threshold itself."""
+    return where(x >= alpha, x, 0)
+
+
+# With the defaults of alpha and beta, for those that have them.
+_ACTIVATIONS: Mapping[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
+    "relu": (activations.relu, ()),
+    "tanh": (functions.tanh, ()),
+    "sigmoid": (functions.sigmoid, ()),
+    "affine": (_affine, (1.0, 0.0)),
+    "leakyrelu": (activations.leaky_relu, (0.01,)),
+    "thresholdedrelu": (_thresholded_relu, (1.0,)),
+    "scaledtanh": (_scaled_tanh, (1.0, 1.0)),
+    "hardsigmoid": (activations.hard_sigmoid, (0.2, 0.5)),
+    "elu": (activations.elu, (1.0,)),
+    "softsign": (activations.softsign, ()),
+    "softplus": (activations.softplus, ()),
+}
+
+
+def _padded(count: Any, multiple: int) -> Any:
+    return sizes.ceil_div(count, multiple) * multiple
+
+
+def _shaped(p: Program, name: str, x: Tensor | None, *shape: Dim) -> None:
+    if x is None:
+        return
+    reason = f"the shape of {name} does not fit the layer"
+    p.same(x.rank, len(shape), reason)
+    for size, wanted in zip(x.shape, shape):
+        p.same(size, wanted, reason)
+
+
+def _side_by_side(r: Array, gates: int) -> Array:
+    """The directions' weights as one matrix, with each gate and each direction padded."""
+    directions, _, hidden = r.shape
+    width = _padded(hidden, GATE_ALIGNMENT)
+    columns = _padded(gates * width, TASK_COLUMNS)
+    matrix = np.zeros((directions, columns, hidden), r.dtype)
+    for gate in range(gates):
+        matrix[:, gate * width :][:, :hidden] = r[:, gate * hidden :][:, :hidden]
+    return matrix.reshape(directions * columns, hidden).T
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """The attributes that the three operators have in common."""
+
+    cell: Callable[..., None]
+    gates: int
+    default_activations: tuple[str, ...]
+    activations: Sequence[str] = ()
+    activation_alpha: Sequence[float] = ()
+    activation_beta: Sequence[float] = ()
+    clip: float | None = None
+    direction: str = "forward"
+    hidden_size: int | None = None
+    layout: int = 0
+
+    def __post_init__(self) -> None:
+        check_choice("direction", self.direction, "forward", "reverse", "bidirectional")
+        if self.layout not in (0, 1):
+            raise ValueError("layout must be 0 or 1")
+        if self.clip is not None and not self.clip > 0:
+            raise ValueError("clip must be positive")
+
+    @property
+    def directions(self) -> int:
+        return 2 if self.direction == "bidirectional" else 1
+
+    def lower(
+        self,
+        p: Program,
+        x: Tensor,
+        weights: tuple[Tensor, Tensor, Tensor | None, Tensor | None],
+        lengths: Tensor | None,
+        initial: Sequence[Tensor | None],
+    ) -> tuple[Tensor, ...]:
+        """The hidden state after every step, then each part of the last state."""
+        w, r, bias, peepholes = weights
+        of_one_type(x, *filter(None, (*weights, *initial)))
+        steps, batch, hidden = self._checked_sizes(p, x, *weights)
+        _shaped(p, "sequence_lens", lengths, batch)
+        state_shape = *self._in_order(self.directions, batch), hidden
+        for state in initial:
+            _shaped(p, "an initial state", state, *state_shape)
+
+        projected = p.packed(self._projected(p, x, w))
+        width = _padded(hidden, GATE_ALIGNMENT)
+        columns = _padded(self.gates * width, TASK_COLUMNS)
+        packed = self._packed(p, r, columns)
+        types = {"dtype": projected.dtype, "stored": packed.dtype}
+        last = [p.new(state_shape, x.dtype) for _ in initial]
+        if self.layout:
+            y = p.new((batch, steps, self.directions, hidden), x.dtype)
+        else:
+            y = p.new((steps, self.directions, batch, hidden), x.dtype)
+        by_time = y.transposed((1, 2, 0, 3)) if self.layout else y
+        p.launch(
+            kernels.recur,
+            [steps, batch, hidden],
+            int(self.direction == "reverse"),
+            [projected, *self._in_order(*projected.strides[:2])],
+            packed,
+            Call(rows_by_panel, [STATE_VECTORS * width], dict(types)),
+            [*(given and p.packed(given) for given in (bias, peepholes, lengths)), self.clip],
+            [state and p.packed(state) for state in initial],
+            last,
+            self._in_order(*last[0].strides[:2]),
+            [y, *by_time.strides[:3]],
+            tasks=self.directions * sizes.ceil_div(batch, TASK_SEQUENCES),
+            work=projected.size * (hidden + 32),
+            scratch=TASK_SEQUENCES * (columns + STATE_VECTORS * width) * projected.dtype.itemsize,
+            fault="a sequence's length is out of range",
+            cell=self.cell,
+            gates=self.gates,
+            activations=self._activations(),
+        )
+        return y, *last
+
+    def _in_order(self, first: Dim, second: Dim) -> tuple[Dim, Dim]:
+        """Swaps two leading axes where the layout has the batch first."""
+        return (second, first) if self.layout else (first, second)
+
+    def _checked_sizes(
+        self,
+        p: Program,
+        x: Tensor,
+        w: Tensor,
+        r: Tensor,
+        bias: Tensor | None,
+        peepholes: Tensor | None,
+    ) -> tuple[Dim, Dim, Dim]:
+        """The steps, the sequences and the hidden units."""
+        if (x.rank, r.rank) != (3, 3):
+            raise ValueError("X and R must have three axes")
+        hidden = r.shape[2] if self.hidden_size is None else self.hidden_size
+        p.require(sizes.less(0, hidden), "it has no hidden units")
+        rows = self.gates * hidden
+        _shaped(p, "R", r, self.directions, rows, hidden)
+        _shaped(p, "W", w, self.directions, rows, x.shape[2])
+        _shaped(p, "B", bias, self.directions, 2 * rows)
+        _shaped(p, "P", peepholes, self.directions, 3 * hidden)
+        return *self._in_order(*x.shape[:2]), hidden
+
+    def _projected(self, p: Program, x: Tensor, w: Tensor) -> Tensor:
+        matrix = p.reshape(w, (w.shape[0] * w.shape[1], w.shape[2]))
+        if matrix.constant is not None:
+            return matmul.by_weights(p, x, matrix.constant, transposed=True)
+        rows = p.reshape(x, (x.shape[0] * x.shape[1], x.shape[2]))
+        result = matmul.batched(p, rows, p.view(matrix).transposed((1, 0)))
+        return p.reshape(result, (*x.shape[:2], matrix.shape[0]))
+
+    def _packed(self, p: Program, r: Tensor, columns: Dim) -> View:
+        dtype, hidden = computed_in(r.dtype), r.shape[2]
+        if (array := r.constant) is None:
+            packed = p.new((self.directions, columns, hidden), dtype)
+            tasks = self.directions * columns // TASK_COLUMNS
+            arguments = p.packed(r), packed, self.gates, hidden
+            p.launch(kernels.pack_weights, *arguments, tasks=tasks, work=16 * packed.size)
+            return packed
+        tile, stored = Tile.of(p.target, dtype), packing.narrowest(np.concatenate(array))
+
+        def make() -> Array:
+            return packing.panels(_side_by_side(array, self.gates), tile, stored)
+
+        return p.weights([array], "recurrent", stored, make)
+
+    def _activations(self) -> tuple[tuple[Activation, ...], ...]:
+        """Each direction's, if they differ. Only those that have an alpha or a beta consume one."""
+        count = len(self.default_activations)
+        names = self.activations or self.default_activations * self.directions
+        # RNN's default names two, whatever the direction.
+        if len(names) != count * self.directions and (self.gates, len(names)) != (1, 2):
+            raise ValueError(f"activations needs {count * self.directions} names")
+        supplies = {"alpha": iter(self.activation_alpha), "beta": iter(self.activation_beta)}
+
+        def bound(name: str) -> Activation:
+            check_choice("an activation", name.lower(), *_ACTIVATIONS)
+            function, defaults = _ACTIVATIONS[name.lower()]
+            given = [(key, next(supplies[key], value)) for key, value in zip(supplies, defaults)]
+            return Activation(function, tuple(given))
+
+        found = tuple(map(bound, names))
+        return tuple(dict.fromkeys(found[d * count :][:count] for d in range(self.directions)))
+
+
+@lowers("RNN", since=7, types=FLOATS)
+def rnn(
+    p: Program,
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
+    layer = _Layer(kernels.rnn, 1, ("Tanh",), **attributes)
+    return layer.lower(p, x, (w, r, bias, None), lengths, [initial_h])
+
+
+@lowers("GRU", since=7, types=FLOATS)
+def gru(
+    p: Program,
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    *,
+    linear_before_reset: int = 0,
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
+    cell = kernels.gru_linear_before_reset if linear_before_reset else kernels.gru
+    layer = _Layer(cell, 3, ("Sigmoid", "Tanh"), **attributes)
+    return layer.lower(p, x, (w, r, bias, None), lengths, [initial_h])
+
+
+@lowers("LSTM", since=7, types=FLOATS)
+def lstm(
+    p: Program,
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    initial_c: Tensor | None = None,
+    peepholes: Tensor | None = None,
+    *,
+    input_forget: int = 0,
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
+    cell = kernels.coupled_lstm if input_forget else kernels.lstm
+    layer = _Layer(cell, 4, ("Sigmoid", "Tanh", "Tanh"), **attributes)
+    return layer.lower(p, x, (w, r, bias, peepholes), lengths, [initial_h, initial_c])
