@@ -23,6 +23,7 @@ class Tiled(Lazy):
 
     `launch(epilogue)` adds that kernel, which passes each finished tile to the routine
     `kernels.elementwise.epilogue` and stores nothing itself. Elementwise readers then cost no pass.
+    An image's matrix has a row for each pixel and a column for each channel.
     """
 
     launch: Callable[[Call], None]
@@ -108,6 +109,9 @@ def copy(p: Steps, x: Tensor, target: View, *, when: Dim = 1) -> None:
 def _fuse(p: Steps, x: Tiled, expression: Expression, inputs: Sequence[View], target: View) -> bool:
     """Launch `x` with the expression as its epilogue, if every operand steps as a matrix does."""
     views = [target, *(view.broadcast_to(target.shape) for view in inputs)]
+    if x.is_image:
+        views = [view.channels_to_end() for view in views]
+        target = views[0]
     rows, row_strides = merged_axes(target.shape[:-1], *(view.strides[:-1] for view in views))
     steps = [1 if target.shape[-1] == 1 else view.strides[-1] for view in views]
     if len(rows) > 1 or steps[0] != 1 or not all(step in (0, 1) for step in steps):
@@ -119,7 +123,8 @@ def _fuse(p: Steps, x: Tiled, expression: Expression, inputs: Sequence[View], ta
     with p.at(x.node):
         x.launch(Call(epilogue, [tensors], {**choices, "lanes": lanes}))
     if expression:
-        p.fused["matrix multiplications with an elementwise epilogue"] += 1
+        kind = "image operators" if x.is_image else "matrix multiplications"
+        p.fused[f"{kind} with an elementwise epilogue"] += 1
     return True
 
 
@@ -135,6 +140,8 @@ def regrouped(x: Lazy, shape: Shape) -> Tensor | None:
     def rebuilt(y: Tensor) -> Tensor | None:
         if y.shape != x.shape:
             return y if y.rank <= 1 else None
+        if isinstance(y, Lazy) and y.is_image:
+            return None
         if isinstance(y, Formula):
             operands = [found for operand in y.operands if (found := visit(operand)) is not None]
             is_whole = len(operands) == len(y.operands)

@@ -73,7 +73,8 @@ def _lower_graph(p: Program, graph: ir.Graph, values: Values, outputs: Mapping[i
                 for value, result in zip(node.outputs, results):
                     if result is not None and is_read(value):
                         is_needed = isinstance(result, Lazy) and value not in absorbed
-                        values[value] = p.view(result) if is_needed else result
+                        stored = p.packed if value.is_graph_output() else p.view
+                        values[value] = stored(result) if is_needed else result
         except (Unsupported, ValueError, CompileError) as error:
             raise CompileError(str(error), [node]) from error
     for value, places in positions.items():

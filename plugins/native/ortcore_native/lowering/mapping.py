@@ -54,6 +54,8 @@ def launch_map(
     if not expression and inputs[0].dtype == target.dtype:
         # A copy moves bits, so types of one size share its kernel.
         target, *inputs = (replace(x, dtype=bits_type(x.dtype)) for x in (target, *inputs))
+    if target.is_channels_last:
+        target, *inputs = (_with_rank(x, target.rank).channels_to_end() for x in (target, *inputs))
     layout = _layout(inputs, target)
     lanes = lanes_for(p.target, expression, tuple(x.dtype for x in inputs))
     call, tasks, scratch = _by_tiles(layout, expression, lanes) or _by_rows(p, layout, lanes)
@@ -67,6 +69,11 @@ def launch_map(
         expression=expression,
         **call.choices,
     )
+
+
+def _with_rank(x: View, rank: int) -> View:
+    added = rank - x.rank
+    return x.restrided([*[1] * added, *x.shape], [*[0] * added, *x.strides])
 
 
 def _layout(inputs: Sequence[View], target: View) -> _Layout:

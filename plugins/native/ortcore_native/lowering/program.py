@@ -61,25 +61,30 @@ class Program(Steps):
         dtype = first.dtype if dtype is None else dtype
         fixed = tuple(sorted(choices.items()))
         result = Formula(dtype, shape, self.node, function, tensors, fixed, fault)
+        result.is_image = any(x.rank == len(shape) and x.is_channels_last for x in tensors)
         if result.chain().is_too_large:
             result.operands = [self.view(x) for x in tensors]
         return result
 
-    def tiled(self, shape: Shape, dtype: DType, launch: Callable[[Call], None]) -> Tensor:
+    def tiled(
+        self, shape: Shape, dtype: DType, launch: Callable[[Call], None], *, is_image: bool = False
+    ) -> Tensor:
         """The result of a kernel that hands its tiles to an epilogue. See `Tiled`."""
-        return Tiled(dtype, shape, self.node, launch)
+        return Tiled(dtype, shape, self.node, launch, is_image=is_image)
 
     def copy(self, x: Tensor, target: View, *, when: Dim = 1) -> None:
         formulas.copy(self, x, target, when=when)
 
     def packed(self, x: Tensor) -> View:
         """`x` in memory, in row-major order."""
+        if isinstance(x, Lazy) and x.is_image and x.stored is None:
+            x.stored = self._copied(x)
         view = self.view(x)
         return view if view.is_packed else self._copied(view)
 
     def rows(self, x: Tensor) -> View:
         """`x` in memory as a matrix whose rows, the last axis, are dense. They may lie apart."""
-        view = self.view(x)
+        view = self.packed(x) if x.is_channels_last else self.view(x)
         *leading, columns = x.shape
         shape = Tensor(x.dtype, tuple(leading)).size, columns
         matrix = view.reshaped(shape) if columns == 1 or view.strides[-1] == 1 else None

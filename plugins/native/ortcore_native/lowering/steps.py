@@ -162,8 +162,10 @@ class Steps:
                 result[axis] = sizes.broadcast(a, b) if both else sizes.oldest(a, b)  # type: ignore[arg-type]
         return tuple(result)
 
-    def new(self, shape: Sequence[Dim], dtype: DType) -> View:
-        """A packed tensor for a kernel to fill. Its memory is reused after its last reader."""
+    def new(self, shape: Sequence[Dim], dtype: DType, *, channels_last: bool = False) -> View:
+        """A tensor for a kernel to fill, packed by default. It lasts until its last reader."""
+        if channels_last:
+            return self.new([shape[0], *shape[2:], shape[1]], dtype).channels_from_end()
         size = math.prod(shape) * dtype.itemsize
         buffer = Buffer(size, sizes.variable(self.now()))
         return View(dtype, tuple(shape), buffer, packed_strides(shape), is_whole=True)
@@ -197,7 +199,7 @@ class Steps:
             return view
         if isinstance(x, Lazy):
             if x.stored is None:
-                view = self.new(x.shape, x.dtype)
+                view = self.new(x.shape, x.dtype, channels_last=x.is_image)
                 with self.at(x.node):
                     x.write(self, view)
                 x.stored = view

@@ -66,6 +66,11 @@ class Tensor:
     def constant(self) -> Array | None:
         return None
 
+    @property
+    def is_channels_last(self) -> bool:
+        """Whether it is an image, [N, C, spatial...], that lies or will lie dense along C."""
+        return False
+
     def axis(self, axis: int) -> int:
         """An ONNX axis, counted from the front."""
         if not -self.rank <= axis < self.rank:
@@ -144,6 +149,20 @@ class View(Tensor):
         wanted = zip(self.shape, self.strides, packed_strides(self.shape))
         return all(size == 1 or have == want for size, have, want in wanted)
 
+    @property
+    def is_channels_last(self) -> bool:
+        if self.rank < 3 or self.shape[1] == 1 or self.strides[1] != 1:
+            return False
+        steps = [step for size, step in zip(self.shape[2:], self.strides[2:]) if size != 1]
+        return bool(steps) and not any(step in (0, 1) for step in steps)
+
+    def channels_to_end(self) -> "View":
+        """[N, C, spatial...] as [N, spatial..., C]."""
+        return self.transposed([0, *range(2, self.rank), 1])
+
+    def channels_from_end(self) -> "View":
+        return self.transposed([0, self.rank - 1, *range(1, self.rank - 1)])
+
     def restrided(self, shape: Sequence[Dim], strides: Sequence[Dim], offset: Dim = 0) -> "View":
         """Other elements of the buffer, from `offset` past the first. Keep them in bounds."""
         return View(self.dtype, tuple(shape), self.buffer, tuple(strides), self.offset + offset)
@@ -193,6 +212,12 @@ class Lazy(Tensor):
     # The node that it is reported under.
     node: Any
     stored: View | None = field(default=None, init=False)
+    # It is cheapest to compute into channels-last memory.
+    is_image: bool = field(default=False, kw_only=True)
+
+    @property
+    def is_channels_last(self) -> bool:
+        return self.is_image if self.stored is None else self.stored.is_channels_last
 
     def write(self, p: Any, target: View) -> None:
         """Add the steps that compute it to the program `p`."""

@@ -256,7 +256,11 @@ def concat(p: Program, *parts: Tensor, axis: int) -> Tensor:
         sum(column) if position == axis else functools.reduce(same, column)
         for position, column in enumerate(zip(*(part.shape for part in parts)))
     )
-    result = p.grown(first, shape, axis)
+    is_cache = isinstance(first, View) and first.buffer.axis is not None
+    if not is_cache and any(part.is_channels_last for part in parts):
+        result = p.new(shape, first.dtype, channels_last=True)
+    else:
+        result = p.grown(first, shape, axis)
     start: Dim = 0
     for position, part in enumerate(parts):
         place = result.sliced(axis, start, part.shape[axis])

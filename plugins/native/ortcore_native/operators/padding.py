@@ -33,7 +33,7 @@ def _cropped(p: Program, x: Tensor, widths: Widths) -> tuple[View, list[Dim], li
 
 def _with_border(p: Program, x: Tensor, widths: Widths, fill: Tensor) -> Tensor:
     kept, starts, shape = _cropped(p, x, widths)
-    inside = result = p.new(shape, x.dtype)
+    inside = result = p.new(shape, x.dtype, channels_last=x.is_channels_last)
     value = p.view(fill)
     for axis, (start, count) in enumerate(zip(starts, kept.shape)):
         rest = sizes.sealed(shape[axis] - start - count, is_natural=True)

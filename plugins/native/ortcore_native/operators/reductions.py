@@ -37,6 +37,9 @@ def reduced(p: Program, x: Tensor, axes: Axes, combine: Combine = plus) -> Tenso
     `combine` is `plus`, `times`, `greatest` or `least` of `kernels.folds`. A lazy formula is
     evaluated as it is read.
     """
+    if x.is_channels_last and sorted(axes) == list(range(2, x.rank)):
+        folded = _folded_run(p, p.view(x).channels_to_end(), 1, x.rank - 1, combine)
+        return p.reshape(folded, (*x.shape[:2], *[1] * len(axes)))
     for last in sorted(axes, reverse=True):
         if last + 1 not in axes:
             first = next(axis for axis in range(last, -1, -1) if axis - 1 not in axes)
