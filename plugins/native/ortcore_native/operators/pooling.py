@@ -1,0 +1,130 @@
+"""MaxPool, AveragePool and the Lp pools."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from ortcore.plugin import Unsupported
+from ortcore_native import functions
+from ortcore_native.kernels import pooling as kernels
+from ortcore_native.language import F64, I64, DType, Value, computed_in, sqrt
+from ortcore_native.lowering import sizes
+from ortcore_native.lowering.program import Program
+from ortcore_native.lowering.sources import per_task
+from ortcore_native.lowering.table import FLOATS, lowers
+from ortcore_native.lowering.tensors import Tensor, View
+from ortcore_native.operators.casts import cast
+from ortcore_native.operators.reductions import reduced
+from ortcore_native.operators.sliding import Slide, channels_first, channels_last, slides
+
+# A window with more taps is summed in float64. Changing this changes results.
+_LONG_WINDOW = 256
+_MAX_AXES = 3
+
+
+def _axes(p: Program, x: Tensor, kernel_shape: Sequence[int], **geometry: Any) -> list[Slide]:
+    if x.rank > 2 + _MAX_AXES:
+        raise Unsupported(f"it has more than {_MAX_AXES} spatial axes", "shape")
+    return slides(p, x.shape[2:], kernel_shape, **geometry)
+
+
+def _over_windows(
+    p: Program,
+    kernel: Callable[..., None],
+    image: View,
+    axes: Sequence[Slide],
+    dtype: DType,
+    **choices: Any,
+) -> View:
+    """The image and the result are packed, with their channels last."""
+    batch, *_, channels = image.shape
+    y = p.new((batch, *(axis.output for axis in axes), channels), dtype)
+    taps = math.prod(sizes.minimum(axis.kernel, axis.size) for axis in axes)
+    # An item is a strip of one row of windows.
+    columns = axes[-1].output
+    width = sizes.minimum(per_task(taps * channels), columns)
+    strips = sizes.ceil_div(columns, sizes.maximum(width, 1))
+    count, share = math.prod(y.shape[:-2]) * strips, per_task(width * taps * channels)
+    is_narrow = isinstance(channels, int) and channels < 4
+    p.launch(
+        kernel,
+        image,
+        y,
+        channels,
+        axes,
+        [count, share, strips, width],
+        tasks=sizes.ceil_div(count, share) * sizes.less(0, channels),
+        work=y.size * (2 * taps + 4),
+        is_dilated=any(axis.dilation > 1 for axis in axes),
+        lanes=1 if is_narrow else p.target.vector_bytes // computed_in(image.dtype).itemsize,
+        **choices,
+    )
+    return y
+
+
+def _pooled(p: Program, image: View, axes: Sequence[Slide], kind: str) -> View:
+    is_long = kind != "max" and math.prod(axis.kernel for axis in axes) > _LONG_WINDOW
+    total_type = F64 if is_long else computed_in(image.dtype)
+    return _over_windows(
+        p, kernels.pool, image, axes, image.dtype, kind=kind, total_type=total_type
+    )
+
+
+@lowers("MaxPool", types=FLOATS | {ir.DataType.INT8, ir.DataType.UINT8})
+def max_pool(
+    p: Program, x: Tensor, *, storage_order: int = 0, n_outputs: int = 1, **geometry: Any
+) -> tuple[Tensor, ...]:
+    axes, image = _axes(p, x, **geometry), channels_last(p, x)
+    y = channels_first(_pooled(p, image, axes, "max"))
+    if n_outputs == 1:
+        return (y,)
+    if storage_order not in (0, 1):
+        raise ValueError(f"its storage_order is {storage_order}")
+    positions = _over_windows(
+        p, kernels.max_positions, image, axes, I64, is_column_major=bool(storage_order)
+    )
+    return y, channels_first(positions)
+
+
+@lowers("AveragePool", since=7, types=FLOATS)
+def average_pool(p: Program, x: Tensor, *, count_include_pad: int = 0, **geometry: Any) -> Tensor:
+    axes, kind = _axes(p, x, **geometry), "padded mean" if count_include_pad else "mean"
+    return channels_first(_pooled(p, channels_last(p, x), axes, kind))
+
+
+def _power(x: Value, *, order: int) -> Value:
+    if order > 2:
+        return functions.power(abs(x), x.to(F64).like(order))
+    return x * x if order == 2 else abs(x)
+
+
+def _root(x: Value, *, order: int) -> Value:
+    if order > 2:
+        return functions.power(x, x.to(F64).like(1 / order))
+    return sqrt(x) if order == 2 else x
+
+
+def _norm(p: Program, x: Tensor, order: int, summed: Callable[[Tensor], Tensor]) -> Tensor:
+    if order < 1:
+        raise ValueError(f"its p is {order}")
+    powers = p.map(_power, x, dtype=computed_in(x.dtype), order=order)
+    return cast(p, p.map(_root, summed(powers), order=order), x.dtype)
+
+
+@lowers("LpPool", since=2, types=FLOATS)
+def lp_pool(program: Program, x: Tensor, *, p: int = 2, **geometry: Any) -> Tensor:
+    axes = _axes(program, x, **geometry)
+
+    def summed(powers: Tensor) -> Tensor:
+        return _pooled(program, program.packed(powers), axes, "sum")
+
+    return channels_first(program.view(_norm(program, channels_last(program, x), p, summed)))
+
+
+@lowers("GlobalLpPool", since=2, types=FLOATS)
+def global_lp_pool(program: Program, x: Tensor, *, p: int = 2) -> Tensor:
+    if x.rank < 2:
+        raise ValueError("its input has no channels")
+    return _norm(program, x, p, lambda powers: reduced(program, powers, range(2, x.rank)))
