@@ -66,6 +66,17 @@ def attention():
     return make_model(nodes, feed, ["many", "few"], opset=23), feed
 
 
+def convolutions():
+    constants = {"w": random(21, 3, 3, 3), "d": random(21, 1, 3, 3), "u": random(21, 5, 3, 2)}
+    nodes = [
+        make_node("Conv", ["x", "w"], ["dense"], pads=[1] * 4),
+        make_node("Conv", ["dense", "d"], ["deep"], group=21, strides=[2, 2], pads=[1] * 4),
+        make_node("ConvTranspose", ["deep", "u"], ["y"], strides=[2, 2]),
+    ]
+    feed = {"x": random(2, 3, 9, 7)}
+    return make_model(nodes, feed, ["y"], constants), feed
+
+
 def classical():
     given = forest(9, 6, 3, voter="class", votes=2)
     nodes = [
@@ -88,6 +99,7 @@ SAMPLES = [
     elementary_functions,
     reductions,
     attention,
+    convolutions,
     classical,
     recurrent,
 ]

@@ -7,7 +7,7 @@ A task computes up to `TASK_ROWS` by `TASK_COLUMNS` results in scratch memory, a
 epilogue. The right operand is read in panels: one tile wide, one block deep, and contiguous.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ortcore_native.language import (
@@ -68,9 +68,22 @@ def rows_by_panel(k: Builder, stride: Value, *, dtype: DType, stored: DType) -> 
     Its parameters are the rows, the panel and the results; the count of rows; the depth; and
     whether to add to the results.
     """
-    a, b, c = (Pointer.at(x, kind) for x, kind in zip(k.parameters, (dtype, stored, dtype)))
+    a, b = Pointer.at(k.parameters[0], dtype), Pointer.at(k.parameters[1], stored)
+    for rows, sums, ahead, pace in panel_tiles(k, dtype, b):
+        accumulate(k, sums, [a + row * stride for row in rows], b, k.parameters[4], ahead, pace)
+
+
+def panel_tiles(
+    k: Builder, dtype: DType, b: Pointer
+) -> Iterator[tuple[list[Value], list[list[Variable]], Pointer, Value]]:
+    """The tiles of a routine with the parameters of `rows_by_panel`, for `accumulate` to fill.
+
+    Each is its rows' numbers, its sums, and where and at what pace it fetches ahead.
+    """
+    c = Pointer.at(k.parameters[2], dtype)
     rows, depth, adds = k.parameters[3:]
     tile = Tile.of(k.target, dtype)
+    zero = k.constant(0, dtype, tile.lanes)
     tiles = (rows + tile.rows - 1) // tile.rows
     # Each tile fetches its own part of the next panel.
     pace = (tile.columns + tiles - 1) // tiles
@@ -80,8 +93,8 @@ def rows_by_panel(k: Builder, stride: Value, *, dtype: DType, stored: DType) -> 
         first = number * low + minimum(number, higher)
         ahead = b + depth * (pace * number + tile.columns)
         for height in k.switch(low + (number < higher).to(I64), range(1, tile.rows + 1)):
-            starts = [a + (first + row) * stride for row in range(height)]
-            sums = _tile_sums(k, starts, b, depth, ahead, pace)
+            sums = [[k.variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
+            yield [first + row for row in range(height)], sums, ahead, pace
             places = [
                 (c + (first * TASK_COLUMNS + (row * TASK_COLUMNS + v * tile.lanes)), total)
                 for row, totals in enumerate(sums)
@@ -94,12 +107,17 @@ def rows_by_panel(k: Builder, stride: Value, *, dtype: DType, stored: DType) -> 
                 place.store(total.value)
 
 
-def _tile_sums(
-    k: Builder, rows: list[Pointer], b: Pointer, depth: Value, ahead: Pointer, pace: Value
-) -> list[list[Variable]]:
+def accumulate(
+    k: Builder,
+    sums: list[list[Variable]],
+    rows: list[Pointer],
+    b: Pointer,
+    depth: Value,
+    ahead: Pointer,
+    pace: Value,
+) -> None:
+    """Continue a tile's sums with `depth` elements of each row, and as many rows of a panel."""
     tile = Tile.of(k.target, rows[0].dtype)
-    zero = k.constant(0, rows[0].dtype, tile.lanes)
-    sums = [[k.variable(zero) for _ in range(tile.vectors)] for _ in rows]
 
     def step(inner: Value, offset: int) -> None:
         weights = _panel_row(b + inner * tile.columns + offset * tile.columns, tile)
@@ -119,7 +137,6 @@ def _tile_sums(
             step(inner, offset)
     for inner in k.range(whole, depth) if unroll > 1 else ():
         step(inner, 0)
-    return sums
 
 
 def one_row(k: Builder, a: Pointer, b: Pointer, inner: Value, results: Pointer) -> None:

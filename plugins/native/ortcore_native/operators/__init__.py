@@ -7,6 +7,7 @@ from ortcore_native.operators import (  # noqa: F401
     attention,
     block_quantized,
     casts,
+    convolution,
     einsum,
     embedding,
     gathering,

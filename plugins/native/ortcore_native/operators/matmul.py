@@ -32,11 +32,11 @@ def stored_as(p: Program, x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype == dtype else p.map(_unchanged, x, dtype=dtype)
 
 
-def _tasks(rows: Dim, columns: Dim) -> Dim:
+def task_count(rows: Dim, columns: Dim) -> Dim:
     return sizes.ceil_div(rows, TASK_ROWS) * sizes.ceil_div(columns, TASK_COLUMNS)
 
 
-def _work(rows: Dim, inner: Dim, columns: Dim) -> Dim:
+def work_of(rows: Dim, inner: Dim, columns: Dim) -> Dim:
     return (sizes.sealed(rows) + 8) * inner * columns // 4
 
 
@@ -67,8 +67,8 @@ def by_weights(p: Program, a: Tensor, weights: Array, *, transposed: bool = Fals
             [rows, inner, columns],
             multiplier(left, stored),
             epilogue,
-            tasks=_tasks(rows, columns),
-            work=_work(rows, inner, columns),
+            tasks=task_count(rows, columns),
+            work=work_of(rows, inner, columns),
             scratch=TASK_ROWS * TASK_COLUMNS * dtype.itemsize,
         )
 
@@ -98,8 +98,8 @@ def batched(p: Program, a: Tensor, b: Tensor) -> Tensor:
             [*merged, rows, inner, columns],
             multiplier(left, dtype),
             epilogue,
-            tasks=product(batch) * _tasks(rows, columns),
-            work=product(batch) * _work(rows, inner, columns),
+            tasks=product(batch) * task_count(rows, columns),
+            work=product(batch) * work_of(rows, inner, columns),
             scratch=(TASK_ROWS + DEPTH) * TASK_COLUMNS * dtype.itemsize,
             is_dense=right.strides[-1] == 1,
         )

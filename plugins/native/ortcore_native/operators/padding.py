@@ -33,16 +33,23 @@ def _cropped(p: Program, x: Tensor, widths: Widths) -> tuple[View, list[Dim], li
 
 def _with_border(p: Program, x: Tensor, widths: Widths, fill: Tensor) -> Tensor:
     kept, starts, shape = _cropped(p, x, widths)
-    inside = result = p.new(shape, x.dtype, channels_last=x.is_channels_last)
-    value = p.view(fill)
+    result = p.new(shape, x.dtype, channels_last=x.is_channels_last)
+    copy_with_border(p, kept, starts, fill, result)
+    return result
+
+
+def copy_with_border(
+    p: Program, kept: View, starts: Sequence[Dim], fill: Tensor, target: View
+) -> None:
+    """Write `kept` to `target` from `starts`, where it must fit, and `fill` around it."""
+    inside, value = target, p.view(fill)
     for axis, (start, count) in enumerate(zip(starts, kept.shape)):
-        rest = sizes.sealed(shape[axis] - start - count, is_natural=True)
+        rest = sizes.sealed(target.shape[axis] - start - count, is_natural=True)
         for first, width in ((0, start), (start + count, rest)):
             if width != 0:
                 p.copy(value, inside.sliced(axis, first, width))
         inside = inside.sliced(axis, start, count)
     p.copy(kept, inside)
-    return result
 
 
 def _wrapped(index: Value, period: Value) -> Value:

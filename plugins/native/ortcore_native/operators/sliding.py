@@ -30,10 +30,14 @@ def slides(
 ) -> list[Slide]:
     """Requires the windows to fit. `geometry` has auto_pad, pads, strides and dilations."""
     window = Window.of([n if isinstance(n, int) else None for n in image], kernel, **geometry)
-    numbers = *window.spans, *window.strides, *window.dilations, *window.before, *window.after
-    if max(numbers) > _LARGEST_ATTRIBUTE:
-        raise Unsupported("its window, strides or pads are too large", "shape")
+    check_magnitudes(window)
     return [_slide(p, window, axis, size, ceil_mode) for axis, size in enumerate(image)]
+
+
+def check_magnitudes(window: Window) -> None:
+    numbers = *window.spans, *window.strides, *window.dilations, *window.before, *window.after
+    if max(map(abs, numbers)) > _LARGEST_ATTRIBUTE:
+        raise Unsupported("its window, strides or pads are too large", "shape")
 
 
 def _pads(window: Window, axis: int, size: Dim) -> tuple[Dim, Dim]:
