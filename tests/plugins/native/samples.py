@@ -8,6 +8,7 @@ from ortcore.testing import make_model
 from tests.plugins.native.quantized import quantized_products
 from tests.plugins.native.support import random
 from tests.plugins.native.test_classical import ml, model_of, numbers, svm
+from tests.plugins.native.test_fourier import stft
 from tests.plugins.native.test_recurrent import layer, operands
 from tests.plugins.native.test_trees import forest
 
@@ -93,6 +94,10 @@ def recurrent():
     return layer("LSTM", operands("LSTM", 19))
 
 
+def spectrogram():
+    return stft(random(2, 900, 1), random(420), 40)
+
+
 SAMPLES = [
     matmuls,
     quantized_products,
@@ -102,4 +107,5 @@ SAMPLES = [
     convolutions,
     classical,
     recurrent,
+    spectrogram,
 ]

@@ -10,6 +10,7 @@ from ortcore_native.operators import (  # noqa: F401
     convolution,
     einsum,
     embedding,
+    fourier,
     gathering,
     generators,
     integer_matmul,
