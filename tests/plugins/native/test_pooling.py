@@ -59,3 +59,10 @@ def test_an_average_has_the_same_bits_every_way():
     model = single("AveragePool", feed, **GEOMETRIES[1])
     run_every_way(model, feed)
     assert_as_numpy(model, feed, tolerance=1e-6)
+
+
+@pytest.mark.parametrize(("size", "beta"), [(5, 0.75), (4, 0.6), (10**12, 0.75)])
+def test_local_response_normalization(size, beta):
+    feeds = images(2)
+    model = single("LRN", feeds[0], size=size, alpha=0.5 * size, beta=beta, bias=2.0)
+    assert_as_numpy(model, *feeds, tolerance=1e-6)

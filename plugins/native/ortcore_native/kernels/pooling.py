@@ -161,3 +161,27 @@ def max_positions(
                 found.value = where(is_better, number, found.value)
             planes = image * channels + span.start + k.constant(range(lanes))
             (y + window * channels)[span] = found.value + planes * area
+
+
+def neighbouring_squares(
+    k: Builder, x: Pointer, y: Pointer, shape: list[Value], reach: list[Value], per_task: Value
+) -> None:
+    """For each channel, the sum of squares from `before` channels below it to `after` above.
+
+    Scratch holds one pixel's squares, between that many zeros.
+    """
+    (pixels, channels), (before, after), lanes = shape, reach, k.target.lanes
+    squares = k.scratch(y.dtype)
+    for at in k.range(before + channels + after):
+        squares[at] = 0
+    for pixel in items(k, per_task, pixels):
+        for span in k.spans(channels, lanes):
+            value = (x + pixel * channels)[span]
+            (squares + before)[span] = value * value
+        for spans in channel_blocks(k, channels, lanes):
+            totals = [k.variable(squares[span]) for span in spans]
+            for shift in k.range(1, before + after + 1):
+                for total, span in zip(totals, spans):
+                    total.value += (squares + shift)[span]
+            for total, span in zip(totals, spans):
+                (y + pixel * channels)[span] = total.value

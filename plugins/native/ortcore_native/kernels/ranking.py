@@ -106,7 +106,7 @@ def extreme_in_columns(
                 (y + (matrix * columns + column))[span] = found
 
 
-def _key(x: Value, is_greatest: bool) -> Value:
+def sort_key(x: Value, is_greatest: bool) -> Value:
     """An int64 that is lower for a better element. NaN is the worst, and the zeros are equal."""
     if x.dtype.kind != "f":
         key = (x ^ 2**63 if x.dtype == U64 else x).to(I64)
@@ -116,7 +116,7 @@ def _key(x: Value, is_greatest: bool) -> Value:
     return where(x != x, _HIGHEST, ~key if is_greatest else key)
 
 
-class _Heap:
+class Heap:
     """Keys and their positions, with the worst at the root. Of equal keys, the later is worse."""
 
     def __init__(self, k: Builder, keys: Pointer, positions: Pointer) -> None:
@@ -164,10 +164,10 @@ def top(
     """
     (values, positions), (rows, length, count) = outputs, shape
     for row in items(k, per_task, rows):
-        source, heap = x + row * stride, _Heap(k, k.scratch(I64), positions + row * count)
+        source, heap = x + row * stride, Heap(k, k.scratch(I64), positions + row * count)
         for built in k.range(count):
             at = count - 1 - built
-            heap.sink(at, count, _key(source[at], is_greatest), at)
+            heap.sink(at, count, sort_key(source[at], is_greatest), at)
         for start in k.range(count, length, LANES):
             is_promising = k.variable(start + LANES > length)
             with k.when(~is_promising.value):
@@ -175,7 +175,7 @@ def top(
                 is_promising.value = (~(found <= worst if is_greatest else found >= worst)).any()
             with k.when(is_promising.value):
                 for at in k.range(start, minimum(start + LANES, length)):
-                    key = _key(source[at], is_greatest)
+                    key = sort_key(source[at], is_greatest)
                     with k.when(key < heap.keys[0]):
                         heap.sink(k.constant(0), count, key, at)
         heap.sort(count)

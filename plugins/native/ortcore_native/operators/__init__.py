@@ -28,8 +28,10 @@ from ortcore_native.operators import (  # noqa: F401
     recurrent,
     reductions,
     resizing,
+    sampling,
     scattering,
     softmax,
+    suppression,
     unary,
     windows,
 )

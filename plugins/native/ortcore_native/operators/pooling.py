@@ -1,4 +1,4 @@
-"""MaxPool, AveragePool and the Lp pools."""
+"""MaxPool, AveragePool, the Lp pools, and LRN, which pools over channels."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sources import per_task
 from ortcore_native.lowering.table import FLOATS, lowers
-from ortcore_native.lowering.tensors import Tensor, View
+from ortcore_native.lowering.tensors import Constant, Tensor, View
 from ortcore_native.operators.casts import cast
 from ortcore_native.operators.reductions import reduced
 from ortcore_native.operators.sliding import Slide, channels_first, channels_last, slides
@@ -28,6 +28,12 @@ def _axes(p: Program, x: Tensor, kernel_shape: Sequence[int], **geometry: Any) -
     if x.rank > 2 + _MAX_AXES:
         raise Unsupported(f"it has more than {_MAX_AXES} spatial axes", "shape")
     return slides(p, x.shape[2:], kernel_shape, **geometry)
+
+
+def channel_lanes(p: Program, image: View) -> int:
+    """The width of a vector along the last axis. A few channels are quicker one by one."""
+    is_narrow = isinstance(image.shape[-1], int) and image.shape[-1] < 4
+    return 1 if is_narrow else p.target.vector_bytes // computed_in(image.dtype).itemsize
 
 
 def _over_windows(
@@ -47,7 +53,6 @@ def _over_windows(
     width = sizes.minimum(per_task(taps * channels), columns)
     strips = sizes.ceil_div(columns, sizes.maximum(width, 1))
     count, share = math.prod(y.shape[:-2]) * strips, per_task(width * taps * channels)
-    is_narrow = isinstance(channels, int) and channels < 4
     p.launch(
         kernel,
         image,
@@ -58,7 +63,7 @@ def _over_windows(
         tasks=sizes.ceil_div(count, share) * sizes.less(0, channels),
         work=y.size * (2 * taps + 4),
         is_dilated=any(axis.dilation > 1 for axis in axes),
-        lanes=1 if is_narrow else p.target.vector_bytes // computed_in(image.dtype).itemsize,
+        lanes=channel_lanes(p, image),
         **choices,
     )
     return y
@@ -128,3 +133,35 @@ def global_lp_pool(program: Program, x: Tensor, *, p: int = 2) -> Tensor:
     if x.rank < 2:
         raise ValueError("its input has no channels")
     return _norm(program, x, p, lambda powers: reduced(program, powers, range(2, x.rank)))
+
+
+def _damped(x: Value, squares: Value, factor: Value, bias: Value, *, beta: float) -> Value:
+    base = bias + factor * squares
+    if beta == 0.75:
+        return x / (sqrt(base) * sqrt(sqrt(base)))
+    return x / functions.power(base, base.like(beta))
+
+
+@lowers("LRN", types=FLOATS)
+def local_response_normalization(
+    p: Program, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    if x.rank < 2 or size < 1:
+        raise ValueError("its input has no channels, or its size is not positive")
+    image, dtype = channels_last(p, x), computed_in(x.dtype)
+    pixels, channels = math.prod(image.shape[:-1]), x.shape[1]
+    reach = [sizes.minimum(side, channels) for side in ((size - 1) // 2, size // 2)]
+    squares, share = p.new(image.shape, dtype), per_task(channels)
+    p.launch(
+        kernels.neighbouring_squares,
+        image,
+        squares,
+        [pixels, channels],
+        reach,
+        share,
+        tasks=sizes.ceil_div(pixels, share),
+        work=x.size * (8 + sum(reach)),
+        scratch=(channels + sum(reach)) * dtype.itemsize,
+    )
+    numbers = (Constant.of(number, dtype) for number in (alpha / size, bias))
+    return p.map(_damped, channels_first(image), channels_first(squares), *numbers, beta=beta)
