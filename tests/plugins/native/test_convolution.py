@@ -101,6 +101,18 @@ def test_an_infinity_reaches_only_its_own_windows(name):
     np.testing.assert_allclose(y, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["deep", "depthwise"])
+@pytest.mark.parametrize("fill", [0, 2])
+def test_a_pad_before_it_adds_to_its_own(name, fill):
+    op_type, shape, filters, attributes = LAYERS[name]
+    x, (nodes, constants) = random(*shape), layer(op_type, filters, attributes)
+    nodes[0].input[0] = "padded"
+    nodes.insert(0, make_node("Pad", ["x", "pads", "fill"], ["padded"]))
+    constants |= {"pads": np.array([0, 0, 1, 0, 0, 0, 2, 3]), "fill": np.float32(fill)}
+    (y,) = run(make_model(nodes, {"x": any_size(x)}, None, constants), {"x": x})
+    assert_convolution(y, nodes, x, constants)
+
+
 def test_a_block_of_layers_fuses_and_keeps_its_layout():
     constants = {"w": random(24, 3, 3, 3), "d": random(24, 1, 3, 3), "p": random(8, 48, 1, 1)}
     constants |= {"b": random(24), "v": abs(random(24)), "pads": np.array([0, 0, 1, 0, 0, 0, 0, 2])}
@@ -124,6 +136,24 @@ def test_a_block_of_layers_fuses_and_keeps_its_layout():
     np.testing.assert_allclose(y, expected, atol=1e-5 * abs(expected).max())
     (note,) = opened.explain().partitions[0].notes
     assert "2 image operators with an elementwise epilogue" in note
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        make_node("Flatten", ["image"], ["y"]),
+        make_node("Add", ["image", "row"], ["y"]),
+        make_node("MatMul", ["image", "row"], ["y"]),
+        make_node("Concat", ["image", "image"], ["y"], axis=3),
+        make_node("GlobalMaxPool", ["image"], ["y"]),
+    ],
+    ids=lambda node: node.op_type,
+)
+def test_other_operators_read_a_channels_last_image(reader):
+    x, constants = random(2, 3, 5, 4), {"w": random(4, 3, 1, 1), "row": random(4)}
+    nodes = [make_node("Conv", ["x", "w"], ["image"]), reader]
+    (y,) = run(make_model(nodes, {"x": x}, None, constants), {"x": x})
+    np.testing.assert_allclose(y, in_float64(nodes, {"x": x}, constants), atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from ortcore_native.operators.arithmetic import add
 from ortcore_native.operators.elementwise import of_one_type
 from ortcore_native.operators.matmul import by_weights, stored_as, task_count, work_of
 from ortcore_native.operators.movement import product
-from ortcore_native.operators.padding import copy_with_border
+from ortcore_native.operators.padding import Bordered, copy_with_border
 from ortcore_native.operators.sliding import Slide, check_magnitudes, slides
 from ortcore_native.runtime import memory
 
@@ -80,11 +80,12 @@ def _padded_image(p: Program, x: Tensor, axes: Sequence[Slide]) -> View:
     pixels = product(x.shape[2:]) + product([axis.output for axis in axes])
     is_modest = sizes.less(product(lengths), _PADDING_RATIO * pixels + _SPARE_PIXELS)
     p.require(is_modest, "its padded image would be nearly all padding")
-    view = p.view(x).channels_to_end()
-    image = p.new([x.shape[0], *lengths, x.shape[1]], dtype)
-    starts = [0, *(axis.before for axis in axes), 0]
-    copy_with_border(p, view, starts, Constant.of(0, dtype), image)
-    return image
+    image = p.new([*x.shape[:2], *lengths], dtype, channels_last=True)
+    starts = [0, 0, *(axis.before for axis in axes)]
+    # A 16-bit result is stored first, by an epilogue, and the copy widens it.
+    source = x if x.dtype == dtype else p.view(x)
+    copy_with_border(p, source, starts, Constant.of(0, dtype), image)
+    return image.channels_to_end()
 
 
 def _matrix(filters: Array) -> Array:
@@ -243,6 +244,12 @@ def _unrounded_conv(
 ) -> Tensor:
     of_one_type(x, w, *filter(None, [b]))
     axes = slides(p, x.shape[2:], _kernel_of(p, x, w, group, kernel_shape), **geometry)
+    if isinstance(x, Bordered) and x.stored is None:
+        axes = [
+            axis._replace(size=size, before=axis.before + before, after=axis.after + after)
+            for axis, size, (before, after) in zip(axes, x.source.shape[2:], x.widths)
+        ]
+        x = x.source
     return _biased(p, _convolved(p, x, w, group, axes), b)
 
 

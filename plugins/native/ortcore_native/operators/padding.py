@@ -1,6 +1,7 @@
 """Pad and CenterCropPad."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,11 +11,31 @@ from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.table import ANY, lowers
-from ortcore_native.lowering.tensors import Constant, Known, Tensor, View
+from ortcore_native.lowering.tensors import Constant, Known, Lazy, Tensor, View
 from ortcore_native.operators.axes import axis_flags, is_axis
 from ortcore_native.operators.gathering import counting, gather
 
 Widths = Sequence[tuple[Dim, Dim]]
+
+
+@dataclass(eq=False)
+class Bordered(Lazy):
+    """An image with zeros around its spatial axes. A convolution takes them for its own padding."""
+
+    source: View
+    # For each spatial axis. None is negative.
+    widths: Widths
+
+    def write(self, p: Program, target: View) -> None:
+        starts = [0, 0, *(before for before, _ in self.widths)]
+        copy_with_border(p, self.source, starts, Constant.of(0, self.dtype), target)
+
+
+def _is_zero_border(widths: Widths, fill: Tensor) -> bool:
+    is_zero = fill.constant is not None and not any(fill.constant.tobytes())
+    is_spatial = len(widths) > 2 and all(pair == (0, 0) for pair in widths[:2])
+    is_fixed = all(isinstance(width, int) and width >= 0 for pair in widths for width in pair)
+    return is_zero and is_spatial and is_fixed
 
 
 def _cropped(p: Program, x: Tensor, widths: Widths) -> tuple[View, list[Dim], list[Dim]]:
@@ -32,6 +53,10 @@ def _cropped(p: Program, x: Tensor, widths: Widths) -> tuple[View, list[Dim], li
 
 
 def _with_border(p: Program, x: Tensor, widths: Widths, fill: Tensor) -> Tensor:
+    if _is_zero_border(widths, fill):
+        source, padded = p.view(x), tuple(size + sum(pair) for size, pair in zip(x.shape, widths))
+        is_image = source.is_channels_last
+        return Bordered(x.dtype, padded, p.node, source, widths[2:], is_image=is_image)
     kept, starts, shape = _cropped(p, x, widths)
     result = p.new(shape, x.dtype, channels_last=x.is_channels_last)
     copy_with_border(p, kept, starts, fill, result)
@@ -39,7 +64,7 @@ def _with_border(p: Program, x: Tensor, widths: Widths, fill: Tensor) -> Tensor:
 
 
 def copy_with_border(
-    p: Program, kept: View, starts: Sequence[Dim], fill: Tensor, target: View
+    p: Program, kept: Tensor, starts: Sequence[Dim], fill: Tensor, target: View
 ) -> None:
     """Write `kept` to `target` from `starts`, where it must fit, and `fill` around it."""
     inside, value = target, p.view(fill)

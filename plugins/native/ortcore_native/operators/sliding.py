@@ -64,7 +64,7 @@ def _slide(p: Program, window: Window, axis: int, size: Dim, ceil_mode: int) -> 
 
 def channels_last(p: Program, x: Tensor) -> View:
     """[N, C, ...] as a packed [N, ..., C]. It is copied unless it lies so already."""
-    return p.packed(p.view(x).transposed([0, *range(2, x.rank), 1]))
+    return p.packed(p.view(x).channels_to_end())
 
 
 def channels_first(y: View) -> View:
