@@ -22,7 +22,9 @@ def assert_product(y, a, b, extra=0.0):
 
 
 @pytest.mark.parametrize("held_as", [np.float32, np.float16, ml_dtypes.bfloat16])
-@pytest.mark.parametrize(("inner", "columns"), [(1, 1), (7, 17), (256, 64), (600, 150), (0, 3)])
+@pytest.mark.parametrize(
+    ("inner", "columns"), [(1, 1), (300, 5), (7, 17), (256, 64), (600, 150), (0, 3)]
+)
 def test_a_row_has_the_same_bits_in_any_batch_and_from_any_operand(inner, columns, held_as):
     a, b = random(151, inner), random(inner, columns).astype(held_as).astype(np.float32)
     model = make_model(MATMUL, {"a": free(a)}, None, {"b": b})

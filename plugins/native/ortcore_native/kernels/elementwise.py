@@ -86,11 +86,21 @@ def map_row(
     target: Pointer,
     count: Value,
     lanes: int,
+    room: Value | None = None,
 ) -> None:
-    """Fill `count` dense elements: `lanes` at a time, and the rest in single registers."""
+    """Fill `count` dense elements: `lanes` at a time, and the rest in single registers.
+
+    `room` is how many elements it may write, where the caller will fill the further ones later.
+    """
 
     def fill(span: Span) -> None:
-        target[span] = evaluate(k, expression, [read(span) for read in readers], span)
+        value = evaluate(k, expression, [read(span) for read in readers], span)
+        if room is None or span.present is None:
+            target[span] = value
+            return
+        # A masked store is slow on many CPUs.
+        for fits in k.either(room - span.start >= span.lanes):
+            target[span._replace(present=None) if fits else span] = value
 
     whole, narrow = count & -lanes, min(lanes, k.target.lanes)
     for start in k.range(0, whole, lanes):
@@ -203,4 +213,5 @@ def epilogue(
         )
         tile = Pointer.at(address, dtype) + row * stride
         readers = [reader(k, x, k.constant(0, I64), walk) for x, walk in zip(inputs, walks)]
-        map_row(k, expression, [tile.__getitem__, *readers], target, columns, lanes)
+        room = where(tensors[0][1] == columns, (rows - row) * columns, columns)
+        map_row(k, expression, [tile.__getitem__, *readers], target, columns, lanes, room)

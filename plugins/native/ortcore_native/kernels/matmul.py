@@ -32,6 +32,8 @@ from ortcore_native.target import Target
 # The length of a block. Changing it changes results.
 DEPTH = 256
 TASK_ROWS, TASK_COLUMNS = 144, 64
+# Enough chains to hide an addition's latency with one vector a row. It divides `TASK_ROWS`.
+_NARROW_ROWS = 8
 
 
 class Tile(NamedTuple):
@@ -137,6 +139,30 @@ def accumulate(
             step(inner, offset)
     for inner in k.range(whole, depth) if unroll > 1 else ():
         step(inner, 0)
+
+
+def rows_by_narrow_panel(
+    k: Builder, stride: Value, *, dtype: DType, stored: DType, vectors: int
+) -> None:
+    """As `rows_by_panel`, for a matrix whose columns fill only the first `vectors` of a panel."""
+    a, b, c = (Pointer.at(x, kind) for x, kind in zip(k.parameters, (dtype, stored, dtype)))
+    rows, depth, adds = k.parameters[3:]
+    tile = Tile.of(k.target, dtype)
+    zero = k.constant(0, dtype, tile.lanes)
+    for first in k.range(0, rows, _NARROW_ROWS):
+        # Past the end the last row is repeated, into results that nothing reads.
+        starts = [a + minimum(first + row, rows - 1) * stride for row in range(_NARROW_ROWS)]
+        sums = [[k.variable(zero) for _ in range(vectors)] for _ in starts]
+        for at in k.range(depth):
+            weights = _panel_row(b + at * tile.columns, tile)
+            for start, totals in zip(starts, sums):
+                for weight, total in zip(weights, totals):
+                    total.value = _multiply_add(start[at], weight, total.value)
+        for is_added in k.either(adds != 0):
+            for row, totals in enumerate(sums):
+                for v, total in enumerate(totals):
+                    place = c + ((first + row) * TASK_COLUMNS + v * tile.lanes)
+                    place.store(place.load(tile.lanes) + total.value if is_added else total.value)
 
 
 def one_row(k: Builder, a: Pointer, b: Pointer, inner: Value, results: Pointer) -> None:

@@ -44,6 +44,13 @@ def multiplier(left: View, stored: DType) -> Call:
     return Call(matmul.rows_by_panel, [left.strides[-2]], {"dtype": left.dtype, "stored": stored})
 
 
+def _weights_multiplier(left: View, stored: DType, tile: Tile, columns: int) -> Call:
+    usual, vectors = multiplier(left, stored), -(-columns // tile.lanes)
+    if vectors >= tile.vectors:
+        return usual
+    return Call(matmul.rows_by_narrow_panel, usual.arguments, {**usual.choices, "vectors": vectors})
+
+
 def by_weights(p: Program, a: Tensor, weights: Array, *, transposed: bool = False) -> Tensor:
     """`a` times a constant matrix. A 16-bit result is left as float32."""
     matrix = weights.T if transposed else weights
@@ -65,7 +72,7 @@ def by_weights(p: Program, a: Tensor, weights: Array, *, transposed: bool = Fals
             left.strides[0],
             packed,
             [rows, inner, columns],
-            multiplier(left, stored),
+            _weights_multiplier(left, stored, tile, columns),
             epilogue,
             tasks=task_count(rows, columns),
             work=work_of(rows, inner, columns),
