@@ -50,7 +50,7 @@ class _Points(NamedTuple):
     start: Pointer
     lanes: int
 
-    def place(self, index: Value | int, part: int = 0) -> Pointer:
+    def place(self, index: Value | int, part: Value | int = 0) -> Pointer:
         return self.start + (2 * index + part) * self.lanes
 
     def read(self, index: Value | int) -> _Complex:
@@ -164,16 +164,17 @@ def transform(
     y: Signals,
     window: Pointer | None,
     counts: list[Value],
+    parts: Value,
     radices: Pointer,
     roots: Pointer,
     *,
-    parts: tuple[int, int],
+    gives_real: bool,
     is_inverse: bool,
 ) -> None:
     """`counts` are the points to read, to transform and to write; the second is the largest.
 
     The product of `radices` is that length, and `roots` has the powers of exp(-2 pi i / length).
-    `parts` tells whether the input and the output are real (1) or complex (2).
+    `parts` tells whether the input is real (1) or complex (2).
     """
     given, length, wanted = counts
     lanes = signals_per_task(k.target, roots.dtype)
@@ -187,20 +188,21 @@ def transform(
             points.write(index, _Complex(zero, zero))
         for lane in k.range(count):
             (source,) = matrix_starts(task * lanes + lane, batch, [x])
-            for index in k.range(given):
-                for part, held in enumerate((real, imaginary)[: parts[0]]):
+            for part in k.range(parts):
+                held = points.place(0, part ^ real) + lane
+                for index in k.range(given):
                     value = source[index * x[1][-2] + part * x[1][-1]]
-                    points.place(index, held)[lane] = value * window[index] if window else value
-        if parts[1] == 1:
+                    held[index * 2 * lanes] = value * window[index] if window else value
+        if gives_real:
             _mirror(k, points, length, imaginary)
         result = _transformed(k, points, length, radices, roots)
-        if parts[0] == 1:
+        with k.when(parts == 1):
             for real_bin in (0, _last_real_bin(length)):
                 result.place(real_bin, imaginary).store(zero)
         for lane in k.range(count):
             (target,) = matrix_starts(task * lanes + lane, batch, [y])
             for index in k.range(wanted):
-                for part, held in enumerate((real, imaginary)[: parts[1]]):
+                for part, held in enumerate([real] if gives_real else [real, imaginary]):
                     value = result.place(index, held)[lane]
                     scaled = value / length.to(roots.dtype) if is_inverse else value
                     target[index * y[1][-2] + part] = scaled

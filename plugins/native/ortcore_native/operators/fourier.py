@@ -34,10 +34,12 @@ def _checked_length(length: Dim) -> int:
     return length
 
 
-def _parts(x: Tensor) -> int:
-    if x.rank < 2 or _fixed(x.shape[-1], "last axis") not in (1, 2):
-        raise ValueError("the signal's shape must end in 1 or 2")
-    return _fixed(x.shape[-1], "last axis")
+def _parts(p: Program, x: Tensor) -> Dim:
+    if x.rank < 2:
+        raise ValueError("the signal must have two axes or more")
+    parts = x.shape[-1]
+    p.require(sizes.less(0, parts) * sizes.less(parts, 3), "the signal's shape must end in 1 or 2")
+    return parts
 
 
 def _radices(length: int) -> list[int]:
@@ -73,18 +75,19 @@ def _transform(
         (y, [*y_strides, *y.strides[-2:]]),
         window,
         [sizes.minimum(x.shape[-2], length), length, y.shape[-2]],
+        x.shape[-1],
         *map(p.view, tables),
         tasks=sizes.ceil_div(product(batch), lanes),
         work=product(batch) * length * 32,
         scratch=4 * length * lanes * dtype.itemsize,
-        parts=(x.shape[-1], y.shape[-1]),
+        gives_real=y.shape[-1] == 1,
         is_inverse=is_inverse,
     )
 
 
-def _bins(length: int, parts: int, onesided: int) -> int:
-    if onesided and parts == 2:
-        raise ValueError("a onesided transform needs a real signal")
+def _bins(p: Program, length: int, parts: Dim, onesided: int) -> int:
+    if onesided:
+        p.same(parts, 1, "a onesided transform needs a real signal")
     return length // 2 + 1 if onesided else length
 
 
@@ -98,15 +101,15 @@ def dft_17(
     inverse: int,
     onesided: int,
 ) -> Tensor:
-    parts, axis, gives_real = _parts(x), x.axis(axis), bool(inverse and onesided)
+    parts, axis, gives_real = _parts(p, x), x.axis(axis), bool(inverse and onesided)
     if axis == x.rank - 1:
         raise ValueError("axis cannot be the last, which holds the parts of a complex number")
-    if gives_real and parts == 1:
-        raise ValueError("a onesided inverse transform needs a complex spectrum")
+    if gives_real:
+        p.same(parts, 2, "a onesided inverse transform needs a complex spectrum")
     usual = 2 * (x.shape[axis] - 1) if gives_real else x.shape[axis]
     length = _checked_length(usual if dft_length is None else whole_number(p, dft_length))
     shape = [*x.shape[:-1], 1 if gives_real else 2]
-    shape[axis] = length if inverse else _bins(length, parts, onesided)
+    shape[axis] = length if inverse else _bins(p, length, parts, onesided)
     y = p.new(shape, x.dtype)
     order = [*range(axis), *range(axis + 1, x.rank - 1), axis, x.rank - 1]
     source, target = (view.transposed(order) for view in (p.view(x), y))
@@ -142,7 +145,7 @@ def stft(
         raise ValueError("the signal must have two or three axes")
     # PyTorch exports real signals without the last axis.
     signal = p.view(p.reshape(x, (*x.shape, 1)) if x.rank == 2 else x)
-    (batch, samples, _), parts = signal.shape, _parts(signal)
+    (batch, samples, _), parts = signal.shape, _parts(p, signal)
     given = samples if frame_length is None else whole_number(p, frame_length)
     if window is not None:
         of_one_type(x, window)
@@ -156,6 +159,6 @@ def stft(
     by_signal, by_sample, by_part = signal.strides
     strides = by_signal, sizes.minimum(step, samples) * by_sample, by_sample, by_part
     frames = signal.restrided((batch, count, length, parts), strides)
-    y = p.new((batch, count, _bins(length, parts, onesided), 2), x.dtype)
+    y = p.new((batch, count, _bins(p, length, parts, onesided), 2), x.dtype)
     _transform(p, frames, y, length, None if window is None else p.packed(window), is_inverse=False)
     return y
