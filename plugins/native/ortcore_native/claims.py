@@ -62,18 +62,19 @@ class Claimer:
         return group
 
     def _obstacle(self, node: ir.Node) -> Unsupported | None:
-        is_if = node.op_type == "If" and not node.domain
+        has_bodies = node.op_type in ("If", "Loop") and not node.domain
         if node.domain == FUSED:
             return Unsupported(f"the domain {FUSED} is not for models", "operator")
-        if not is_if and isinstance(found := registry.find(node), Refusal):
+        if not has_bodies and isinstance(found := registry.find(node), Refusal):
             return Unsupported(found.detail, found.code)
         types = MOVABLE if node.op_type in TAKES_STRINGS else ANY
         written = () if node.op_type == "ZipMap" else filter(is_read, node.outputs)
         for value in (*reads(node), *written):
             if tensor_dtype(value) not in types and not _is_nibbles_for(node, value):
                 return Unsupported(f"{value.name!r} is not a tensor of numbers or booleans", "type")
-        if is_if:
-            return self._branch_obstacle(node)
+        if has_bodies:
+            own = _if_obstacle(node) if node.op_type == "If" else _loop_obstacle(node)
+            return own or self._inner_obstacle(node)
         if any(rank(value) is None for value in reads(node)):
             return None  # It is lowered when a call shows the ranks, or the nodes before it do.
         for sizes in (node.inputs[position] for position in shape_operands(node)):
@@ -84,12 +85,11 @@ class Claimer:
             self._answers[key] = self._trial(node)
         return self._answers[key]
 
-    def _branch_obstacle(self, node: ir.Node) -> Unsupported | None:
-        if any(value.uses() and rank(value) is None for value in node.outputs):
-            return Unsupported("its branches may give tensors of different ranks", "shape")
+    def _inner_obstacle(self, node: ir.Node) -> Unsupported | None:
+        place = "a branch" if node.op_type == "If" else "its body"
         for inner in (inner for body in bodies(node).values() for inner in body):
             if (obstacle := self._obstacle(inner)) is not None:
-                return Unsupported(f"{describe(inner)} in a branch: {obstacle}", obstacle.code)
+                return Unsupported(f"{describe(inner)} in {place}: {obstacle}", obstacle.code)
         return None
 
     def _trial(self, node: ir.Node) -> Unsupported | None:
@@ -110,6 +110,23 @@ class Claimer:
         except ValueError as error:
             return Unsupported(str(error))
         return None
+
+
+def _if_obstacle(node: ir.Node) -> Unsupported | None:
+    if any(value.uses() and rank(value) is None for value in node.outputs):
+        return Unsupported("its branches may give tensors of different ranks", "shape")
+    return None
+
+
+def _loop_obstacle(node: ir.Node) -> Unsupported | None:
+    body = bodies(node)["body"]
+    if len(body.outputs) != len(body.inputs) - 1:
+        return Unsupported("it stacks a result of each iteration", "operator")
+    if any(rank(value) is None for value in body.inputs):
+        return Unsupported("a value that it carries may change its rank", "shape")
+    if any(tensor_dtype(value) not in ANY for value in (*body.inputs, *body.outputs)):
+        return Unsupported("it carries what is not a tensor of numbers or booleans", "type")
+    return None
 
 
 def _is_nibbles_for(node: ir.Node, value: ir.Value) -> bool:

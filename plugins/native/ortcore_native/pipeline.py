@@ -22,7 +22,7 @@ __all__ = ["Claimer", "compile_partition", "executable_of", "lowered", "operator
 
 def operators() -> set[tuple[str, str]]:
     lowered_alone = {(k.domain, k.op_type) for k in registry if k.domain != FUSED}
-    return {("", "If"), *text.OPERATORS, *lowered_alone}
+    return {("", "If"), ("", "Loop"), *text.OPERATORS, *lowered_alone}
 
 
 def lowered(graph: ir.Graph, target: Target) -> Program:

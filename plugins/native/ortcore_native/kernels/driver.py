@@ -22,6 +22,8 @@ from ortcore_native.runtime.layout import Header, Op, Pool
 
 # Below this much work, roughly in bytes moved or operations done, threads cost more than they save.
 PARALLEL_WORK = 60_000
+# What the driver's own part of a loop's iteration counts as.
+_ITERATION_WORK = 2**13
 
 # NumPy's PyArrayObject, in words after Python's header. This much of it is a stable ABI.
 _HEADER_WORDS = object.__basicsize__ // ctypes.sizeof(ctypes.c_void_p)
@@ -97,6 +99,10 @@ class _Driver:
             return 1
         if op is Op.JUMP_UNLESS:
             return where(self.read(0) == 0, self.number(1) - self.at - 1, 2)
+        if op is Op.REPEAT:
+            operands = self.number(0) - self.at - 1
+            self.add_work(_ITERATION_WORK, operands)
+            return operands
         if op is Op.LOAD:
             for size in k.switch(self.number(2), list(_INTEGERS)):
                 self.set_result(Pointer.at(self.read(1), _INTEGERS[size])[0].to(I64))
@@ -173,9 +179,12 @@ class _Driver:
                 else:
                     failed = Routine(k, kernel, arguments)(0, tasks, scratch)
                 self.fail_if(failed != 0)
-            self.work.value += minimum(work, 2**56)
-            self.pause_if(self.work.value >= registers[Header.WORK_BETWEEN_PAUSES], count + 6)
+            self.add_work(minimum(work, 2**56), count + 6)
         return count + 6
+
+    def add_work(self, work: int | Value, operands: Value) -> None:
+        self.work.value += work
+        self.pause_if(self.work.value >= self.registers[Header.WORK_BETWEEN_PAUSES], operands)
 
     def count_caller(self) -> None:
         with self.k.when(~self.is_counted.value):

@@ -202,7 +202,7 @@ def transform(
         for lane in k.range(count):
             (target,) = matrix_starts(task * lanes + lane, batch, [y])
             for index in k.range(wanted):
-                for part, held in enumerate([real] if gives_real else [real, imaginary]):
-                    value = result.place(index, held)[lane]
+                for offset, half in enumerate([real] if gives_real else [real, imaginary]):
+                    value = result.place(index, half)[lane]
                     scaled = value / length.to(roots.dtype) if is_inverse else value
-                    target[index * y[1][-2] + part] = scaled
+                    target[index * y[1][-2] + offset] = scaled

@@ -15,7 +15,16 @@ from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Atom, Dim, Size
 from ortcore_native.lowering.slots import all_steps, assign_slots
-from ortcore_native.lowering.steps import Access, Block, Branch, Check, Launch, Output
+from ortcore_native.lowering.steps import (
+    Access,
+    Block,
+    Branch,
+    Check,
+    Launch,
+    Nested,
+    Output,
+    Repeat,
+)
 from ortcore_native.lowering.tensors import Buffer
 from ortcore_native.runtime.image import Continuation, Image, OutputSlot, Site
 from ortcore_native.runtime.layout import Header, Op
@@ -53,7 +62,7 @@ class _Assembler:
         self.block(self.p.block)
         self.emit(Op.DONE)
         first_yield = min(self.outputs, default=len(self.code))
-        has_branch = any(isinstance(step, Branch) for step in self.p.block.steps)
+        has_jumps = any(isinstance(step, Nested) for step in self.p.block.steps)
         return Image(
             np.array(self.code, np.int64),
             np.array(self.registers, np.int64),
@@ -65,7 +74,7 @@ class _Assembler:
             [given.dtype for given in self.p.inputs],
             self.sites,
             self.outputs,
-            not has_branch and not 0 < self.first_launch < first_yield,
+            not has_jumps and not 0 < self.first_launch < first_yield,
         )
 
     def fresh(self, count: int = 1) -> int:
@@ -151,6 +160,9 @@ class _Assembler:
             self.at(step.node)
             if isinstance(step, Branch):
                 self.branch(step)
+                continue
+            if isinstance(step, Repeat):
+                self.repeat(step)
                 continue
             for buffer in step.buffers:
                 self.provide(buffer)
@@ -238,12 +250,38 @@ class _Assembler:
             self.code[jump + 2] = len(self.code)
             condition = self.compute(Op.EQUAL, condition, self.register(0))
 
+    def repeat(self, step: Repeat) -> None:
+        (body,) = step.blocks
+        for buffer in step.buffers:
+            if buffer.contents:
+                self.provide(buffer)
+        self.assign(step.entry)
+        # What is computed from here on may change with each iteration, or never be computed.
+        self.computed = self.computed.new_child()
+        start = len(self.code)
+        leave = self.emit(Op.JUMP_UNLESS, self.register(step.condition), 0)
+        self.block(body)
+        self.at(step.node)
+        self.assign(body.results)
+        self.emit(Op.REPEAT, start, reason="it was stopped")
+        self.computed = self.computed.parents
+        self.code[leave + 2] = len(self.code)
+        self.assign(step.results)
+
+    def assign(self, pairs: Sequence[tuple[Size, Dim]]) -> None:
+        """Set the variables all at once, since one's new value may be another's old one."""
+        first = self.fresh(len(pairs))
+        for held, (_, value) in enumerate(pairs, first):
+            self.emit(Op.MOVE, held, self.register(value))
+        for held, (variable, _) in enumerate(pairs, first):
+            self.emit(Op.MOVE, self.register(variable), held)
+
 
 def _output_groups(block: Block, times: Sequence[int]) -> dict[int, list[Output]]:
     """The outputs to make before each step. Each group costs a return to Python."""
     first_use = {}
     for position, step in reversed(list(enumerate(block.steps))):
-        inner = [s for b in step.blocks for s in all_steps(b)] if isinstance(step, Branch) else []
+        inner = [s for b in step.blocks for s in all_steps(b)] if isinstance(step, Nested) else []
         first_use.update({buffer: position for s in (step, *inner) for buffer in s.buffers})
 
     def earliest(output: Output) -> int:

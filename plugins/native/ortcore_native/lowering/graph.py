@@ -1,4 +1,4 @@
-"""Lowering a graph node by node, and the branches of If within it."""
+"""Lowering a graph node by node, and the bodies of If and Loop within it."""
 
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
@@ -20,7 +20,7 @@ from ortcore.plugin import (
     is_read,
     walk,
 )
-from ortcore_native.lowering import known, sizes, strings
+from ortcore_native.lowering import known, loops, sizes, strings
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.steps import Block, Branch
@@ -69,7 +69,11 @@ def _lower_graph(p: Program, graph: ir.Graph, values: Values, outputs: Mapping[i
                 if node.op_type == "If" and not node.domain:
                     _lower_if(p, node, values, positions)
                     continue
-                results = lower_node(p, node, [operand(p, v, values) for v in node.inputs])
+                operands = [operand(p, v, values) for v in node.inputs]
+                if node.op_type == "Loop" and not node.domain:
+                    values.update(zip(node.outputs, _lower_loop(p, node, operands, values)))
+                    continue
+                results = lower_node(p, node, operands)
                 for value, result in zip(node.outputs, results):
                     if result is not None and is_read(value):
                         is_needed = isinstance(result, Lazy) and value not in absorbed
@@ -126,6 +130,26 @@ def _absorbed(graph: ir.Graph) -> set[ir.Value]:
     return found
 
 
+def _store_captures(p: Program, node: ir.Node, values: Values) -> None:
+    for value in captures(node):
+        if isinstance(outer := values.get(value), Lazy):
+            values[value] = p.view(outer)
+
+
+def _lower_loop(
+    p: Program, node: ir.Node, operands: Sequence[Tensor | None], values: Values
+) -> list[View]:
+    body = bodies(node)["body"]
+
+    def lower_body(inputs: Sequence[Tensor]) -> list[Tensor]:
+        inner = ChainMap(dict(zip(body.inputs, inputs)), values)
+        _lower_graph(p, body, inner, {})
+        return [x for value in body.outputs if (x := operand(p, value, inner)) is not None]
+
+    _store_captures(p, node, values)
+    return loops.lower_loop(p, node, operands, lower_body)
+
+
 def _lower_if(
     p: Program, node: ir.Node, values: Values, positions: dict[ir.Value, list[int]]
 ) -> None:
@@ -133,9 +157,7 @@ def _lower_if(
     flag = operand(p, node.inputs[0], values)
     assert flag is not None
     (condition,) = p.integers(p.reshape(flag, ()))
-    for value in captures(node):
-        if isinstance(outer := values.get(value), Lazy):
-            values[value] = p.view(outer)
+    _store_captures(p, node, values)
     direct = {
         own: positions.pop(value)[0]
         for own, value in enumerate(node.outputs)

@@ -178,7 +178,7 @@ class Program(Steps):
 
     @contextlib.contextmanager
     def branch(self) -> Iterator[Block]:
-        """Collects the steps of one side of an If, which must read no outer lazy tensor."""
+        """Collects the steps of a branch or a body, which must read no outer lazy tensor."""
         outer, self.block = self.block, Block(start=self.now())
         yield self.block
         self.block = outer

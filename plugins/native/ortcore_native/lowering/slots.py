@@ -8,7 +8,7 @@ import bisect
 from collections.abc import Iterator
 
 from ortcore_native.lowering.sizes import Dim, Size
-from ortcore_native.lowering.steps import Block, Branch, Step
+from ortcore_native.lowering.steps import Block, Nested, Repeat, Step
 from ortcore_native.lowering.tensors import Buffer
 
 # A guess at each unknown size, to put buffers of like sizes together.
@@ -17,13 +17,13 @@ _TYPICAL_SIZE = 16
 
 def all_steps(block: Block) -> Iterator[Step]:
     for step in block.steps:
-        for inner in step.blocks if isinstance(step, Branch) else ():
+        for inner in step.blocks if isinstance(step, Nested) else ():
             yield from all_steps(inner)
         yield step
 
 
 def behind(buffer: Buffer) -> Iterator[Buffer]:
-    """The buffer, or after an If, each that it may be."""
+    """The buffer, or after an If or within a Loop, each that it may be."""
     if not buffer.either:
         yield buffer
     for inner in buffer.either:
@@ -31,10 +31,12 @@ def behind(buffer: Buffer) -> Iterator[Buffer]:
 
 
 def assign_slots(block: Block) -> dict[Buffer, int]:
-    lifetimes: dict[Buffer, list[int]] = {}
+    lifetimes: dict[Buffer, tuple[int, int]] = {}
     for step in all_steps(block):
+        start = step.blocks[0].start if isinstance(step, Repeat) else step.time
         for buffer in (real for used in step.buffers for real in behind(used) if real.is_slot):
-            lifetimes.setdefault(buffer, [step.time, step.time])[1] = step.time
+            first, _ = lifetimes.get(buffer, (start, start))
+            lifetimes[buffer] = min(first, start), step.time
     # Each slot's busy times, as sorted bounds. The largest buffers choose first.
     busy: list[list[int]] = []
     slots = {}

@@ -88,16 +88,32 @@ class Block:
     steps: list[Step] = field(default_factory=list)
     checks: dict[Size, Check] = field(default_factory=dict)
     outputs: list[Output] = field(default_factory=list)
-    # At a branch's end: the variables that stand for its results, and their values.
+    # At the end of a branch or an iteration: the variables for its results, and their values.
     results: list[tuple[Size, Dim]] = field(default_factory=list)
     start: int = 0
     shared: dict[Hashable, Any] = field(default_factory=dict)
 
 
 @dataclass
-class Branch(Step):
+class Nested(Step):
+    """Its time is after that of every step in its blocks."""
+
     condition: Dim
-    blocks: tuple[Block, Block]
+    blocks: tuple[Block, ...]
+
+
+@dataclass
+class Branch(Nested):
+    """The first block if the condition holds, or else the second."""
+
+
+@dataclass
+class Repeat(Nested):
+    """Its one block while the condition holds. Its buffers live through every iteration."""
+
+    # Variables with their values: before the first iteration, and after the last.
+    entry: list[tuple[Size, Dim]]
+    results: list[tuple[Size, Dim]]
 
 
 Words: TypeAlias = list["Dim | Kernel"]

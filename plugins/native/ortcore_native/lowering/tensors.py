@@ -37,7 +37,7 @@ class Buffer:
     is_output: bool = False
     # Gives the array of a constant. It is called only for a program that will run.
     contents: Callable[[], Array] | None = None
-    # After an If: the branches' buffers, one of which it stands for.
+    # For a result of an If, or what a Loop carries: the buffers, one of which it stands for.
     either: Sequence["Buffer"] = ()
     # For a cache: the axis along which there may be room to spare, and the size with that room.
     axis: int | None = None

@@ -20,6 +20,8 @@ class Op(enum.IntEnum):
     JUMP_UNLESS = 15  # condition, [destination]
     # Return to Python, which makes outputs and resumes with them as the tuple of arrays.
     YIELD = 16
+    # Jump back. It counts as work, so that even an empty loop pauses.
+    REPEAT = 17  # [destination]
 
 
 class Header(enum.IntEnum):
