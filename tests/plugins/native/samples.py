@@ -98,6 +98,19 @@ def spectrogram():
     return stft(random(2, 900, 1), random(420), 40)
 
 
+def pools_and_samplers():
+    constants = {"scales": np.float32([1, 1, 1.7, 2]), "pads": np.array([0, 0, 1, 2] * 2)}
+    nodes = [
+        make_node("Pad", ["x", "pads"], ["padded"], mode="reflect"),
+        make_node("MaxPool", ["padded"], ["peaks"], kernel_shape=[3, 3], strides=[2, 2]),
+        make_node("AveragePool", ["peaks"], ["means"], kernel_shape=[2, 2], pads=[1, 1, 0, 0]),
+        make_node("Resize", ["means", "", "scales"], ["large"], mode="linear"),
+        make_node("GridSample", ["large", "grid"], ["y"]),
+    ]
+    feed = {"x": random(1, 11, 9, 8), "grid": random(1, 4, 5, 2)}
+    return make_model(nodes, feed, ["y"], constants), feed
+
+
 SAMPLES = [
     matmuls,
     quantized_products,
@@ -106,6 +119,7 @@ SAMPLES = [
     attention,
     convolutions,
     classical,
+    pools_and_samplers,
     recurrent,
     spectrogram,
 ]

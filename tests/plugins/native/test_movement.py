@@ -5,12 +5,13 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from onnx.helper import make_node
 
 from ortcore import InvalidArgument
-from ortcore.testing import open_session
+from ortcore.testing import make_model, open_session
 from ortcore_native import compiler
 from tests.core.api.support import parse
-from tests.plugins.native.support import NUMPY, random, session
+from tests.plugins.native.support import NUMPY, random, run, session
 
 BOUNDS = [-(2**63), -9, -5, -1, 0, 2, 5, 9, 2**63 - 1]
 
@@ -85,3 +86,30 @@ def test_if_stays_inside_the_partition():
         present, y = opened.run(None, {"flag": flag, "x": x, "past": past})
         assert_array_equal(present, joined if flag else past)
         assert_array_equal(y, np.r_[joined * joined if flag else x + x, x * x])
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [(np.float32, 3), (np.uint8, 3), (np.int16, 2)])
+def test_pixels_of_few_channels_are_split_and_joined(dtype, channels):
+    image = (40 * abs(random(2, 41, 43, channels))).astype(dtype)
+    feed = {"pixels": image, "planes": image.transpose(0, 3, 1, 2).copy()}
+    nodes = [
+        make_node("Transpose", ["pixels"], ["split"], perm=[0, 3, 1, 2]),
+        make_node("Transpose", ["planes"], ["joined"], perm=[0, 2, 3, 1]),
+        make_node("Transpose", ["planes"], ["turned"], perm=[0, 2, 3, 1]),
+        make_node("Add", ["turned", "pixels"], ["twice"]),
+    ]
+    found = run(make_model(nodes, feed, ["split", "joined", "twice"]), feed)
+    for actual, expected in zip(found, [feed["planes"], image, image + image]):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
+def test_a_channels_last_image_is_extended(mode):
+    feed, pads = {"x": random(2, 4, 5, 11)}, np.array([0, 1, 9, 2, 1, 0, 1, 3])
+    nodes = [
+        make_node("Transpose", ["x"], ["image"], perm=[0, 3, 1, 2]),
+        make_node("Pad", ["image", "pads"], ["y"], mode=mode),
+    ]
+    (found,) = run(make_model(nodes, feed, None, {"pads": pads}), feed)
+    expected = np.pad(feed["x"].transpose(0, 3, 1, 2), pads.reshape(2, 4).T, mode)
+    np.testing.assert_array_equal(found, expected, strict=True)

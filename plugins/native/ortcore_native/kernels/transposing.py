@@ -12,6 +12,8 @@ TILE_SIDE = 64
 TILE_BYTES = 8 * TILE_SIDE**2
 # Shuffles are cheapest within each part of a register that has this many bytes.
 _PART_BYTES = 16
+# Pixels of up to this many channels fill no block, and are shuffled in another way.
+MAX_CHANNELS = 4
 
 
 def _interleaved(a: Value, b: Value, side: int, first: int) -> Value:
@@ -32,7 +34,6 @@ def _turn(
     k: Builder, source: Pointer, across: Value, target: Pointer, down: Value, tile: list[Value]
 ) -> None:
     """target[row * down + column] = source[column * across + row]."""
-    source, target = (pointer.cast(bits_type(source.dtype)) for pointer in (source, target))
     rows, columns = tile
     height = _PART_BYTES // source.dtype.itemsize
     # Narrow types fill their blocks sooner with one part.
@@ -53,6 +54,34 @@ def _turn(
             target[row * down + column] = source[column * across + row]
 
 
+def _split_pixels(
+    k: Builder, source: Pointer, target: Pointer, down: Value, pixels: Value, channels: int
+) -> None:
+    """target[channel * down + pixel] = source[pixel * channels + channel]."""
+    lanes = k.target.vector_bytes // source.dtype.itemsize
+    whole = pixels - pixels % lanes
+    for width, bounds in ((lanes, (0, whole)), (1, (whole, pixels))):
+        for pixel in k.range(*bounds, width):
+            mixed = (source + pixel * channels).load(width * channels)
+            for channel in range(channels):
+                plane = mixed.shuffle(range(channel, mixed.lanes, channels))
+                (target + (channel * down + pixel)).store(plane)
+
+
+def _join_pixels(
+    k: Builder, source: Pointer, across: Value, target: Pointer, pixels: Value, channels: int
+) -> None:
+    """target[pixel * channels + channel] = source[channel * across + pixel]."""
+    lanes = k.target.vector_bytes // source.dtype.itemsize
+    whole = pixels - pixels % lanes
+    for width, bounds in ((lanes, (0, whole)), (1, (whole, pixels))):
+        for pixel in k.range(*bounds, width):
+            planes = [(source + (n * across + pixel)).load(width) for n in range(channels)]
+            joined = concatenate([planes[n % channels] for n in range(MAX_CHANNELS)])
+            order = [n * width + lane for lane in range(width) for n in range(channels)]
+            (target + pixel * channels).store(joined.shuffle(order))
+
+
 def transposing(
     k: Builder,
     shape: list[Value],
@@ -63,11 +92,29 @@ def transposing(
     walks: tuple[Walk, ...],
     turned: tuple[int, ...],
     lanes: int,
+    splits: int,
+    joins: int,
 ) -> None:
     """As `elementwise`. The tensors at the positions `turned` are dense down the columns.
 
     Each of those takes `TILE_BYTES` of scratch memory, unless it is only copied.
+
+    Args:
+        splits: zero, or the few rows that there are, which those tensors interleave with no gaps.
+        joins: zero, or the few columns that there are, which the target holds with no gaps.
     """
+
+    def turn(
+        source: Pointer, step: Value, target: Pointer, pitch: Value, tile: list[Value]
+    ) -> None:
+        source, target = (pointer.cast(bits_type(source.dtype)) for pointer in (source, target))
+        if splits:
+            _split_pixels(k, source, target, pitch, tile[1], splits)
+        elif joins:
+            _join_pixels(k, source, step, target, tile[0], joins)
+        else:
+            _turn(k, source, step, target, pitch, tile)
+
     *batch, rows, columns = shape
     height, width = largest_tile
     down, across = (rows + height - 1) // height, (columns + width - 1) // width
@@ -81,12 +128,12 @@ def transposing(
         ]
         if not expression:
             (target, target_stride, _), (source, _, step) = places
-            _turn(k, source, step, target, target_stride, tile)
+            turn(source, step, target, target_stride, tile)
             continue
         for slot, position in enumerate(turned):
             source, _, step = places[position]
             staged = (k.scratch() + slot * TILE_BYTES).cast(source.dtype)
-            _turn(k, source, step, staged, tile[1], tile)
+            turn(source, step, staged, tile[1], tile)
             places[position] = staged, tile[1], k.constant(1)
         for line in k.range(tile[0]):
             (target, _), *inputs = ((start + line * stride, step) for start, stride, step in places)

@@ -12,7 +12,7 @@ from ortcore_native.kernels.elementwise import (
     elementwise,
     lanes_for,
 )
-from ortcore_native.kernels.transposing import TILE_BYTES, TILE_SIDE, transposing
+from ortcore_native.kernels.transposing import MAX_CHANNELS, TILE_BYTES, TILE_SIDE, transposing
 from ortcore_native.language.types import bits_type
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.sizes import Dim, Size
@@ -123,11 +123,21 @@ def _by_tiles(layout: _Layout, expression: Expression, lanes: int) -> _Plan | No
     )
     walks = tuple("dense" if n in turned else walk for n, walk in enumerate(layout.walks, 1))
     arguments = [shape, [height, width], list(zip(layout.views, strides))]
+    splits = _channels(rows, [strides[n][-1] for n in turned])
+    joins = _channels(columns, [strides[0][-2]])
+    choices = {"walks": walks, "turned": turned, "lanes": lanes, "splits": splits, "joins": joins}
     return _Plan(
-        Call(transposing, arguments, {"walks": walks, "turned": turned, "lanes": lanes}),
+        Call(transposing, arguments, choices),
         tasks=math.prod(batch) * sizes.ceil_div(rows, height) * sizes.ceil_div(columns, width),
         scratch=len(turned) * TILE_BYTES if expression else 0,
     )
+
+
+def _channels(count: Dim, steps: Sequence[Dim]) -> int:
+    """`count`, if pixels of so few channels follow each other at these steps, or else zero."""
+    if isinstance(count, int) and 1 < count <= MAX_CHANNELS:
+        return count if all(step == count for step in steps) else 0
+    return 0
 
 
 def _turned(layout: _Layout) -> tuple[int, tuple[int, ...]]:

@@ -1,19 +1,21 @@
 """Pad and CenterCropPad."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ortcore.plugin import checked_axes
-from ortcore_native.language import I64, Value, maximum, minimum, where
+from ortcore_native.kernels import borders
+from ortcore_native.language.types import bits_type
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
+from ortcore_native.lowering.sources import grouped, per_task
 from ortcore_native.lowering.table import ANY, lowers
-from ortcore_native.lowering.tensors import Constant, Known, Lazy, Tensor, View
+from ortcore_native.lowering.tensors import Constant, Lazy, Tensor, View
 from ortcore_native.operators.axes import axis_flags, is_axis
-from ortcore_native.operators.gathering import counting, gather
+from ortcore_native.operators.sliding import memory_order
 
 Widths = Sequence[tuple[Dim, Dim]]
 
@@ -77,29 +79,33 @@ def copy_with_border(
     p.copy(kept, inside)
 
 
-def _wrapped(index: Value, period: Value) -> Value:
-    rest = index % period
-    return where(rest < 0, rest + period, rest)
-
-
-def _source_index(position: Value, start: Value, length: Value, *, mode: str) -> Value:
-    index, last = position - start, maximum(length - 1, 0)
-    if mode == "edge":
-        return minimum(maximum(index, 0), last)
-    if mode == "wrap":
-        return _wrapped(index, last + 1)
-    phase = _wrapped(index, maximum(2 * last, 1))
-    return minimum(phase, 2 * last - phase)
-
-
 def _extended(p: Program, x: Tensor, widths: Widths, mode: str) -> Tensor:
     kept, starts, shape = _cropped(p, x, widths)
-    result: Tensor = kept
-    for axis in reversed(range(x.rank)):
-        if shape[axis] != kept.shape[axis]:
-            bounds = Known.of(starts[axis], I64), Known.of(kept.shape[axis], I64)
-            indices = p.map(_source_index, counting(p, shape[axis]), *bounds, mode=mode)
-            result = gather(p, result, indices, axis=axis)
+    inside = result = p.new(shape, x.dtype, channels_last=x.is_channels_last)
+    has_elements = sizes.less(0, result.size)
+    p.require(sizes.either(sizes.less(0, kept.size), 1 - has_elements), "it extends an empty axis")
+    for axis, (start, count) in enumerate(zip(starts, kept.shape)):
+        inside = inside.sliced(axis, start, count)
+    p.copy(kept, inside)
+    order = memory_order(x)
+    bits = replace(result.transposed(order), dtype=bits_type(x.dtype))
+    # From the innermost axis out, so that each fills its corners from finished rows.
+    for place, axis in reversed(list(enumerate(order))):
+        if (border := shape[axis] - kept.shape[axis]) == 0:
+            continue
+        outer, total, inner = grouped(bits.shape, place, place + 1)
+        share, is_narrow = per_task(total * inner), isinstance(inner, int) and inner < 4
+        p.launch(
+            borders.extend,
+            bits,
+            [outer, total, inner],
+            [starts[axis], kept.shape[axis]],
+            share,
+            tasks=sizes.ceil_div(outer, share) * has_elements * sizes.less(0, border),
+            work=outer * border * (2 * inner * x.dtype.itemsize + 8),
+            mode=mode,
+            lanes=1 if is_narrow else p.target.vector_bytes // x.dtype.itemsize,
+        )
     return result
 
 

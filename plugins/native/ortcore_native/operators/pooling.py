@@ -17,7 +17,7 @@ from ortcore_native.lowering.table import FLOATS, lowers
 from ortcore_native.lowering.tensors import Constant, Tensor, View
 from ortcore_native.operators.casts import cast
 from ortcore_native.operators.reductions import reduced
-from ortcore_native.operators.sliding import Slide, channels_first, channels_last, slides
+from ortcore_native.operators.sliding import Slide, channels_last, slides
 
 # A window with more taps is summed in float64. Changing this changes results.
 _LONG_WINDOW = 256
@@ -82,7 +82,7 @@ def max_pool(
     p: Program, x: Tensor, *, storage_order: int = 0, n_outputs: int = 1, **geometry: Any
 ) -> tuple[Tensor, ...]:
     axes, image = _axes(p, x, **geometry), channels_last(p, x)
-    y = channels_first(_pooled(p, image, axes, "max"))
+    y = _pooled(p, image, axes, "max").channels_from_end()
     if n_outputs == 1:
         return (y,)
     if storage_order not in (0, 1):
@@ -90,13 +90,13 @@ def max_pool(
     positions = _over_windows(
         p, kernels.max_positions, image, axes, I64, is_column_major=bool(storage_order)
     )
-    return y, channels_first(positions)
+    return y, positions.channels_from_end()
 
 
 @lowers("AveragePool", since=7, types=FLOATS)
 def average_pool(p: Program, x: Tensor, *, count_include_pad: int = 0, **geometry: Any) -> Tensor:
     axes, kind = _axes(p, x, **geometry), "padded mean" if count_include_pad else "mean"
-    return channels_first(_pooled(p, channels_last(p, x), axes, kind))
+    return _pooled(p, channels_last(p, x), axes, kind).channels_from_end()
 
 
 def _power(x: Value, *, order: int) -> Value:
@@ -125,7 +125,7 @@ def lp_pool(program: Program, x: Tensor, *, p: int = 2, **geometry: Any) -> Tens
     def summed(powers: Tensor) -> Tensor:
         return _pooled(program, program.packed(powers), axes, "sum")
 
-    return channels_first(program.view(_norm(program, channels_last(program, x), p, summed)))
+    return program.view(_norm(program, channels_last(program, x), p, summed)).channels_from_end()
 
 
 @lowers("GlobalLpPool", since=2, types=FLOATS)
@@ -164,4 +164,6 @@ def local_response_normalization(
         scratch=(channels + sum(reach)) * dtype.itemsize,
     )
     numbers = (Constant.of(number, dtype) for number in (alpha / size, bias))
-    return p.map(_damped, channels_first(image), channels_first(squares), *numbers, beta=beta)
+    return p.map(
+        _damped, image.channels_from_end(), squares.channels_from_end(), *numbers, beta=beta
+    )

@@ -17,6 +17,7 @@ from ortcore_native.lowering.sources import grouped, per_task
 from ortcore_native.lowering.table import ANY, lowers
 from ortcore_native.lowering.tensors import Constant, Known, Tensor, View
 from ortcore_native.operators.casts import cast
+from ortcore_native.operators.sliding import memory_order
 
 # Whole numbers up to here are exact in float32.
 _EXACT = 2**24
@@ -129,13 +130,6 @@ def _along(
     return y, is_outside
 
 
-def _memory_order(x: View) -> list[int]:
-    """Channels last, if `x` lies so."""
-    if x.rank > 2 and not x.is_packed and x.strides[1] == 1:
-        return [0, *range(2, x.rank), 1]
-    return list(range(x.rank))
-
-
 def _filled(x: Value, is_outside: Value, fill: Value) -> Value:
     return where(is_outside, fill, x)
 
@@ -153,7 +147,7 @@ def _resized(
     total = math.prod(changes[a].new if a in changes else n for a, n in enumerate(x.shape))
     has_pixels = sizes.less(0, total)
     p.require(sizes.either(sizes.less(0, x.size), 1 - has_pixels), "its input is empty")
-    order = _memory_order(p.view(x))
+    order = memory_order(x)
     y, outsides = p.packed(p.view(x).transposed(order)), []
 
     def turn(axis: int) -> tuple[int, int]:
@@ -170,7 +164,7 @@ def _resized(
     for is_outside in outsides:
         result = p.map(_filled, result, is_outside, cast(p, Constant.of(fill, F32), x.dtype))
     restored = [order.index(axis) for axis in range(x.rank)]
-    return result if order == restored == sorted(order) else p.view(result).transposed(restored)
+    return result if order == sorted(order) else p.view(result).transposed(restored)
 
 
 def _given(operand: Tensor | None) -> Tensor | None:

@@ -12,7 +12,7 @@ from ortcore_native.lowering.sources import per_task
 from ortcore_native.lowering.table import ANY, FLOATS, lowers
 from ortcore_native.lowering.tensors import Tensor
 from ortcore_native.operators.pooling import channel_lanes
-from ortcore_native.operators.sliding import channels_first, channels_last
+from ortcore_native.operators.sliding import channels_last
 
 # Version 16's names.
 _MODES = {"bilinear": "linear", "bicubic": "cubic"}
@@ -65,7 +65,7 @@ def grid_sample(
         point_type=F64 if x.dtype == F64 and mode != "nearest" else computed_in(grid.dtype),
         lanes=channel_lanes(p, source),
     )
-    return channels_first(y)
+    return y.channels_from_end()
 
 
 @lowers("RoiAlign", since=10, types=FLOATS)
@@ -111,4 +111,4 @@ def roi_align(
         is_centred=transform == "half_pixel",
         lanes=channel_lanes(p, source),
     )
-    return channels_first(y)
+    return y.channels_from_end()

@@ -67,6 +67,6 @@ def channels_last(p: Program, x: Tensor) -> View:
     return p.packed(p.view(x).channels_to_end())
 
 
-def channels_first(y: View) -> View:
-    """A view of [N, ..., C] in ONNX's order, [N, C, ...]."""
-    return y.transposed([0, y.rank - 1, *range(1, y.rank - 1)])
+def memory_order(x: Tensor) -> list[int]:
+    """Its axes from the outermost in: with the channels last if it lies so, or else as they are."""
+    return [0, *range(2, x.rank), 1] if x.is_channels_last else list(range(x.rank))
