@@ -81,3 +81,18 @@ def test_channels_last_every_way():
     model = make_model(nodes, feed, None, {"scales": floats(1, 1, 2, 2)})
     run_every_way(model, feed)
     assert_as_numpy(model, feed, tolerance=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("perm", "dtype"),
+    [([0, 3, 1, 2], np.float32), ([0, 3, 1, 2], bool), ([0, 1, 2, 3], np.float16)],
+)
+def test_nearest_on_two_axes(perm, dtype):
+    nodes = [
+        make_node("Transpose", ["x"], ["image"], perm=perm),
+        make_node("Resize", ["image", "", "scales"], ["y"]),
+    ]
+    shapes = (2, 30, 23, 43), (3, 1, 2, 3), (0, 2, 2, 2)
+    feeds = [{"x": random(*shape).clip(0).astype(dtype)} for shape in shapes]
+    inputs = {"x": (np.dtype(dtype), [None] * 4)}
+    assert_as_numpy(make_model(nodes, inputs, None, {"scales": floats(1, 1, 2.5, 0.75)}), *feeds)

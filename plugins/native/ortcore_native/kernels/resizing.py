@@ -216,3 +216,41 @@ def resize_last(
                 (y + row * new)[span] = _sum_of_products(values, factors)
 
     _blended(k, weights, is_unchanged, blend)
+
+
+def pick_pixels(
+    k: Builder,
+    x: Pointer,
+    y: Pointer,
+    old: list[Value],
+    new: list[Value],
+    pixels: list[Pointer],
+    outer: Value,
+    inner: Value,
+    per_task: Value,
+    *,
+    is_planar: bool,
+    lanes: int,
+) -> None:
+    """Nearest on both middle axes of [outer, rows, columns, inner]. An item is one new row.
+
+    If `is_planar`, `inner` is 1.
+    """
+    (height, width), (rows, columns) = new, pixels
+    previous, length = k.variable(-1), width * inner
+    for item in items(k, per_task, outer * height):
+        row = item // height * old[0] + rows[item % height]
+        source, target = x + row * old[1] * inner, y + item * length
+        for is_repeated in k.either(row == previous.value):
+            if is_repeated:
+                for span in k.spans(length, k.target.vector_bytes // y.dtype.itemsize):
+                    target[span] = (target + -length)[span]
+            elif is_planar:
+                for column in k.range(width):
+                    target[column] = source[columns[column]]
+            else:
+                for column in k.range(width):
+                    pixel = source + columns[column] * inner
+                    for span in k.spans(inner, lanes):
+                        (target + column * inner)[span] = pixel[span]
+        previous.value = row

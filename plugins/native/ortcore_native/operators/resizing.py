@@ -86,11 +86,11 @@ def _by_sizes(p: Program, old: Sequence[Dim], given: Tensor, policy: str) -> lis
     return [_Change(sizes.sealed(n, is_natural=True), (above, below), False) for n in rounded]
 
 
-def _along(
+def _tables(
     p: Program, x: View, axis: int, change: _Change, method: Method, dtype: DType, when: Dim
-) -> tuple[View, View | None]:
-    """The packed `x` resized along one axis, and which new pixels a crop leaves outside it."""
-    (outer, old, inner), new = grouped(x.shape, axis, axis + 1), change.new
+) -> tuple[View, View | None, View | None, View]:
+    """The outputs of `kernels.tabulate`."""
+    old, new = x.shape[axis], change.new
     taps = len(TAPS[method.mode])
     pixels, is_unchanged = p.new((taps, new), I64), p.new((), BOOL)
     weights = p.new((taps, new), computed_in(dtype)) if taps > 1 else None
@@ -109,6 +109,41 @@ def _along(
         fault="its region of interest is not finite",
         method=method,
     )
+    return pixels, weights, is_outside, is_unchanged
+
+
+def _picked(p: Program, x: View, axis: int, pair: list[_Change], method: Method, when: Dim) -> View:
+    """The packed `x` with the nearest pixels along `axis` and the next, in one pass."""
+    outer, _, inner = grouped(x.shape, axis, axis + 2)
+    pixels = [_tables(p, x, axis + n, pair[n], method, x.dtype, when)[0] for n in (0, 1)]
+    height, width = new = [change.new for change in pair]
+    y = p.new((*x.shape[:axis], *new, *x.shape[axis + 2 :]), x.dtype)
+    share, is_narrow = per_task(width * inner), isinstance(inner, int) and inner < 4
+    p.launch(
+        kernels.pick_pixels,
+        x,
+        y,
+        x.shape[axis : axis + 2],
+        new,
+        pixels,
+        outer,
+        inner,
+        share,
+        tasks=sizes.ceil_div(outer * height, share) * when,
+        work=2 * y.size * x.dtype.itemsize,
+        is_planar=inner == 1,
+        lanes=1 if is_narrow else p.target.vector_bytes // x.dtype.itemsize,
+    )
+    return y
+
+
+def _along(
+    p: Program, x: View, axis: int, change: _Change, method: Method, dtype: DType, when: Dim
+) -> tuple[View, View | None]:
+    """The packed `x` resized along one axis, and which new pixels a crop leaves outside it."""
+    (outer, old, inner), new = grouped(x.shape, axis, axis + 1), change.new
+    taps = len(TAPS[method.mode])
+    pixels, weights, is_outside, is_unchanged = _tables(p, x, axis, change, method, dtype, when)
     y = p.new((*x.shape[:axis], new, *x.shape[axis + 1 :]), dtype)
     count, share = (outer, per_task(new)) if inner == 1 else (outer * new, per_task(inner))
     lanes = p.target.vector_bytes // computed_in(dtype).itemsize
@@ -156,6 +191,11 @@ def _resized(
         return (0, place) if sizes.at_most(changes[axis].new, x.shape[axis]) else (1, -place)
 
     passes = sorted(changes, key=turn)
+    places = sorted(map(order.index, changes))
+    is_plain = method.mode == "nearest" and method.transform != CROP
+    if is_plain and places == [places[0], places[0] + 1]:
+        pair = [changes[order[place]] for place in places]
+        y, passes = _picked(p, y, places[0], pair, method, has_pixels), []
     for axis in passes:
         dtype = x.dtype if axis == passes[-1] or method.mode == "nearest" else computed_in(x.dtype)
         y, is_outside = _along(p, y, order.index(axis), changes[axis], method, dtype, has_pixels)
