@@ -32,6 +32,8 @@ from ortcore_native.runtime import memory
 _MISFIT = "its filters do not fit its input's channels and its groups"
 # A padded image may have so many pixels for each of the input's and the result's, and a few more.
 _PADDING_RATIO, _SPARE_PIXELS = 64, 2**20
+# The innermost axes of a depthwise kernel are unrolled while they have no more taps than this.
+_UNROLLED_TAPS = 9
 
 
 def _kernel_of(
@@ -177,7 +179,7 @@ def _over_taps(
     channels: Dim,
     *operands: View,
     terms: int,
-    **choices: bool,
+    **choices: Any,
 ) -> Tensor:
     """The result of a kernel of `taps`, which sums about so many `terms` for each element."""
     dtype, outputs = computed_in(x.dtype), [axis.output for axis in axes]
@@ -195,7 +197,7 @@ def _over_taps(
             tasks=task_count(rows, channels),
             work=rows * channels * (terms + 8),
             scratch=_tile_bytes(dtype),
-            **choices,  # type: ignore[arg-type]
+            **choices,
         )
 
     return p.tiled((x.shape[0], channels, *outputs), dtype, launch, is_image=True)
@@ -207,7 +209,13 @@ def _depthwise(p: Program, x: Tensor, w: Tensor, group: int, axes: Sequence[Slid
         image = p.packed(image.restrided([*image.shape, repeats], [*image.strides, 0]))
     filters = p.packed(_permuted(p, w, [*range(1, w.rank), 0]))
     terms = math.prod(axis.kernel for axis in axes)
-    return _over_taps(p, taps.depthwise, image, axes, w.shape[0], filters, terms=terms)
+    unrolled = tuple(
+        axis.kernel if math.prod(later.kernel for later in axes[n:]) <= _UNROLLED_TAPS else 0
+        for n, axis in enumerate(axes)
+    )
+    return _over_taps(
+        p, taps.depthwise, image, axes, w.shape[0], filters, terms=terms, unrolled=unrolled
+    )
 
 
 def _convolved(p: Program, x: Tensor, w: Tensor, group: int, axes: Sequence[Slide]) -> Tensor:
