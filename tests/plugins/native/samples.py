@@ -8,6 +8,8 @@ from ortcore.testing import make_model
 from tests.plugins.native.quantized import quantized_products
 from tests.plugins.native.support import random
 from tests.plugins.native.test_classical import ml, model_of, numbers, svm
+from tests.plugins.native.test_fourier import stft
+from tests.plugins.native.test_recurrent import layer, operands
 from tests.plugins.native.test_trees import forest
 
 
@@ -65,6 +67,17 @@ def attention():
     return make_model(nodes, feed, ["many", "few"], opset=23), feed
 
 
+def convolutions():
+    constants = {"w": random(21, 3, 3, 3), "d": random(21, 1, 3, 3), "u": random(21, 5, 3, 2)}
+    nodes = [
+        make_node("Conv", ["x", "w"], ["dense"], pads=[1] * 4),
+        make_node("Conv", ["dense", "d"], ["deep"], group=21, strides=[2, 2], pads=[1] * 4),
+        make_node("ConvTranspose", ["deep", "u"], ["y"], strides=[2, 2]),
+    ]
+    feed = {"x": random(2, 3, 9, 7)}
+    return make_model(nodes, feed, ["y"], constants), feed
+
+
 def classical():
     given = forest(9, 6, 3, voter="class", votes=2)
     nodes = [
@@ -77,4 +90,36 @@ def classical():
     return model_of(nodes, feed, ["class", "votes", "line", "label", "y"]), feed
 
 
-SAMPLES = [matmuls, quantized_products, elementary_functions, reductions, attention, classical]
+def recurrent():
+    return layer("LSTM", operands("LSTM", 19))
+
+
+def spectrogram():
+    return stft(random(2, 900, 1), random(420), 40)
+
+
+def pools_and_samplers():
+    constants = {"scales": np.float32([1, 1, 1.7, 2]), "pads": np.array([0, 0, 1, 2] * 2)}
+    nodes = [
+        make_node("Pad", ["x", "pads"], ["padded"], mode="reflect"),
+        make_node("MaxPool", ["padded"], ["peaks"], kernel_shape=[3, 3], strides=[2, 2]),
+        make_node("AveragePool", ["peaks"], ["means"], kernel_shape=[2, 2], pads=[1, 1, 0, 0]),
+        make_node("Resize", ["means", "", "scales"], ["large"], mode="linear"),
+        make_node("GridSample", ["large", "grid"], ["y"]),
+    ]
+    feed = {"x": random(1, 11, 9, 8), "grid": random(1, 4, 5, 2)}
+    return make_model(nodes, feed, ["y"], constants), feed
+
+
+SAMPLES = [
+    matmuls,
+    quantized_products,
+    elementary_functions,
+    reductions,
+    attention,
+    convolutions,
+    classical,
+    pools_and_samplers,
+    recurrent,
+    spectrogram,
+]

@@ -7,7 +7,7 @@ A task computes up to `TASK_ROWS` by `TASK_COLUMNS` results in scratch memory, a
 epilogue. The right operand is read in panels: one tile wide, one block deep, and contiguous.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ortcore_native.language import (
@@ -33,6 +33,8 @@ from ortcore_native.target import Target
 DEPTH = 256
 # A block of this many rows fits a quarter of a 512 KB cache, all that rows of 4 KB can use.
 TASK_ROWS, TASK_COLUMNS = 96, 64
+# Enough chains to hide an addition's latency with one vector a row. It divides `TASK_ROWS`.
+_NARROW_ROWS = 8
 
 
 class Tile(NamedTuple):
@@ -69,9 +71,22 @@ def rows_by_panel(k: Builder, stride: Value, *, dtype: DType, stored: DType) -> 
     Its parameters are the rows, the panel and the results; the count of rows; the depth; and
     whether to add to the results.
     """
-    a, b, c = (Pointer.at(x, kind) for x, kind in zip(k.parameters, (dtype, stored, dtype)))
+    a, b = Pointer.at(k.parameters[0], dtype), Pointer.at(k.parameters[1], stored)
+    for rows, sums, ahead, pace in panel_tiles(k, dtype, b):
+        accumulate(k, sums, [a + row * stride for row in rows], b, k.parameters[4], ahead, pace)
+
+
+def panel_tiles(
+    k: Builder, dtype: DType, b: Pointer
+) -> Iterator[tuple[list[Value], list[list[Variable]], Pointer, Value]]:
+    """The tiles of a routine with the parameters of `rows_by_panel`, for `accumulate` to fill.
+
+    Each is its rows' numbers, its sums, and where and at what pace it fetches ahead.
+    """
+    c = Pointer.at(k.parameters[2], dtype)
     rows, depth, adds = k.parameters[3:]
     tile = Tile.of(k.target, dtype)
+    zero = k.constant(0, dtype, tile.lanes)
     tiles = (rows + tile.rows - 1) // tile.rows
     # Each tile fetches its own part of the next panel.
     pace = (tile.columns + tiles - 1) // tiles
@@ -81,8 +96,8 @@ def rows_by_panel(k: Builder, stride: Value, *, dtype: DType, stored: DType) -> 
         first = number * low + minimum(number, higher)
         ahead = b + depth * (pace * number + tile.columns)
         for height in k.switch(low + (number < higher).to(I64), range(1, tile.rows + 1)):
-            starts = [a + (first + row) * stride for row in range(height)]
-            sums = _tile_sums(k, starts, b, depth, ahead, pace)
+            sums = [[k.variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
+            yield [first + row for row in range(height)], sums, ahead, pace
             places = [
                 (c + (first * TASK_COLUMNS + (row * TASK_COLUMNS + v * tile.lanes)), total)
                 for row, totals in enumerate(sums)
@@ -95,12 +110,17 @@ def rows_by_panel(k: Builder, stride: Value, *, dtype: DType, stored: DType) -> 
                 place.store(total.value)
 
 
-def _tile_sums(
-    k: Builder, rows: list[Pointer], b: Pointer, depth: Value, ahead: Pointer, pace: Value
-) -> list[list[Variable]]:
+def accumulate(
+    k: Builder,
+    sums: list[list[Variable]],
+    rows: list[Pointer],
+    b: Pointer,
+    depth: Value,
+    ahead: Pointer,
+    pace: Value,
+) -> None:
+    """Continue a tile's sums with `depth` elements of each row, and as many rows of a panel."""
     tile = Tile.of(k.target, rows[0].dtype)
-    zero = k.constant(0, rows[0].dtype, tile.lanes)
-    sums = [[k.variable(zero) for _ in range(tile.vectors)] for _ in rows]
 
     def step(inner: Value, offset: int) -> None:
         weights = _panel_row(b + inner * tile.columns + offset * tile.columns, tile)
@@ -120,10 +140,33 @@ def _tile_sums(
             step(inner, offset)
     for inner in k.range(whole, depth) if unroll > 1 else ():
         step(inner, 0)
-    return sums
 
 
-def _one_row(k: Builder, a: Pointer, b: Pointer, inner: Value, results: Pointer) -> None:
+def rows_by_narrow_panel(
+    k: Builder, stride: Value, *, dtype: DType, stored: DType, vectors: int
+) -> None:
+    """As `rows_by_panel`, for a matrix whose columns fill only the first `vectors` of a panel."""
+    a, b, c = (Pointer.at(x, kind) for x, kind in zip(k.parameters, (dtype, stored, dtype)))
+    rows, depth, adds = k.parameters[3:]
+    tile = Tile.of(k.target, dtype)
+    zero = k.constant(0, dtype, tile.lanes)
+    for first in k.range(0, rows, _NARROW_ROWS):
+        # Past the end the last row is repeated, into results that nothing reads.
+        starts = [a + minimum(first + row, rows - 1) * stride for row in range(_NARROW_ROWS)]
+        sums = [[k.variable(zero) for _ in range(vectors)] for _ in starts]
+        for at in k.range(depth):
+            weights = _panel_row(b + at * tile.columns, tile)
+            for start, totals in zip(starts, sums):
+                for weight, total in zip(weights, totals):
+                    total.value = _multiply_add(start[at], weight, total.value)
+        for is_added in k.either(adds != 0):
+            for row, totals in enumerate(sums):
+                for v, total in enumerate(totals):
+                    place = c + ((first + row) * TASK_COLUMNS + v * tile.lanes)
+                    place.store(place.load(tile.lanes) + total.value if is_added else total.value)
+
+
+def one_row(k: Builder, a: Pointer, b: Pointer, inner: Value, results: Pointer) -> None:
     """One row by all the panels of a task. Memory delivers several streams faster than one."""
     tile = Tile.of(k.target, a.dtype)
     zero = k.constant(0, a.dtype, tile.lanes)
@@ -151,10 +194,11 @@ def task_results(
     a: Pointer,
     shape: tuple[Value, Value, Value],
     panel: Callable[[Value, Value, Value], Pointer],
+    results: Pointer | None = None,
 ) -> Pointer:
     """The task's results. `panel(start, depth, column)` gives that panel of the right operand."""
     rows, inner, columns = shape
-    results = k.scratch(a.dtype)
+    results = results or k.scratch(a.dtype)
     for start in k.range(0, maximum(inner, 1), DEPTH):
         depth = minimum(inner - start, DEPTH)
         for column in k.range(0, columns, Tile.of(k.target, a.dtype).columns):
@@ -193,7 +237,7 @@ def by_weights(
 
         for is_one_row in k.either((height == 1) & (padded == TASK_COLUMNS)):
             if is_one_row:
-                _one_row(k, a + row * stride, group, inner, k.scratch(a.dtype))
+                one_row(k, a + row * stride, group, inner, k.scratch(a.dtype))
             else:
                 task_results(k, multiply, a + row * stride, (height, inner, count), panel)
         finish(k.scratch(), TASK_COLUMNS, row, height, column, count)

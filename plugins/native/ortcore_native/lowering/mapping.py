@@ -12,7 +12,7 @@ from ortcore_native.kernels.elementwise import (
     elementwise,
     lanes_for,
 )
-from ortcore_native.kernels.transposing import TILE_BYTES, TILE_SIDE, transposing
+from ortcore_native.kernels.transposing import MAX_CHANNELS, TILE_BYTES, TILE_SIDE, transposing
 from ortcore_native.language.types import bits_type
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.sizes import Dim, Size
@@ -54,6 +54,8 @@ def launch_map(
     if not expression and inputs[0].dtype == target.dtype:
         # A copy moves bits, so types of one size share its kernel.
         target, *inputs = (replace(x, dtype=bits_type(x.dtype)) for x in (target, *inputs))
+    if target.is_channels_last:
+        target, *inputs = (_with_rank(x, target.rank).channels_to_end() for x in (target, *inputs))
     layout = _layout(inputs, target)
     lanes = lanes_for(p.target, expression, tuple(x.dtype for x in inputs))
     call, tasks, scratch = _by_tiles(layout, expression, lanes) or _by_rows(p, layout, lanes)
@@ -67,6 +69,11 @@ def launch_map(
         expression=expression,
         **call.choices,
     )
+
+
+def _with_rank(x: View, rank: int) -> View:
+    added = rank - x.rank
+    return x.restrided([*[1] * added, *x.shape], [*[0] * added, *x.strides])
 
 
 def _layout(inputs: Sequence[View], target: View) -> _Layout:
@@ -116,11 +123,21 @@ def _by_tiles(layout: _Layout, expression: Expression, lanes: int) -> _Plan | No
     )
     walks = tuple("dense" if n in turned else walk for n, walk in enumerate(layout.walks, 1))
     arguments = [shape, [height, width], list(zip(layout.views, strides))]
+    splits = _channels(rows, [strides[n][-1] for n in turned])
+    joins = _channels(columns, [strides[0][-2]])
+    choices = {"walks": walks, "turned": turned, "lanes": lanes, "splits": splits, "joins": joins}
     return _Plan(
-        Call(transposing, arguments, {"walks": walks, "turned": turned, "lanes": lanes}),
+        Call(transposing, arguments, choices),
         tasks=math.prod(batch) * sizes.ceil_div(rows, height) * sizes.ceil_div(columns, width),
         scratch=len(turned) * TILE_BYTES if expression else 0,
     )
+
+
+def _channels(count: Dim, steps: Sequence[Dim]) -> int:
+    """`count`, if pixels of so few channels follow each other at these steps, or else zero."""
+    if isinstance(count, int) and 1 < count <= MAX_CHANNELS:
+        return count if all(step == count for step in steps) else 0
+    return 0
 
 
 def _turned(layout: _Layout) -> tuple[int, tuple[int, ...]]:

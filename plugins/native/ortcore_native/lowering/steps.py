@@ -88,16 +88,32 @@ class Block:
     steps: list[Step] = field(default_factory=list)
     checks: dict[Size, Check] = field(default_factory=dict)
     outputs: list[Output] = field(default_factory=list)
-    # At a branch's end: the variables that stand for its results, and their values.
+    # At the end of a branch or an iteration: the variables for its results, and their values.
     results: list[tuple[Size, Dim]] = field(default_factory=list)
     start: int = 0
     shared: dict[Hashable, Any] = field(default_factory=dict)
 
 
 @dataclass
-class Branch(Step):
+class Nested(Step):
+    """Its time is after that of every step in its blocks."""
+
     condition: Dim
-    blocks: tuple[Block, Block]
+    blocks: tuple[Block, ...]
+
+
+@dataclass
+class Branch(Nested):
+    """The first block if the condition holds, or else the second."""
+
+
+@dataclass
+class Repeat(Nested):
+    """Its one block while the condition holds. Its buffers live through every iteration."""
+
+    # Variables with their values: before the first iteration, and after the last.
+    entry: list[tuple[Size, Dim]]
+    results: list[tuple[Size, Dim]]
 
 
 Words: TypeAlias = list["Dim | Kernel"]
@@ -162,8 +178,10 @@ class Steps:
                 result[axis] = sizes.broadcast(a, b) if both else sizes.oldest(a, b)  # type: ignore[arg-type]
         return tuple(result)
 
-    def new(self, shape: Sequence[Dim], dtype: DType) -> View:
-        """A packed tensor for a kernel to fill. Its memory is reused after its last reader."""
+    def new(self, shape: Sequence[Dim], dtype: DType, *, channels_last: bool = False) -> View:
+        """A tensor for a kernel to fill, packed by default. It lasts until its last reader."""
+        if channels_last:
+            return self.new([shape[0], *shape[2:], shape[1]], dtype).channels_from_end()
         size = math.prod(shape) * dtype.itemsize
         buffer = Buffer(size, sizes.variable(self.now()))
         return View(dtype, tuple(shape), buffer, packed_strides(shape), is_whole=True)
@@ -197,7 +215,7 @@ class Steps:
             return view
         if isinstance(x, Lazy):
             if x.stored is None:
-                view = self.new(x.shape, x.dtype)
+                view = self.new(x.shape, x.dtype, channels_last=x.is_image)
                 with self.at(x.node):
                     x.write(self, view)
                 x.stored = view

@@ -32,16 +32,23 @@ def stored_as(p: Program, x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype == dtype else p.map(_unchanged, x, dtype=dtype)
 
 
-def _tasks(rows: Dim, columns: Dim) -> Dim:
+def task_count(rows: Dim, columns: Dim) -> Dim:
     return sizes.ceil_div(rows, TASK_ROWS) * sizes.ceil_div(columns, TASK_COLUMNS)
 
 
-def _work(rows: Dim, inner: Dim, columns: Dim) -> Dim:
+def work_of(rows: Dim, inner: Dim, columns: Dim) -> Dim:
     return (sizes.sealed(rows) + 8) * inner * columns // 4
 
 
 def multiplier(left: View, stored: DType) -> Call:
     return Call(matmul.rows_by_panel, [left.strides[-2]], {"dtype": left.dtype, "stored": stored})
+
+
+def _weights_multiplier(left: View, stored: DType, tile: Tile, columns: int) -> Call:
+    usual, vectors = multiplier(left, stored), -(-columns // tile.lanes)
+    if vectors >= tile.vectors:
+        return usual
+    return Call(matmul.rows_by_narrow_panel, usual.arguments, {**usual.choices, "vectors": vectors})
 
 
 def by_weights(p: Program, a: Tensor, weights: Array, *, transposed: bool = False) -> Tensor:
@@ -65,10 +72,10 @@ def by_weights(p: Program, a: Tensor, weights: Array, *, transposed: bool = Fals
             left.strides[0],
             packed,
             [rows, inner, columns],
-            multiplier(left, stored),
+            _weights_multiplier(left, stored, tile, columns),
             epilogue,
-            tasks=_tasks(rows, columns),
-            work=_work(rows, inner, columns),
+            tasks=task_count(rows, columns),
+            work=work_of(rows, inner, columns),
             scratch=TASK_ROWS * TASK_COLUMNS * dtype.itemsize,
         )
 
@@ -98,8 +105,8 @@ def batched(p: Program, a: Tensor, b: Tensor) -> Tensor:
             [*merged, rows, inner, columns],
             multiplier(left, dtype),
             epilogue,
-            tasks=product(batch) * _tasks(rows, columns),
-            work=product(batch) * _work(rows, inner, columns),
+            tasks=product(batch) * task_count(rows, columns),
+            work=product(batch) * work_of(rows, inner, columns),
             scratch=(TASK_ROWS + DEPTH) * TASK_COLUMNS * dtype.itemsize,
             is_dense=right.strides[-1] == 1,
         )
