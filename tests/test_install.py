@@ -32,10 +32,12 @@ class Environment:
         self._run(*pip, "install", "--quiet", "--no-compile", *requirements)
 
     def run(self, script, *arguments):
-        return self._run(self.scripts / script, *arguments)
+        """With nothing else on the path, and so no C compiler."""
+        return self._run(self.scripts / script, *arguments, PATH=str(self.scripts))
 
-    def _run(self, *command):
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+    def _run(self, *command, **variables):
+        env = {**os.environ, **variables}
+        done = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done
 
@@ -56,12 +58,10 @@ def test_a_wheel_without_extras_and_an_outside_plugin(minilm, tmp_path):
     environment = Environment(tmp_path)
     environment.install(*tmp_path.glob("ortcore-*.whl"), PLUGIN, "pytest")
 
-    providers, warnings = environment.run_minilm(minilm)
-    assert providers == ["NumPyExecutionProvider"]
-    assert warnings.count("warning:") == 1 and "openvino" in warnings
+    assert environment.run_minilm(minilm) == (["NativeExecutionProvider"], "")
 
     providers, _ = environment.run_minilm(minilm, "--providers", "PreciseExecutionProvider")
-    assert set(providers) == {"PreciseExecutionProvider", "NumPyExecutionProvider"}
+    assert set(providers) == {"PreciseExecutionProvider", "NativeExecutionProvider"}
     environment.run("pytest", shutil.copy(PLUGIN / "test_precise.py", tmp_path))
 
     inventory = json.loads(environment.run("ortcore", "providers", "--json").stdout)
@@ -77,4 +77,6 @@ def test_a_git_url_with_the_openvino_extra(minilm, tmp_path):
     environment = Environment(tmp_path)
     url = ROOT.as_uri().replace("file:///", "file://localhost/")  # Older pips want a host.
     environment.install(f"ortcore[openvino] @ git+{url}")
-    assert environment.run_minilm(minilm) == (["OpenVINOExecutionProvider"], "")
+    openvino = "OpenVINOExecutionProvider"
+    assert environment.run_minilm(minilm, "--providers", openvino) == ([openvino], "")
+    assert environment.run_minilm(minilm) == (["NativeExecutionProvider"], "")

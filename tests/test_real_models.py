@@ -7,7 +7,7 @@ from benchmarks import models
 from ortcore.testing import open_session, run_model
 from ortcore_cli.tools.error import relative_error
 
-OPENVINO, NUMPY = "OpenVINOExecutionProvider", "NumPyExecutionProvider"
+NATIVE, OPENVINO, NUMPY = (f"{name}ExecutionProvider" for name in ("Native", "OpenVINO", "NumPy"))
 EXCLUDED = {"minilm": "Softmax", "resnet50": "Add", "vit": "Softmax", "distilgpt2": "Softmax"}
 FINER = {"fuse_dynamic_quantization": True}
 
@@ -27,7 +27,7 @@ def test_a_float_model_on_each_provider_and_cut_across_both(name, minilm, export
         assert relative_error(session.run(None, feed), expected) < 1e-4
         placements.append(partitions(session))
     default, alone, cut = placements
-    assert (default, alone, set(cut)) == ([OPENVINO], [NUMPY], {OPENVINO, NUMPY})
+    assert (default, alone, set(cut)) == ([NATIVE], [NUMPY], {OPENVINO, NUMPY})
     assert name != "minilm" or cut.count(OPENVINO) <= 7
 
 
@@ -35,6 +35,7 @@ def test_a_float_model_on_each_provider_and_cut_across_both(name, minilm, export
     ("providers", "is_as_written"),
     [
         (None, True),
+        ([OPENVINO], True),
         ([NUMPY], True),
         ([(OPENVINO, FINER)], False),
         ([(OPENVINO, FINER | {"exclude_ops": "Softmax"})], False),

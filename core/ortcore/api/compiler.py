@@ -4,6 +4,7 @@ import copy
 import os
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from ortcore.api.enums import GraphOptimizationLevel, OrtCompileApiFlags
@@ -82,7 +83,8 @@ class ModelCompiler:
         from ortcore.planning.opening import ModelEngine
         from ortcore.planning.saved_model import export_partitions
 
-        engine = ModelEngine(*read_arguments(self._source, None, self._options))
+        model, requests, settings = read_arguments(self._source, None, self._options)
+        engine = ModelEngine(model, requests, replace(settings, saving=True))
         try:
             exported = export_partitions(engine.model, engine.program)
             if not exported.saved:

@@ -120,8 +120,10 @@ class Provider(ABC):
 
     # Joining CPUExecutionProvider
 
-    # Set this to join. Lower ranks are asked first.
+    # Set this to volunteer. The lowest rank that has the user's options leads the chain.
     cpu_chain_rank: ClassVar[int | None] = None
+    # Its executables export their work, so it leads when the session is to be saved.
+    exports: ClassVar[bool] = False
     # Set by the one KernelProvider that runs everything: it ends the chain and folds constants.
     last_resort: ClassVar[bool] = False
 
@@ -141,9 +143,6 @@ class Provider(ABC):
         return Saved()
 
     # Listings and tools
-
-    # `get_available_providers` puts it after the members of the CPU chain, not before.
-    listed_late: ClassVar[bool] = False
 
     @classmethod
     def unlisted(cls) -> str | None:

@@ -24,11 +24,9 @@ def is_ep_context(node: ir.Node) -> bool:
     return (node.domain, node.op_type) == EP_CONTEXT
 
 
-def sole_sources(graph: ir.Graph) -> set[str] | None:
-    """The providers that compiled the graph, if it has no other kind of node."""
-    if not (len(graph) and all(map(is_ep_context, graph))):
-        return None
-    return {str(attributes(node).get("source")) for node in graph}
+def sources(graph: ir.Graph) -> set[str]:
+    """The providers that compiled the graph's EPContext nodes."""
+    return {str(attributes(node).get("source")) for node in graph if is_ep_context(node)}
 
 
 def payload_checksum(data: bytes, given: Mapping[str, object]) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 from ortcore.contract.options import options_as_strings
 from ortcore.contract.provider import Provider
 from ortcore.planning.discovery import catalog, why_unavailable
-from ortcore.planning.selection import CPU, chain_members
+from ortcore.planning.selection import CPU, volunteers
 
 
 def local_inventory() -> dict[str, Any]:
@@ -13,7 +13,7 @@ def local_inventory() -> dict[str, Any]:
     found = catalog()
     providers = [_describe(kind, found.plugins[name]) for name, kind in found.providers.items()]
     usable = {entry["name"] for entry in providers if entry["available"]}
-    chain = [kind.name for kind in chain_members() if kind.name in usable]
+    chain = [kind.name for kind in volunteers() if kind.name in usable][:1]
     chain.append(found.last_resort.name)
     cpu = {"name": CPU, "plugin": None, "available": True, "reason": None, "note": None}
     return {

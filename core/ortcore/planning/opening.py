@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from ortcore.contract.memory import Transfers
-from ortcore.graph.ep_context import sole_sources
+from ortcore.graph.ep_context import is_ep_context, sources
 from ortcore.graph.flat import weights_of
 from ortcore.graph.model import Model
 from ortcore.graph.nodes import walk, weight_bytes
@@ -20,7 +20,7 @@ from ortcore.planning.discovery import catalog
 from ortcore.planning.dumps import plan_dump
 from ortcore.planning.preparation import make_context, prepare
 from ortcore.planning.saved_model import SaveRequest
-from ortcore.planning.selection import ProviderRequest, StartedProvider, start
+from ortcore.planning.selection import CPU, Lead, ProviderRequest, StartedProvider, start
 from ortcore.planning.settings import Settings
 from ortcore.runtime.engine import Engine
 from ortcore.runtime.observers.dump import FOLDER_ENTRY, Dump
@@ -41,9 +41,11 @@ class ModelEngine(Engine):
     ) -> None:
         self.context = make_context(settings, model)
         to_save = None if settings.plan_only else SaveRequest.of(model, settings.config)
+        # With an accelerator listed, it is that one's work which the user wants saved.
+        saves_cpu = bool(to_save or settings.saving) and all(r.name == CPU for r in requests)
         self.selection = start(
             requests,
-            compiled_by=sole_sources(model.graph),
+            lead=Lead(sources(model.graph), not all(map(is_ep_context, model.graph)), saves_cpu),
             strict=settings.strict,
             compile_only=settings.plan_only or settings.plan_absent,
             operators=settings.operators,

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
@@ -35,6 +35,24 @@ class StartedProvider(NamedTuple):
     provider: Provider
     # False for a member of the CPU chain.
     listed: bool
+
+
+class Lead(NamedTuple):
+    """What a session asks of the volunteer that leads its CPU chain."""
+
+    # The providers that compiled its EPContext nodes, and whether it has any other nodes.
+    compiled_by: Collection[str] = ()
+    has_other_nodes: bool = True
+    must_export: bool = False
+
+    def order(self, suited: Sequence[type[Provider]]) -> list[type[Provider]]:
+        """The volunteers to try, given those that have the user's options."""
+        first = [kind for kind in volunteers() if kind.name in self.compiled_by]
+        if not self.has_other_nodes:
+            return first
+        if self.must_export:
+            first += [kind for kind in suited if kind.exports and not why_unavailable(kind)]
+        return list(dict.fromkeys([*first, *suited, *volunteers()]))
 
 
 @dataclass
@@ -94,12 +112,11 @@ def start(
     strict: bool,
     compile_only: bool = False,
     operators: Iterable[Operator] = (),
-    compiled_by: Collection[str] | None = None,
+    lead: Lead | None = None,
 ) -> Selection:
     """Start the listed providers, warning of any that cannot, and add the CPU chain.
 
     The last provider gets the custom operators: the plugins', and the session's `operators`.
-    For a model of EPContext nodes alone, the chain starts only those that it was `compiled_by`.
     """
     if not requests or not (strict or any(request.name == CPU for request in requests)):
         requests = [*requests, ProviderRequest(CPU, {})]
@@ -108,7 +125,7 @@ def start(
     try:
         for request in requests:
             if request.name == CPU:
-                _start_chain(request.options, selection, compiled_by)
+                _start_chain(request.options, selection, lead or Lead())
             elif problem := _start_listed(request, selection, compile_only):
                 problems.append(f"{request.name} is not available: {problem.rstrip('.')}.")
         for provider, _ in selection.started:
@@ -144,42 +161,58 @@ def _start_listed(request: ProviderRequest, selection: Selection, compile_only: 
     return None
 
 
-def chain_members() -> list[type[Provider]]:
-    """The providers that join CPUExecutionProvider, in the order in which they are asked."""
+def volunteers() -> list[type[Provider]]:
+    """The providers that may lead the CPU chain, best first."""
     found = [kind for kind in catalog().providers.values() if kind.cpu_chain_rank is not None]
     return sorted(found, key=lambda kind: kind.cpu_chain_rank or 0)
 
 
-def _start_chain(
-    given: Mapping[str, Any], selection: Selection, compiled_by: Collection[str] | None
-) -> None:
-    """Start the CPU chain, ending with the last resort. Each member gets the options it has."""
-    members = chain_members()
-    tables: list[type[ProviderOptions]] = [ProviderOptions, *(kind.Options for kind in members)]
-    valid = {option.name for table in tables for option in dataclasses.fields(table)}
-    for key in given.keys() - valid - {*_IGNORED_CPU_OPTIONS}:
-        names = ", ".join(sorted({*valid, *_IGNORED_CPU_OPTIONS}))
-        raise InvalidArgument(f"{CPU} has no option {key!r}. Valid options: {names}.")
+def _option_names(table: type[ProviderOptions]) -> set[str]:
+    return {option.name for option in dataclasses.fields(table)}
+
+
+def _start_chain(given: Mapping[str, Any], selection: Selection, lead: Lead) -> None:
+    """Start one volunteer and the last resort. Two volunteers' thread pools would take turns."""
+    options = {key: value for key, value in given.items() if key not in _IGNORED_CPU_OPTIONS}
+    suited = _volunteers_with(options.keys())
     selection.options[CPU] = {key: str(value) for key, value in given.items()}
 
     listed = [provider for provider, _ in selection.started]
     if any(p.last_resort and p.options == p.Options() for p in listed):
         return  # Nothing would reach the chain, so its libraries need not load.
-    for kind in members:
-        if compiled_by is not None and kind.name not in compiled_by:
-            continue
-        if any(type(provider) is kind and provider.device == kind.device for provider in listed):
-            continue
-        own = {f.name for f in dataclasses.fields(kind.Options)}
-        options = parse_options(kind.Options, {k: v for k, v in given.items() if k in own}, CPU)
+    if not any(p.cpu_chain_rank is not None and p.device == type(p).device for p in listed):
+        _start_volunteer(lead.order(suited), options, selection)
+    if not any(provider.last_resort for provider in listed):
+        selection.started.append(StartedProvider(catalog().start_last_resort(), listed=False))
+
+
+def _volunteers_with(given: Set[str]) -> list[type[Provider]]:
+    names = {kind: _option_names(kind.Options) for kind in volunteers()}
+    valid = _option_names(ProviderOptions).union(*names.values(), _IGNORED_CPU_OPTIONS)
+    for key in given - valid:
+        listed = ", ".join(sorted(valid))
+        raise InvalidArgument(f"{CPU} has no option {key!r}. Valid options: {listed}.")
+    suited = [kind for kind, own in names.items() if given <= own]
+    if names and not suited:
+        lacks = [f"{kind.name} lacks {', '.join(sorted(given - n))}" for kind, n in names.items()]
+        raise InvalidArgument(f"No provider behind {CPU} has all its options: {'; '.join(lacks)}.")
+    return suited
+
+
+def _start_volunteer(
+    kinds: Iterable[type[Provider]], given: Mapping[str, Any], selection: Selection
+) -> None:
+    """Start the first that can, with those of the options that it has."""
+    for kind in kinds:
+        own = {key: given[key] for key in _option_names(kind.Options) if key in given}
+        options = parse_options(kind.Options, own, CPU)
         try:
             if reason := why_unavailable(kind):
                 raise EPFail(reason)
             selection.started.append(StartedProvider(kind(options), listed=False))
+            return
         except EPFail as error:
-            _warn_once(f"{CPU} is slower without {kind.name}: {error}")
-    if not any(provider.last_resort for provider in listed):
-        selection.started.append(StartedProvider(catalog().start_last_resort(), listed=False))
+            _warn_once(f"{CPU} goes on without {kind.name}: {error}")
 
 
 @functools.cache
@@ -188,13 +221,12 @@ def _warn_once(message: str) -> None:
 
 
 def available_providers() -> list[str]:
-    """Accelerators first, then the CPU chain's members, so the list is a good `providers` list."""
+    """Accelerators first, then the CPU's providers, so that the list is a good `providers` list."""
     usable = [
         kind
         for kind in catalog().providers.values()
         if not why_unavailable(kind) and not kind.unlisted()
     ]
-    usable.sort(
-        key=lambda kind: (kind.last_resort, kind.listed_late, kind.cpu_chain_rank is not None)
-    )
+    order = {kind: place for place, kind in enumerate(volunteers())}
+    usable.sort(key=lambda kind: (kind.last_resort, order.get(kind, -1)))
     return [*(kind.name for kind in usable), CPU]

@@ -33,6 +33,8 @@ class Settings:
     plan_only: bool = False
     # Do that only for the providers whose device is elsewhere, and compile for the rest.
     plan_absent: bool = False
+    # The caller will export the compiled partitions.
+    saving: bool = False
     # A provider that gets no node, though it is listed.
     passed_over: str = ""
 

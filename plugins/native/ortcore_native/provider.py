@@ -46,8 +46,7 @@ class NativeProvider(Provider):
     Options = NativeOptions
     needs = Needs.RANKS
     fork_safe = True
-    # It has no convolutions, so ahead of OpenVINO it would cut an image model at every layer.
-    listed_late = True
+    cpu_chain_rank = 5
 
     def __init__(self, options: NativeOptions) -> None:
         super().__init__(options)

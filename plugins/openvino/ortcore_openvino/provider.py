@@ -33,6 +33,7 @@ class OpenVINOProvider(Provider):
     name = "OpenVINOExecutionProvider"
     Options = OpenVINOOptions
     cpu_chain_rank = 10
+    exports = True
     # Its compiler's time grows with the square of a graph's size, which shows from about here.
     max_partition_nodes = 4000
 
@@ -123,11 +124,6 @@ class OpenVINOProvider(Provider):
 
             self._store = Store(folder, self._target, context)
         return self._store
-
-    def worthwhile(self, nodes: Sequence[ir.Node]) -> bool:
-        from ortcore_openvino.costs import repays_a_call
-
-        return repays_a_call(nodes)
 
     def close(self) -> None:
         self._store = None

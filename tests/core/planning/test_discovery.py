@@ -1,5 +1,6 @@
 """Plugins, the providers list and the CPU chain."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import ortcore
 from ortcore import errors
 from ortcore.planning import discovery, selection
 from ortcore.planning.inventory import local_inventory
-from ortcore.plugin import hookimpl
+from ortcore.plugin import ProviderOptions, hookimpl
 from ortcore.testing import make_model, open_session
 from tests.core.fakes import NUMPY, fake, layout
 
@@ -39,12 +40,40 @@ def install(monkeypatch):
     discovery.unregister_plugin("fake")
 
 
-def test_the_cpu_chain_is_its_volunteers_by_rank_then_numpy(install):
+def test_the_cpu_chain_is_the_first_volunteer_then_numpy(install):
     install(fake(name="Slow", cpu_chain_rank=2), fake(name="Fast", cpu_chain_rank=1, ops={"Neg"}))
     session = open_session(MODEL)
     assert session.get_providers() == [CPU]
-    assert layout(session) == [("Fast", ["Neg"]), ("Slow", ["Relu"])]
-    assert local_inventory()["cpu_chain"] == ["Fast", "Slow", NUMPY]
+    assert layout(session) == [("Fast", ["Neg"]), ("NumPy", ["Relu"])]
+    assert local_inventory()["cpu_chain"] == ["Fast", NUMPY]
+    assert selection.available_providers() == ["Fast", "Slow", NUMPY, CPU]
+
+
+def test_options_select_the_volunteer_that_has_them_all(install):
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Other(ProviderOptions):
+        width: int = 0
+
+    install(fake(name="Slow", cpu_chain_rank=2), fake(name="Fast", cpu_chain_rank=1, Options=Other))
+    for options, leader in [({"level": 0}, "Slow"), ({"width": 1}, "Fast"), ({}, "Fast")]:
+        assert layout(open_session(MODEL, [(CPU, options)])) == [(leader, ["Neg", "Relu"])]
+    with pytest.raises(errors.InvalidArgument, match="Fast lacks level; Slow lacks width"):
+        open_session(MODEL, [(CPU, {"level": 0, "width": 1})])
+
+
+def test_a_later_volunteer_is_missed_only_if_its_options_are_given(install):
+    missing = classmethod(lambda cls: "install the fake extra")
+    first = fake(name="Fast", cpu_chain_rank=1, Options=ProviderOptions)
+    install(first, fake(name="Slow", cpu_chain_rank=2, unavailable=missing))
+    with warnings.catch_warnings(action="error"):
+        open_session(MODEL)
+    with pytest.warns(errors.FallbackWarning, match="without Slow: install the fake extra"):
+        assert layout(open_session(MODEL, [(CPU, {"level": 0})]))[0][0] == "Fast"
+
+
+def test_a_listed_volunteer_keeps_the_others_out_of_the_chain(install):
+    install(fake(name="Slow", cpu_chain_rank=2, ops={"Neg"}), fake(name="Fast", cpu_chain_rank=1))
+    assert layout(open_session(MODEL, ["Slow"])) == [("Slow", ["Neg"]), ("NumPy", ["Relu"])]
 
 
 def test_the_chain_leaves_out_a_provider_listed_for_the_same_device(install):

@@ -46,7 +46,7 @@ def rounding_plugin(monkeypatch):
 def test_by_default_nothing_inexact_is_chosen(perceptron, feed):
     trials = []
     assert tuning.tune(perceptron, [feed], on_trial=trials.append) == [CPU]
-    assert [trial.error > 1e-3 for trial in trials] == [False, False, True, False]
+    assert [trial.error > 1e-3 for trial in trials] == [False, False, True]
 
 
 def test_the_fastest_within_the_tolerance_is_chosen(perceptron, feed):

@@ -6,13 +6,13 @@ import sys
 import numpy as np
 import pytest
 
+import ortcore
 from ortcore.errors import InvalidArgument
 from ortcore.testing import open_session
 from ortcore_openvino import sdk
 from ortcore_openvino.options import OpenVINOOptions
 from ortcore_openvino.provider import OpenVINOProvider
 from tests.plugins.openvino.support import (
-    NUMPY,
     OPENVINO,
     Nodes,
     floats,
@@ -115,14 +115,31 @@ def test_a_bad_option_names_the_cause(options, message):
         session_for(two_products(), strict=False, **options)
 
 
-@pytest.mark.parametrize(("size", "provider"), [(4, NUMPY), (512, OPENVINO)])
-def test_in_the_cpu_chain_only_work_that_repays_a_call_comes_here(size, provider):
-    g = Nodes()
-    g.Cast(g.MatMul(g.Cast("x", to=1), floats(size, size)), to=11)
-    model = g.model({"x": np.ones((size, size))})
-    for providers, expected in ((None, provider), ([OPENVINO], OPENVINO)):
-        parts = open_session(model, providers).explain().partitions
-        assert [p.provider for p in parts for n in p.nodes if n.op_type == "MatMul"] == [expected]
+@pytest.mark.parametrize(
+    ("options", "provider"),
+    [
+        ({}, "NativeExecutionProvider"),
+        ({"num_of_threads": 1}, "NativeExecutionProvider"),
+        ({"precision": "FP32", "num_of_threads": 1}, OPENVINO),
+    ],
+)
+def test_its_own_options_select_it_for_the_cpu_provider(options, provider):
+    session = open_session(two_products(), [("CPUExecutionProvider", options)])
+    assert [part.provider for part in session.explain().partitions] == [provider]
+
+
+@pytest.mark.parametrize("providers", [None, [(OPENVINO, {"exclude_ops": "Relu"})]])
+def test_default_providers_save_with_it_and_open_what_it_saved(providers, tmp_path):
+    g, weights, x = Nodes(), floats(8, 8), floats(2, 8)
+    g.Relu(g.MatMul("x", weights))
+    saved = tmp_path / "saved.onnx"
+    options = ortcore.SessionOptions()
+    options.add_session_config_entry("ep.context_enable", "1")
+    options.add_session_config_entry("ep.context_file_path", str(saved))
+    ortcore.InferenceSession(g.model({"x": x}).SerializeToString(), options, providers)
+    session = ortcore.InferenceSession(saved)
+    assert session.explain().partitions[0].provider == OPENVINO
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], np.maximum(x @ weights, 0), 1e-4)
 
 
 def test_openvino_is_imported_late_and_with_telemetry_off():

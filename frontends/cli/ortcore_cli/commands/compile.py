@@ -57,7 +57,7 @@ def compile_model(setup: Setup, output: Path) -> CompileResult:
     if any(kind and kind.save is not Provider.save for kind in kinds):
         return _save_in_vendor_format(setup, folder)
 
-    with setup.open() as engine:
+    with setup.with_settings(saving=True).open() as engine:
         exported = export_partitions(engine.model, engine.program)
         notes = list(dict.fromkeys(exported.left))
         if not exported.saved:

@@ -94,8 +94,9 @@ class Tuner:
             if default.error > self.limit and any(map(is_random, self.setup.model.graph)):
                 warn("The model's outputs differ from run to run, so no setting can be checked.")
                 return
+            leader = type(engine.selection.started[0].provider)
             for kind in self._kinds():
-                yield from self._try_provider(kind, default)
+                yield from self._try_provider(kind, default if kind is leader else None)
 
     def choose(self, trials: Sequence[Trial]) -> Trial:
         """Of those that noise cannot tell from the fastest, the default, or else the most exact."""
@@ -115,12 +116,12 @@ class Tuner:
         ]
         return sorted(kinds, key=lambda kind: kind.last_resort)
 
-    def _try_provider(self, kind: type[Provider], default: Trial) -> Iterator[Trial]:
+    def _try_provider(self, kind: type[Provider], default: Trial | None) -> Iterator[Trial]:
+        """`default` is the trial without options, if that has been made."""
         mixed = kind.Options.mixed_precision
         fields = {field.name for field in dataclasses.fields(kind.Options)}
-        is_default = kind.cpu_chain_rank is not None
-        tried: list[tuple[Options, Trial]] = [({}, default)] if is_default else []
-        for options in [*([] if is_default else [{}]), *kind.tunings()]:
+        tried: list[tuple[Options, Trial]] = [({}, default)] if default else []
+        for options in [*([] if default else [{}]), *kind.tunings()]:
             quantized = options.get(mixed.quantized_ops, ())
             if quantized and not nodes_with_weights(self._graph, quantized):
                 continue
