@@ -23,13 +23,19 @@ class Runner:
     def run(self, case):
         if case.excluded:
             return Verdict("excluded", case.excluded)
+        return self.export(case) or self._subject.call(
+            judge, self._root / case.name, self._providers
+        )
+
+    def export(self, case):
+        """Export the case unless it is kept. Returns a verdict only if that fails."""
         folder = self._root / case.name
-        if not store.is_current(case, folder):
-            if missing := store.missing_libraries(case):
-                return Verdict("unexported", f"needs {missing[0]}: run `python dev.py zoo`")
-            if failure := self._exporter.call(store.export, case, folder):
-                return Verdict("unexported", failure.detail)
-        return self._subject.call(judge, folder, self._providers)
+        if store.is_current(case, folder):
+            return None
+        if missing := store.missing_libraries(case):
+            return Verdict("unexported", f"needs {missing[0]}: run `python dev.py zoo`")
+        failure = self._exporter.call(store.export, case, folder)
+        return failure and Verdict("unexported", failure.detail)
 
 
 class Worker(worker.Worker):

@@ -1,0 +1,1 @@
+"""Models that nothing was tuned on, timed beside ONNX Runtime."""
