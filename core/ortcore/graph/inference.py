@@ -147,6 +147,8 @@ def _as_onnx_expects(node: ir.Node, value: ir.Value) -> tuple[Dims | None, Array
     sizes, array = dims(value), _small_constant(value)
     if node.op_type == "Range" and sizes in ((1,), (None,)):
         return (), None if array is None else array.reshape(())
+    if node.op_type == "STFT" and value is node.inputs[0] and sizes and len(sizes) == 2:
+        return (*sizes, 1), None
     if node.op_type == "Pad" and array is not None and value is input_at(node, 3):
         return sizes, array.astype("int64")
     return sizes, array

@@ -33,9 +33,15 @@ def must_wait(graph: ir.Graph, needs: Needs) -> bool:
     tensors = [value for value in graph.inputs if tensor_dtype(value) is not None]
     if any((dims if needs is Needs.RANKS else static_shape)(value) is None for value in tensors):
         return True
-    return any(
-        needs is Needs.SHAPES or static_shape(v) is None for v in shape_deciding_inputs(graph)
-    )
+    deciding = shape_deciding_inputs(graph)
+    if needs is Needs.SHAPES:
+        return bool(deciding)
+    return any(static_shape(v) is None for v in deciding) and _has_sizes_of_unknown_count(graph)
+
+
+def _has_sizes_of_unknown_count(graph: ir.Graph) -> bool:
+    operands = (node.inputs[i] for node in walk(graph) for i in shape_operands(node))
+    return any(value is not None and static_shape(value) is None for value in operands)
 
 
 def has_huge_tensor(graph: ir.Graph) -> bool:

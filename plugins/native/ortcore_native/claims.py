@@ -20,7 +20,7 @@ from ortcore.plugin import (
     static_shape,
     tensor_dtype,
 )
-from ortcore_native.lowering.graph import lower_node
+from ortcore_native.lowering.graph import is_loop, lower_node
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.strings import held_constant, held_type
 from ortcore_native.lowering.table import ANY, FUSED, MOVABLE, NIBBLES, TAKES_STRINGS, registry
@@ -62,7 +62,7 @@ class Claimer:
         return group
 
     def _obstacle(self, node: ir.Node) -> Unsupported | None:
-        has_bodies = node.op_type in ("If", "Loop") and not node.domain
+        has_bodies = (node.op_type == "If" and not node.domain) or is_loop(node)
         if node.domain == FUSED:
             return Unsupported(f"the domain {FUSED} is not for models", "operator")
         if not has_bodies and isinstance(found := registry.find(node), Refusal):
@@ -120,10 +120,10 @@ def _if_obstacle(node: ir.Node) -> Unsupported | None:
 
 def _loop_obstacle(node: ir.Node) -> Unsupported | None:
     body = bodies(node)["body"]
-    if len(body.outputs) != len(body.inputs) - 1:
-        return Unsupported("it stacks a result of each iteration", "operator")
-    if any(rank(value) is None for value in body.inputs):
-        return Unsupported("a value that it carries may change its rank", "shape")
+    if node.op_type == "Scan" and (node.version or 0) < 9:
+        return Unsupported("its version has a batch axis", "operator")
+    if any(rank(value) is None for value in (*body.inputs, *body.outputs[1:])):
+        return Unsupported("a value that it carries or stacks may change its rank", "shape")
     if any(tensor_dtype(value) not in ANY for value in (*body.inputs, *body.outputs)):
         return Unsupported("it carries what is not a tensor of numbers or booleans", "type")
     return None

@@ -117,7 +117,39 @@ def test_a_profile_has_each_iteration(tmp_path):
     assert [e["args"]["op_name"] for e in events if e["cat"] == "Node"].count("Softmax") == 3
 
 
-def test_a_loop_that_stacks_is_left_to_the_core():
-    body = graph([node("Neg", "v", "next")], "i go v", "go next next")
-    opened, x = session(model_of([node("Loop", "n - x", "y all", body=body)], "all")), random(2, 3)
-    np.testing.assert_array_equal(opened.run(None, {"n": np.array(2), "x": x})[0], [-x, x])
+def test_a_loop_stacks_its_results_and_inputs():
+    body = [node("Softmax", "v", "next"), node("ReduceSum", "v", "total", keepdims=0)]
+    body = graph(body, "i go v", "go next next v total i row")
+    outputs = "y later earlier totals counts rows"
+    assert_as_the_core_runs_it([node("Loop", "n - x", outputs, body=body)], outputs)
+
+
+def test_a_stack_is_filled_anew_in_each_outer_iteration():
+    inner = graph([node("Add", "u row", "added")], "j on u", "on added added")
+    body = [
+        node("Loop", "i - v", "last all", body=inner),
+        node("ReduceSum", "all", "total", keepdims=0),
+    ]
+    body = graph(body, "i go v", "go last total")
+    assert_as_the_core_runs_it([node("Loop", "n - x", "y z", body=body)], "y z")
+
+
+def test_what_is_stacked_must_keep_its_shape():
+    body = graph([node("Concat", "v v", "next", axis=0)], "i go v", "go next next")
+    opened = session(model_of([node("Loop", "n - x", "y all", body=body)], "all"))
+    with pytest.raises(ortcore.InvalidArgument, match="cannot be stacked"):
+        opened.run(None, {"n": np.array(2), "x": random(2, 3)})
+
+
+@pytest.mark.parametrize("axis, backward", [(0, 0), (0, 1), (-1, 1)])
+def test_scan(axis, backward):
+    body = [node("Mul", "a b", "both"), node("ReduceSum", "both", "total", keepdims=0)]
+    body = graph([*body, node("Add", "v total", "next")], "v a b", "next next both")
+    settings = {
+        "scan_input_axes": [axis, axis],
+        "scan_input_directions": [backward, 0],
+        "scan_output_axes": [1, axis],
+        "scan_output_directions": [0, backward],
+    }
+    scan = node("Scan", "row x x", "y sums products", body=body, num_scan_inputs=2, **settings)
+    assert_as_the_core_runs_it([scan], "y sums products")

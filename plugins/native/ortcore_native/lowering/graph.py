@@ -1,4 +1,4 @@
-"""Lowering a graph node by node, and the bodies of If and Loop within it."""
+"""Lowering a graph node by node, and the bodies of If, Loop and Scan within it."""
 
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
@@ -70,7 +70,7 @@ def _lower_graph(p: Program, graph: ir.Graph, values: Values, outputs: Mapping[i
                     _lower_if(p, node, values, positions)
                     continue
                 operands = [operand(p, v, values) for v in node.inputs]
-                if node.op_type == "Loop" and not node.domain:
+                if is_loop(node):
                     values.update(zip(node.outputs, _lower_loop(p, node, operands, values)))
                     continue
                 results = lower_node(p, node, operands)
@@ -85,6 +85,12 @@ def _lower_graph(p: Program, graph: ir.Graph, values: Values, outputs: Mapping[i
         with p.at(value.producer()):
             for position in places:
                 strings.output(p, position, value, values[value])
+
+
+def is_loop(node: ir.Node) -> bool:
+    """Whether its body is lowered. The Scan that computes distances has a kernel instead."""
+    is_scan = node.op_type == "Scan" and isinstance(registry.find(node), Refusal)
+    return not node.domain and (node.op_type == "Loop" or is_scan)
 
 
 def operand(p: Program, value: ir.Value | None, values: Values) -> Tensor | None:
@@ -147,7 +153,8 @@ def _lower_loop(
         return [x for value in body.outputs if (x := operand(p, value, inner)) is not None]
 
     _store_captures(p, node, values)
-    return loops.lower_loop(p, node, operands, lower_body)
+    lower = loops.lower_loop if node.op_type == "Loop" else loops.lower_scan
+    return lower(p, node, operands, lower_body)
 
 
 def _lower_if(

@@ -41,6 +41,8 @@ class Program(Steps):
         self.inputs: list[Input] = []
         self.conversions = Conversions()
         self.encoded_strings: list[View] = []
+        # For each random node: fresh entropy, and the count of its runs.
+        self.chance: tuple[View, View] | None = None
 
     def map(
         self,

@@ -19,6 +19,7 @@ from ortcore_native.operators import (  # noqa: F401
     matmul,
     ml,
     movement,
+    noise,
     normalization,
     padding,
     pooling,

@@ -1,9 +1,10 @@
-"""Values that machine code cannot hold: strings, and ZipMap's lists of dicts.
+"""What machine code cannot hold or make: strings, ZipMap's lists of dicts, and entropy.
 
 A program sees a string as an int64 code. Codes from zero number the call's strings, input after
 input, and negative ones count from the end of the program's constant strings.
 """
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -30,6 +31,9 @@ class Conversions:
     constant_strings: list[str] = field(default_factory=list)
     # Matrices whose rows become dicts with these keys.
     map_outputs: dict[int, Keys] = field(default_factory=dict)
+    # Two more inputs from this position on have a number for each random node. See `Program`.
+    chance_inputs: int = 0
+    random_nodes: int = 0
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -69,6 +73,7 @@ class ConvertingExecutable(Executable):
         self._inner, self._conversions = inner, conversions
         self._call = inner.__call__
         self._constants = np.array(conversions.constant_strings[::-1], object)
+        self._runs = np.zeros(conversions.random_nodes, np.int64)
         self._maps: Mapping[int, Callable[[Array], Value]] = {
             position: _map_maker(keys) for position, keys in conversions.map_outputs.items()
         }
@@ -78,6 +83,9 @@ class ConvertingExecutable(Executable):
         strings: Sequence[str] = ()
         if conversions.string_inputs or conversions.reads_bytes:
             inputs, strings = self._coded(inputs)
+        if count := conversions.random_nodes:
+            at, entropy = conversions.chance_inputs, np.frombuffer(os.urandom(8 * count), np.uint64)
+            inputs = [*inputs[:at], entropy, self._runs, *inputs[at:]]
         outputs: list[Value] = self._call(inputs, run)  # type: ignore[assignment]
         for position in conversions.string_outputs:
             outputs[position] = self._decoded(outputs[position], strings)

@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortcore.plugin import Array, Unsupported, attributes, constant, made_by
+from ortcore.plugin import Array, attributes, constant, made_by, rank
 from ortcore_native.kernels.ml import vectors as kernels
 from ortcore_native.kernels.ml.vectors import TILE_ROWS, Term
 from ortcore_native.language import DType
@@ -17,7 +17,7 @@ from ortcore_native.operators.ml.scores import feature_rows
 
 # Finishing and storing a sum costs about as much as this many features.
 _SUM_COST = 16
-_OTHER_SCAN = "the only Scan that it runs is one of distances to constant vectors"
+_OTHER_SCAN = "it does not compute distances to constant vectors"
 
 
 def launch_comparison(
@@ -80,7 +80,8 @@ def _obstacle(node: ir.Node) -> str | None:
     is_forward = not any(any(listed) for listed in given.values())
     is_plain = is_forward and count == 1 and len(node.inputs) == 2
     vectors = constant(node.inputs[-1])
-    return None if is_plain and vectors is not None and _term(body) else _OTHER_SCAN
+    has_matrices = vectors is not None and (rank(node.inputs[0]), vectors.ndim) == (2, 2)
+    return None if is_plain and has_matrices and _term(body) else _OTHER_SCAN
 
 
 @lowers("Scan", since=9, types={ir.DataType.FLOAT, ir.DataType.DOUBLE}, check=_obstacle)
@@ -88,8 +89,7 @@ def scan_distances(
     p: Program, x: Tensor, vectors: Tensor, *, body: ir.Graph, **_: Any
 ) -> tuple[Tensor, Tensor]:
     """The result is a transposed view, which the Transpose that follows it undoes."""
-    if (x.rank, vectors.rank) != (2, 2) or vectors.constant is None:
-        raise Unsupported(_OTHER_SCAN, "shape")
+    assert vectors.constant is not None
     result = p.new((x.shape[0], vectors.shape[0]), x.dtype)
     launch_comparison(p, kernels.distances, x, vectors.constant, x.dtype, result, term=_term(body))
     return x, result.transposed((1, 0))
