@@ -6,7 +6,7 @@ from ortcore.contract.cache import CACHE_VARIABLE, default_cache
 from ortcore.contract.errors import fallbacks_ignored
 from ortcore.contract.executable import RunContext, Span
 from ortcore.contract.hooks import hookimpl
-from ortcore.contract.lazy import lazy_names
+from ortcore.contract.lazy import import_onnx_ir, lazy_names
 from ortcore.contract.memory import HOST, Transfers
 from ortcore.contract.operators import as_operator
 from ortcore.contract.plan import DeclinedEntry, PartitionEntry, Port
@@ -85,9 +85,10 @@ __all__ = [
     "Transfers", "Value", "as_operator", "bodies", "catalog", "constant", "constant_bytes",
     "default_cache", "describe", "digest", "dtype_of", "export_partitions", "extract",
     "fallbacks_ignored", "flatten", "format_bytes", "gather_claims", "has_huge_tensor", "hookimpl",
-    "is_control_flow", "load", "local_inventory", "make_context", "moves_data", "multiline",
-    "operator_counts", "owned", "owner", "parse_providers", "parse_type", "partition", "port_of",
-    "prepare", "read_arguments", "reads", "remove_dead_nodes", "requests_from", "save_arrays",
-    "start", "static_shape", "tangled", "tensors", "to_proto", "total_bytes", "unflatten",
-    "unplaceable", "walk", "weights_of", "why_unavailable", "write_model", "write_trace",
+    "import_onnx_ir", "is_control_flow", "load", "local_inventory", "make_context", "moves_data",
+    "multiline", "operator_counts", "owned", "owner", "parse_providers", "parse_type", "partition",
+    "port_of", "prepare", "read_arguments", "reads", "remove_dead_nodes", "requests_from",
+    "save_arrays", "start", "static_shape", "tangled", "tensors", "to_proto", "total_bytes",
+    "unflatten", "unplaceable", "walk", "weights_of", "why_unavailable", "write_model",
+    "write_trace",
 ]  # fmt: skip

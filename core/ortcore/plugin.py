@@ -106,9 +106,10 @@ else:
     # These need ONNX's libraries, which a session from the cache does without.
     __getattr__ = lazy_names(
         globals(),
+        "kit.kernel_provider",  # First, since it alone can be imported without them.
         "graph.custom_operators", "graph.cut", "graph.files", "graph.flat", "graph.nodes",
         "graph.serialize", "graph.tensors", "kit.algebra", "kit.arena", "kit.chains",
-        "kit.deferred_faults", "kit.kernel_provider", "kit.lowering", "kit.patterns.gelu",
+        "kit.deferred_faults", "kit.lowering", "kit.patterns.gelu",
         "kit.patterns.matching", "kit.patterns.normalization", "kit.patterns.softmax",
         "kit.registry", "kit.resize", "kit.saved_parts", "kit.shapes", "kit.views", "kit.windows",
         "planning.deferral",

@@ -1,6 +1,5 @@
 """ONNX Runtime's module-level functions, and the process-wide choices that they make."""
 
-import importlib.metadata
 import operator
 import platform
 from collections.abc import Mapping
@@ -32,6 +31,8 @@ def get_all_providers() -> list[str]:
 
 
 def get_version_string() -> str:
+    import importlib.metadata
+
     return importlib.metadata.version("ortcore")
 
 

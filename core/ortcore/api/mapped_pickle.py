@@ -4,6 +4,7 @@ A blob is its arrays, each aligned, then the pickle, then the pickle's length. P
 they load, so they must come from a folder that only the user can write to.
 """
 
+import functools
 import io
 import pickle
 from collections.abc import Sequence
@@ -29,6 +30,10 @@ def load_blob(*blobs: memoryview) -> Any:
     return _Unpickler(blobs).load()
 
 
+class _Place:
+    """Stands in a pickle for the function that finds an array in the blobs."""
+
+
 class _Pickler(pickle.Pickler):
     def __init__(self, number: int, places: dict[tuple[int, int], tuple[int, int, Array]]) -> None:
         self._text = io.BytesIO()
@@ -41,17 +46,17 @@ class _Pickler(pickle.Pickler):
         self.dump(contents)
         return [*self._pieces, self._text.getvalue(), self._text.tell().to_bytes(8)]
 
-    def persistent_id(self, item: object) -> object:
+    def reducer_override(self, item: object) -> Any:
         if isinstance(item, np.dtype) and item == np.dtype(item.type):
-            return item.type  # NumPy would load a copy, and types are compared by identity.
+            return np.dtype, (item.type,)  # NumPy would load a copy, and identity is compared.
         if type(item) is not np.ndarray or item.nbytes < _LARGE_BYTES or item.dtype.hasobject:
-            return None
+            return NotImplemented
         data = item.ravel().view(np.uint8)
         if (key := (data.ctypes.data, data.size)) not in self._places:
             self._places[key] = self._number, self._size, data
             self._pieces += [data.data, bytes(-data.size % _ALIGNMENT)]
             self._size += data.size + len(self._pieces[-1])
-        return *self._places[key][:2], item.dtype, item.shape
+        return _Place, (*self._places[key][:2], item.dtype, item.shape)
 
 
 class _Unpickler(pickle.Unpickler):
@@ -60,8 +65,12 @@ class _Unpickler(pickle.Unpickler):
         super().__init__(io.BytesIO(last[-8 - int.from_bytes(last[-8:]) : -8]))
         self._blobs = blobs
 
-    def persistent_load(self, place: Any) -> Any:
-        if isinstance(place, type):
-            return np.dtype(place)
-        number, offset, dtype, shape = place
-        return np.ndarray(shape, dtype, self._blobs[number], offset)
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return functools.partial(_mapped, self._blobs) if found is _Place else found
+
+
+def _mapped(
+    blobs: Sequence[memoryview], number: int, offset: int, dtype: Any, shape: tuple[int, ...]
+) -> Array:
+    return np.ndarray(shape, dtype, blobs[number], offset)

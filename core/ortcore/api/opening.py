@@ -14,6 +14,7 @@ from ortcore.api.logs import logger_for
 from ortcore.api.options import SessionOptions
 from ortcore.api.session_cache import SessionCache
 from ortcore.contract.cache import CACHE_ENTRY, BlobCache, default_cache
+from ortcore.contract.lazy import import_onnx_ir
 from ortcore.planning.discovery import has_registered_plugins
 from ortcore.planning.selection import ProviderRequest, requests_from
 from ortcore.planning.settings import ENABLE, FILE_PATH, Settings
@@ -39,6 +40,7 @@ def read_arguments(
 def load_model(
     source: Source, options: SessionOptions, requests: Sequence[ProviderRequest] = ()
 ) -> Model:
+    import_onnx_ir()
     from ortcore.graph.model import load
     from ortcore.graph.seeds import add_seeds
 

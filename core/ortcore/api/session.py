@@ -72,14 +72,14 @@ class InferenceSession:
             self._bind_session(OpenSession(cached, requests, copy.copy(options), profile))
             return
 
-        from ortcore.graph.tensors import release_weights
-
         with timing(profile, "model_loading_uri" if is_path else "model_loading_array"):
             model = load_model(path_or_bytes, given, requests)
         if callable(options._selection):
             requests = requests_for(providers, provider_options, options, model)
         self._bind_session(OpenSession(model, requests, copy.copy(options), profile))
         if self._sess.model().graph is not model.graph:
+            from ortcore.graph.tensors import release_weights
+
             release_weights(model.graph)
         stop_if_cancelled(given)
         if cache:

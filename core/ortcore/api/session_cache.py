@@ -6,21 +6,20 @@ the model, for a declined call or a pickle, and is only mapped until then.
 
 import contextlib
 import functools
-import importlib.metadata
 import os
-import sys
 import threading
-import uuid
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ortcore.api.installation import installation_digest
 from ortcore.api.mapped_pickle import dump_blobs, load_blob
-from ortcore.contract import hooks
-from ortcore.contract.cache import BlobCache, cache_key, code_digest
+from ortcore.contract.cache import BlobCache, cache_key
 from ortcore.contract.errors import Fail, OrtcoreError
 from ortcore.contract.executable import Executable
+from ortcore.contract.lazy import import_onnx_ir
 from ortcore.contract.memory import HOST, Transfers
 from ortcore.contract.plan import Interface, PartitionStep, Plan
 from ortcore.contract.provider import Provider
@@ -66,7 +65,8 @@ class SessionCache:
         self._requests, self._settings = requests, settings
         self._status = _identity(path)
         self._choices = cache_key(
-            _installation(os.environ.get(discovery.PLUGINS_VARIABLE)),
+            installation_digest(cache),
+            os.environ.get(discovery.PLUGINS_VARIABLE),
             [(name, {k: repr(v) for k, v in options.items()}) for name, options, _ in requests],
             *map(dict, (settings.config, settings.dimensions, settings.denotations)),
         )
@@ -100,6 +100,7 @@ class SessionCache:
             return None
 
         def read_model() -> "Model":
+            import_onnx_ir()
             from ortcore.graph.flat import unflatten
             from ortcore.graph.model import Model, load
 
@@ -143,7 +144,7 @@ class SessionCache:
                 return  # The digests may not be of what was read.
             entry = _Entry(
                 digests,
-                uuid.uuid4().hex,
+                os.urandom(16).hex(),
                 engine.interface,
                 engine.program.plan,
                 engine.explain().operators,
@@ -156,23 +157,15 @@ class SessionCache:
             graph = engine.reusable_model().graph
             first, second = dump_blobs(entry, (flatten(graph), weights_of(graph)))
             if sum(map(len, (*first, *second))) < self._cache.max_bytes:
-                self._cache.put(entry.model_key, *second)
-                self._cache.put(key, *first)
+                with ThreadPoolExecutor(1) as beside:
+                    beside.submit(self._cache.put, entry.model_key, *second)
+                    self._cache.put(key, *first)
                 self._cache.put(self._choices, b"")
 
 
 def _identity(path: Path) -> tuple[int, ...]:
     status = path.stat()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-
-
-@functools.cache
-def _installation(allowed_plugins: str | None) -> str:
-    """A digest of the code that could have shaped a plan."""
-    entries = importlib.metadata.entry_points(group=hooks.ENTRY_POINT_GROUP)
-    packages = sorted({entry.module.partition(".")[0] for entry in entries})
-    libraries = [importlib.metadata.version(name) for name in ("numpy", "onnx")]
-    return cache_key(sys.version, allowed_plugins, libraries, code_digest(*packages))
 
 
 class CachedEngine(Engine):

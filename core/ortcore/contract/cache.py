@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib.metadata
 import importlib.util
 import json
 import mmap
@@ -10,8 +9,7 @@ import os
 import stat
 import struct
 import time
-import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import platformdirs
@@ -44,17 +42,25 @@ def code_digest(*packages: str) -> str:
 
     With it, a cache never serves what another version of the code built.
     """
+    import importlib.metadata
+
     state = xxhash.xxh3_128(importlib.metadata.version("ortcore").encode())
+    for path in package_files(*packages):
+        state.update(os.path.basename(path).encode())
+        with open(path, "rb", buffering=0) as file:
+            state.update(xxhash.xxh3_128_digest(file.read()))
+    return state.hexdigest()
+
+
+def package_files(*packages: str) -> Iterator[str]:
+    """The paths of the core's files and of these packages', in a fixed order."""
     for spec in filter(None, map(importlib.util.find_spec, ("ortcore", *packages))):
         folders = spec.submodule_search_locations or ()
         paths = [] if folders else [str(spec.origin)]
         for parent, children, names in (entry for top in folders for entry in os.walk(top)):
             children[:] = sorted(set(children) - {"__pycache__"})
             paths += [os.path.join(parent, name) for name in sorted(names)]
-        for path in filter(os.path.isfile, paths):
-            state.update(os.path.basename(path).encode())
-            state.update(xxhash.xxh3_128_digest(Path(path).read_bytes()))
-    return state.hexdigest()
+        yield from filter(os.path.isfile, paths)
 
 
 class BlobCache:
@@ -117,7 +123,7 @@ class BlobCache:
         try:
             self._make_folder()
             # Not from `tempfile`, whose files ignore the umask and so shut out other users.
-            partial = self.folder / (uuid.uuid4().hex + _PARTIAL)
+            partial = self.folder / (os.urandom(16).hex() + _PARTIAL)
             try:
                 with partial.open("xb") as file:
                     for piece in pieces:

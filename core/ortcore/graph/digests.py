@@ -13,9 +13,16 @@ _OLD_NANOSECONDS = 3 * 10**9
 _CHUNK_BYTES = 2**20
 
 
+def is_settled(status: os.stat_result) -> bool:
+    """Whether a later change must show in the file's times. On Windows, a copy can keep both."""
+    age = time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns)
+    return os.name == "posix" and age > _OLD_NANOSECONDS
+
+
 def file_digest(path: Path, cache: BlobCache) -> str:
     with path.open("rb", buffering=0) as file:
-        started, status = time.time_ns(), os.fstat(file.fileno())
+        status = os.fstat(file.fileno())
+        can_remember = is_settled(status)
         times = status.st_mtime_ns, status.st_ctime_ns
         key = cache_key(
             "digest", path.resolve(), status.st_dev, status.st_ino, status.st_size, times
@@ -25,7 +32,6 @@ def file_digest(path: Path, cache: BlobCache) -> str:
         state, chunk = xxhash.xxh3_128(), memoryview(bytearray(_CHUNK_BYTES))
         while count := file.readinto(chunk):
             state.update(chunk[:count])
-    # On Windows, a copy over the file can keep both of its times.
-    if os.name == "posix" and started - max(times) > _OLD_NANOSECONDS:
+    if can_remember:
         cache.put(key, state.hexdigest().encode())
     return state.hexdigest()

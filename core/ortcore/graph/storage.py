@@ -18,6 +18,9 @@ LAYOUT_VERSION = 2
 _ALIGNMENT = 64
 _MIN_CACHED_BYTES = 8 * 2**20
 _CHUNK_BYTES = 2**18
+# NumPy asks for huge pages from 4 MB on, which fill several times as fast. Smaller arrays share a
+# slab, except the tiny ones, which tend to outlive the rest.
+_SHARED_BYTES, _SLAB_BYTES = range(2**16, 2**22), 2**24
 
 
 class Piece(NamedTuple):
@@ -32,10 +35,25 @@ def read_weights(pieces: Sequence[Piece], cache: BlobCache | None) -> list[Array
     """Each piece's bytes, aligned."""
     if cache and _MIN_CACHED_BYTES <= sum(p.length for p in pieces) < cache.max_bytes / 2:
         return _through_cache(pieces, cache)
-    weights = [_aligned_bytes(piece.length) for piece in pieces]
+    weights = _allocated([piece.length for piece in pieces])
     for piece, target in zip(pieces, weights):
         piece.read(piece.offset, target)
     return weights
+
+
+def _allocated(lengths: Sequence[int]) -> list[Array]:
+    remaining = sum(n + -n % _ALIGNMENT for n in lengths if n in _SHARED_BYTES)
+    arrays, free = [], np.empty(0, np.uint8)
+    for length in lengths:
+        if length not in _SHARED_BYTES:
+            arrays.append(_aligned_bytes(length))
+            continue
+        if length > len(free):
+            free = _aligned_bytes(min(remaining, _SLAB_BYTES))
+        arrays.append(free[:length])
+        padded = length + -length % _ALIGNMENT
+        free, remaining = free[padded:], remaining - padded
+    return arrays
 
 
 def _through_cache(pieces: Sequence[Piece], cache: BlobCache) -> list[Array]:

@@ -1,20 +1,25 @@
-"""A provider made of a kernel registry: claiming is a lookup, compiling binds kernels."""
+"""A provider made of a kernel registry: claiming is a lookup, compiling binds kernels.
+
+Its functions import what needs ONNX, so that such a provider can be listed without that.
+"""
+
+from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
-
-import onnx_ir as ir
+from typing import TYPE_CHECKING, Any
 
 from ortcore.contract.errors import Declined, Fail, InvalidArgument, OrtcoreError, RuntimeException
 from ortcore.contract.executable import Executable
 from ortcore.contract.operators import Operator
 from ortcore.contract.provider import Claim, Context, Partition, Provider, Refusal
 from ortcore.contract.text import escape_causes
-from ortcore.graph.nodes import constant, describe, node_name
-from ortcore.kit.custom_kernels import custom_kernels
-from ortcore.kit.registry import KernelRegistry
 from ortcore.runtime.schedule import Instruction, Schedule
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from ortcore.kit.registry import KernelRegistry
 
 
 def node_error(node: str, error: Exception) -> Exception:
@@ -36,6 +41,8 @@ def node_error(node: str, error: Exception) -> Exception:
 
 def node_instruction(node: ir.Node, function: Callable[..., Any], provider: str) -> Instruction:
     """An instruction that runs `function` for `node`, and names the node if it fails."""
+    from ortcore.graph.nodes import describe, node_name
+
     return Instruction(
         function,
         [None if value is None else value.name for value in node.inputs],
@@ -66,6 +73,8 @@ class KernelProvider(Provider):
 
     def add_operators(self, operators: Iterable[Operator]) -> None:
         """Run the `custom_op` functions among these too. The core asks this of the last resort."""
+        from ortcore.kit.custom_kernels import custom_kernels
+
         if custom := custom_kernels(operators):
             self.kernels = self.kernels.extended(custom)
 
@@ -74,6 +83,8 @@ class KernelProvider(Provider):
 
     def bind(self, node: ir.Node) -> Callable[..., Any]:
         """The function that computes `node` from its inputs."""
+        from ortcore.graph.nodes import describe
+
         kernel = self.kernels.find(node)
         if isinstance(kernel, Refusal):
             raise Fail(f"{self.name} cannot run {describe(node)}: {kernel.detail}")
@@ -83,6 +94,8 @@ class KernelProvider(Provider):
             raise node_error(describe(node), error) from error
 
     def compile(self, part: Partition, context: Context) -> Executable:
+        from ortcore.graph.nodes import constant
+
         graph = part.graph
         weights = {name: constant(value) for name, value in graph.initializers.items()}
         if self.memory:

@@ -1,16 +1,15 @@
 """Finding the installed plugins. One that is broken is recorded, and breaks nothing else."""
 
 import functools
-import importlib.metadata
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import pluggy
 
 from ortcore.contract import hooks
-from ortcore.contract.errors import EPFail
+from ortcore.contract.errors import EPFail, warn
 from ortcore.contract.operators import Operator, as_operator
 from ortcore.contract.provider import CONTRACT_VERSION, Provider
 from ortcore.runtime.forks import why_lost
@@ -36,13 +35,26 @@ class Catalog:
     providers: dict[str, type[Provider]] = field(default_factory=dict)
     # The plugin that each provider came from.
     plugins: dict[str, str] = field(default_factory=dict)
-    operators: dict[tuple[str, str], Operator] = field(default_factory=dict)
     # Each plugin that loaded, by name. Frontends call hooks of their own on these.
     loaded: dict[str, object] = field(default_factory=dict)
     # Why each plugin that did not load failed, and the cure.
     failures: dict[str, str] = field(default_factory=dict)
     # Installed plugins that ORTCORE_PLUGINS leaves out.
     disabled: list[str] = field(default_factory=list)
+
+    @functools.cached_property
+    def operators(self) -> dict[tuple[str, str], Operator]:
+        """Asked for apart from the providers, since listing those must not import ONNX."""
+        found: dict[tuple[str, str], Operator] = {}
+        for name, plugin in self.loaded.items():
+            try:
+                defined = [as_operator(d) for d in _results("ortcore_operators", plugin)]
+            except Exception as error:
+                self.failures[name] = f"failed to define its operators: {error!r}."
+                warn(f"The plugin {name!r} {self.failures[name]}")
+            else:
+                found = {(o.domain, o.op_type): o for o in defined} | found
+        return found
 
     def start_last_resort(self) -> Provider:
         return self.last_resort(self.last_resort.Options())
@@ -96,9 +108,9 @@ def why_unavailable(provider: type[Provider], *, compile_only: bool = False) -> 
 
 @functools.cache
 def _discover(allowed: str | None) -> Catalog:
+    import importlib.metadata
+
     wanted = None if allowed is None else {name.strip().lower() for name in allowed.split(",")}
-    manager = pluggy.PluginManager(hooks.ENTRY_POINT_GROUP)
-    manager.add_hookspecs(hooks)
     entries = {e.name: e for e in importlib.metadata.entry_points(group=hooks.ENTRY_POINT_GROUP)}
     found = Catalog()
     # Pluggy's own loader stops at the first failure, so entry points are loaded one at a time.
@@ -107,10 +119,7 @@ def _discover(allowed: str | None) -> Catalog:
             found.disabled.append(name)
             continue
         try:
-            manager.register(
-                _registered[name] if name in _registered else entries[name].load(), name
-            )
-            _add(found, name, manager)
+            _add(found, name, _registered[name] if name in _registered else entries[name].load())
         except (Exception, SystemExit) as error:
             source = entries[name].dist if name in entries else None
             cure = f"Upgrade or uninstall {source.name}, or leave" if source else "Leave"
@@ -121,14 +130,15 @@ def _discover(allowed: str | None) -> Catalog:
     return found
 
 
-def _add(found: Catalog, name: str, manager: pluggy.PluginManager) -> None:
-    others = [plugin for other, plugin in manager.list_name_plugin() if other != name]
+def _results(hook: str, plugin: object) -> list[Any]:
+    manager = pluggy.PluginManager(hooks.ENTRY_POINT_GROUP)
+    manager.add_hookspecs(hooks)
+    manager.register(plugin)
+    return [item for items in getattr(manager.hook, hook)() for item in items]
 
-    def results(hook: str) -> list[Any]:
-        return [item for items in manager.subset_hook_caller(hook, others)() for item in items]
 
-    providers: Mapping[str, type[Provider]] = {p.name: p for p in results("ortcore_providers")}
-    operators = [as_operator(definition) for definition in results("ortcore_operators")]
+def _add(found: Catalog, name: str, plugin: object) -> None:
+    providers = {kind.name: kind for kind in _results("ortcore_providers", plugin)}
     for provider in providers.values():
         if provider.contract_version != CONTRACT_VERSION:
             raise ValueError(
@@ -137,7 +147,6 @@ def _add(found: Catalog, name: str, manager: pluggy.PluginManager) -> None:
             )
         if provider.name in found.providers:
             raise ValueError(f"plugin {found.plugins[provider.name]!r} has {provider.name} too")
-    found.operators = {(o.domain, o.op_type): o for o in operators} | found.operators
-    found.loaded[name] = manager.get_plugin(name)
+    found.loaded[name] = plugin
     found.providers.update(providers)
     found.plugins.update(dict.fromkeys(providers, name))

@@ -1,11 +1,11 @@
 """The provider. Its other modules, and coremltools, are imported when a session uses it."""
 
+from __future__ import annotations
+
 import importlib.metadata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import onnx_ir as ir
+from typing import TYPE_CHECKING, Any
 
 from ortcore.plugin import (
     Claim,
@@ -20,6 +20,9 @@ from ortcore.plugin import (
 )
 from ortcore_coreml import sdk
 from ortcore_coreml.options import CoreMLOptions
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 
 class CoreMLProvider(Provider):

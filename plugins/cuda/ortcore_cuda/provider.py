@@ -1,10 +1,10 @@
 """The provider. It imports the rest only when a session starts it."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
-
-import onnx_ir as ir
+from typing import TYPE_CHECKING, Any
 
 from ortcore.plugin import (
     Claim,
@@ -19,7 +19,9 @@ from ortcore.plugin import (
 )
 from ortcore_cuda import availability
 from ortcore_cuda.options import CudaOptions
-from ortcore_cuda.placement import host_values
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 
 class CudaProvider(Provider):
@@ -77,6 +79,7 @@ class CudaProvider(Provider):
         self, graph: ir.Graph, free: Sequence[ir.Node], context: Context
     ) -> Iterable[Claim | Refusal]:
         from ortcore_cuda.lowering import find_kernel
+        from ortcore_cuda.placement import host_values
 
         self._on_host |= host_values(graph, self._on_host)
         for node in free:

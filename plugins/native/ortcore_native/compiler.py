@@ -1,16 +1,16 @@
 """From a kernel's description to machine code, through a cache in memory and one on disk."""
 
-import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import llvmlite
-import llvmlite.binding as llvm
 import numpy as np
 
 from ortcore.plugin import BlobCache, cache_key, code_digest
+from ortcore_native import codegen
+from ortcore_native.codegen import Source
 from ortcore_native.language import F64, Builder, Pointer, Routine
 from ortcore_native.runtime import loader
 from ortcore_native.runtime.loader import MachineCode
@@ -76,60 +76,44 @@ def _unpacked(k: Builder, kind: Signature, positions: Iterator[int]) -> Any:
     return word if kind is int else word.bits_as(F64)
 
 
-@functools.cache
-def _machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu="x86-64" if target.architecture == "x86_64" else "generic",
-        features=",".join(f"+{feature}" for feature in target.features),
-        opt=2,
-        codemodel="jitdefault",
-        jit=True,
-    )
-
-
-def optimized(kernel: Kernel, target: Target) -> Any:
-    module, machine = llvm.parse_assembly(kernel.source(target)), _machine(target)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    # Kernels spell out their vectors and unrolling.
-    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
-    passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
-    return module
-
-
 def object_file(kernel: Kernel, target: Target) -> bytes:
-    return _machine(target).emit_object(optimized(kernel, target))
+    return codegen.object_file(Source(kernel.source(target), target))
 
 
 def assembly(kernel: Kernel, target: Target) -> str:
-    return _machine(target).emit_assembly(optimized(kernel, target))
+    return codegen.assembly(Source(kernel.source(target), target))
 
 
 _compiled: dict[str, MachineCode] = {}
 
 
-def machine_code(kernel: Kernel, target: Target, cache: BlobCache | None = None) -> MachineCode:
-    symbol = kernel.symbol(target)
+def machine_code(
+    wanted: Sequence[tuple[Kernel, Target]], cache: BlobCache | None = None, threads: int = 1
+) -> list[MachineCode]:
+    symbols = [kernel.symbol(target) for kernel, target in wanted]
     with loader.lock:
-        if symbol not in _compiled:
-            _compiled[symbol] = MachineCode(symbol, _built(kernel, target, symbol, cache))
-        return _compiled[symbol]
+        missing = {
+            symbol: Source(kernel.source(target), target)
+            for symbol, (kernel, target) in dict(zip(symbols, wanted)).items()
+            if symbol not in _compiled and not _recall(symbol, cache)
+        }
+        for symbol, code in zip(missing, codegen.object_files([*missing.values()], threads)):
+            _compiled[symbol] = MachineCode(symbol, code)
+            if cache:
+                cache.put(_key(symbol), code)
+        return [_compiled[symbol] for symbol in symbols]
 
 
-def _built(kernel: Kernel, target: Target, symbol: str, cache: BlobCache | None) -> bytes:
-    if cache is None:
-        return object_file(kernel, target)
-    key = cache_key(symbol, llvmlite.__version__, code_digest("ortcore_native"))
-    if cache.is_private and (stored := cache.get(key)) is not None:
-        return bytes(stored)
-    cache.put(key, code := object_file(kernel, target))
-    return code
+def _recall(symbol: str, cache: BlobCache | None) -> bool:
+    if cache and cache.is_private and (stored := cache.get(_key(symbol))) is not None:
+        _compiled[symbol] = MachineCode(symbol, bytes(stored))
+    return symbol in _compiled
+
+
+def _key(symbol: str) -> str:
+    return cache_key(symbol, llvmlite.__version__, code_digest("ortcore_native"))
 
 
 def address_of(kernel: Kernel, target: Target) -> int:
     """The kernel's entry in this process."""
-    return loader.address_of(machine_code(kernel, target))
+    return loader.address_of(*machine_code([(kernel, target)]))

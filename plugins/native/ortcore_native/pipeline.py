@@ -33,25 +33,25 @@ def lowered(graph: ir.Graph, target: Target) -> Program:
 
 
 def compile_partition(
-    graph: ir.Graph, target: Target, cache: BlobCache | None
+    graph: ir.Graph, target: Target, cache: BlobCache | None, threads: int
 ) -> CompiledPartition:
     names = [str(v.name) for v in graph.inputs], [str(v.name) for v in graph.outputs]
-    return compiled(lowered(graph, target), names, cache)
+    return compiled(lowered(graph, target), names, cache, threads)
 
 
 def compiled(
-    p: Program, names: tuple[list[str], list[str]], cache: BlobCache | None = None
+    p: Program, names: tuple[list[str], list[str]], cache: BlobCache | None = None, threads: int = 1
 ) -> CompiledPartition:
     # No buffer of the caller's can take an output that Python finishes.
     for position in (*p.conversions.string_outputs, *p.conversions.map_outputs):
         names[1][position] = ""
     image = assemble(p)
-    kernels = {at: machine_code(kernel, p.target, cache) for at, kernel in image.kernels.items()}
     # The pool's code is the host's own, since all sessions share it.
-    system = [
-        machine_code(Kernel(f), host(), cache) for f in (driver.drive, pool.dispatch, pool.work)
-    ]
-    image = replace(image, kernels=kernels)
+    shared = [(Kernel(f), host()) for f in (driver.drive, pool.dispatch, pool.work)]
+    own = [(kernel, p.target) for kernel in image.kernels.values()]
+    code = machine_code([*shared, *own], cache, threads)
+    system, kernels = code[: len(shared)], code[len(shared) :]
+    image = replace(image, kernels=dict(zip(image.kernels, kernels)))
     return CompiledPartition(p.target, host(), image, system, names, p.conversions, dict(p.fused))
 
 

@@ -85,13 +85,19 @@ class NativeProvider(Provider):
         from ortcore_native.pipeline import compile_partition
 
         cache = BlobCache(self.options.cache_dir) if self.options.cache_dir else context.cache
-        return self._linked(compile_partition(part.graph, self.target, cache), context.threads)
+        threads = self._threads(context.threads)
+        return self._linked(compile_partition(part.graph, self.target, cache, threads), threads)
 
     def restore(self, stored: Any, threads: int) -> Executable | None:
         suits = (stored.target, stored.host) == (self.target, target.host())
-        return self._linked(stored, threads) if suits else None
+        return self._linked(stored, self._threads(threads)) if suits else None
 
     def _linked(self, compiled: Any, threads: int) -> Executable:
         from ortcore_native.runtime.linking import link
 
-        return link(compiled, self.options.num_of_threads or threads, self.name)
+        return link(compiled, threads, self.name)
+
+    def _threads(self, of_session: int) -> int:
+        from ortcore_native.runtime.threads import usable_cores
+
+        return self.options.num_of_threads or of_session or usable_cores()

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from ortcore.plugin import Operator, Provider, hookimpl
-from ortcore_numpy.definitions import OPERATORS
 from ortcore_numpy.provider import NumPyProvider
 
 
@@ -14,4 +13,6 @@ def ortcore_providers() -> Iterable[type[Provider]]:
 
 @hookimpl
 def ortcore_operators() -> Iterable[Operator]:
+    from ortcore_numpy.definitions import OPERATORS
+
     return OPERATORS

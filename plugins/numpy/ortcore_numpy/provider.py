@@ -1,12 +1,13 @@
 """The provider: a kernel table, run with floating-point warnings off."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx_ir as ir
 
 from ortcore.plugin import (
     Context,
@@ -17,8 +18,12 @@ from ortcore.plugin import (
     RunContext,
     Value,
 )
-from ortcore_numpy.kernels import kernels
 from ortcore_numpy.threads import blas_threads
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from ortcore.plugin import KernelRegistry
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,12 +69,21 @@ class NumPyExecutable(Executable):
                 return self._schedule(inputs, run)
 
 
+class _Kernels:
+    """Imports the kernels at their first use: a program may only list the providers."""
+
+    def __get__(self, *_: object) -> KernelRegistry:
+        from ortcore_numpy.kernels import kernels
+
+        return kernels
+
+
 class NumPyProvider(KernelProvider):
     name = "NumPyExecutionProvider"
     Options = NumPyOptions
     last_resort = True
     fork_safe = True
-    kernels = kernels
+    kernels = _Kernels()
 
     def bind(self, node: ir.Node) -> Callable[..., Any]:
         with np.errstate(all="ignore"):

@@ -1,10 +1,10 @@
 """The provider. Its other modules, and OpenVINO, are imported when a session uses it."""
 
+from __future__ import annotations
+
 import importlib.util
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-
-import onnx_ir as ir
 
 from ortcore.plugin import (
     CACHE_ENTRY,
@@ -19,11 +19,12 @@ from ortcore.plugin import (
     Refusal,
 )
 from ortcore_openvino import sdk
-from ortcore_openvino.device import Target
 from ortcore_openvino.options import INT8_OPS, OpenVINOOptions
 from ortcore_openvino.running.background import Budget
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from ortcore_openvino.running.store import Store
 
 _RECURRING_CALLS = 4
@@ -38,6 +39,8 @@ class OpenVINOProvider(Provider):
     max_partition_nodes = 4000
 
     def __init__(self, options: OpenVINOOptions) -> None:
+        from ortcore_openvino.device import Target
+
         super().__init__(options)
         try:
             sdk.core()
@@ -117,7 +120,7 @@ class OpenVINOProvider(Provider):
         store = self._store_for(context)
         return compile_partition(part.graph, self._target, self._budget, store, context)
 
-    def _store_for(self, context: Context) -> "Store | None":
+    def _store_for(self, context: Context) -> Store | None:
         folder = self.options.cache_dir or context.config.get(CACHE_ENTRY)
         if folder and self._store is None:
             from ortcore_openvino.running.store import Store

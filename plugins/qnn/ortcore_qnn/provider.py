@@ -1,13 +1,16 @@
 """The provider. It imports the rest of the plugin only when a session uses it."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from __future__ import annotations
 
-import onnx_ir as ir
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ortcore.plugin import Claim, Context, Executable, Needs, Partition, Provider, Refusal
 from ortcore_qnn.binding.locate import INSTALL_HINT, find_backend, is_simulator
 from ortcore_qnn.options import QnnOptions
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 
 class QnnProvider(Provider):

@@ -153,6 +153,13 @@ def test_the_environment_replaces_the_programs_providers(install, monkeypatch, t
     assert layout(open_session(MODEL, [NUMPY])) == [("Fast", ["Neg", "Relu"])]
 
 
+def test_a_plugin_whose_operators_fail_warns_and_breaks_nothing(install):
+    install()
+    discovery.catalog().loaded["fake"].ortcore_operators = hookimpl(lambda: 1 / 0)
+    with pytest.warns(errors.OrtcoreWarning, match="'fake' failed to define.*ZeroDivision"):
+        assert layout(open_session(MODEL)) == [("NumPy", ["Neg", "Relu"])]
+
+
 def test_a_broken_entry_point_is_reported_and_breaks_nothing(tmp_path):
     (tmp_path / "broken_plugin.py").write_text("raise RuntimeError('no licence')")
     metadata = tmp_path / "broken_plugin-1.0.dist-info"

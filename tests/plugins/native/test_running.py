@@ -7,13 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from onnx.helper import make_node
 
 import ortcore
 from ortcore.testing import make_model
-from ortcore_native import target
+from ortcore_native import codegen, target
+from ortcore_native.compiler import Kernel
+from ortcore_native.kernels import driver, pool
 from ortcore_native.runtime import memory, threads
 from tests.core.api.support import python, script
 from tests.plugins.native.support import NATIVE, assert_same_bits, random, run, session
@@ -130,13 +133,24 @@ def test_a_cpu_that_the_host_cannot_run_is_an_error(monkeypatch):
         session(layers(1), cpu="znver4")
 
 
+def test_kernels_compiled_side_by_side_are_those_compiled_in_turn():
+    functions = driver.drive, pool.dispatch, pool.work
+    cpus = target.host(), target.named("apple-m1", "arm64-apple-darwin")
+    sources = [codegen.Source(Kernel(f).source(cpu), cpu) for f in functions for cpu in cpus]
+    assert codegen.object_files(sources, 4) == codegen.object_files(sources, 1)
+    assert all(
+        isinstance(getattr(llvm.ffi.lib, name)._lock, codegen._LockForOthers)
+        for name in codegen._SLOW_CALLS
+    ), "llvmlite has changed, so kernels now compile in turn"
+
+
 COUNT_COMPILATIONS = """
     import sys
-    from ortcore_native import compiler
+    from ortcore_native import codegen
     from tests.plugins.native.test_running import *
 
-    compiled, compile = [], compiler.object_file
-    compiler.object_file = lambda *arguments: compiled.append(1) or compile(*arguments)
+    compiled, compile = [], codegen.object_file
+    codegen.object_file = lambda *arguments: compiled.append(1) or compile(*arguments)
     (y,) = run(layers(1), {"x": X}, cache_dir=sys.argv[1])
     assert np.allclose(y, X @ random(256, 256) / 16, atol=1e-4)
     print(len(compiled))

@@ -1,5 +1,6 @@
 """Sessions that open from the cache."""
 
+import importlib
 import json
 import os
 import pickle
@@ -12,8 +13,10 @@ from numpy.testing import assert_array_equal
 from onnx.helper import make_node
 
 import ortcore
+from ortcore.api import installation
 from ortcore.api.session_cache import CachedEngine
 from ortcore.graph import digests
+from ortcore.plugin import code_digest
 from ortcore.testing import make_model
 from tests.core.api.support import NUMPY, parse, python, script, whole
 from tests.plugins.native.support import NATIVE
@@ -69,21 +72,61 @@ def test_a_cached_session_is_the_same_and_outlives_its_files(tmp_path, cache):
 PROGRAM = """
     import sys, numpy as np, ortcore
 
-    session = ortcore.InferenceSession(sys.argv[1], providers=["NativeExecutionProvider"])
+    providers = ortcore.get_available_providers() if sys.argv[2:] else None
+    session = ortcore.InferenceSession(sys.argv[1], providers=providers)
     binding = session.io_binding()
     binding.bind_ortvalue_input("x", ortcore.OrtValue.ortvalue_from_numpy(np.ones((1, 40), "f")))
     binding.bind_output("y")
     session.run_with_iobinding(binding)
     print(binding.get_outputs()[0].numpy().sum(), len(session.explain().partitions))
-    print(sorted({"onnx", "onnx_ir", "sympy", "openvino", "ortcore_numpy"} & {*sys.modules}))
+    print(sorted({"onnx", "onnx_ir", "sympy", "openvino"} & {*sys.modules}))
 """
 
 
-def test_a_second_process_imports_no_onnx(tmp_path):
-    arguments = script(tmp_path, PROGRAM), save(tmp_path / "model.onnx")
+@pytest.mark.parametrize("providers", [[], ["available"]])
+def test_a_second_process_imports_no_onnx(tmp_path, providers):
+    arguments = script(tmp_path, PROGRAM), save(tmp_path / "model.onnx"), *providers
     first, second = (python(*arguments)[0].splitlines() for _ in range(2))
     assert first[0] == second[0] == f"{W.sum()} 1"
     assert ("onnx_ir" in first[1], second[1]) == (True, "[]")
+
+
+USE_SYMPY_LATE = """
+    import sys, ortcore
+
+    ortcore.InferenceSession(sys.argv[1])
+    print("sympy" in sys.modules)
+    import onnx_ir, sympy
+
+    print((onnx_ir.SymbolicDim("n") + 1).evaluate({"n": 2}), sympy.sqrt(16))
+"""
+
+
+def test_sympy_is_imported_only_by_a_program_that_uses_it(tmp_path):
+    printed, _ = python(script(tmp_path, USE_SYMPY_LATE), save(tmp_path / "model.onnx"))
+    assert printed.split() == ["False", "3", "4"]
+
+
+def test_entries_follow_the_installed_plugins(tmp_path, monkeypatch):
+    monkeypatch.setattr(digests, "_OLD_NANOSECONDS", 0)
+    monkeypatch.syspath_prepend(site := tmp_path / "site")
+    monkeypatch.setattr(installation, "_digest", "")
+    path = save(tmp_path / "model.onnx")
+
+    def start_twice():
+        for cached in (False, True):
+            installation._digest = ""
+            code_digest.cache_clear()
+            importlib.invalidate_caches()
+            opened(path, cached=cached)
+
+    start_twice()
+    (metadata := site / "added-1.dist-info").mkdir(parents=True)
+    (metadata / "METADATA").write_text("Name: added\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[ortcore]\nadded = added\n")
+    for code in ("", "# changed"):
+        (site / "added.py").write_text(code)
+        start_twice()
 
 
 @pytest.mark.parametrize("external", [False, True])

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import pluggy
 
-from ortcore.frontend import catalog, hookimpl
+from ortcore.frontend import catalog, hookimpl, import_onnx_ir
 
 
 class Command(Protocol):
@@ -35,6 +35,7 @@ class _BuiltIn(NamedTuple):
     summary: str
 
     def add_arguments(self, parser: ArgumentParser) -> None:
+        import_onnx_ir()
         importlib.import_module(f"{__name__}.{self.name}").add_arguments(parser)
 
     def run(self, arguments: Namespace) -> int | None:
