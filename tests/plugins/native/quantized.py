@@ -64,3 +64,49 @@ def quantized_products():
         make_node("DynamicQuantizeMatMul", ["a", "w", "ws", "wz"], ["y"], domain=MICROSOFT)
     )
     return make_model(nodes, feed, [node.output[0] for node in nodes], constants), feed
+
+
+class Network:
+    """Builds QDQ models. Scales are powers of two, so that small float sums are exact too."""
+
+    def __init__(self, dtype):
+        self.dtype, self.nodes, self.constants = dtype, [], {}
+
+    def constant(self, array):
+        self.constants[name := f"c{len(self.constants)}"] = np.asarray(array)
+        return name
+
+    def add(self, op_type, inputs, **attributes):
+        self.nodes.append(make_node(op_type, inputs, [name := f"v{len(self.nodes)}"], **attributes))
+        return name
+
+    def rounded(self, x, scale=0.25, zero=57):
+        parameters = self.constant(np.float32(scale)), self.constant(self.dtype(zero))
+        codes = self.add("QuantizeLinear", [x, *parameters])
+        return self.add("DequantizeLinear", [codes, *parameters])
+
+    def restored(self, codes, scale):
+        return self.add("DequantizeLinear", [self.constant(codes), self.constant(scale)], axis=0)
+
+    def product(self, op_type, x, shape, bias=None, spread=1, **attributes):
+        """`x` has the default scale. Each channel's weights have their own."""
+        scales = np.float32(2.0 ** -(8 + np.arange(shape[0]) % 3)) * np.float32(spread)
+        weights = self.restored(integers(np.int8, *shape) // spread, scales)
+        bias = bias or self.restored(integers(np.int8, shape[0]).astype(np.int32), scales / 4)
+        return self.add(op_type, [x, weights, bias], **attributes)
+
+    def model(self, feed, outputs):
+        return make_model(self.nodes, feed, outputs, self.constants)
+
+
+def quantized_network():
+    """Dense and depthwise convolutions, a residual, a pool, a Concat and a classifier."""
+    net, feed = Network(np.uint8), {"x": 4 * random(2, 3, 12, 10)}
+    first = net.rounded(net.product("Conv", net.rounded("x"), (40, 3, 3, 3), pads=[1] * 4))
+    deep = net.rounded(net.product("Conv", first, (40, 1, 3, 3), group=40, pads=[1] * 4))
+    mixed = net.rounded(net.product("Conv", deep, (40, 40, 1, 1), spread=4), 0.5, 128)
+    total = net.rounded(net.add("Add", [mixed, first]))
+    joined = net.rounded(net.add("Concat", [total, mixed], axis=1))
+    peaks = net.rounded(net.add("MaxPool", [joined], kernel_shape=[6, 10], strides=[6, 1]))
+    flat = net.rounded(net.add("Flatten", [peaks]))
+    return net.model(feed, [joined, net.product("Gemm", flat, (7, 160), transB=1)]), feed

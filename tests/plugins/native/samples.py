@@ -5,7 +5,7 @@ import numpy as np
 from onnx.helper import make_node
 
 from ortcore.testing import make_model
-from tests.plugins.native.quantized import quantized_products
+from tests.plugins.native.quantized import quantized_network, quantized_products
 from tests.plugins.native.support import random
 from tests.plugins.native.test_classical import ml, model_of, numbers, svm
 from tests.plugins.native.test_fourier import stft
@@ -114,6 +114,7 @@ def pools_and_samplers():
 SAMPLES = [
     matmuls,
     quantized_products,
+    quantized_network,
     elementary_functions,
     reductions,
     attention,

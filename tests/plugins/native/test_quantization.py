@@ -57,7 +57,7 @@ def test_integer_products_are_exact(left, right, rows, columns, is_constant):
     assert_same_bits(run(model, feed), [expected])
 
 
-@pytest.mark.parametrize("form", [Form(True), Form(False, 1), Form(False, 2)])
+@pytest.mark.parametrize("form", [Form(True), *(Form(False, run) for run in (1, 2, 4))])
 def test_no_form_saturates(form, monkeypatch):
     monkeypatch.setattr(integer_packing, "fastest_form", lambda *_: form)
     a, b = integers(U8, 110, 72), integers(I8, 72, 100)
@@ -71,7 +71,8 @@ def test_no_form_saturates(form, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("spread", "form"), [(15, Form(False, 2)), (27, Form(False, 1)), (60, Form(True))]
+    ("spread", "form"),
+    [(10, Form(False, 4)), (18, Form(False, 2)), (27, Form(False, 1)), (60, Form(True))],
 )
 def test_smaller_weights_get_a_faster_form(spread, form):
     weights = (random(256, 256) * spread).clip(-127, 127).astype(I8)

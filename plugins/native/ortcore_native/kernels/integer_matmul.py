@@ -7,14 +7,32 @@ are left out of the panels, and their products are added one by one.
 
 from typing import NamedTuple
 
-from ortcore_native.kernels.integer_tiles import TASK_COLUMNS, Task
-from ortcore_native.language import I8, I16, I32, Builder, Pointer, Routine, Value, dot
+from ortcore_native.kernels.integer_tiles import (
+    SCRATCH_BYTES,
+    TASK_COLUMNS,
+    TASK_ROWS,
+    Task,
+    task_count,
+    tiles,
+)
+from ortcore_native.language import (
+    I16,
+    I32,
+    I64,
+    Builder,
+    DType,
+    Pointer,
+    Routine,
+    Value,
+    Variable,
+    dot,
+)
 from ortcore_native.target import Target
 
-# The inner axis is padded to a multiple of this.
-STEP = 8
 # The weights that are left out are listed for each group of so many columns: the narrowest task.
 GROUP = TASK_COLUMNS // 2
+# Scratch memory has a task's results, then its rows' sums, and from here any gathered rows.
+GATHERED_OFFSET = SCRATCH_BYTES + 4 * TASK_ROWS
 _PREFETCH_BYTES = 2048
 
 
@@ -31,91 +49,127 @@ class Form(NamedTuple):
         """The weights of one column that lie side by side."""
         return 2 if self.is_wide else 4
 
+    @property
+    def step(self) -> int:
+        """The inner axis is padded to a multiple of this."""
+        return max(8, self.depth * self.run)
+
 
 def panel_columns(target: Target) -> int:
     return min((4 if target.registers >= 32 else 2) * target.lanes, GROUP)
 
 
-def _step(rows: list[Pointer], b: Pointer, totals: list[list[Value]], form: Form) -> None:
-    """Add `STEP` products to each of the totals."""
-    vectors, lanes = len(totals[0]), totals[0][0].lanes
+def _tile_rows(target: Target, form: Form) -> int:
+    """A run takes a second register for each sum."""
+    if form.is_wide or not dot.sums_pairs(target):
+        return 6
+    return 6 if target.registers >= 32 else 4 if form.run == 1 else 3
+
+
+def _step(rows: list[Pointer], b: Pointer, sums: list[list[Variable]], form: Form) -> None:
+    """Add `form.step` products to each of the sums."""
+    vectors, lanes = len(sums[0]), b.code.target.lanes
     size = lanes * form.depth
+    totals = [[dot.ByteSum(form.run, total.value) for total in found] for found in sums]
+    for part in range(form.step // form.depth):
+        weights = [(b + (part * vectors + v) * size).load(size) for v in range(vectors)]
+        weights = [weight.to(I16) for weight in weights] if form.is_wide else weights
+        for row, found in zip(rows, totals):
+            factor = row.cast(I32)[part].splat(lanes).bits_as(row.dtype)
+            for total, weight in zip(found, weights):
+                total.add(factor, weight)
+    for variables, found in zip(sums, totals):
+        for variable, total in zip(variables, found):
+            variable.value = total.total()
 
-    def weights(part: int) -> list[Value]:
-        return [(b + (part * vectors + v) * size).load(size) for v in range(vectors)]
 
-    def factor(row: Pointer, part: int) -> Value:
-        return row.cast(I32)[part].splat(lanes).bits_as(row.dtype)
+def rows_by_panels(k: Builder, depth: Value, *, form: Form, left: DType, right: DType) -> None:
+    """A routine for one task's products. `depth` is the padded inner size.
 
-    if form.is_wide:
-        for part in range(STEP // form.depth):
-            wide = [weight.to(I16) for weight in weights(part)]
-            for row, sums in zip(rows, totals):
-                pair = factor(row, part)
-                sums[:] = [dot.add_words(total, pair, w) for total, w in zip(sums, wide)]
-        return
-    for first in range(0, STEP // form.depth, form.run):
-        parts = {part: weights(part) for part in range(first, first + form.run)}
-        for row, sums in zip(rows, totals):
-            factors = {part: factor(row, part) for part in parts}
-            for v in range(vectors):
-                total = dot.ByteSum(form.run, sums[v])
-                for part, found in parts.items():
-                    total.add(factors[part], found[v])
-                sums[v] = total.total()
+    Call it with the left rows and their stride, the first panel, the results, and their rows and
+    columns.
+    """
+    a, b, results = (Pointer.at(k.parameters[n], t) for n, t in ((0, left), (2, right), (3, I32)))
+    stride, shape = k.parameters[1], k.parameters[4:]
+    width, lanes = panel_columns(k.target), k.target.lanes
+    for row, height, column in tiles(k, shape, _tile_rows(k.target, form), width):
+        rows = [a + (row + r) * stride for r in range(height)]
+        panel, zero = b + column * depth, k.constant(0, I32, lanes)
+        sums = [[k.variable(zero) for _ in range(width // lanes)] for _ in rows]
+        for at in k.range(0, depth, form.step):
+            for line in range(0, form.step * width, 64):
+                (panel + at * width + (_PREFETCH_BYTES + line)).prefetch()
+            _step([start + at for start in rows], panel + at * width, sums, form)
+        tile = results + (row * TASK_COLUMNS + column)
+        for r, variables in enumerate(sums):
+            for v, variable in enumerate(variables):
+                (tile + (r * TASK_COLUMNS + v * lanes)).store(variable.value)
 
 
 def _add_rest(
-    k: Builder, task: Task, a: Pointer, stride: Value, starts: Pointer, entries: Pointer
+    k: Builder, task: Task, a: Pointer, stride: Value, first: Value, rest: list[Pointer]
 ) -> None:
-    end = (task.column + task.columns + GROUP - 1) // GROUP
-    for number in k.range(starts[task.column // GROUP], starts[end]):
+    """`first` is the task's first column among the panels'."""
+    starts, entries = rest
+    end = (first + task.columns + GROUP - 1) // GROUP
+    for number in k.range(starts[first // GROUP], starts[end]):
         position, column, weight = (entries[3 * number + field] for field in range(3))
-        factors, results = a + position, task.results + (column - task.column)
+        factors, results = a + position, task.results + (column.to(I64) - first)
         for row in k.range(task.rows):
             results[row * TASK_COLUMNS] += factors[row * stride].to(I32) * weight.to(I32)
 
 
+def _sum_rows(
+    k: Builder, a: Pointer, stride: Value, rows: Value, depth: Value, sums: Pointer
+) -> None:
+    for row in k.range(rows):
+        total = k.variable(k.constant(0, I32, 8))
+        for at in k.range(0, depth, 8):
+            total.value += (a + (row * stride + at)).load(8).to(I32)
+        sums[row] = total.value.sum()
+
+
+def _subtract_zeros(k: Builder, task: Task, row_sums: Pointer, zeros: Pointer) -> None:
+    for span in k.spans(task.columns, k.target.lanes):
+        zero, whole = zeros[span], span._replace(present=None)
+        for row in k.range(task.rows):
+            (task.results + row * TASK_COLUMNS)[whole] -= zero * row_sums[row]
+
+
 def by_weights(
     k: Builder,
-    a: Pointer,
-    stride: Value,
+    left: tuple[Pointer, Value, Routine | None],
     depth: Value,
-    weights: list[Pointer],
+    weights: tuple[Pointer, list[Pointer] | None, Pointer | None],
     shape: list[Value],
+    multiply: Routine,
     finish: Routine,
-    *,
-    form: Form,
 ) -> None:
-    """`weights` are from `integer_packing.packed`, and `depth` is the padded inner size."""
-    panels, starts, entries = weights
-    width, lanes = panel_columns(k.target), k.target.lanes
-    is_crowded = k.target.registers < 32 and dot.sums_pairs(k.target) and not form.is_wide
-    for task in (Task(k, number, shape, I32) for number in k.tasks()):
-        first = a + task.row * stride
-        for row, height, column in task.tiles(4 if is_crowded else 6, width):
-            rows = [first + (row + r) * stride for r in range(height)]
-            panel = panels.cast(I8) + (task.column + column) * depth
-            zero = k.constant(0, I32, lanes)
-            sums = [[k.variable(zero) for _ in range(width // lanes)] for _ in rows]
-            for at in k.range(0, depth, STEP):
-                for line in range(0, STEP * width, 64):
-                    (panel + at * width + (_PREFETCH_BYTES + line)).prefetch()
-                totals = [[total.value for total in found] for found in sums]
-                _step([start + at for start in rows], panel + at * width, totals, form)
-                for variables, values in zip(sums, totals):
-                    for variable, value in zip(variables, values):
-                        variable.value = value
-            for r, variables in enumerate(sums):
-                for v, variable in enumerate(variables):
-                    (task.at(row, column) + (r * TASK_COLUMNS + v * lanes)).store(variable.value)
-        _add_rest(k, task, first, stride, starts, entries)
-        task.finish(finish)
+    """The products of one or more groups, whose results lie side by side.
 
-
-def row_sums(k: Builder, a: Pointer, stride: Value, inner: Value, sums: Pointer) -> None:
-    for row in k.tasks():
-        total = k.variable(k.constant(0, I32, 16))
-        for span in k.spans(inner, 16):
-            total.value += (a + row * stride)[span].to(I32)
-        sums[row] = total.value.sum()
+    Args:
+        left: the rows and their stride, or with `integer_windows.gather`, the stride to give them.
+        weights: the panels of `integer_packing.packed`, the weights that are left out of them, and
+            a number for each column that is still to be taken from its weights.
+        shape: that of one group, as a `Task` takes it.
+    """
+    (a, stride, gather), (panels, rest, zeros) = left, weights
+    columns, each = shape[1], task_count(shape)
+    padded = (columns + GROUP - 1) // GROUP * GROUP
+    row_sums, held = (k.scratch() + SCRATCH_BYTES).cast(I32), k.variable(-1)
+    for number in k.tasks():
+        group, task = number // each, Task(k, number % each, shape, I32)
+        rows = (k.scratch() + GATHERED_OFFSET).cast(a.dtype) if gather else a + task.row * stride
+        with k.when(held.value != group * shape[0] + task.row):
+            held.value = group * shape[0] + task.row
+            if gather:
+                gather(rows, stride, task.row, task.rows, group)
+            if zeros:
+                _sum_rows(k, rows, stride, task.rows, depth, row_sums)
+        first, column = group * padded + task.column, group * columns + task.column
+        multiply(rows, stride, panels + first * depth, task.results, task.rows, task.columns)
+        if rest:
+            _add_rest(k, task, rows, stride, first, rest)
+        if zeros:
+            _subtract_zeros(k, task, row_sums, zeros + column)
+        task.finish(finish, group * columns)

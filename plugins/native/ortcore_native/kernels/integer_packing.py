@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ortcore.plugin import Array, release_pages
-from ortcore_native.kernels.integer_matmul import GROUP, STEP, Form, panel_columns
+from ortcore.plugin import Array
+from ortcore_native.kernels.integer_matmul import GROUP, Form, panel_columns
 from ortcore_native.language import I8, I16, I32, I64, U8, dot
 from ortcore_native.runtime import memory
 from ortcore_native.target import Target
@@ -15,7 +15,7 @@ _LIMIT = 128
 # A weight that is left out costs as much as so many in a panel.
 _REST_COST = 64
 # For each length of a run, the time of a product, where one in int16 takes 1.
-_RUN_COSTS = {2: 0.65, 1: 0.85}
+_RUN_COSTS = {4: 0.58, 2: 0.65, 1: 0.83}
 # Weights are read in pieces of about this many, which fit a cache.
 _PIECE = 2**17
 
@@ -26,13 +26,12 @@ class Packed(NamedTuple):
     starts: Array
     # The row, column and value of each weight that is left out of the panels.
     entries: Array
-    column_sums: Array
 
 
-def _signed(weights: Array, centre: int) -> Array:
+def _signed(weights: Array, centre: int, step: int) -> Array:
     """Less `centre`, and padded to whole steps and groups."""
     rows, columns = weights.shape
-    result = np.zeros((-(-rows // STEP) * STEP, -(-columns // GROUP) * GROUP), U8)
+    result = np.zeros((-(-rows // step) * step, -(-columns // GROUP) * GROUP), U8)
     np.subtract(weights.view(U8), np.uint8(centre), out=result[:rows, :columns])
     return result.view(I8)
 
@@ -72,27 +71,29 @@ def fastest_form(weights: Array, centre: int, target: Target) -> Form:
     """Judged by a sample of the columns. Every form is exact for any weights."""
     if not dot.sums_pairs(target):
         return Form(is_wide=not dot.sums_bytes(target))
-    sample = _signed(weights[:, :: max(4 * weights.size // _PIECE, 1)], centre)
+    sample = weights[:, :: max(4 * weights.size // _PIECE, 1)]
     costs = {Form(is_wide=True): 1.0}
     for run, cost in _RUN_COSTS.items():
-        rest = np.count_nonzero(_overflows(sample, run)) / sample.size
-        costs[Form(is_wide=False, run=run)] = cost + _REST_COST * rest
+        form = Form(is_wide=False, run=run)
+        # A longer step must not add padding.
+        if -len(weights) % form.step < 8:
+            rest = np.count_nonzero(_overflows(_signed(sample, centre, form.step), run))
+            costs[form] = cost + _REST_COST * rest / sample.size
     return min(costs, key=costs.__getitem__)
 
 
 def packed(weights: Array, centre: int, form: Form, target: Target) -> Packed:
     """Each weight less `centre` must fit int8."""
     inner, columns = weights.shape
-    depth, padded = -(-inner // STEP) * STEP, -(-columns // GROUP) * GROUP
+    depth, padded = -(-inner // form.step) * form.step, -(-columns // GROUP) * GROUP
     width = panel_columns(target)
     # A word holds the weights of one column that lie side by side.
     word = np.dtype(f"<u{form.depth}")
     panels = memory.aligned_empty([padded // width, depth // form.depth, width], word)
-    sums, entries = np.empty(padded, I32), [np.empty((0, 3), I64)]
+    entries = [np.empty((0, 3), I64)]
     step = max(_PIECE // depth // GROUP, 1) * GROUP
     for first in range(0, columns, step):
-        piece = _signed(weights[:, first : first + step], centre)
-        sums[first : first + step] = piece.sum(0, I32)
+        piece = _signed(weights[:, first : first + step], centre, form.step)
         if dot.sums_pairs(target) and not form.is_wide:
             entries.append(_take_rest(piece, form.run) + np.array([0, first, 0]))
         parts = piece.view(U8).reshape(-1, form.depth, piece.shape[1])
@@ -101,8 +102,7 @@ def packed(weights: Array, centre: int, form: Form, target: Target) -> Packed:
             words |= parts[:, part].astype(word) << 8 * part
         in_panels = words.reshape(len(words), -1, width).swapaxes(0, 1)
         panels[first // width : (first + step) // width] = in_panels
-    release_pages([weights])
     rest = np.concatenate(entries)
     rest = rest[np.argsort(rest[:, 1], kind="stable")]
     starts = np.searchsorted(rest[:, 1], np.arange(0, padded + 1, GROUP)).astype(I64)
-    return Packed(panels, starts, rest, sums)
+    return Packed(panels, starts, rest.astype(I32))

@@ -5,6 +5,7 @@ import numpy as np
 from ortcore_native.language import (
     F32,
     I32,
+    I64,
     U8,
     Builder,
     DType,
@@ -12,7 +13,6 @@ from ortcore_native.language import (
     Value,
     maximum,
     minimum,
-    rint,
     rounded_to,
     where,
 )
@@ -20,9 +20,11 @@ from ortcore_native.language import (
 
 def saturated(x: Value, zero_point: Value) -> Value:
     """`x`, rounded and moved by the zero point. NaN becomes the lowest code."""
-    moved, limits = rint(x) + zero_point.to(x.dtype), np.iinfo(zero_point.dtype)
-    clipped = minimum(maximum(moved, float(limits.min)), float(limits.max))
-    return clipped.to(I32, in_range=True).to(zero_point.dtype)
+    zero, limits = zero_point.to(x.dtype), np.iinfo(zero_point.dtype)
+    clipped = minimum(maximum(x, float(limits.min) - zero), float(limits.max) - zero)
+    # Floats this large are whole, so the sum is rounded, and its low bits are the integer.
+    whole, bits = (1.5 * 2**23, I32) if x.dtype == F32 else (1.5 * 2**52, I64)
+    return (clipped + whole).bits_as(bits).to(zero_point.dtype) + zero_point
 
 
 def quantized(x: Value, scale: Value, zero_point: Value, *, precision: DType) -> Value:

@@ -81,6 +81,7 @@ class ByteSum:
 
     Without VNNI, x86 adds each two neighbouring products in 16 bits. The caller promises that
     those sums fit, even when added up over each `run` calls of `add`. Longer runs are faster.
+    Bytes that have been widened to int16 need no such promise.
     """
 
     def __init__(self, run: int, start: Value | None = None) -> None:
@@ -90,7 +91,9 @@ class ByteSum:
 
     def add(self, left: Value, right: Value) -> None:
         target = left.code.target
-        if sums_bytes(target):
+        if left.dtype == I16:
+            self._total = _added(self._total, dot_words(left, right))
+        elif sums_bytes(target):
             zero = Value.constant(left.code, 0, I32, left.lanes // 4)
             names = _SDOT if target.has("dotprod") else _VPDPBUSD
             self._total = _instruction(

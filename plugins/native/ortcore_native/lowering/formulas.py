@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ortcore.plugin import Chain
+from ortcore_native.kernels.code_epilogue import epilogue_of_codes
 from ortcore_native.kernels.elementwise import (
     Expression,
     Operation,
@@ -120,8 +121,12 @@ def _fuse(p: Steps, x: Tiled, expression: Expression, inputs: Sequence[View], ta
     walks = tuple(walk_of(step, 0) for step in steps[1:])
     choices = {"expression": expression, "walks": walks, "dtype": x.dtype}
     lanes = lanes_for(p.target, expression, (x.dtype, *(view.dtype for view in inputs)))
+    call = Call(epilogue, [tensors], {**choices, "lanes": lanes})
+    if any(v.dtype.kind in "iu" and v.dtype.itemsize <= 2 and s for v, s in zip(views, steps)):
+        varies = tuple(stride != 0 for _, stride in tensors[1:])
+        call = Call(epilogue_of_codes, [tensors], {**choices, "varies": varies})
     with p.at(x.node):
-        x.launch(Call(epilogue, [tensors], {**choices, "lanes": lanes}))
+        x.launch(call)
     if expression:
         kind = "image operators" if x.is_image else "matrix multiplications"
         p.fused[f"{kind} with an elementwise epilogue"] += 1

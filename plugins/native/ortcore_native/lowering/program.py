@@ -64,7 +64,10 @@ class Program(Steps):
         fixed = tuple(sorted(choices.items()))
         result = Formula(dtype, shape, self.node, function, tensors, fixed, fault)
         result.is_image = any(x.rank == len(shape) and x.is_channels_last for x in tensors)
-        if result.chain().is_too_large:
+        chain = result.chain()
+        # Single numbers, of which quantization has many, cost a kernel next to nothing.
+        chain.inputs = [x for x in chain.inputs if x.rank]
+        if chain.is_too_large:
             result.operands = [self.view(x) for x in tensors]
         return result
 

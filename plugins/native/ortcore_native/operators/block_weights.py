@@ -107,7 +107,7 @@ class BlockMatrix(NamedTuple):
 
 
 @functools.lru_cache(maxsize=16)  # Layers repeat, and arithmetic on sizes is slow.
-def tile_tasks(rows: Dim, columns: int) -> tuple[Shape, Dim]:
+def tile_tasks(rows: Dim, columns: Dim) -> tuple[Shape, Dim]:
     """The shape that an `integer_tiles.Task` takes, and the number of tasks."""
     widest = integer_tiles.TASK_COLUMNS
     # Narrower tasks share out evenly where there is only one block of rows.

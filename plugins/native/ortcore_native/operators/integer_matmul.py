@@ -1,55 +1,26 @@
 """MatMulInteger, and the operators that wrap it in scales."""
 
-import functools
-
-import numpy as np
-
-from ortcore.plugin import Array, Unsupported
-from ortcore_native.kernels import integer_matmul, integer_packing, integer_tiles, quantization
-from ortcore_native.kernels.integer_matmul import STEP
-from ortcore_native.language import F32, I8, I16, I32, I64, U8, DType, Value, dot
+from ortcore.plugin import Unsupported
+from ortcore_native.language import F32, I32
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
-from ortcore_native.lowering.steps import Call
-from ortcore_native.lowering.table import FLOAT32, MICROSOFT, lowers
-from ortcore_native.lowering.tensors import Constant, Tensor, View
-from ortcore_native.operators.arithmetic import add
-from ortcore_native.operators.block_weights import MISMATCH, tile_tasks
+from ortcore_native.lowering.table import FLOAT32, FUSED, MICROSOFT, lowers
+from ortcore_native.lowering.tensors import Constant, Tensor
+from ortcore_native.operators import integer_products as products
+from ortcore_native.operators.arithmetic import add, multiply
+from ortcore_native.operators.block_weights import MISMATCH
+from ortcore_native.operators.casts import cast
 from ortcore_native.operators.matmul import lower_matmul, stored_as
 from ortcore_native.operators.quantization import (
     BYTES,
     SCALES,
     dynamic_quantize_linear,
+    rescaled,
     zero_point_or_zero,
 )
 
-
-def _moved(x: Value, *, by: int, to: DType) -> Value:
-    return x.to(to) + by
-
-
-def _centred(x: Value, zero_point: Value) -> Value:
-    return x.to(I32) - zero_point.to(I32)
-
-
-def _less_left_zero(sums: Value, zero_point: Value, column_sums: Value, *, moved: int) -> Value:
-    return sums - (zero_point.to(I32) + moved) * column_sums
-
-
-def _less_right_zero(sums: Value, zero_point: Value, row_sums: Value, *, centre: int) -> Value:
-    return sums - (zero_point.to(I32) - centre) * row_sums
-
-
-def _centred_sum(total: Value, zero_point: Value, count: Value, *, moved: int) -> Value:
-    return total - (zero_point.to(I32) + moved) * count
-
-
-def _scaled(sums: Value, left: Value, right: Value) -> Value:
-    return sums.to(F32) * (left * right)
-
-
-def _requantized(sums: Value, left: Value, right: Value, scale: Value, zero_point: Value) -> Value:
-    return quantization.saturated(sums.to(F32) * (left * right / scale), zero_point)
+# So many products of 8-bit integers less their zero points add up exactly in float32.
+_EXACT_TERMS = 2**24 // 255**2
 
 
 def _along(p: Program, parameter: Tensor, operand: Tensor, axis: int) -> Tensor:
@@ -68,80 +39,50 @@ def _along(p: Program, parameter: Tensor, operand: Tensor, axis: int) -> Tensor:
     return parameter if parameter.shape == shape else p.view(parameter).broadcast_to(shape)
 
 
-def _centre(weights: Array, zero_point: Array | None) -> int:
-    """A number near the zero point that can be taken from every weight to leave an int8."""
-    if weights.dtype == I8:
-        return 0
-    wanted = 128 if zero_point is None or not zero_point.size else int(zero_point.mean())
-    return min(max(wanted, int(weights.max()) - 127), int(weights.min()) + 128)
+def _by_constant(
+    p: Program, a: Tensor, weights: products.Weights, a_zero: Tensor, bias: Tensor | None
+) -> Tensor:
+    p.same(a.shape[-1], weights.inner, MISMATCH)
+    dtype = weights.left_type(p)
+    left = p.once(("int8", a, dtype), lambda: products.converted_codes(p, a, dtype))
+    zero = products.converted_codes(p, a_zero, dtype)
+    sums = p.tiled((*a.shape[:-1], weights.columns), I32, products.by_rows(p, left, weights))
+    return products.offset_sums(p, sums, zero, weights.totals, bias)
 
 
-def _left_operand(p: Program, a: Tensor, inner: int, dtype: DType, moved: int) -> View:
-    """As a matrix with rows of whole steps. What pads them only meets weights of zero."""
-    converted = a if a.dtype == dtype else p.map(_moved, a, dtype=dtype, by=moved, to=dtype)
-    if inner % STEP == 0:
-        return p.rows(converted)
-    padded = p.new((*a.shape[:-1], -(-inner // STEP) * STEP), dtype)
-    p.copy(converted, padded.sliced(a.rank - 1, 0, inner))
-    return p.rows(padded)
-
-
-def _by_weights(p: Program, a: Tensor, weights: Array, a_zero: Tensor, b_zero: Tensor) -> Tensor:
-    inner, columns = weights.shape
-    p.same(a.shape[-1], inner, MISMATCH)
-    centre = _centre(weights, b_zero.constant)
-    form = integer_packing.fastest_form(weights, centre, p.target)
-    pack = functools.cache(lambda: integer_packing.packed(weights, centre, form, p.target))
-
-    def part(index: int, dtype: DType) -> View:
-        return p.weights([weights], ("int8", centre, index), dtype, lambda: pack()[index])
-
-    *parts, column_sums = (part(*described) for described in enumerate((I8, I64, I64, I32)))
-    dtype = I16 if form.is_wide else dot.left_type(p.target)
-    moved = {(I8, U8): 128, (U8, I8): -128}.get((a.dtype, dtype), 0)
-    left = p.once(("int8", a, inner, dtype), lambda: _left_operand(p, a, inner, dtype, moved))
-    (rows, depth), stride = left.shape, left.strides[0]
-    shape, tasks = tile_tasks(rows, columns)
-
-    def launch(epilogue: Call) -> None:
-        p.launch(
-            integer_matmul.by_weights,
-            left,
-            stride,
-            depth,
-            parts,
-            shape,
-            epilogue,
-            tasks=tasks,
-            work=(sizes.sealed(rows) + 8) * inner * columns // 8,
-            scratch=integer_tiles.SCRATCH_BYTES,
-            form=form,
+def integer_sums(
+    p: Program,
+    a: Tensor,
+    b: Tensor,
+    zeros: tuple[Tensor | None, Tensor | None],
+    bias: Tensor | None = None,
+    *,
+    transposed: bool = False,
+) -> Tensor:
+    """If `transposed`, `b` is a matrix that is to be. The bias must broadcast to the result."""
+    source = b.constant
+    if transposed:
+        b = p.view(b).transposed((1, 0)) if source is None else Constant.of(source.T)
+    a_zero = _along(p, zero_point_or_zero(p, zeros[0], a.dtype), a, -2)
+    b_zero = _along(p, zero_point_or_zero(p, zeros[1], b.dtype), b, -1)
+    is_packable = b.rank == 2 and b.size != 0 and a.rank >= max(b_zero.rank, 1)
+    if source is not None and b_zero.constant is not None and is_packable:
+        matrix = source.T if transposed else source
+        weights = products.constant_weights(
+            p, [source], transposed, lambda: matrix, b_zero.constant
         )
-
-    result = p.tiled((*a.shape[:-1], columns), I32, launch)
-    if a_zero.constant is None or (a_zero.constant != -moved).any():
-        sums = column_sums.restrided((columns,), (1,))
-        result = p.map(_less_left_zero, result, a_zero, sums, moved=moved)
-    if b_zero.constant is None or (b_zero.constant != centre).any():
-        sums = p.new((*a.shape[:-1], 1), I32)
-        p.launch(integer_matmul.row_sums, left, stride, inner, sums, tasks=rows, work=left.size)
-        count = Constant.of(np.int64(inner).astype(I32))
-        centred = p.map(_centred_sum, sums, a_zero, count, moved=moved)
-        result = p.map(_less_right_zero, result, b_zero, centred, centre=centre)
-    return result
+        return _by_constant(p, a, weights, a_zero, bias)
+    dtype = F32 if a.rank and sizes.at_most(a.shape[-1], _EXACT_TERMS) else I32
+    factors = (products.centred(p, *operand, dtype) for operand in ((a, a_zero), (b, b_zero)))
+    sums = cast(p, lower_matmul(p, *factors), I32)
+    return sums if bias is None else p.map(add, sums, bias)
 
 
 @lowers("MatMulInteger", types={0: BYTES, 1: BYTES})
 def matmul_integer(
     p: Program, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    left, right = zero_point_or_zero(p, a_zero, a.dtype), zero_point_or_zero(p, b_zero, b.dtype)
-    left, right = _along(p, left, a, -2), _along(p, right, b, -1)
-    if b.constant is not None and b.rank == 2 and b.constant.size and a.rank >= max(right.rank, 1):
-        return _by_weights(p, a, b.constant, left, right)
-    return lower_matmul(
-        p, p.map(_centred, a, left, dtype=I32), p.map(_centred, b, right, dtype=I32)
-    )
+    return integer_sums(p, a, b, (a_zero, b_zero))
 
 
 def _scales(p: Program, a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> list[Tensor]:
@@ -164,9 +105,62 @@ def qlinear_matmul(
     y_zero: Tensor,
 ) -> Tensor:
     sums = matmul_integer(p, a, b, a_zero, b_zero)
-    scale, zero_point = p.reshape(y_scale, ()), p.reshape(y_zero, ())
-    scales = _scales(p, a, b, a_scale, b_scale)
-    return p.map(_requantized, sums, *scales, scale, zero_point, dtype=y_zero.dtype)
+    left, right = _scales(p, a, b, a_scale, b_scale)
+    return rescaled(p, sums, left, right, y_scale, y_zero)
+
+
+@lowers("QuantizedMatMul", domain=FUSED)
+def quantized_matmul(
+    p: Program,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor | None,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor | None,
+    y_scale: Tensor | None = None,
+    y_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+    addend: Tensor | None = None,
+    *,
+    transB: int = 0,
+) -> Tensor:
+    """By a matrix. The bias is int32. With no `y_scale`, the result and `addend` are float32."""
+    sums = integer_sums(p, a, b, (a_zero, b_zero), bias, transposed=bool(transB))
+    right = _along(p, b_scale, Tensor(b.dtype, b.shape[::-1]) if transB else b, -1)
+    y = rescaled(p, sums, p.reshape(a_scale, ()), right, y_scale, y_zero)
+    return y if addend is None else p.map(add, y, addend)
+
+
+@lowers("QGemm", domain=MICROSOFT, types={0: BYTES, 1: FLOAT32, 3: BYTES, 4: FLOAT32, 7: FLOAT32})
+def quantized_gemm(
+    p: Program,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    c: Tensor | None = None,
+    y_scale: Tensor | None = None,
+    y_zero: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    if (a.rank, b.rank) != (2, 2) or (c is not None and c.rank > 2):
+        raise ValueError("its operands are not matrices")
+    a = p.view(a).transposed((1, 0)) if transA else a
+    shape = a.shape[0], b.shape[0 if transB else 1]
+    if c is not None and c.shape != shape[2 - c.rank :]:
+        for size, wanted in zip(reversed(c.shape), reversed(shape)):
+            fits = sizes.either(sizes.equal(size, 1), sizes.equal(size, wanted))
+            p.require(fits, "its bias does not broadcast to the result")
+        c = p.view(c).broadcast_to(shape)
+    a_scale = a_scale if alpha == 1 else p.map(multiply, a_scale, alpha)
+    left = a, a_scale, p.reshape(a_zero, ())
+    return quantized_matmul(p, *left, b, b_scale, b_zero, y_scale, y_zero, c, transB=transB)
 
 
 @lowers(
@@ -185,7 +179,7 @@ def matmul_integer_to_float(
     bias: Tensor | None = None,
 ) -> Tensor:
     sums = matmul_integer(p, a, b, a_zero, b_zero)
-    result = p.map(_scaled, sums, *_scales(p, a, b, a_scale, b_scale), dtype=F32)
+    result = rescaled(p, sums, *_scales(p, a, b, a_scale, b_scale))
     if bias is not None:
         result = p.map(add, result, p.reshape(bias, result.shape[-1:]))
     return stored_as(p, result, a_scale.dtype)

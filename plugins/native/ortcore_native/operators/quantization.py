@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ortcore.plugin import Unsupported, element_type
 from ortcore_native.kernels import quantization
-from ortcore_native.language import F32, F64, I8, U8, DType
+from ortcore_native.language import F32, F64, I8, U8, DType, Value
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.table import FLOAT32, FLOATS, MICROSOFT, NIBBLES, lowers
@@ -72,6 +72,39 @@ def zero_point_or_zero(p: Program, zero_point: Tensor | None, dtype: DType) -> T
     if (found := in_bytes(p, zero_point)).dtype != dtype:
         raise ValueError(f"its zero point has type {zero_point.dtype}, and its codes {dtype}")
     return found
+
+
+def _scaled(sums: Value, left: Value, right: Value) -> Value:
+    return sums.to(F32) * (left * right)
+
+
+def _requantized(sums: Value, multiplier: Value, zero_point: Value) -> Value:
+    return quantization.saturated(sums.to(F32) * multiplier, zero_point)
+
+
+def _multiplier(left: Value, right: Value, scale: Value) -> Value:
+    return left * right / scale
+
+
+def rescaled(
+    p: Program,
+    sums: Tensor,
+    left: Tensor,
+    right: Tensor,
+    scale: Tensor | None = None,
+    zero_point: Tensor | None = None,
+) -> Tensor:
+    """Sums of products of codes with two scales: as float32, or given a `scale`, as codes."""
+    if scale is None or zero_point is None:
+        return p.map(_scaled, sums, left, right, dtype=F32)
+    factors = left, right, p.reshape(scale, ())
+    known = [x.constant.astype(F32) for x in factors if x.constant is not None]
+    if len(known) == len(factors):
+        with np.errstate(all="ignore"):
+            multiplier: Tensor = Constant.of(known[0] * known[1] / known[2])
+    else:
+        multiplier = p.map(_multiplier, *factors, dtype=F32)
+    return p.map(_requantized, sums, multiplier, p.reshape(zero_point, ()), dtype=zero_point.dtype)
 
 
 @lowers("QuantizeLinear", types=_QUANTIZE_TYPES)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from ortcore.plugin import bodies, remove_dead_nodes
-from ortcore_native.rewrites import dequantization
+from ortcore_native.rewrites import dequantization, quantized_movement, quantized_products
 from ortcore_native.rewrites.attention import fuse_attention
 from ortcore_native.rewrites.normalization import fuse_layer_normalization, fuse_rms_normalization
 from ortcore_native.rewrites.text import fuse_word_counting
@@ -17,6 +17,11 @@ RULES: dict[str, Callable[[ir.Node], bool]] = {
     "attentions that the model spells out": fuse_attention,
     "layer normalizations": fuse_layer_normalization,
     "RMS normalizations": fuse_rms_normalization,
+    "moves of codes in place of their floats": quantized_movement.move_codes,
+    "concatenations of codes": quantized_movement.join_codes,
+    "quantizations that undo a dequantization": quantized_movement.cancel_round_trip,
+    "convolutions and matrix multiplications in integers": quantized_products.multiply_in_integers,
+    "dequantizations that each reader does for itself": quantized_movement.unshare,
     "matrix multiplications on weights that stay quantized": dequantization.multiply_by_codes,
     "tables that are dequantized after a Gather": dequantization.gather_codes,
     "quantized matrices that are dequantized once": dequantization.fold_weights,
