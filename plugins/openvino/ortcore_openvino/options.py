@@ -29,7 +29,6 @@ class OpenVINOOptions(ProviderOptions):
     fuse_dynamic_quantization: bool = False
     specialize_after: int = 0
     specialize_bytes: int = 2**29
-    winograd_tile: int = 2
 
     def __post_init__(self) -> None:
         for name in ("num_of_threads", "specialize_after", "specialize_bytes"):
@@ -37,8 +36,6 @@ class OpenVINOOptions(ProviderOptions):
                 raise ValueError(f"{name} must not be negative.")
         if self.num_streams < 1:
             raise ValueError("num_streams must be at least 1.")
-        if self.winograd_tile not in (0, 2, 4):
-            raise ValueError("winograd_tile must be 0, 2 or 4.")
         for op_type in set(self.int8_ops).difference(INT8_OPS):
             raise ValueError(f"int8_ops may hold {' and '.join(INT8_OPS)}, not {op_type!r}.")
         device = self.device_type.upper().replace(" ", "")

@@ -82,7 +82,7 @@ class OpenVINOProvider(Provider):
             precisions = [name for name in ("BF16", "FP16") if name in able]
             if device == "CPU":
                 narrow = [{"precision": name} for name in precisions]
-                rest: list[dict[str, Any]] = [{}, {"winograd_tile": 4}, {"num_of_threads": 1}]
+                rest: list[dict[str, Any]] = [{}, {"num_of_threads": 1}]
                 rest += narrow
                 rest += [{**base, "int8_ops": list(INT8_OPS)} for base in ({}, *narrow)]
                 rest.append({"fuse_dynamic_quantization": True})
@@ -91,10 +91,6 @@ class OpenVINOProvider(Provider):
                 exact = ["FP32"] if "FP32" in able else []
                 found += [{"device_type": device, "precision": p} for p in exact + precisions]
         return found
-
-    def anticipate(self, context: Context) -> None:
-        if store := self._store_for(context):
-            store.anticipate()
 
     def claim(
         self, graph: ir.Graph, free: Sequence[ir.Node], context: Context

@@ -9,7 +9,6 @@ from ortcore_openvino import rewrites, sdk
 from ortcore_openvino.building import choices
 from ortcore_openvino.lowerings import compressed
 from ortcore_openvino.provider import OpenVINOProvider
-from ortcore_openvino.running import specializer
 from tests.plugins.openvino.support import (
     NUMPY,
     Nodes,
@@ -19,7 +18,6 @@ from tests.plugins.openvino.support import (
     notes,
     relative_error,
     session_for,
-    settle,
 )
 
 LONG, W = floats(1024, 48, seed=1) / 32, floats(256, 160, seed=1) / 16
@@ -57,20 +55,6 @@ def test_long_rows(follower, rows):
     check(session, model, feed)
     feed["x"][..., 0, 5] = np.nan
     check(session, model, feed)
-
-
-@pytest.mark.parametrize(("length", "specialized"), [(1024, True), (1008, False)])
-def test_long_rows_are_worth_fixed_shapes_however_slow_the_call(length, specialized, monkeypatch):
-    if not choices.has_avx512():
-        pytest.skip("this CPU lacks AVX-512")
-    monkeypatch.setattr(specializer, "_SLOWEST_SECONDS_A_NODE", 0)
-    g, feed = Nodes(), {"x": floats(20, length)}
-    g.Gemm("x", LONG[:length].T, floats(48), transB=1)
-    session = session_for(model := g.model(dynamic(feed)), specialize_after=1)
-    for _ in range(2):
-        check(session, model, feed)
-        settle(session)
-    assert ("specialized" in notes(session)) == specialized
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,6 @@ def test_threads_and_properties_reach_openvino(properties, tmp_path):
         ({"num_streams": 0}, "at least 1"),
         ({"int8_ops": "Conv"}, "MatMul and Gemm, not .Conv."),
         ({"num_of_threads": -1}, "negative"),
-        ({"winograd_tile": 3}, "0, 2 or 4"),
         ({"load_config": "{broken"}, "JSON"),
         ({"load_config": {"CPU": 1}}, "map devices"),
         ({"load_config": {"CPU": {"NO_SUCH": "1"}}}, "NO_SUCH.*NUM_STREAMS"),

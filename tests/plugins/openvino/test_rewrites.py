@@ -16,7 +16,6 @@ from tests.plugins.openvino.support import (
     notes,
     relative_error,
     session_for,
-    settle,
 )
 
 
@@ -187,46 +186,6 @@ def test_only_the_row_that_is_read_is_computed(form, narrowed, skip_rows):
 def test_rows_that_another_output_reads_are_kept():
     g, feed = classifier(), {"x": floats(3, 5, 8), "skip": floats(3, 5, 8, seed=4)}
     rewritten(g, feed, feed, [g.hidden, *g.nodes[-1].output])
-
-
-@pytest.mark.parametrize(
-    ("channels", "size", "attributes", "used"),
-    [
-        (128, (16, 16), {"pads": [1] * 4}, True),
-        (128, (15, 18), {"pads": [0, 2, 1, 0]}, True),
-        (128, (4, 4), {"pads": [1] * 4}, False),
-        (128, (16, 16), {"pads": [2] * 4, "dilations": [2, 2]}, False),
-        (128, (32, 32), {"pads": [1] * 4, "strides": [2, 2]}, False),
-        # Enough tiles only if they are small.
-        (256, (10, 9), {"pads": [1, 0, 0, 2]}, True),
-        (128, (10, 9), {"pads": [1, 0, 0, 2]}, False),
-    ],
-)
-def test_winograd(channels, size, attributes, used):
-    g, feed = Nodes(), {"x": floats(2, channels, *size)}
-    w = floats(channels + 2, channels, 3, 3, seed=1) / (3 * channels**0.5)
-    g.Relu(g.Conv("x", w, floats(channels + 2, seed=2), **attributes))
-    session = session_for(model := g.model(feed), specialize_after=1, winograd_tile=4)
-    session.run(None, feed)
-    settle(session)
-    check(session, model, feed, 3e-5)
-    assert ("Winograd" in notes(session)) == used
-    feed["x"][0, 0, 2, 2] = np.nan
-    check(session, model, feed, 3e-5)
-
-
-def test_small_tiles_keep_an_outlier_inside_its_window():
-    g, x, w = Nodes(), floats(1, 256, 14, 14), floats(256, 256, 3, 3, seed=1) / 48
-    g.Conv("x", w, pads=[1] * 4)
-    (expected,) = run_model(model := g.model({"x": x}), {"x": x}, [NUMPY])
-    session = session_for(model, specialize_after=1)
-    session.run(None, {"x": x})
-    settle(session)
-    assert "Winograd" in notes(session)
-    x[0, 3, 6, 7] = 1e8
-    (y,) = session.run(None, {"x": x})
-    y[..., 5:8, 6:9] = expected[..., 5:8, 6:9]
-    np.testing.assert_allclose(y, expected, atol=3e-5)
 
 
 def dynamically_quantized(w, *, signed=True, per_column=True, other_scale=None):

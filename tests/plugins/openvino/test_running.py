@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 import ortcore
 from ortcore.errors import InvalidArgument, OrtcoreError
 from ortcore_openvino import device
-from ortcore_openvino.running import background, compiler, specializer, store, variants
+from ortcore_openvino.running import compiler, specializer, variants
 from tests.plugins.openvino.support import (
     OPENVINO,
     Nodes,
@@ -152,36 +151,10 @@ def test_the_cache_misses_other_weights_options_and_damage(tmp_path, builds):
     assert len(builds) == 4
 
 
-def test_a_network_imported_ahead_is_used_only_if_the_model_is_the_same(
-    tmp_path, builds, monkeypatch
-):
-    monkeypatch.setattr(store, "_ANTICIPATE_FROM_BYTES", 0)
-    path, cache, threads, load = tmp_path / "model.onnx", tmp_path / "cache", [], store.load
-    begun, start = threading.Event(), background.Job.start
-
-    def recording(*arguments):
-        threads.append(threading.current_thread())
-        begun.set()
-        return load(*arguments)
-
-    def start_and_let_begin(job, work):
-        begun.clear()
-        return start(job, work) and begun.wait(60)
-
-    monkeypatch.setattr(store, "load", recording)
-    monkeypatch.setattr(background.Job, "start", start_and_let_begin)
-    for seed in (0, 0, 1, 1):
-        path.write_bytes((model := embedder(seed)).SerializeToString())
-        check(session_for(path, cache_dir=cache), model, ids(3))
-    assert len(builds) == 2
-    assert len(threads) == 3
-    assert threading.current_thread() not in threads
-
-
 def test_the_session_config_may_name_the_cache(tmp_path):
     options = ortcore.SessionOptions()
     options.add_session_config_entry("session.cache_dir", str(tmp_path))
-    ortcore.InferenceSession(embedder(), options)
+    ortcore.InferenceSession(embedder(), options, [OPENVINO])
     assert len(list(tmp_path.iterdir())) == 1
 
 

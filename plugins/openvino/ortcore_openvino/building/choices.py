@@ -31,9 +31,7 @@ class KernelChoices:
     dynamic_codes: int = 0
     # Every MatMulNBits node allows its input to be quantized.
     quantize_for_compressed: bool = False
-    # Float32 MatMul runs on AVX-512 kernels, of which OpenVINO has two to choose from.
-    avx512_floats: bool = False
-    # It runs on AVX2 kernels, where a fused activation selects the slower one.
+    # Float32 MatMul runs on AVX2 kernels, where a fused activation selects a slower one.
     avx2_floats: bool = False
     # Multiplications of 8-bit matrices may use integer kernels, which never saturate here.
     exact_bytes: bool = False
@@ -63,7 +61,6 @@ def choose(graph: ir.Graph, *, nan_safe: bool, target: Target) -> KernelChoices:
         is_static and _quantized_weights(graph) >= MIN_QUANTIZED_WEIGHTS and sums_bytes_exactly(),
         codes,
         levels == {4} and "DequantizeLinear" not in kinds,
-        target.is_exact_cpu and has_avx512(),
         target.is_exact_cpu and is_x86() and not has_avx512(),
         target.is_exact_cpu and bool(kinds & _BYTE_MATMULS) and sums_bytes_exactly(),
         target.is_all_bfloat16,

@@ -94,8 +94,6 @@ class BuildState:
     narrow_type: str | None = None
     # The properties that the model needs of OpenVINO's CPU device.
     properties: dict[str, Any] = field(default_factory=dict)
-    # A lowering would have chosen a faster kernel, had it known a size.
-    wants_shapes: bool = False
     # By an integer input's position: its least and greatest value, and the reason.
     limits: dict[int, tuple[int, int, str]] = field(default_factory=dict)
     # The tensors, and positions of inputs, that each run checks to be finite.

@@ -1,30 +1,17 @@
 """Matrix multiplications."""
 
-import math
 import re
 
-import numpy as np
 import onnx_ir as ir
 
 from ortcore_openvino.building import shapes
-from ortcore_openvino.building.tensor import FLOAT, Tensor, fusible, op
+from ortcore_openvino.building.tensor import Tensor, fusible, op
 from ortcore_openvino.table import FLOATS, MICROSOFT, all_of, lowers, only, ranks
-
-# Addresses this far apart share a set of the first-level cache.
-_CACHE_PERIOD_BYTES = 4096
-_MIN_COLLIDING_ROWS = 16
 
 
 @lowers("MatMul", types=FLOATS, check=all_of(ranks(1), ranks(1, position=1)))
 def matmul(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     result = op("MatMul", a, b, transpose_a=transpose_a, transpose_b=transpose_b)
-    if not transpose_a and _has_colliding_rows(a, b, transpose_b):
-        sizes = a.dims[:-1]
-        if math.prod(size or 1 for size in sizes) < _MIN_COLLIDING_ROWS:
-            a.state.wants_shapes |= None in sizes
-        else:
-            # This activation changes nothing, but a MatMul that has one gets oneDNN's kernel.
-            result = op("PRelu", result, np.ones(1, FLOAT))
     if b.is_constant and b.rank == 2 and a.rank > 1:
         result.bias_axis = result.rank - 1
     return result
@@ -39,15 +26,6 @@ def add_bias(x: Tensor, bias: Tensor | None) -> Tensor:
         if [*[1] * (x.rank - bias.rank), *bias.dims] == wanted:
             return x + fusible(bias)
     return x + bias
-
-
-def _has_colliding_rows(a: Tensor, b: Tensor, transpose_b: bool) -> bool:
-    """OpenVINO's usual kernel for weights reads more rows at once than a cache set holds."""
-    weights, state = b.data, a.state
-    if weights is None or not state.choices.avx512_floats or state.narrow_type:
-        return False
-    is_plain = weights.dtype == FLOAT and weights.ndim == 2 and a.data is None
-    return is_plain and weights.shape[transpose_b] * FLOAT.itemsize % _CACHE_PERIOD_BYTES == 0
 
 
 def scaled(x: Tensor, factor: float) -> Tensor:

@@ -4,7 +4,6 @@ A rule looks at one node, and says whether it changed the graph.
 """
 
 from collections.abc import Callable, Collection
-from functools import partial
 
 import onnx_ir as ir
 
@@ -17,7 +16,6 @@ from ortcore_openvino.rewrites.dynamic_quantization import fuse_dynamic_contrib,
 from ortcore_openvino.rewrites.fusions import fuse_gelu, fuse_layer_normalization
 from ortcore_openvino.rewrites.quantization import quantize_matmul
 from ortcore_openvino.rewrites.rows import narrow_to_row
-from ortcore_openvino.rewrites.winograd import use_winograd
 from ortcore_openvino.table import MICROSOFT
 
 _DYNAMIC_CONTRIB = ("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention")
@@ -27,8 +25,8 @@ _DYNAMIC_NOTE = (
 )
 
 
-def rewrite(graph: ir.Graph, target: Target, *, nan_safe: bool, winograd: int) -> list[str]:
-    """Apply the rules, and return notes for `explain()`. `winograd` is the largest tile."""
+def rewrite(graph: ir.Graph, target: Target, *, nan_safe: bool) -> list[str]:
+    """Apply the rules, and return notes for `explain()`."""
     counts = {
         "layer normalization": _apply(graph, fuse_layer_normalization, ("Div", "Mul")),
         "GELU": _apply(graph, fuse_gelu, ("Erf", "Tanh")),
@@ -46,9 +44,6 @@ def rewrite(graph: ir.Graph, target: Target, *, nan_safe: bool, winograd: int) -
         notes.append(_quantize(graph, target))
     if _apply(graph, narrow_to_row, ("Gather",)):
         notes.append("rows that no output depends on are not computed")
-    tiled = partial(use_winograd, tile=winograd)
-    if winograd and not nan_safe and (count := _apply(graph, tiled, ("Conv",))):
-        notes.append(f"convolutions by Winograd's algorithm for recurring shapes: {count}")
     return notes
 
 

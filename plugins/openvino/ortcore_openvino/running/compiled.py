@@ -38,8 +38,6 @@ class Manifest:
     notes: list[str]
     # Roughly what the compiled model holds apart from the weights that it shares.
     own_bytes: int
-    # With fixed shapes it would get faster kernels.
-    wants_shapes: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,6 +70,7 @@ def read_manifest(data: bytes | memoryview) -> tuple[Manifest, int]:
         if version != FORMAT_VERSION:
             raise ValueError(f"it has format {version}, and this plugin reads {FORMAT_VERSION}")
         fields = json.loads(bytes(data[size : -_TRAILER.size]))
+        fields.pop("wants_shapes", None)  # Saved models may have it.
         return Manifest(**{**fields, "conditions": Conditions(**fields["conditions"])}), size
     except (struct.error, KeyError, TypeError) as error:
         raise ValueError(f"its manifest cannot be read: {error}") from None

@@ -54,9 +54,7 @@ class Compiler:
 
     def _build(self, request: CompileRequest) -> CompiledModel:
         target, graph = self.target, self._own_copy(request.shapes)
-        is_specialized = request.shapes is not None and target.is_exact_cpu
-        winograd = target.options.winograd_tile if is_specialized else 0
-        notes = rewrite(graph, target, nan_safe=request.nan_safe, winograd=winograd)
+        notes = rewrite(graph, target, nan_safe=request.nan_safe)
         state = BuildState(choose(graph, nan_safe=request.nan_safe, target=target))
         tables = [] if request.complete else self._tables(graph)
         weights = self._arrays(list(self.graph.initializers))
@@ -81,7 +79,6 @@ class Compiler:
             labels(graph),
             [*notes, *target.notes],
             _own_bytes(graph),
-            state.wants_shapes,
         )
         table_arrays = self._arrays(manifest.tables)
         return CompiledModel(model, make, manifest, state.keep_alive, table_arrays, weights)
@@ -123,8 +120,7 @@ def _is_looked_up(value: ir.Value) -> bool:
 def _own_bytes(graph: ir.Graph) -> int:
     """OpenVINO repacks the weights that it multiplies by, and reads embedding tables in place."""
     packed = sum(
-        # The filters that Winograd's algorithm makes are held besides their packed form.
-        array.nbytes * (1 + any(node.op_type == "WinogradConv" for node in value.consumers()))
+        array.nbytes
         for value in graph.initializers.values()
         if (array := constant(value)) is not None and not _is_looked_up(value)
     )

@@ -6,7 +6,6 @@ import threading
 from typing import TypeAlias
 
 from ortcore.plugin import CompileError, static_shape
-from ortcore_openvino.rewrites.winograd import has_suitable_filter
 from ortcore_openvino.running.background import Budget, Job
 from ortcore_openvino.running.caller import Caller
 from ortcore_openvino.running.compiler import Compiler, CompileRequest
@@ -32,9 +31,7 @@ class Specializer:
         self._estimate = general.compiled.manifest.own_bytes
         graph = compiler.graph
         # Convolutions also get other kernels and layouts once their sizes are known.
-        convolutions = sum("Conv" in node.op_type for node in graph)
-        has_convolutions = convolutions > 1 or any(map(has_suitable_filter, graph))
-        always = has_convolutions or general.compiled.manifest.wants_shapes
+        always = sum("Conv" in node.op_type for node in graph) > 1
         self._slowest = _FOREVER if always else _SLOWEST_SECONDS_A_NODE * (len(graph) + 50)
         self._after = compiler.target.options.specialize_after
         self._recent: collections.deque[Shapes] = collections.deque(maxlen=self._after * _SHARE)
@@ -54,9 +51,7 @@ class Specializer:
         graph, target = compiler.graph, compiler.target
         if not (target.options.specialize_after and target.options.specialize_bytes):
             return False
-        return any(static_shape(value) is None for value in graph.inputs) or (
-            target.is_exact_cpu and any(map(has_suitable_filter, graph))
-        )
+        return any(static_shape(value) is None for value in graph.inputs)
 
     def find(self, shapes: Shapes) -> Caller | None:
         self._clock += 1
