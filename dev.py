@@ -31,8 +31,11 @@ def environment(name: str, extras: list[str], groups: list[str]) -> str:
         venv.create(folder, with_pip=True)
         packages = [package for group in groups for package in declared[group]]
         options = ["--quiet", "--disable-pip-version-check", "--editable"]
-        run(python, "-m", "pip", "install", *options, f".[{','.join(extras)}]", *packages)
+        checkout = f".[{','.join(extras)}]" if extras else "."
+        run(python, "-m", "pip", "install", *options, checkout, *packages)
         stamp.write_text(wanted, encoding="utf-8")
+    # An editable install has no bytecode, and without that each process starts much later.
+    run(python, "-m", "compileall", "-q", "core", "plugins", "frontends")
     return python
 
 
@@ -79,7 +82,7 @@ def main(task: str = "", *arguments: str) -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("ortcore needs Python 3.11 or later.")
     if task == "demo":
-        python = environment(".venv-demo", ["openvino"], ["demo"])
+        python = environment(".venv-demo", [], ["demo"])
         run(python, "examples/rank_sentences.py", *arguments)
     elif task == "test":
         # BLAS threads spin while they wait, which would starve the other worker.
