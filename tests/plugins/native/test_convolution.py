@@ -44,6 +44,11 @@ def layer(op_type, filters, attributes, dtype=np.float32):
 LAYERS = {
     "first": ("Conv", (2, 3, 21, 18), (17, 3, 7, 7), {"strides": [2, 2], "pads": [3, 2, 1, 3]}),
     "deep": ("Conv", (2, 70, 9, 11), (81, 70, 3, 3), {"auto_pad": "SAME_LOWER", "strides": [2, 1]}),
+    "winograd": ("Conv", (2, 37, 13, 19), (83, 37, 3, 3), {"pads": [1, 2, 1, 0]}),
+    "volume": ("Conv", (2, 96, 3, 4, 5), (9, 96, 3, 3, 3), {"pads": [1] * 6}),
+    "narrow groups": ("Conv", (2, 80, 9, 11), (100, 4, 3, 3), {"group": 20, "pads": [1] * 4}),
+    "wide": ("Conv", (2, 8, 15, 17), (600, 8, 1, 1), {}),
+    "halving": ("Conv", (2, 264, 4, 141), (264, 1, 3, 3), {"group": 264, "strides": [2, 2]}),
     "pointwise": ("Conv", (2, 19, 9, 11), (70, 19, 1, 1), {}),
     "dilated": ("Conv", (2, 60, 170), (5, 60, 5), {"dilations": [3], "pads": [6, 0]}),
     "grouped": ("Conv", (2, 6, 4, 5, 6), (57, 2, 2, 3, 2), {"group": 3, "pads": [1] * 6}),
@@ -69,10 +74,14 @@ def test_an_image_has_the_same_bits_in_any_batch_and_with_fed_filters(name):
     assert_same_bits(opened.run(None, {"x": x[1:]}), [y[1:]])
     assert_same_bits(opened.run(None, {"x": x[:0]}), [y[:0]])
     feed = {"x": x, **constants}
-    assert_same_bits(run(make_model(nodes, feed), feed), [y])
+    (fed,) = run(make_model(nodes, feed), feed)
+    if name in ("winograd", "volume"):  # Only constant filters are transformed.
+        assert_convolution(fed, nodes, x, constants)
+    else:
+        assert_same_bits([fed], [y])
 
 
-@pytest.mark.parametrize("name", ["deep", "depthwise"])
+@pytest.mark.parametrize("name", ["deep", "depthwise", "winograd", "narrow groups"])
 def test_tilings_and_threads_change_no_bits(name):
     op_type, shape, filters, attributes = LAYERS[name]
     x, (nodes, constants) = random(*shape), layer(op_type, filters, attributes)
@@ -81,7 +90,13 @@ def test_tilings_and_threads_change_no_bits(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"), [("deep", np.float16), ("depthwise", np.float16), ("grouped", np.float64)]
+    ("name", "dtype"),
+    [
+        ("deep", np.float16),
+        ("depthwise", np.float16),
+        ("winograd", np.float16),
+        ("grouped", np.float64),
+    ],
 )
 def test_other_floats(name, dtype):
     op_type, shape, filters, attributes = LAYERS[name]
@@ -90,7 +105,7 @@ def test_other_floats(name, dtype):
     assert_convolution(y, nodes, x, constants)
 
 
-@pytest.mark.parametrize("name", ["first", "depthwise", "upsampling"])
+@pytest.mark.parametrize("name", ["first", "depthwise", "upsampling", "winograd", "volume"])
 def test_an_infinity_reaches_only_its_own_windows(name):
     op_type, shape, filters, attributes = LAYERS[name]
     x, (nodes, constants) = random(*shape), layer(op_type, filters, attributes)
@@ -99,6 +114,20 @@ def test_an_infinity_reaches_only_its_own_windows(name):
     expected = in_float64(nodes, {"x": x}, constants)
     assert np.isinf(expected).any()
     np.testing.assert_allclose(y, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("outlier", [np.nan, 1e9, 3e38])
+def test_winograd_keeps_an_outlier_within_its_windows_and_does_not_overflow(outlier):
+    x, constants = random(1, 16, 8, 8), {"w": random(8, 16, 3, 3) / 16}
+    nodes = [make_node("Conv", ["x", "w"], ["y"])]
+    opened = session(make_model(nodes, {"x": x}, None, constants))
+    (plain,) = opened.run(None, {"x": x})
+    x[0, 0, 3, 3:5] = outlier
+    (y,) = opened.run(None, {"x": x})
+    expected = in_float64(nodes, {"x": x}, constants)
+    np.testing.assert_allclose(y, expected, atol=1e-5 * np.nan_to_num(outlier, nan=1))
+    y[..., 1:4, 1:5] = plain[..., 1:4, 1:5]
+    assert_same_bits([y], [plain])
 
 
 @pytest.mark.parametrize("name", ["deep", "depthwise"])

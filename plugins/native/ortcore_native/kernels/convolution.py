@@ -1,27 +1,20 @@
-"""Convolution of a padded, channels-last image, as a matrix multiplication.
+"""Convolution of a channels-last image, as one of `products`.
 
-A row of the left matrix is one window: taps in row-major order, and channels within each tap. It
-is never copied, but read from the image in runs of adjacent elements. Sums are `matmul`'s.
+A row of the left matrix is one window: taps in row-major order, and channels within each tap. The
+image is not padded: the table's entries for taps outside it point to zeros.
 """
 
 import functools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from ortcore_native.kernels.matmul import (
-    DEPTH,
-    TASK_COLUMNS,
-    TASK_ROWS,
-    Tile,
-    accumulate,
-    panel_tiles,
-    share,
-)
+from ortcore_native.kernels.matmul import DEPTH, TASK_COLUMNS, Tile
+from ortcore_native.kernels.products import TABLE_ROWS, rounded_up
 from ortcore_native.language import (
     I64,
+    U64,
     Builder,
-    DType,
     Pointer,
-    Routine,
     Span,
     Value,
     Variable,
@@ -30,15 +23,43 @@ from ortcore_native.language import (
     where,
 )
 
+# The addresses that `point_along` writes at once.
+ADDRESS_LANES = 4
+
+
+class Axis(NamedTuple):
+    """One spatial axis. `step` is the input's, in elements."""
+
+    size: Value
+    step: Value
+    output: Value
+    kernel: Value
+    stride: Value
+    dilation: Value
+    before: Value
+
+    def at(self, window: Value, tap: Value | int) -> Value:
+        return window * self.stride - self.before + tap * self.dilation
+
+
+def is_within(at: Value, size: Value) -> Value:
+    return at.to(U64) < size.to(U64)
+
+
+def coordinates_of(number: Value, shape: Sequence[Value]) -> list[Value]:
+    """In row-major order. The first size is not read."""
+    found: list[Value] = []
+    for size in reversed(shape[1:]):
+        found.insert(0, number % size)
+        number = number // size
+    return [number, *found]
+
 
 def positions(
     k: Builder, first: Value, count: Value, shape: Sequence[Value]
 ) -> Iterator[tuple[Value, list[Value]]]:
     """Counts from 0, with the coordinates of `count` elements from `first` in row-major order."""
-    coordinates: list[Variable] = []
-    for size in reversed(shape):
-        coordinates.insert(0, k.variable(first % size))
-        first = first // size
+    coordinates: list[Variable] = [k.variable(at) for at in coordinates_of(first, shape)]
     for number in k.range(count):
         yield number, [coordinate.value for coordinate in coordinates]
         carry = k.constant(1)
@@ -47,80 +68,119 @@ def positions(
             coordinate.value, carry = where(moved == size, 0, moved), (moved == size).to(I64)
 
 
-def _dot(coordinates: Sequence[Value], steps: Sequence[Value]) -> Value:
-    first, *rest = (coordinate * step for coordinate, step in zip(coordinates, steps))
-    return sum(rest, first)
+def segments(
+    k: Builder, first: Value, count: Value, shape: Sequence[Value]
+) -> Iterator[tuple[Value, list[Value], Value]]:
+    """As `positions`, but for each stretch along the last axis, and with its length."""
+    *outer, width = shape
+    skipped = first % width
+    lines = (skipped + count + width - 1) // width
+    for line, place in positions(k, first // width, lines, outer):
+        start = where(line == 0, skipped, 0)
+        done = line * width + start - skipped
+        yield done, [*place, start], minimum(width - start, count - done)
 
 
-def windows_by_panel(k: Builder, run: Value, *, dtype: DType, stored: DType) -> None:
-    """As `matmul.rows_by_panel`, for rows that are windows.
-
-    Its first parameter is a table: `TASK_ROWS` addresses of windows, and then the offset of each
-    run within a window. Its last is the panel's start along the inner axis.
-    """
-    table, b = Pointer.at(k.parameters[0], I64), Pointer.at(k.parameters[1], stored)
-    depth, start = k.parameters[4:]
-    width = Tile.of(k.target, dtype).columns
-    first_run, skipped = start // run, start % run
-    last_run = (start + depth + run - 1) // run
-    for rows, sums, ahead, pace in panel_tiles(k, dtype, b):
-        done, within = k.variable(0), k.variable(skipped)
-        for number in k.range(first_run, last_run):
-            at, offset = done.value, table[number + TASK_ROWS] + within.value
-            count = minimum(run - within.value, depth - at)
-            starts = [Pointer.at(table[row], dtype) + offset for row in rows]
-            accumulate(k, sums, starts, b + at * width, count, ahead + at * pace, pace)
-            done.value, within.value = at + count, 0
+def lines_under(
+    k: Builder, image: Pointer, axes: Sequence[Axis], place: Sequence[Value]
+) -> Iterator[tuple[Value, Pointer, Value]]:
+    """A window's taps along these axes: each one's number, place, and whether it is inside."""
+    if not axes:
+        yield k.constant(0), image, k.constant(0) == 0
+        return
+    axis = axes[-1]
+    for number, outer, is_inside in lines_under(k, image, axes[:-1], place[:-1]):
+        for tap in k.range(axis.kernel):
+            at = axis.at(place[-1], tap)
+            inner = outer + at * axis.step
+            yield number * axis.kernel + tap, inner, is_inside & is_within(at, axis.size)
 
 
-def convolve(
+class Line(NamedTuple):
+    """Pixels `step` apart. Beyond `size` of them there are zeros."""
+
+    start: Pointer
+    step: Value
+    size: Value
+    zeros: Pointer
+
+    def point_along(
+        self, k: Builder, entries: Pointer, count: Value, first: Value, pitch: Value
+    ) -> None:
+        """Write the addresses of `count` pixels, `pitch` apart, and a few more."""
+        step = self.step * self.start.dtype.itemsize
+        at = k.variable(k.constant(range(ADDRESS_LANES)) * pitch + first)
+        starts = k.constant(range(ADDRESS_LANES)) * (pitch * step)
+        addresses = k.variable(starts + (self.start.address + first * step))
+        for entry in k.range(0, count, ADDRESS_LANES):
+            is_inside = (at.value >= 0) & (at.value < self.size)
+            (entries + entry).store(where(is_inside, addresses.value, self.zeros.address))
+            at.value += pitch * ADDRESS_LANES
+            addresses.value += pitch * step * ADDRESS_LANES
+
+
+def clear(k: Builder, memory: Pointer, count: Value) -> None:
+    """It may overrun by a vector."""
+    for start in k.range(0, count, k.target.lanes):
+        memory[Span(start, k.target.lanes)] = 0
+
+
+def _copy_run(k: Builder, line: Line, first: Value, run: Value, copy: Pointer) -> None:
+    """Of adjacent pixels from `first` on, some of which are outside the line."""
+    for element in k.range(run):
+        at = first * line.step + element
+        copy[element] = 0
+        with k.when(is_within(at, line.size * line.step)):
+            copy[element] = line.start[at]
+
+
+def window_rows(
     k: Builder,
     image: Pointer,
-    windows: list[list[Value]],
-    runs: list[list[Value]],
-    weights: Pointer,
-    shape: list[Value],
-    channels: Value,
-    multiply: Routine,
-    finish: Routine,
+    batch: list[Value],
+    axes: list[list[Value]],
+    joined: Value,
+    run: Value,
+    zero_count: Value,
 ) -> None:
-    """`weights` are each group's `packing.panels`, and `channels` a group's share of the image's.
+    """A routine for `products.by_panels` to locate windows.
+
+    After the table it needs `zero_count` elements and a vector. If joined taps can overlap an edge,
+    it then needs room for copies of all the windows.
 
     Args:
-        windows: how many there are along the batch and each spatial axis, and the steps between.
-        runs: the same for the runs of one window.
-        shape: one group's rows, inner size and columns.
+        batch: its size and step.
+        joined: how many adjacent taps of the last axis make one run: 1, or all of them.
     """
-    rows, inner, columns = shape
-    width = Tile.of(k.target, image.dtype).columns
-    results = k.scratch(image.dtype)
-    table = (results + TASK_ROWS * TASK_COLUMNS).cast(I64)
-    run_count = functools.reduce(Value.__mul__, runs[0])
-    for number, place in positions(k, k.constant(0), run_count, runs[0]):
-        table[number + TASK_ROWS] = _dot(place, runs[1])
-    for task in k.tasks():
-        group, row, height, column, count = share(task, rows, columns)
-        for number, place in positions(k, row, height, windows[0]):
-            table[number] = (image + (_dot(place, windows[1]) + group * channels)).address
-        panels = weights + (group * _padded(columns, width) + column) * inner
-        for start in k.range(0, maximum(inner, 1), DEPTH):
-            depth = minimum(inner - start, DEPTH)
-            for offset in k.range(0, count, width):
-                panel = panels + (start * _padded(count, width) + offset * depth)
-                multiply(table, panel, results + offset, height, depth, start)
-        finish(results, TASK_COLUMNS, row, height, group * columns + column, count)
-
-
-def _padded(columns: Value, width: int) -> Value:
-    return (columns + width - 1) // width * width
+    table, first, rows = Pointer.at(k.parameters[0], I64), *k.parameters[1:3]
+    *outer, last = spatial = [Axis(*axis) for axis in axes]
+    taps = last.kernel // joined
+    runs = functools.reduce(Value.__mul__, [axis.kernel for axis in outer], taps)
+    zeros = (table + runs * TABLE_ROWS).cast(image.dtype)
+    clear(k, zeros, zero_count)
+    copies, starts = zeros + zero_count, maximum(last.size - joined + 1, 0)
+    shape = [batch[0], *(axis.output for axis in spatial)]
+    for done, (item, *place, window), count in segments(k, first, rows, shape):
+        for number, start, is_inside in lines_under(k, image + item * batch[1], outer, place):
+            line = Line(start, last.step, where(is_inside, starts, 0), zeros)
+            entries = table + (number * taps * TABLE_ROWS + done)
+            for tap in k.range(taps):
+                at = last.at(window, tap)
+                line.point_along(k, entries + tap * TABLE_ROWS, count, at, last.stride)
+            is_whole = (last.at(window, 0) >= 0) & (last.at(window + count - 1, 0) < starts)
+            for n in k.range(where(is_inside & (joined > 1) & ~is_whole, count, 0)):
+                with k.when(~is_within(at := last.at(window + n, 0), starts)):
+                    copy = copies + ((done + n) * runs + number) * run
+                    _copy_run(k, line._replace(size=last.size), at, run, copy)
+                    entries[n] = copy.address
 
 
 def pack_filters(
-    k: Builder, filters: Pointer, packed: Pointer, inner: Value, columns: Value
+    k: Builder, filters: Pointer, packed: Pointer, inner: Value, columns: Value, *, tile: Tile
 ) -> None:
     """`packing.panels` for fed filters, [groups, columns, inner]. A task is one panel wide."""
-    width = Tile.of(k.target, packed.dtype).columns
-    padded = _padded(columns, width)
+    width = tile.columns
+    padded = rounded_up(columns, width)
     for task in k.tasks():
         group, first = task * width // padded, task * width % padded
         offset = first % TASK_COLUMNS

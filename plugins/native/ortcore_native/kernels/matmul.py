@@ -7,7 +7,7 @@ A task computes up to `TASK_ROWS` by `TASK_COLUMNS` results in scratch memory, a
 epilogue. The right operand is read in panels: one tile wide, one block deep, and contiguous.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ortcore_native.language import (
@@ -33,8 +33,6 @@ from ortcore_native.target import Target
 DEPTH = 256
 # A block of this many rows fits a quarter of a 512 KB cache, all that rows of 4 KB can use.
 TASK_ROWS, TASK_COLUMNS = 96, 64
-# Enough chains to hide an addition's latency with one vector a row. It divides `TASK_ROWS`.
-_NARROW_ROWS = 8
 
 
 class Tile(NamedTuple):
@@ -72,17 +70,6 @@ def rows_by_panel(k: Builder, stride: Value, *, dtype: DType, stored: DType) -> 
     whether to add to the results.
     """
     a, b = Pointer.at(k.parameters[0], dtype), Pointer.at(k.parameters[1], stored)
-    for rows, sums, ahead, pace in panel_tiles(k, dtype, b):
-        accumulate(k, sums, [a + row * stride for row in rows], b, k.parameters[4], ahead, pace)
-
-
-def panel_tiles(
-    k: Builder, dtype: DType, b: Pointer
-) -> Iterator[tuple[list[Value], list[list[Variable]], Pointer, Value]]:
-    """The tiles of a routine with the parameters of `rows_by_panel`, for `accumulate` to fill.
-
-    Each is its rows' numbers, its sums, and where and at what pace it fetches ahead.
-    """
     c = Pointer.at(k.parameters[2], dtype)
     rows, depth, adds = k.parameters[3:]
     tile = Tile.of(k.target, dtype)
@@ -97,21 +84,30 @@ def panel_tiles(
         ahead = b + depth * (pace * number + tile.columns)
         for height in k.switch(low + (number < higher).to(I64), range(1, tile.rows + 1)):
             sums = [[k.variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
-            yield [first + row for row in range(height)], sums, ahead, pace
-            places = [
-                (c + (first * TASK_COLUMNS + (row * TASK_COLUMNS + v * tile.lanes)), total)
-                for row, totals in enumerate(sums)
-                for v, total in enumerate(totals)
-            ]
-            with k.when(adds != 0):
-                for place, total in places:
-                    total.value = place.load(tile.lanes) + total.value
-            for place, total in places:
-                place.store(total.value)
+            starts = [a + (first + row) * stride for row in range(height)]
+            accumulate(k, tile, sums, starts, b, depth, ahead, pace)
+            store_sums(k, sums, c + first * TASK_COLUMNS, TASK_COLUMNS, adds != 0)
+
+
+def store_sums(
+    k: Builder, sums: list[list[Variable]], results: Pointer, stride: Value | int, adds: Value
+) -> None:
+    lanes = sums[0][0].value.lanes
+    places = [
+        (results + row * stride + v * lanes, total)
+        for row, totals in enumerate(sums)
+        for v, total in enumerate(totals)
+    ]
+    with k.when(adds):
+        for place, total in places:
+            total.value = place.load(lanes) + total.value
+    for place, total in places:
+        place.store(total.value)
 
 
 def accumulate(
     k: Builder,
+    tile: Tile,
     sums: list[list[Variable]],
     rows: list[Pointer],
     b: Pointer,
@@ -120,7 +116,6 @@ def accumulate(
     pace: Value,
 ) -> None:
     """Continue a tile's sums with `depth` elements of each row, and as many rows of a panel."""
-    tile = Tile.of(k.target, rows[0].dtype)
 
     def step(inner: Value, offset: int) -> None:
         weights = _panel_row(b + inner * tile.columns + offset * tile.columns, tile)
@@ -140,30 +135,6 @@ def accumulate(
             step(inner, offset)
     for inner in k.range(whole, depth) if unroll > 1 else ():
         step(inner, 0)
-
-
-def rows_by_narrow_panel(
-    k: Builder, stride: Value, *, dtype: DType, stored: DType, vectors: int
-) -> None:
-    """As `rows_by_panel`, for a matrix whose columns fill only the first `vectors` of a panel."""
-    a, b, c = (Pointer.at(x, kind) for x, kind in zip(k.parameters, (dtype, stored, dtype)))
-    rows, depth, adds = k.parameters[3:]
-    tile = Tile.of(k.target, dtype)
-    zero = k.constant(0, dtype, tile.lanes)
-    for first in k.range(0, rows, _NARROW_ROWS):
-        # Past the end the last row is repeated, into results that nothing reads.
-        starts = [a + minimum(first + row, rows - 1) * stride for row in range(_NARROW_ROWS)]
-        sums = [[k.variable(zero) for _ in range(vectors)] for _ in starts]
-        for at in k.range(depth):
-            weights = _panel_row(b + at * tile.columns, tile)
-            for start, totals in zip(starts, sums):
-                for weight, total in zip(weights, totals):
-                    total.value = _multiply_add(start[at], weight, total.value)
-        for is_added in k.either(adds != 0):
-            for row, totals in enumerate(sums):
-                for v, total in enumerate(totals):
-                    place = c + ((first + row) * TASK_COLUMNS + v * tile.lanes)
-                    place.store(place.load(tile.lanes) + total.value if is_added else total.value)
 
 
 def one_row(k: Builder, a: Pointer, b: Pointer, inner: Value, results: Pointer) -> None:
@@ -214,33 +185,6 @@ def share(task: Value, rows: Value, columns: Value) -> tuple[Value, Value, Value
     sixes = (rows + 5) // 6
     row, end = (minimum(sixes * n // down * 6, rows) for n in (block, block + 1))
     return task // across // down, row, end - row, column, minimum(columns - column, TASK_COLUMNS)
-
-
-def by_weights(
-    k: Builder,
-    a: Pointer,
-    stride: Value,
-    weights: Pointer,
-    shape: list[Value],
-    multiply: Routine,
-    finish: Routine,
-) -> None:
-    """`weights` are from `packing.panels`."""
-    rows, inner, columns = shape
-    width = Tile.of(k.target, a.dtype).columns
-    for task in k.tasks():
-        _, row, height, column, count = share(task, rows, columns)
-        group, padded = weights + column * inner, (count + width - 1) // width * width
-
-        def panel(start: Value, depth: Value, offset: Value) -> Pointer:
-            return group + (start * padded + offset * depth)  # noqa: B023
-
-        for is_one_row in k.either((height == 1) & (padded == TASK_COLUMNS)):
-            if is_one_row:
-                one_row(k, a + row * stride, group, inner, k.scratch(a.dtype))
-            else:
-                task_results(k, multiply, a + row * stride, (height, inner, count), panel)
-        finish(k.scratch(), TASK_COLUMNS, row, height, column, count)
 
 
 def batched(

@@ -1,4 +1,4 @@
-"""Laying out weights for `matmul.by_weights`, in the narrowest type that holds them exactly."""
+"""Laying out weights for `products.by_panels`, in the narrowest type that holds them exactly."""
 
 import numpy as np
 

@@ -11,14 +11,12 @@ from typing import NamedTuple
 from ortcore_native.kernels.convolution import positions
 from ortcore_native.kernels.matmul import TASK_COLUMNS, share
 from ortcore_native.language import (
-    U64,
     Builder,
     Pointer,
     Routine,
     Span,
     Value,
     computed_in,
-    fma,
     maximum,
     minimum,
     where,
@@ -62,54 +60,6 @@ def _each_pixel(
                     (results + (number * TASK_COLUMNS + first)).store(total(place, span))
                 done.value = first + lanes
         finish(results, TASK_COLUMNS, row, height, column, count)
-
-
-def _taps(
-    k: Builder,
-    axes: Sequence[Axis],
-    place: Sequence[Value],
-    x: Pointer,
-    w: Pointer,
-    unrolled: Sequence[int],
-) -> Iterator[tuple[Pointer, Pointer]]:
-    if not axes:
-        yield x, w
-        return
-    axis = axes[0]
-    start = place[0] * axis.stride - axis.before
-    for tap in map(k.constant, range(unrolled[0])) if unrolled[0] else k.range(axis.kernel):
-        at = start + tap * axis.dilation
-        with k.when(at.to(U64) < axis.size.to(U64)):
-            pixel, weight = x + at * axis.step, w + tap * axis.tap_step
-            yield from _taps(k, axes[1:], place[1:], pixel, weight, unrolled[1:])
-
-
-def depthwise(
-    k: Builder,
-    x: Pointer,
-    batch_step: Value,
-    axes: list[list[Value]],
-    w: Pointer,
-    shape: list[Value],
-    finish: Routine,
-    *,
-    unrolled: tuple[int, ...],
-) -> None:
-    """`w` is [taps..., C], and `shape` the result's, [N, spatial..., C].
-
-    `unrolled` has each axis's count of taps, or 0 where they are to be a loop.
-    """
-    spatial = [Axis(*axis) for axis in axes]
-
-    def total(place: list[Value], span: Span) -> Value:
-        found = k.variable(k.constant(0, computed_in(x.dtype), span.lanes))
-        image = x + (place[0] * batch_step + span.start)
-        for pixel, weight in _taps(k, spatial, place[1:], image, w + span.start, unrolled):
-            a, b = (y.load(span.lanes, span.present) for y in (pixel, weight))
-            found.value = fma(a, b, found.value)
-        return found.value
-
-    _each_pixel(k, x, shape, finish, total)
 
 
 def _covering(

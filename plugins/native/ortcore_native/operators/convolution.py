@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +10,9 @@ import numpy as np
 
 from ortcore.plugin import Array, Unsupported, Window
 from ortcore_native import functions
-from ortcore_native.kernels import convolution, packing, taps
+from ortcore_native.kernels import convolution, depthwise, packing, taps, winograd
 from ortcore_native.kernels.matmul import TASK_COLUMNS, TASK_ROWS, Tile
-from ortcore_native.language import DType, computed_in
+from ortcore_native.language import BF16, F32, DType, computed_in
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.formulas import Tiled
 from ortcore_native.lowering.program import Program
@@ -23,17 +23,18 @@ from ortcore_native.lowering.tensors import Constant, Shape, Tensor, View, packe
 from ortcore_native.operators import activations
 from ortcore_native.operators.arithmetic import add
 from ortcore_native.operators.elementwise import of_one_type
-from ortcore_native.operators.matmul import by_weights, stored_as, task_count, work_of
+from ortcore_native.operators.matmul import by_weights, stored_as, task_count
 from ortcore_native.operators.movement import product
-from ortcore_native.operators.padding import Bordered, copy_with_border
+from ortcore_native.operators.padding import Bordered
+from ortcore_native.operators.products import Left, launch_product, multiplier, row_parts, work_of
 from ortcore_native.operators.sliding import Slide, check_magnitudes, slides
 from ortcore_native.runtime import memory
 
 _MISFIT = "its filters do not fit its input's channels and its groups"
-# A padded image may have so many pixels for each of the input's and the result's, and a few more.
-_PADDING_RATIO, _SPARE_PIXELS = 64, 2**20
-# The innermost axes of a depthwise kernel are unrolled while they have no more taps than this.
-_UNROLLED_TAPS = 9
+# With fewer channels than this, the taps of a line make one run even where some are padding.
+_SHORT_RUN = 16
+# Winograd's transforms pay from so many channels on. Its filters are 16/9 as large, up to a limit.
+_WINOGRAD_CHANNELS, _WINOGRAD_FILTERS = 16, 9 * 512 * 512
 
 
 def _kernel_of(
@@ -73,21 +74,16 @@ def _image(p: Program, x: Tensor, dtype: DType) -> View:
     return image
 
 
-def _padded_image(p: Program, x: Tensor, axes: Sequence[Slide]) -> View:
-    """Zeros surround it, and it has the type that it is computed in."""
-    dtype = computed_in(x.dtype)
-    if all(axis.before == 0 and axis.after == 0 for axis in axes):
-        return _image(p, x, dtype)
-    lengths = [axis.before + axis.size + axis.after for axis in axes]
-    pixels = product(x.shape[2:]) + product([axis.output for axis in axes])
-    is_modest = sizes.less(product(lengths), _PADDING_RATIO * pixels + _SPARE_PIXELS)
-    p.require(is_modest, "its padded image would be nearly all padding")
-    image = p.new([*x.shape[:2], *lengths], dtype, channels_last=True)
-    starts = [0, 0, *(axis.before for axis in axes)]
-    # A 16-bit result is stored first, by an epilogue, and the copy widens it.
-    source = x if x.dtype == dtype else p.view(x)
-    copy_with_border(p, source, starts, Constant.of(0, dtype), image)
-    return image.channels_to_end()
+def _axes_of(image: View, axes: Sequence[Slide]) -> list[list[Dim]]:
+    """As `convolution.Axis`."""
+    return [
+        [axis.size, step, axis.output, axis.kernel, axis.stride, axis.dilation, axis.before]
+        for axis, step in zip(axes, image.strides[1:])
+    ]
+
+
+def _result_shape(x: Tensor, channels: Dim, axes: Sequence[Slide]) -> Shape:
+    return x.shape[0], channels, *(axis.output for axis in axes)
 
 
 def _matrix(filters: Array) -> Array:
@@ -102,53 +98,95 @@ def _panels(filters: Array, group: int, tile: Tile, stored: DType) -> Array:
     return np.concatenate(parts, out=memory.aligned_empty([group * parts[0].size], stored))
 
 
-def _packed_filters(p: Program, w: Tensor, group: int, inner: Dim, columns: Dim) -> View:
-    dtype = computed_in(w.dtype)
+def _tile_for(p: Program, dtype: DType, group: int, columns: Dim) -> Tile:
+    """Narrow groups get narrow panels, which would otherwise be mostly padding."""
     tile = Tile.of(p.target, dtype)
+    while group > 1 and tile.vectors > 1 and sizes.at_most(2 * columns, tile.columns):
+        tile = tile._replace(vectors=tile.vectors // 2)
+    return tile
+
+
+def _packed_filters(p: Program, w: Tensor, group: int, tile: Tile, columns: Dim) -> View:
+    dtype, inner = computed_in(w.dtype), product(w.shape[1:])
     if (filters := w.constant) is not None:
         stored = packing.narrowest(filters.reshape(len(filters), math.prod(filters.shape[1:])))
+        stored = dtype if stored == BF16 and tile.vectors == 1 else stored
         make = functools.partial(_panels, filters, group, tile, stored)
         return p.weights([filters], ("filters", group), stored, make)
     panels = group * sizes.ceil_div(columns, tile.columns)
     source = p.packed(p.view(w).channels_to_end())
     packed = p.new([panels, inner, tile.columns], dtype)
     arguments = source, packed, inner, columns
-    p.launch(convolution.pack_filters, *arguments, tasks=panels, work=16 * packed.size)
+    p.launch(convolution.pack_filters, *arguments, tasks=panels, work=16 * packed.size, tile=tile)
     return packed
 
 
+def _windows(p: Program, x: Tensor, channels: Dim, axes: Sequence[Slide]) -> Left:
+    """`channels` are one group's."""
+    image, last = _image(p, x, computed_in(x.dtype)), axes[-1]
+    is_padded = [(axis.before, axis.after) != (0, 0) for axis in axes]
+    is_adjacent = last.dilation == 1 and image.strides[-2] == channels == x.shape[1]
+    is_joined = is_adjacent and (not is_padded[-1] or sizes.at_most(channels, _SHORT_RUN - 1))
+    joined = last.kernel if is_joined else 1
+    runs, run = math.prod(axis.kernel for axis in axes) // joined, channels * joined
+    zeros = x.shape[1] * joined * any(is_padded)
+    copies = TASK_ROWS * runs * run * (joined > 1 and is_padded[-1])
+    batch = [x.shape[0], image.strides[0]]
+    locate = Call(
+        convolution.window_rows, [image, batch, _axes_of(image, axes), joined, run, zeros], {}
+    )
+    rows = x.shape[0] * product([axis.output for axis in axes])
+    scratch = (zeros + copies + p.target.lanes) * image.dtype.itemsize
+    return Left(locate, image.dtype, rows, runs, run, channels, scratch)
+
+
 def _by_windows(p: Program, x: Tensor, w: Tensor, group: int, axes: Sequence[Slide]) -> Tensor:
-    image = _padded_image(p, x, axes)
-    channels, columns = w.shape[1], _per_group(p, w.shape[0], group)
-    counts = [x.shape[0], *(axis.output for axis in axes)]
-    steps = [image.strides[0], *(a.stride * step for a, step in zip(axes, image.strides[1:]))]
-    kernel = [axis.kernel for axis in axes]
-    tap_steps = [axis.dilation * step for axis, step in zip(axes, image.strides[1:])]
-    rows, inner, run = product(counts), channels * product(kernel), channels
-    for axis in reversed(range(len(axes))):
-        if kernel[axis] > 1 and tap_steps[axis] != run:
-            break
-        run, kernel[axis] = run * kernel[axis], 1
-    weights = _packed_filters(p, w, group, inner, columns)
-    choices: dict[str, Hashable] = {"dtype": image.dtype, "stored": weights.dtype}
+    left, columns = _windows(p, x, w.shape[1], axes), _per_group(p, w.shape[0], group)
+    tile = _tile_for(p, left.dtype, group, columns)
+    weights = _packed_filters(p, w, group, tile, columns)
+    launch = functools.partial(launch_product, p, left, weights, tile, group, columns)
+    return p.tiled(_result_shape(x, w.shape[0], axes), left.dtype, launch, is_image=True)
+
+
+def _suits_winograd(filters: Array, axes: Sequence[Slide]) -> bool:
+    """By the layer alone, so that no size of a call changes the bits."""
+    is_plain = [(a.kernel, a.stride, a.dilation) for a in axes[-2:]] == [(3, 1, 1)] * 2
+    is_sized = filters.shape[1] >= _WINOGRAD_CHANNELS and 0 < filters.size <= _WINOGRAD_FILTERS
+    return is_plain and is_sized and computed_in(filters.dtype) == F32
+
+
+def _by_winograd(p: Program, x: Tensor, filters: Array, axes: Sequence[Slide]) -> Tensor:
+    image, tile = _image(p, x, x.dtype), Tile.of(p.target, F32)
+    (columns, channels), inner = filters.shape[:2], math.prod(filters.shape[1:-2])
+    make = functools.partial(winograd.transformed_filters, filters, tile)
+    weights = p.weights([filters], "winograd", F32, make)
+    lengths = [a.output for a in axes[:-2]] + [sizes.ceil_div(a.output, 2) for a in axes[-2:]]
+    tiles = sizes.sealed(x.shape[0] * product(lengths))
+    most = 24 if inner * columns <= 128 * 128 else 54
+    all_columns = -(-columns // TASK_COLUMNS) * TASK_COLUMNS
+    task_columns = sizes.select(sizes.less(tiles, 8 * most), TASK_COLUMNS, all_columns)
+    across = sizes.ceil_div(columns, task_columns)
+    parts = row_parts(tiles, most, across)
 
     def launch(epilogue: Call) -> None:
         p.launch(
-            convolution.convolve,
+            winograd.winograd,
             image,
-            [counts, steps],
-            [kernel, tap_steps],
+            [x.shape[0], image.strides[0]],
+            _axes_of(image, axes),
+            p.view(Constant.of(filters)),
             weights,
-            [rows, inner, columns],
-            channels,
-            Call(convolution.windows_by_panel, [sizes.maximum(run, 1)], choices),
+            [channels, columns],
+            [parts, most, task_columns],
+            multiplier(inner, TASK_COLUMNS, F32, F32, tile),
             epilogue,
-            tasks=group * task_count(rows, columns),
-            work=group * work_of(rows, inner, columns),
-            scratch=_tile_bytes(image.dtype) + 8 * (TASK_ROWS + product(kernel)),
+            tasks=parts * across,
+            work=winograd.PRODUCTS * work_of(tiles, inner, columns),
+            scratch=winograd.scratch_bytes(most, inner),
+            is_ragged=channels % p.target.lanes != 0,
         )
 
-    return p.tiled((counts[0], w.shape[0], *counts[1:]), image.dtype, launch, is_image=True)
+    return p.tiled(_result_shape(x, columns, axes), F32, launch, is_image=True)
 
 
 def _tile_bytes(dtype: DType) -> int:
@@ -208,14 +246,32 @@ def _depthwise(p: Program, x: Tensor, w: Tensor, group: int, axes: Sequence[Slid
     if repeats != 1:
         image = p.packed(image.restrided([*image.shape, repeats], [*image.strides, 0]))
     filters = p.packed(_permuted(p, w, [*range(1, w.rank), 0]))
-    terms = math.prod(axis.kernel for axis in axes)
-    unrolled = tuple(
-        axis.kernel if math.prod(later.kernel for later in axes[n:]) <= _UNROLLED_TAPS else 0
-        for n, axis in enumerate(axes)
-    )
-    return _over_taps(
-        p, taps.depthwise, image, axes, w.shape[0], filters, terms=terms, unrolled=unrolled
-    )
+    dtype, channels, last = computed_in(x.dtype), w.shape[0], axes[-1]
+    is_unrolled = last.dilation == 1 and last.stride <= min(depthwise.MAX_STRIDE, last.kernel - 1)
+    is_unrolled = is_unrolled and last.kernel <= depthwise.MAX_TAPS
+    taps, stride = (last.kernel, last.stride) if is_unrolled else (1, 1)
+    terms, shape = math.prod(axis.kernel for axis in axes), _result_shape(x, channels, axes)
+    parts = sizes.ceil_div(last.output, depthwise.TASK_PIXELS)
+    chunks = sizes.ceil_div(channels, depthwise.TASK_CHANNELS)
+
+    def launch(epilogue: Call) -> None:
+        p.launch(
+            depthwise.depthwise,
+            image,
+            [x.shape[0], image.strides[0]],
+            _axes_of(image, axes),
+            filters,
+            channels,
+            epilogue,
+            tasks=product([x.shape[0], *shape[2:-1], parts, chunks]),
+            work=product(shape) * (terms + 8),
+            scratch=depthwise.scratch_bytes(terms // taps, dtype.itemsize),
+            taps=taps,
+            stride=stride,
+            is_ragged=channels % (p.target.vector_bytes // dtype.itemsize) != 0,
+        )
+
+    return p.tiled(shape, dtype, launch, is_image=True)
 
 
 def _convolved(p: Program, x: Tensor, w: Tensor, group: int, axes: Sequence[Slide]) -> Tensor:
@@ -226,6 +282,8 @@ def _convolved(p: Program, x: Tensor, w: Tensor, group: int, axes: Sequence[Slid
     is_pointwise = all((a.kernel, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in axes)
     if is_pointwise and group == 1 and w.constant is not None:
         return _pointwise(p, x, w.constant)
+    if group == 1 and w.constant is not None and _suits_winograd(w.constant, axes):
+        return _by_winograd(p, x, w.constant, axes)
     return _by_windows(p, x, w, group, axes)
 
 

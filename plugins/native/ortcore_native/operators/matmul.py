@@ -16,6 +16,7 @@ from ortcore_native.lowering.table import FLOATS, lowers
 from ortcore_native.lowering.tensors import Tensor, View, merged_axes
 from ortcore_native.operators.arithmetic import add, multiply
 from ortcore_native.operators.movement import product
+from ortcore_native.operators.products import Left, launch_product, work_of
 from ortcore_native.operators.sparse import sparse_product
 
 _T = ir.DataType
@@ -36,19 +37,8 @@ def task_count(rows: Dim, columns: Dim) -> Dim:
     return sizes.ceil_div(rows, TASK_ROWS) * sizes.ceil_div(columns, TASK_COLUMNS)
 
 
-def work_of(rows: Dim, inner: Dim, columns: Dim) -> Dim:
-    return (sizes.sealed(rows) + 8) * inner * columns // 4
-
-
 def multiplier(left: View, stored: DType) -> Call:
     return Call(matmul.rows_by_panel, [left.strides[-2]], {"dtype": left.dtype, "stored": stored})
-
-
-def _weights_multiplier(left: View, stored: DType, tile: Tile, columns: int) -> Call:
-    usual, vectors = multiplier(left, stored), -(-columns // tile.lanes)
-    if vectors >= tile.vectors:
-        return usual
-    return Call(matmul.rows_by_narrow_panel, usual.arguments, {**usual.choices, "vectors": vectors})
 
 
 def by_weights(p: Program, a: Tensor, weights: Array, *, transposed: bool = False) -> Tensor:
@@ -62,23 +52,8 @@ def by_weights(p: Program, a: Tensor, weights: Array, *, transposed: bool = Fals
     tile, stored = Tile.of(p.target, dtype), packing.narrowest(matrix)
     make = functools.partial(packing.panels, matrix, tile, stored)
     packed = p.weights([weights], ("panels", transposed), stored, make)
-    left = p.rows(stored_as(p, a, dtype))
-    rows = left.shape[0]
-
-    def launch(epilogue: Call) -> None:
-        p.launch(
-            matmul.by_weights,
-            left,
-            left.strides[0],
-            packed,
-            [rows, inner, columns],
-            _weights_multiplier(left, stored, tile, columns),
-            epilogue,
-            tasks=task_count(rows, columns),
-            work=work_of(rows, inner, columns),
-            scratch=TASK_ROWS * TASK_COLUMNS * dtype.itemsize,
-        )
-
+    left = Left.of(p.rows(stored_as(p, a, dtype)))
+    launch = functools.partial(launch_product, p, left, packed, tile, 1, columns)
     p.fused["matrices of float32 weights held in 16 bits, exactly"] += stored != weights.dtype
     return p.tiled((*a.shape[:-1], columns), dtype, launch)
 

@@ -1,0 +1,287 @@
+"""3x3 convolution by Winograd's method: 16 products for each 2x2 results, in place of 36.
+
+With tiles of this size, a result depends only on the pixels of its own window. The transforms
+subtract, which turns an infinity into NaN, so a result that is not finite is computed again
+directly. Any axes before the last two are convolved directly, as part of each product's inner axis.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ortcore.plugin import Array
+from ortcore_native.kernels.convolution import (
+    Axis,
+    Line,
+    clear,
+    is_within,
+    lines_under,
+    segments,
+)
+from ortcore_native.kernels.matmul import DEPTH, TASK_COLUMNS, Tile
+from ortcore_native.kernels.products import (
+    TABLE_ROWS,
+    Block,
+    ceil_div,
+    even_share,
+    pace_for,
+    rounded_up,
+)
+from ortcore_native.language import (
+    F32,
+    I64,
+    Builder,
+    Pointer,
+    Routine,
+    Span,
+    Value,
+    fma,
+    minimum,
+    where,
+)
+from ortcore_native.runtime import memory
+
+PRODUCTS = 16
+_LINE_ENTRIES = 2 * TABLE_ROWS
+# Between planes, so that they fall on different sets of a cache. It also covers a vector's overrun.
+_GAP = 16
+_TABLE_WORDS = TABLE_ROWS + 4 * _LINE_ENTRIES
+
+
+def _spread(taps: Sequence[Array]) -> list[Array]:
+    ends = taps[0] + taps[2]
+    return [taps[0], (ends + taps[1]) / 2, (ends - taps[1]) / 2, taps[2]]
+
+
+def transformed_filters(filters: Array, tile: Tile) -> Array:
+    """[M, C, taps..., 3, 3] as panels: by `TASK_COLUMNS`, by product, and then by block."""
+    inner = math.prod(filters.shape[1:-2])
+    packed = memory.aligned_empty(
+        [-(-len(filters) // tile.columns), PRODUCTS, inner, tile.columns], F32
+    )
+    for column in range(0, len(filters), TASK_COLUMNS):
+        part = filters[column : column + TASK_COLUMNS]
+        target = packed[column // tile.columns :][: TASK_COLUMNS // tile.columns]
+        width = len(target) * tile.columns
+        taps = np.zeros((3, 3, inner, width), F32)
+        taps[..., : len(part)] = (
+            np.moveaxis(part, 1, -3).reshape(len(part), inner, 3, 3).transpose(2, 3, 1, 0)
+        )
+        with np.errstate(all="ignore"):
+            matrices = [matrix for line in _spread(list(taps)) for matrix in _spread(list(line))]
+        for matrix, place in zip(matrices, target.reshape(PRODUCTS, -1)):
+            for start in range(0, inner, DEPTH):
+                block = matrix[start : start + DEPTH].reshape(-1, len(target), tile.columns)
+                place[start * width : (start + DEPTH) * width] = block.transpose(1, 0, 2).ravel()
+    return packed
+
+
+def scratch_bytes(tiles: int, inner: int) -> int:
+    """For tasks of up to so many tiles."""
+    planes = PRODUCTS * ((tiles + 6) * TASK_COLUMNS + tiles * (inner + _GAP) + 2 * _GAP)
+    return 4 * (planes + 4 * tiles * TASK_COLUMNS + inner + _GAP) + 8 * _TABLE_WORDS
+
+
+class Planes(NamedTuple):
+    """A matrix for each of the products, with a row for each tile."""
+
+    start: Pointer
+    stride: Value | int
+    size: Value
+
+    def at(self, product: Value | int, tile: Value) -> Pointer:
+        return self.start + (product * self.size + tile * self.stride)
+
+
+def _mixed(pixels: Sequence[Value], which: int) -> Value:
+    a, b = ((0, 2), (1, 2), (2, 1), (1, 3))[which]
+    return pixels[a] + pixels[b] if which == 1 else pixels[a] - pixels[b]
+
+
+def _transform_tile(
+    k: Builder, x: Pointer, entries: Pointer, channels: Value, planes: Planes, is_ragged: bool
+) -> None:
+    """The 4x4 pixels that a table points to, into the first row of `planes`."""
+    lanes = k.target.lanes
+    for line in range(4):
+        pixels = [
+            [Pointer.at(entries[row * _LINE_ENTRIES + column], x.dtype) for row in range(4)]
+            for column in range(4)
+        ]
+        whole = (Span(start, lanes) for start in k.range(0, channels, lanes))
+        for span in k.spans(channels, lanes) if is_ragged else whole:
+            mixed = [_mixed([pixel[span] for pixel in column], line) for column in pixels]
+            for column in range(4):
+                place = planes.start + ((4 * line + column) * planes.size + span.start)
+                place.store(_mixed(mixed, column))
+
+
+def _combined(products: Sequence[Value]) -> list[Value]:
+    return [products[0] + products[1] + products[2], products[1] - products[2] - products[3]]
+
+
+def _combine_tiles(
+    k: Builder, sums: Planes, first: Value, count: Value, columns: Value, lines: list[Pointer]
+) -> Value:
+    """Adjacent tiles' results, into two lines of pixels. Returns whether some are not finite."""
+    lanes = k.target.lanes
+    zero = k.constant(0, F32, lanes)
+    probe = k.variable(zero)
+    for tile in k.range(count):
+        for start in k.range(0, columns, lanes):
+            halves = [
+                _combined(
+                    [sums.at(4 * row + n, first + tile)[Span(start, lanes)] for n in range(4)]
+                )
+                for row in range(4)
+            ]
+            found = zero
+            for column, half in enumerate(zip(*halves)):
+                for line, result in zip(lines, _combined(half)):
+                    (line + ((2 * tile + column) * TASK_COLUMNS + start)).store(result)
+                    found = fma(result, 0, found)
+            probe.value += found
+    return (probe.value != 0).any()
+
+
+class Direct(NamedTuple):
+    """What it takes to compute a result without the transforms. `filters` are as ONNX has them."""
+
+    image: Pointer
+    axes: list[Axis]
+    filters: Pointer
+    channels: Value
+    zeros: Pointer
+
+    def mend(
+        self, k: Builder, place: list[Value], results: Pointer, column: Value, count: Value
+    ) -> None:
+        """Replace those of one pixel's results that are not finite."""
+        lanes = k.target.lanes
+        taps = functools.reduce(Value.__mul__, [axis.kernel for axis in self.axes])
+        for start in k.range(0, count, lanes):
+            span = Span(start, lanes)
+            is_spoilt = results[span] * 0 != 0
+            with k.when(is_spoilt.any()):
+                columns = column + minimum(k.constant(range(lanes)) + start, count - 1)
+                places, total = (
+                    columns * (self.channels * taps),
+                    k.variable(k.constant(0, F32, lanes)),
+                )
+                for tap, pixel, is_inside in lines_under(k, self.image, self.axes, place):
+                    address = where(is_inside, pixel.address, self.zeros.address)
+                    for channel in k.range(self.channels):
+                        weights = (self.filters + (channel * taps + tap)).gather(places)
+                        factor = Pointer.at(address, self.image.dtype)[channel]
+                        total.value = fma(factor, weights, total.value)
+                results[span] = where(is_spoilt, total.value, results[span])
+
+
+def winograd(
+    k: Builder,
+    x: Pointer,
+    batch: list[Value],
+    axes: list[list[Value]],
+    filters: Pointer,
+    weights: Pointer,
+    shape: list[Value],
+    split: list[Value],
+    multiply: Routine,
+    finish: Routine,
+    *,
+    is_ragged: bool,
+) -> None:
+    """`weights` are `transformed_filters`, and `batch` a size and a step.
+
+    Args:
+        shape: the input's channels, and the result's.
+        split: how many tasks share the tiles, the most that one has, and a task's columns.
+        is_ragged: the input's channels may not fill whole vectors.
+    """
+    *outer, down, across = spatial = [Axis(*axis) for axis in axes]
+    (channels, columns), (parts, most, task_columns) = shape, split
+    tile = Tile.of(k.target, F32)
+    inner = functools.reduce(Value.__mul__, [axis.kernel for axis in outer], channels)
+    grid = [
+        batch[0],
+        *(a.output for a in outer),
+        ceil_div(down.output, 2),
+        ceil_div(across.output, 2),
+    ]
+    table = k.scratch(I64)
+    entries, lines = table + TABLE_ROWS, [(table + _TABLE_WORDS).cast(F32)]
+    lines.append(lines[0] + 2 * most * TASK_COLUMNS)
+    sums = Planes(
+        lines[1] + 2 * most * TASK_COLUMNS, TASK_COLUMNS, (most + 6) * TASK_COLUMNS + _GAP
+    )
+    stride = rounded_up(inner, _GAP) if not is_ragged else rounded_up(inner + 1, _GAP)
+    left = Planes(sums.start + PRODUCTS * sums.size, stride, most * stride + _GAP)
+    zeros = left.start + PRODUCTS * left.size
+    clear(k, zeros, channels)
+    end_of_weights = (weights + PRODUCTS * inner * rounded_up(columns, tile.columns)).address
+
+    def transform(first: Value, tiles: Value) -> None:
+        for row in k.range(tiles + 6):
+            table[row] = left.at(0, minimum(row, tiles - 1)).address
+        for done, (item, *place, y, window), count in segments(k, first, tiles, grid):
+            for tap, plane, is_inside in lines_under(k, x + item * batch[1], outer, place):
+                for row in k.range(4):
+                    at = down.at(2 * y, row)
+                    size = where(is_inside & is_within(at, down.size), across.size, 0)
+                    line = Line(plane + at * down.step, across.step, size, zeros)
+                    start, pitch = across.at(2 * window, 0), k.constant(1)
+                    line.point_along(k, entries + row * _LINE_ENTRIES, 2 * count + 2, start, pitch)
+                for n in k.range(count):
+                    target = left._replace(start=left.at(0, done + n) + tap * channels)
+                    _transform_tile(k, x, entries + 2 * n, channels, target, is_ragged)
+
+    def take_products(tiles: Value, column: Value, count: Value) -> None:
+        width, pace = rounded_up(count, tile.columns), pace_for(tile, tiles)
+        for product in k.range(PRODUCTS):
+            for start in k.range(0, inner, DEPTH):
+                depth = minimum(inner - start, DEPTH)
+                panels = weights + (PRODUCTS * column * inner + (product * inner + start) * width)
+                following = (panels + depth * width).address
+                Block(
+                    table=table.address,
+                    offset=product * left.size,
+                    rows=tiles,
+                    start=start,
+                    depth=depth,
+                    panels=panels.address,
+                    columns=count,
+                    results=(sums.start + product * sums.size).address,
+                    ahead=where(following < end_of_weights, following, weights.address),
+                    pace=pace,
+                ).multiply(k, multiply)
+
+    def hand_over(first: Value, tiles: Value, column: Value, count: Value) -> None:
+        for done, (item, *place, y, window), length in segments(k, first, tiles, grid):
+            is_spoilt = _combine_tiles(k, sums, done, length, count, lines)
+            pixels = minimum(2 * length, across.output - 2 * window)
+            direct = Direct(x + item * batch[1], spatial, filters, channels, zeros)
+            for line in k.range(minimum(down.output - 2 * y, 2)):
+                results = lines[0] + line * 2 * most * TASK_COLUMNS
+                start = [*place, 2 * y + line, 2 * window]
+                for n in k.range(where(is_spoilt, pixels, 0)):
+                    at = [*start[:-1], start[-1] + n]
+                    direct.mend(k, at, results + n * TASK_COLUMNS, column, count)
+                row = item
+                for axis, coordinate in zip(spatial, start):
+                    row = row * axis.output + coordinate
+                finish(results, TASK_COLUMNS, row, pixels, column, count)
+
+    shares, transformed = ceil_div(columns, task_columns), k.variable(-1)
+    for task in k.tasks():
+        first, tiles = even_share(task // shares, parts, functools.reduce(Value.__mul__, grid))
+        with k.when(transformed.value != first):
+            transformed.value = first
+            transform(first, tiles)
+        start = task % shares * task_columns
+        for column in k.range(start, minimum(start + task_columns, columns), TASK_COLUMNS):
+            count = minimum(columns - column, TASK_COLUMNS)
+            take_products(tiles, column, count)
+            hand_over(first, tiles, column, count)

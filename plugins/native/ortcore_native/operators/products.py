@@ -1,0 +1,109 @@
+"""Launching `kernels.products`: how a product by packed weights is split into tasks."""
+
+from typing import NamedTuple
+
+from ortcore_native.kernels import products
+from ortcore_native.kernels.matmul import DEPTH, TASK_COLUMNS, TASK_ROWS, Tile
+from ortcore_native.language import DType
+from ortcore_native.lowering import sizes
+from ortcore_native.lowering.program import Program
+from ortcore_native.lowering.sizes import Dim, Size
+from ortcore_native.lowering.steps import Call
+from ortcore_native.lowering.tensors import View
+
+# With many rows and one block, a task is as wide as so many weights, which fit a second cache.
+_TASK_WEIGHTS, _WIDEST_TASK, _MANY_ROWS = 2**15, 512, 4 * TASK_ROWS
+# The epilogue takes about so many results at once, while they are in the first cache.
+_PIECE = 1024
+# Fewer rows than this are not worth a task more.
+_FEW_ROWS = 24
+
+
+class Left(NamedTuple):
+    """The left operand, as `products.by_panels` finds it."""
+
+    locate: Call
+    dtype: DType
+    rows: Dim
+    # The runs of a row, and the elements of each.
+    runs: Dim
+    run: Dim
+    # The elements between two groups' rows.
+    channels: Dim = 0
+    # The bytes that `locate` needs after the table.
+    scratch: Dim = 0
+
+    @classmethod
+    def of(cls, matrix: View) -> "Left":
+        locate = Call(products.matrix_rows, [matrix, matrix.strides[0]], {})
+        return cls(locate, matrix.dtype, matrix.shape[0], 1, matrix.shape[1])
+
+
+def work_of(rows: Dim, inner: Dim, columns: Dim) -> Dim:
+    return (sizes.sealed(rows) + 8) * inner * columns // 4
+
+
+def multiplier(run: Dim, stride: Dim, dtype: DType, stored: DType, tile: Tile) -> Call:
+    choices = {"dtype": dtype, "stored": stored, "tile": tile}
+    return Call(products.multiply_block, [sizes.maximum(run, 1), stride], choices)
+
+
+def row_parts(rows: Dim, most: Dim, across: Dim) -> Dim:
+    """Parts of at `most` so many rows. An even count of tasks keeps two threads equally busy."""
+    parts = sizes.ceil_div(rows, most)
+    is_uneven = parts % 2 * sizes.either(sizes.less(1, parts), across % 2)
+    return sizes.sealed(parts + is_uneven * sizes.less(_FEW_ROWS - 1, rows), is_natural=True)
+
+
+def _even_width(columns: int, widest: int) -> int:
+    units = -(-columns // TASK_COLUMNS)
+    parts = -(-units // max(widest // TASK_COLUMNS, 1))
+    return -(-units // parts) * TASK_COLUMNS
+
+
+def _task_shape(rows: Dim, inner: Dim, columns: Dim, groups: int) -> tuple[int, Dim, int, int]:
+    """A task's groups and columns, the most columns that it has in all, and a piece's rows."""
+    if isinstance(inner, Size) or isinstance(columns, Size) or not inner * columns:
+        return 1, TASK_COLUMNS, TASK_COLUMNS, TASK_ROWS
+    if groups > 1 and columns <= TASK_COLUMNS:
+        members = min(groups, TASK_COLUMNS // columns)
+        return members, TASK_COLUMNS, members * columns, TASK_ROWS
+    if inner > DEPTH:
+        return 1, TASK_COLUMNS, TASK_COLUMNS, TASK_ROWS
+    wide = _even_width(columns, min(_TASK_WEIGHTS // inner, _WIDEST_TASK))
+    piece = min(max(_PIECE // min(wide, columns) // 6, 1) * 6, TASK_ROWS)
+    return (
+        1,
+        sizes.select(sizes.less(rows, _MANY_ROWS), TASK_COLUMNS, wide),
+        min(wide, columns),
+        piece,
+    )
+
+
+def launch_product(
+    p: Program, left: Left, weights: View, tile: Tile, groups: int, columns: Dim, epilogue: Call
+) -> None:
+    """`columns` are one group's."""
+    rows, inner = left.rows, left.runs * left.run
+    task_groups, task_columns, widest, piece = _task_shape(rows, inner, columns, groups)
+    across = -(-groups // task_groups) * sizes.ceil_div(columns, task_columns)
+    down = row_parts(rows, TASK_ROWS, across)
+    # A group's last vector may overrun it.
+    stride = -(-(widest + (task_groups > 1) * tile.lanes) // tile.lanes) * tile.lanes
+    room = (piece + tile.rows) * stride
+    p.launch(
+        products.by_panels,
+        weights,
+        [groups, rows, inner, columns],
+        [down, task_groups, task_columns, piece, stride, room],
+        left.runs,
+        left.channels,
+        left.locate,
+        multiplier(left.run, stride, left.dtype, weights.dtype, tile),
+        epilogue,
+        tasks=down * across,
+        work=groups * (work_of(rows, inner, columns) + 4 * sizes.sealed(rows) * columns),
+        scratch=room * left.dtype.itemsize + 8 * products.TABLE_ROWS * left.runs + left.scratch,
+        dtype=left.dtype,
+        tile=tile,
+    )
