@@ -1,12 +1,13 @@
 """Waiting for remote calls, never without a limit."""
 
+import contextlib
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import ObjectStoreFullError, OutOfDiskError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ortcore.errors import Fail
@@ -17,9 +18,15 @@ Ref: TypeAlias = Any
 # How often a waiting thread looks whether its session was closed.
 POLL_SECONDS = 0.2
 
+_FULL = (ObjectStoreFullError, OutOfDiskError)
+
 
 class Lost(Fail):
     """An actor or a node died, or stopped answering."""
+
+
+class NoRoom(Fail):
+    """A node's object store is full. Its actors are sound, and others would fare no better."""
 
 
 def on_node(node: str) -> Any:
@@ -31,8 +38,25 @@ def stop_if_closed(closed: threading.Event) -> None:
         raise Fail("The session is closed.")
 
 
-def fetch(ref: Ref, timeout: float) -> Any:
-    """The result of a finished call, or as a value the exception that it raised, or `Lost`."""
+def _no_room(error: Exception) -> NoRoom:
+    where = ", and so is the disk that it spills to" if isinstance(error, OutOfDiskError) else ""
+    return NoRoom(
+        f"A node's Ray object store is full{where}. Free some space there, use smaller batches, "
+        "or start the node with a larger --object-store-memory."
+    )
+
+
+@contextlib.contextmanager
+def sending() -> Iterator[None]:
+    """For calls whose arguments pass through this node's object store."""
+    try:
+        yield
+    except _FULL as error:
+        raise _no_room(error) from None
+
+
+def fetch(ref: Ref, timeout: float | None) -> Any:
+    """A call's result, or as a value the exception that it raised, or `Lost` or `NoRoom`."""
     try:
         return ray.get(ref, timeout=timeout)
     except RayError as error:
@@ -41,6 +65,8 @@ def fetch(ref: Ref, timeout: float) -> Any:
             cause = cause.cause
         if not isinstance(cause, RayError):
             return cause
+        if isinstance(cause, _FULL):
+            return _no_room(cause)
         first_line = str(cause).strip().partition("\n")[0]
         return Lost(f"{type(cause).__name__}: {first_line}")
 

@@ -16,6 +16,7 @@ from ray._raylet import AuthenticationTokenLoader
 from ortcore.errors import Fail, InvalidArgument
 from ortcore_cluster.launcher import LOOPBACK, LocalCluster, users_token
 
+ADDRESS_VARIABLE = "RAY_ADDRESS"
 _CONNECT_SECONDS = 10
 
 _lock = threading.RLock()
@@ -26,14 +27,18 @@ _teardown = contextlib.ExitStack()
 
 @contextlib.contextmanager
 def connected(address: str | None) -> Iterator[None]:
-    """Connect to `address`; with None, use the Ray already initialised or start a private one."""
+    """Connect to `address`.
+
+    With None, use the Ray already initialised, or the one in RAY_ADDRESS, or start a private one.
+    """
     global _users
     with _lock:
         if ray.is_initialized():
             _check_same_cluster(address)
         else:
             with contextlib.ExitStack() as stack:
-                if address is None:
+                address = address or os.environ.get(ADDRESS_VARIABLE) or "local"
+                if address == "local":
                     cluster = stack.enter_context(LocalCluster())
                     cluster.add_node("local")
                     address = cluster.address
@@ -62,14 +67,15 @@ def _endpoint(address: str) -> tuple[str, int]:
         parts = urlsplit(f"//{address}")
         if parts.hostname and parts.port and not parts.path:
             return parts.hostname.replace("localhost", LOOPBACK), parts.port
-    raise InvalidArgument(f"The Ray address {address!r} must be HOST:PORT or 'auto'.")
+    origin = f" in {ADDRESS_VARIABLE}" if address == os.environ.get(ADDRESS_VARIABLE) else ""
+    raise InvalidArgument(f"The Ray address {address!r}{origin} must be HOST:PORT or 'auto'.")
 
 
 def _check_same_cluster(address: str | None) -> None:
-    if address is None or address == "auto":
+    if address in (None, "auto", "local"):
         return
     current = ray.get_runtime_context().gcs_address
-    (host, port), (current_host, current_port) = _endpoint(address), _endpoint(current)
+    (host, port), (current_host, current_port) = _endpoint(str(address)), _endpoint(current)
     with contextlib.suppress(OSError):
         host = socket.gethostbyname(host)
     if port != current_port or (host != current_host and LOOPBACK not in (host, current_host)):

@@ -1,40 +1,16 @@
 """Starting pipelines: actors first, then each one's own weights, then compilation."""
 
-import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
-
-import ray
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from ortcore.errors import Fail
-from ortcore.frontend import Array
-from ortcore_cluster.calls import Lost, Ref, fetch, gather
+from ortcore_cluster.calls import Lost, NoRoom, Ref, fetch, gather
 from ortcore_cluster.pipeline import Pipeline, Worker
 from ortcore_cluster.survey import Survey
+from ortcore_cluster.weights import spread_weights
 
-# Weights pass through the object stores in parcels of this size, so those may be small.
-PARCEL_BYTES = 8 * 2**20
 _CLOCK_READINGS = 5
-
-# Slices of flattened weights: a name, a start and a stop.
-Parcel: TypeAlias = tuple[tuple[str, int, int], ...]
-
-
-def parcels(weights: Mapping[str, Array], names: Iterable[str]) -> Iterator[Parcel]:
-    pieces: list[tuple[str, int, int]] = []
-    room = PARCEL_BYTES
-    for name in names:
-        array, start = weights[name], 0
-        while start < array.size:
-            stop = min(array.size, start + max(room // array.itemsize, 1))
-            pieces.append((name, start, stop))
-            room, start = room - (stop - start) * array.itemsize, stop
-            if room <= 0:
-                yield tuple(pieces)
-                pieces, room = [], PARCEL_BYTES
-    if pieces:
-        yield tuple(pieces)
 
 
 class Deployment:
@@ -45,13 +21,17 @@ class Deployment:
         self._survey = survey
         self._options = survey.options
 
-    def run(self) -> None:
+    def run(self, running: Sequence[Pipeline]) -> None:
+        """The pipelines that are `running` lend their weights."""
         for pipeline in self._pipelines:
             for position, host in enumerate(pipeline.replica.hosts):
                 pipeline.workers.append(Worker(pipeline, position, self._survey.nodes[host.node]))
         quick, slow = self._options.start_timeout, self._options.run_timeout
-        self._each(lambda worker: worker.actor.clock.remote(), quick, "start")
-        self._send_weights(self._send_assignments())
+        self._start()
+        assigned = list(self._each(self._assign, quick, "take its stages"))
+        lenders = [worker for pipeline in running for worker in pipeline.workers]
+        failures = spread_weights(assigned, lenders, quick, self._survey.closed)
+        self._check(failures, "receive its weights")
         replies = self._each(lambda worker: worker.actor.compile.remote(), slow, "compile")
         for worker, reply in replies.items():
             worker.pipeline.record(worker, reply)
@@ -62,11 +42,16 @@ class Deployment:
             worker.pipeline.reports.update(report)
 
     def _each(self, call: Callable[[Worker], Ref], timeout: float, task: str) -> dict[Worker, Any]:
-        """Call each worker for which `call` gives a reference."""
+        """The answers of the workers whose pipelines are sound."""
         sound = (w for pipeline in self._pipelines if not pipeline.fault for w in pipeline.workers)
-        calls = {worker: ref for worker in sound if (ref := call(worker)) is not None}
-        answers = gather(calls, timeout, self._survey.closed)
+        answers = gather({worker: call(worker) for worker in sound}, timeout, self._survey.closed)
+        self._check(answers, task)
+        return {worker: answer for worker, answer in answers.items() if not worker.pipeline.fault}
+
+    def _check(self, answers: Mapping[Worker, Any], task: str) -> None:
         for worker, answer in answers.items():
+            if isinstance(answer, NoRoom):
+                raise answer
             if isinstance(answer, Lost):
                 worker.pipeline.fault = (
                     f"the actor on {worker.node.name}, which needs {worker.reserved.cpus} CPUs and "
@@ -74,34 +59,25 @@ class Deployment:
                 )
             elif isinstance(answer, BaseException):
                 raise Fail(f"The actor on {worker.node.name} failed to {task}: {answer!r}")
-        return {worker: answer for worker, answer in answers.items() if not worker.pipeline.fault}
 
-    def _send_assignments(self) -> dict[Worker, list[str]]:
-        """Send each worker its stages, and return the names of the weights that it needs."""
-        names = {}
+    def _start(self) -> None:
+        """Ray gives a GPU only to an actor that reserved one. The others are told which to use."""
+        timeout = self._options.start_timeout
+        gpus = self._each(lambda worker: worker.actor.gpu.remote(), timeout, "start")
+        for worker in sorted(gpus, key=lambda worker: not worker.reserved.gpus):
+            if worker.reserved.gpus:
+                worker.gpu = gpus[worker]
+            elif worker.host.gpus:
+                worker.borrow_gpu()
 
-        def send(worker: Worker) -> Ref:
-            capabilities = self._survey.capabilities(worker.node.id)
-            assert capabilities is not None
-            started, origin = set(capabilities.started), self._begin_profile(worker)
-            assignment = worker.pipeline.assignment(worker, started, origin)
-            graphs = (stage.graph for stage in assignment.stages.values())
-            names[worker] = sorted({weight.name for graph in graphs for weight in graph.weights})
-            return worker.actor.assign.remote(assignment)
-
-        self._each(send, self._options.start_timeout, "take its stages")
-        return names
-
-    def _send_weights(self, names: Mapping[Worker, Sequence[str]]) -> None:
-        weights = self._pipelines[0].spec.weights
-        for batch in itertools.zip_longest(*(parcels(weights, own) for own in names.values())):
-            # Replicas get the same parcel, which Ray can then spread from node to node.
-            stored = {
-                parcel: ray.put([(n, a, weights[n].reshape(-1)[a:b]) for n, a, b in parcel])
-                for parcel in set(filter(None, batch))
-            }
-            calls = {w: w.actor.receive.remote(stored[due]) for w, due in zip(names, batch) if due}
-            self._each(calls.get, self._options.start_timeout, "receive its weights")
+    def _assign(self, worker: Worker) -> Ref:
+        capabilities = self._survey.capabilities(worker.node.id)
+        assert capabilities is not None
+        started, origin = set(capabilities.started), self._begin_profile(worker)
+        assignment = worker.pipeline.assignment(worker, started, origin)
+        graphs = (stage.graph for stage in assignment.stages.values())
+        worker.weights = tuple(sorted({weight.name for g in graphs for weight in g.weights}))
+        return worker.actor.assign.remote(assignment)
 
     def _begin_profile(self, worker: Worker) -> int | None:
         """Name the worker in the profile, and give the profile's origin on the worker's clock."""

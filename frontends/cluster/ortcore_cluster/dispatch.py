@@ -8,7 +8,7 @@ import ray
 
 from ortcore.errors import EPFail
 from ortcore.frontend import Value
-from ortcore_cluster.calls import POLL_SECONDS, Lost, Ref, fetch, stop_if_closed
+from ortcore_cluster.calls import POLL_SECONDS, Lost, NoRoom, Ref, fetch, sending, stop_if_closed
 from ortcore_cluster.fleet import Fleet
 from ortcore_cluster.pipeline import Pipeline
 from ortcore_cluster.planning.offers import Host
@@ -83,7 +83,8 @@ class Dispatcher:
         # A model's output may be one of its inputs or weights.
         ticket.outputs = {**ticket.inputs, **self._constants}
         pipeline.in_flight.add(ticket)
-        ticket.awaited = pipeline.send(ticket.inputs)
+        with sending():
+            ticket.awaited = pipeline.send(ticket.inputs)
         if not ticket.awaited:
             self._finish(ticket)
 
@@ -100,6 +101,10 @@ class Dispatcher:
         pipeline = ticket.pipeline
         assert pipeline is not None
         reply = fetch(ticket.awaited[-1], self._fleet.options.start_timeout)
+        if isinstance(reply, NoRoom):
+            ticket.error = reply
+            self._finish(ticket)
+            return
         if not isinstance(reply, Reply):
             self._fleet.retire(pipeline, str(reply))
             return

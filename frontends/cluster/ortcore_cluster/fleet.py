@@ -58,7 +58,7 @@ class Fleet:
         self._lost: list[Pipeline] = []
         self._next_look = time.monotonic() + _LOOK_EVERY_SECONDS
         self._next_retry = time.monotonic() + _RETRY_AFTER_SECONDS
-        self._hosts_tried: list[tuple[str, int]] = []
+        self._hosts_tried: list[tuple[str, float]] = []
         self._last_loss: list[str] = []
         self._connection = contextlib.ExitStack()
         try:
@@ -215,7 +215,7 @@ class Fleet:
         if not pipelines:
             return []
         try:
-            Deployment(pipelines, self.survey).run()
+            Deployment(pipelines, self.survey).run(self.pipelines)
         except BaseException:
             _release(pipelines)
             raise

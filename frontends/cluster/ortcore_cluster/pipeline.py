@@ -27,6 +27,8 @@ class Worker(ReservedActor):
         self.pipeline, self.position = pipeline, position
         self.host = pipeline.replica.hosts[position]
         self.trace_id = next(_trace_ids)
+        # The names of the weights that its stages read.
+        self.weights: tuple[str, ...] = ()
         super().__init__(OrtcoreWorker, node, Resources(self.host.cpus, self.host.gpus))
 
 
@@ -66,9 +68,8 @@ class Pipeline:
                 bundles = list(self._bundles[number].values())
                 stages[number] = StageSpec(flatten(graph), bundles, [*results & {*stage.outputs}])
         rest = replace(model, graph=None, inputs=(), outputs=(), overridable=())  # type: ignore[arg-type]
-        return Assignment(
-            stages, rest, self.spec.pickled_choices, started, worker.host.cpus, origin
-        )
+        choices = self.spec.pickled_choices
+        return Assignment(stages, rest, choices, started, worker.host.threads, worker.gpu, origin)
 
     def send(self, inputs: Mapping[str, Value]) -> list[Ref]:
         """Call every stage now, each with references to what it will read. Gives the replies."""

@@ -18,8 +18,8 @@ class HostEntry:
     name: str
     address: str
     # Reserved from Ray by this session.
-    cpus: int
-    gpus: int
+    cpus: float
+    gpus: float
     weight_bytes: int
     weight_budget: int | None
     # The device of each provider that started there.

@@ -1,9 +1,10 @@
 """Ray's nodes, and the CPUs and GPUs that this process's actors hold on them."""
 
 import contextlib
+import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,16 +13,27 @@ from ray._private.state import available_resources_per_node
 
 from ortcore_cluster.calls import on_node
 
+# An actor lends weights, and works through a job's rows, beside its calls to the model.
+THREADS = LENDING, JOB = "lending", "job"
+
 _RELEASE_SECONDS = 5
 
 
 class Resources(NamedTuple):
-    cpus: int = 0
-    gpus: int = 0
+    """Fractions too: a pod may have half a CPU, and other work may hold part of one."""
+
+    cpus: float = 0
+    gpus: float = 0
 
     @classmethod
     def of(cls, resources: dict[str, float]) -> "Resources":
-        return cls(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+        amounts = (resources.get(kind, 0.0) for kind in ("CPU", "GPU"))
+        return cls(*(int(amount) if amount % 1 == 0 else amount for amount in amounts))
+
+
+def reservable(amount: float) -> float:
+    """Ray grants whole numbers, and fractions of one."""
+    return math.floor(amount) if amount >= 1 else max(round(amount, 4), 0)
 
 
 @dataclass(frozen=True)
@@ -53,14 +65,18 @@ class ReservedActor:
 
     Sessions of one process share a node as local sessions share a machine: the later one
     reserves what is left, and runs on the earlier one's reservation too.
+
+    Besides its own work, the actor has a thread for each of `THREADS`.
     """
 
     def __init__(self, actor_class: type, node: RayNode, wanted: Resources) -> None:
         self.node = node
+        # The variables that confine the actor to its GPU, once that is known.
+        self.gpu: Mapping[str, str] = {}
         with _lock:
             shared = any(_held_here(node))
             free = _free(node, available_resources_per_node()) if shared else wanted
-            self.reserved = Resources(*map(min, wanted, free))
+            self.reserved = Resources(*map(reservable, map(min, wanted, free)))
             # Out of order, so that a call whose inputs are not there yet holds up no other.
             self.actor = ray.remote(
                 num_cpus=self.reserved.cpus,
@@ -68,9 +84,16 @@ class ReservedActor:
                 scheduling_strategy=on_node(node.id),
                 max_restarts=0,
                 allow_out_of_order_execution=True,
+                concurrency_groups=dict.fromkeys(THREADS, 1),
             )(actor_class).remote()
             _reserved.append(self)
         self._free_afterwards = Resources()
+
+    def borrow_gpu(self) -> None:
+        """Choose the least used of the GPUs that this process holds on the node."""
+        with _lock:
+            held = [other.gpu for other in _reserved if other.node.id == self.node.id and other.gpu]
+            self.gpu = min(held, key=held.count, default={})
 
     def end(self) -> None:
         with _lock:
@@ -85,7 +108,7 @@ class ReservedActor:
 
     def is_released(self, reports: dict[str, dict[str, float]]) -> bool:
         most = (total - held for total, held in zip(self.node.total, _held_here(self.node)))
-        expected = map(min, self._free_afterwards, most)
+        expected = map(reservable, map(min, self._free_afterwards, most))
         return self.node.id not in reports or all(
             free >= amount for free, amount in zip(Resources.of(reports[self.node.id]), expected)
         )

@@ -28,8 +28,8 @@ class InferenceSession:
 
     Args:
         providers: as for a local session. Each need only be installed on some node.
-        address: HOST:PORT or "auto". None uses the Ray already initialised, or else starts a
-            private one on this machine, which ends with the last session that uses it.
+        address: HOST:PORT or "auto". None uses the Ray already initialised or the one in
+            RAY_ADDRESS, or else starts a private one, which ends with its last session.
     """
 
     def __init__(

@@ -13,7 +13,7 @@ from ortcore_cluster.connection import connected
 from ortcore_cluster.options import ClusterOptions
 from ortcore_cluster.planning.offers import Host, Outline, add_types
 from ortcore_cluster.probe import Capabilities
-from ortcore_cluster.resources import RayNode, Resources, live_nodes, usable
+from ortcore_cluster.resources import RayNode, Resources, live_nodes, reservable, usable
 from ortcore_cluster.spec import SessionSpec
 
 
@@ -126,21 +126,22 @@ class Survey:
         answer = self._answers[node.id]
         if not isinstance(answer, Capabilities):
             return _error_text(answer)
-        if amount.cpus and (amount.gpus or not (answer.offer.uses_gpu and node.total.gpus)):
+        cpus, gpus = map(reservable, amount)
+        if cpus and (gpus or not (answer.offer.uses_gpu and node.total.gpus)):
             return None
         self.is_busy = True
-        kind, count = ("GPU", node.total.gpus) if amount.cpus else ("CPU", node.total.cpus)
+        kind, count = ("GPU", node.total.gpus) if cpus else ("CPU", node.total.cpus)
         return f"no {kind} is free: other Ray work holds all {count}"
 
     def _divide(self, node: RayNode, amount: Resources) -> list[Host]:
         """One host for each GPU if the model is to run on them; otherwise as the user asks."""
         capabilities = self.capabilities(node.id)
         assert capabilities is not None
-        cpus = min(amount.cpus, self.options.cpus_per_node or amount.cpus)
-        gpus = min(amount.gpus, cpus) if capabilities.offer.uses_gpu else 0
-        shares = gpus or max(cpus // (self.options.cpus_per_actor or cpus), 1)
-        budget = capabilities.budget // shares
+        cpus = reservable(min(amount.cpus, self.options.cpus_per_node or amount.cpus))
+        gpus = reservable(min(amount.gpus, max(cpus, 1))) if capabilities.offer.uses_gpu else 0
+        shares = max(int(gpus or cpus // (self.options.cpus_per_actor or cpus)), 1)
+        budget, each = capabilities.budget // shares, reservable(cpus / shares)
         return [
-            Host(node.id, node.name, capabilities.offer, budget, cpus // shares, min(gpus, 1))
+            Host(node.id, node.name, capabilities.offer, budget, each, min(gpus, 1))
             for _ in range(shares)
         ]

@@ -1,5 +1,6 @@
 """The actor that holds one host's stages, and the messages that it takes and gives."""
 
+import os
 import pickle
 import time
 import warnings
@@ -27,6 +28,12 @@ from ortcore.frontend import (
 
 # Values by name. None stands for those of a stage that failed, or that never ran.
 Bundle: TypeAlias = Mapping[str, Value] | None
+# Slices of flattened weights: a name, a start and a stop. `Pieces` has their contents.
+Parcel: TypeAlias = tuple[tuple[str, int, int], ...]
+Pieces: TypeAlias = Sequence[tuple[str, int, Array]]
+
+# How Ray confines an actor to a GPU of NVIDIA's, AMD's or Intel's.
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ONEAPI_DEVICE_SELECTOR")
 
 
 class StageSpec(NamedTuple):
@@ -48,7 +55,9 @@ class Assignment:
     pickled_choices: bytes
     # The listed providers that start on this node.
     started: Collection[str]
-    cpus: int
+    threads: int
+    # The variables that confine the actor to one GPU.
+    gpu: Mapping[str, str]
     # The start of the session's profile, on this node's clock.
     profile_origin: int | None
 
@@ -81,16 +90,28 @@ class OrtcoreWorker:
     def clock(self) -> int:
         return time.time_ns()
 
+    def gpu(self) -> dict[str, str]:
+        return {name: os.environ[name] for name in _GPU_VARIABLES if os.environ.get(name)}
+
     def assign(self, assignment: Assignment) -> None:
         self._assignment = assignment
+        os.environ.update(assignment.gpu)
         for stage in assignment.stages.values():
             for name, layout in stage.graph.weight_layouts().items():
                 self._weights[name] = np.empty(*layout)
 
-    def receive(self, pieces: Sequence[tuple[str, int, Array]]) -> None:
+    def receive(self, pieces: Pieces) -> None:
         """Copy each piece to its offset, so that no weight stays in the object store."""
         for name, offset, piece in pieces:
             self._weights[name].reshape(-1)[offset : offset + piece.size] = piece
+
+    def receive_and_pass_on(self, pieces: Pieces) -> tuple[None, Pieces]:
+        """A receipt, and a copy in this node's object store for other nodes to fetch."""
+        self.receive(pieces)
+        return None, pieces
+
+    def lend(self, parcel: Parcel) -> Pieces:
+        return pieces_of(self._weights, parcel)
 
     def compile(self) -> Reply:
         assignment, start = self._assignment, time.perf_counter()
@@ -98,7 +119,7 @@ class OrtcoreWorker:
         requests = [request for request in requests if request.name in assignment.started]
         if assignment.profile_origin is not None:
             self._profiler = Profiler(assignment.profile_origin)
-        threads = min(settings.threads or assignment.cpus, assignment.cpus)
+        threads = min(settings.threads or assignment.threads, assignment.threads)
         threadpoolctl.threadpool_limits(threads)
         settings = replace(settings, threads=threads, profiler=self._profiler)
         try:
@@ -107,7 +128,6 @@ class OrtcoreWorker:
                 self._stages[number] = ModelEngine(model, requests, settings), stage
         except Exception as error:
             return self._reply(start, error)
-        self._weights.clear()
         return self._reply(start)
 
     def run(self, number: int, *bundles: Bundle) -> Any:
@@ -141,6 +161,10 @@ class OrtcoreWorker:
     def stop_profiling(self) -> None:
         if self._profiler:
             self._profiler.active = False
+
+
+def pieces_of(weights: Mapping[str, Array], parcel: Parcel) -> Pieces:
+    return [(name, start, weights[name].reshape(-1)[start:stop]) for name, start, stop in parcel]
 
 
 def _portable(error: Exception) -> Any:

@@ -14,10 +14,10 @@ from ortcore.planning.selection import requests_from, start
 from ortcore.planning.settings import STRICT_ENTRY, Settings
 from ortcore.plugin import Claim
 from ortcore.testing import make_model
-from ortcore_cluster.deployment import PARCEL_BYTES, parcels
 from ortcore_cluster.planning.offers import Host, Outline, make_offer
 from ortcore_cluster.planning.planner import Planner
 from ortcore_cluster.probe import parse_size
+from ortcore_cluster.weights import PARCEL_BYTES, parcels
 from tests.core.fakes import Fake, fake
 from tests.frontends.cluster.helpers import LAYER_BYTES, NUMPY, WIDTH, layers, mlp
 

@@ -98,6 +98,8 @@ class Offer:
     uses_gpu: bool = False
     providers: Mapping[int, str] = field(default_factory=dict, compare=False)
     refusals: tuple[Refused, ...] = field(default=(), compare=False)
+    # The device of the provider of each rank.
+    devices: Mapping[int, str] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,8 +110,12 @@ class Host:
     name: str
     offer: Offer
     budget: int
-    cpus: int = 1
-    gpus: int = 0
+    cpus: float = 1
+    gpus: float = 0
+
+    @property
+    def threads(self) -> int:
+        return max(int(self.cpus), 1)
 
 
 def make_offer(
@@ -138,6 +144,7 @@ def make_offer(
         any(_is_on_gpu(started[at]) for at in used),
         {rank: entry.provider.name for rank, entry in zip(provider_ranks, started)},
         tuple(refusals),
+        {rank: entry.provider.device for rank, entry in zip(provider_ranks, started)},
     )
 
 
