@@ -44,8 +44,6 @@ COLUMNS = compose.make_column_transformer(
     (pipe(impute.SimpleImputer(), SCALER), [f"number{n}" for n in range(6)]),
     (ONE_HOT, [f"word{n}" for n in range(6)]),
 )
-# ONNX Runtime needs a locale that is installed.
-_OPTIONS = {kind: {"locale": "C.UTF-8"} for kind in (text.CountVectorizer, text.TfidfVectorizer)}
 
 TABLE = {
     "classes": {
@@ -146,8 +144,10 @@ def export(path, dataset, name):
     batches = (1,) if dataset == "dicts" else (1, BATCH)
     feeds = [_feed(x[ROWS:][:batch]) for batch in batches]
     types = [(key, _declared(value)) for key, value in feeds[0].items()]
+    # ONNX Runtime needs a locale that is installed.
+    options = {kind: {"locale": "C.UTF-8"} for kind in (text.CountVectorizer, text.TfidfVectorizer)}
     model = skl2onnx.convert_sklearn(
-        estimator, initial_types=types, options=_OPTIONS, target_opset={"": 21, "ai.onnx.ml": 3}
+        estimator, initial_types=types, options=options, target_opset={"": 21, "ai.onnx.ml": 3}
     )
     onnx.save(model, path)
     unknown = [None] * len(model.graph.output)
