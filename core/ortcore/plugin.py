@@ -90,6 +90,7 @@ if TYPE_CHECKING:
     from ortcore.kit.patterns.softmax import before_nan_guard, before_scaling, match_nan_guard
     from ortcore.kit.registry import Kernel, KernelRegistry
     from ortcore.kit.resize import ResizedAxis
+    from ortcore.kit.rows import narrow_to_row
     from ortcore.kit.saved_parts import load_or_build
     from ortcore.kit.shapes import (
         axis_slices,
@@ -111,8 +112,8 @@ else:
         "graph.serialize", "graph.tensors", "kit.algebra", "kit.arena", "kit.chains",
         "kit.deferred_faults", "kit.lowering", "kit.patterns.gelu",
         "kit.patterns.matching", "kit.patterns.normalization", "kit.patterns.softmax",
-        "kit.registry", "kit.resize", "kit.saved_parts", "kit.shapes", "kit.views", "kit.windows",
-        "planning.deferral",
+        "kit.registry", "kit.resize", "kit.rows", "kit.saved_parts", "kit.shapes", "kit.views",
+        "kit.windows", "planning.deferral",
     )  # fmt: skip
 
 __all__ = [
@@ -129,8 +130,9 @@ __all__ = [
     "definition_of", "describe", "digest", "dims", "either_order", "element_type",
     "elementwise_chains", "extract", "feeds_only", "has_definition", "hookimpl", "inconsistency",
     "input_at", "is_closed", "is_read", "lay_out_arena", "load_or_build", "made_by", "match_gelu",
-    "match_nan_guard", "match_normalization", "merged_axes", "node_error", "node_instruction",
-    "numpy_dtype", "only_reader", "other_operand", "pad_widths", "rank", "read_only_by", "reads",
-    "reduced_axes", "release_pages", "remove_dead_nodes", "scalar", "shape_deciding_inputs",
-    "shape_operands", "static_shape", "tensor_dtype", "to_proto", "walk", "warn", "weight_bytes",
+    "match_nan_guard", "match_normalization", "merged_axes", "narrow_to_row", "node_error",
+    "node_instruction", "numpy_dtype", "only_reader", "other_operand", "pad_widths", "rank",
+    "read_only_by", "reads", "reduced_axes", "release_pages", "remove_dead_nodes", "scalar",
+    "shape_deciding_inputs", "shape_operands", "static_shape", "tensor_dtype", "to_proto", "walk",
+    "warn", "weight_bytes",
 ]  # fmt: skip

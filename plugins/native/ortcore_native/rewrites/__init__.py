@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 import onnx_ir as ir
 
-from ortcore.plugin import bodies, remove_dead_nodes
+from ortcore.plugin import bodies, narrow_to_row, remove_dead_nodes
 from ortcore_native.rewrites import dequantization, quantized_movement, quantized_products
 from ortcore_native.rewrites.attention import fuse_attention
 from ortcore_native.rewrites.normalization import fuse_layer_normalization, fuse_rms_normalization
 from ortcore_native.rewrites.text import fuse_word_counting
+
+_LIKE_STANDARD = {"Normalization": "LayerNormalization"}
 
 # In order. Each looks at one node, and says whether it replaced something that ends there. The text
 # is for `explain()`.
@@ -22,6 +25,9 @@ RULES: dict[str, Callable[[ir.Node], bool]] = {
     "quantizations that undo a dequantization": quantized_movement.cancel_round_trip,
     "convolutions and matrix multiplications in integers": quantized_products.multiply_in_integers,
     "dequantizations that each reader does for itself": quantized_movement.unshare,
+    "last layers that compute only the row that is read": partial(
+        narrow_to_row, own=_LIKE_STANDARD
+    ),
     "matrix multiplications on weights that stay quantized": dequantization.multiply_by_codes,
     "tables that are dequantized after a Gather": dequantization.gather_codes,
     "quantized matrices that are dequantized once": dequantization.fold_weights,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 
 import onnx_ir as ir
 
-from ortcore.plugin import inconsistency, remove_dead_nodes
+from ortcore.plugin import inconsistency, narrow_to_row, remove_dead_nodes
 from ortcore_openvino.building.choices import is_statically_quantized, sums_bytes_exactly
 from ortcore_openvino.device import Target
 from ortcore_openvino.options import INT8_OPS
@@ -15,7 +15,6 @@ from ortcore_openvino.rewrites.attention import fuse_attention
 from ortcore_openvino.rewrites.dynamic_quantization import fuse_dynamic_contrib, fuse_dynamic_matmul
 from ortcore_openvino.rewrites.fusions import fuse_gelu, fuse_layer_normalization
 from ortcore_openvino.rewrites.quantization import quantize_matmul
-from ortcore_openvino.rewrites.rows import narrow_to_row
 from ortcore_openvino.table import MICROSOFT
 
 _DYNAMIC_CONTRIB = ("DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention")
@@ -23,6 +22,7 @@ _DYNAMIC_NOTE = (
     "dynamic quantization is computed with finer scales than the model's, or in float, and so "
     "closer to the float original, as fuse_dynamic_quantization asks"
 )
+_LIKE_STANDARD = {"DynamicMatMul": "MatMul", "Standardize": "LayerNormalization"}
 
 
 def rewrite(graph: ir.Graph, target: Target, *, nan_safe: bool) -> list[str]:
@@ -42,7 +42,7 @@ def rewrite(graph: ir.Graph, target: Target, *, nan_safe: bool) -> list[str]:
         notes.append(_DYNAMIC_NOTE)
     if not nan_safe and target.asks_for_int8:
         notes.append(_quantize(graph, target))
-    if _apply(graph, narrow_to_row, ("Gather",)):
+    if _apply(graph, lambda node: narrow_to_row(node, _LIKE_STANDARD), ("Gather",)):
         notes.append("rows that no output depends on are not computed")
     return notes
 

@@ -10,7 +10,7 @@ from ortcore.plugin import add_constant, dims
 from ortcore_openvino.table import FUSED
 
 # The version of each standard operator that rewrites make.
-_VERSIONS = {"Gelu": 20, "Slice": 13, "Transpose": 13, "Where": 16}
+_VERSIONS = {"Gelu": 20, "Transpose": 13, "Where": 16}
 
 
 def insert(
