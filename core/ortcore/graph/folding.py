@@ -25,7 +25,8 @@ _COSTLY = (
 # Providers match on DequantizeLinear, and folding it would multiply the weights' size.
 _NEVER = {*RANDOM, *_COSTLY.split(), "DequantizeLinear"}
 _MATRIX_OPERATORS = frozenset({"MatMul", "Gemm", "MatMulInteger", "QLinearMatMul", "Det"})
-_MAX_MATRIX_BYTES = 2**20
+# Enough for the projections of relative positions, as DeBERTa has in each layer.
+_MAX_MATRIX_BYTES = 2**23
 
 
 class Kernels(Protocol):
@@ -81,11 +82,18 @@ class ConstantFolder:
         # Strings can grow without their arrays growing.
         if node.op_type == "StringConcat" and _longest(operands) > limits.FOLD_STRING_LENGTH:
             return None
+        # Summed in float64, a product hardly depends on the order that this CPU's BLAS takes.
+        is_widened = (
+            node.op_type in ("MatMul", "Gemm") and node.outputs[0].dtype == ir.DataType.FLOAT
+        )
+        if is_widened:
+            operands = [None if array is None else array.astype(np.float64) for array in operands]
         results = evaluate(self._kernels, node, operands)
         if results is None or not all(isinstance(array, np.ndarray) for array in results):
             return None
         self._budget -= size
-        return results
+        with np.errstate(over="ignore"):
+            return [results[0].astype(np.float32)] if is_widened else results
 
 
 def _output_bytes(node: ir.Node) -> int | None:
