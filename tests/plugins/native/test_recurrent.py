@@ -109,3 +109,15 @@ def test_operands_that_do_not_fit_are_an_error(change, reason):
     model, feed = layer("GRU", operands("GRU", 5))
     with pytest.raises(Exception, match=reason):
         run(model, feed | change)
+
+
+@pytest.mark.parametrize("op", ["LSTM", "GRU"])
+def test_threads_share_the_steps_of_few_sequences_and_the_batch_of_many(op):
+    rows, hidden = GATES[op] * 270, 270
+    given = {"x": random(STEPS, 53, 7), "w": random(1, rows, 7), "r": random(1, rows, hidden) / 16}
+    model, feed = layer(op, given, direction="forward")
+    y, *last = run(model, feed, num_of_threads=1)
+    assert_near_float64([y, *last], op, given, 1e-5, direction="forward")
+    opened = session(model, num_of_threads=3)
+    for batch in (0, 1, 4, 17, 53):
+        assert_same_bits(opened.run(None, {"x": given["x"][:, :batch]})[:1], [y[:, :, :batch]])

@@ -1,5 +1,7 @@
 """The thread pool's machine code. Workers spin for a moment after a job, and then sleep."""
 
+from typing import NamedTuple
+
 from ortcore_native.language import I64, Builder, Pointer, Routine, Value, maximum, minimum
 from ortcore_native.runtime.layout import Pool, Thread
 
@@ -74,6 +76,23 @@ def dispatch(k: Builder) -> None:
         pool[Pool.FAILED] = 0
     (pool + Pool.BUSY).atomic("xchg", 0)
     k.finish(failed)
+
+
+class Team(NamedTuple):
+    """For a task that shares out its own steps. While the pool is busy, it takes them alone."""
+
+    dispatch: Value
+    pool: Value
+    threads: Value
+
+    def run(self, k: Builder, routine: Routine, tasks: Value, shared: Pointer) -> None:
+        """`routine` is written as a kernel, and finds `shared` as its scratch memory."""
+        for is_alone in k.either(self.threads == 1):
+            if is_alone:
+                routine(0, tasks, shared)
+            else:
+                dispatcher = Routine(k, self.dispatch, Pointer.at(self.pool, I64))
+                dispatcher(routine.function, routine.arguments, tasks, self.threads, shared, 0)
 
 
 def work(k: Builder) -> None:

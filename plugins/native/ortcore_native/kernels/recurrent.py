@@ -1,7 +1,8 @@
 """The steps of RNN, GRU and LSTM, once every step's input has been projected.
 
 A task takes a few sequences through time in one direction. Their states meet the recurrent weights
-as in `matmul`, so a sequence has the same bits in any batch.
+as in `matmul`, so a sequence has the same bits in any batch. A lone task shares out the columns of
+each step.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,9 +10,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ortcore_native.kernels.matmul import DEPTH, TASK_COLUMNS, Tile, one_row, task_results
+from ortcore_native.kernels.pool import Team
 from ortcore_native.language import (
     I64,
     Builder,
+    DType,
     Pointer,
     Routine,
     Span,
@@ -21,7 +24,7 @@ from ortcore_native.language import (
     where,
 )
 
-TASK_SEQUENCES = 6
+TASK_SEQUENCES = 24
 # Each gate's columns are padded to a multiple of this, so that no vector straddles two panels.
 GATE_ALIGNMENT = 16
 # A sequence's vectors in scratch memory: the hidden state and two that the cell uses as it likes.
@@ -59,6 +62,38 @@ def pack_weights(k: Builder, r: Pointer, packed: Pointer, gates: Value, hidden: 
                     target[at * panel] = where(exists, source[start + at], 0)
 
 
+class _Recall(NamedTuple):
+    """Three addresses, two sizes, and the order of the groups of columns."""
+
+    states: Value
+    weights: Value
+    sums: Value
+    rows: Value
+    hidden: Value
+    first: Value
+    step: Value
+
+
+def recall_columns(k: Builder, multiply: Routine, *, dtype: DType, stored: DType) -> None:
+    """A task multiplies the states by `TASK_COLUMNS` of the recurrent weights."""
+    job = _Recall(*(k.scratch(I64)[position] for position in range(len(_Recall._fields))))
+    states = Pointer.at(job.states, dtype)
+    for task in k.tasks():
+        column = (job.first + task * job.step) * TASK_COLUMNS
+        weights = Pointer.at(job.weights, stored) + column * job.hidden
+        sums = Pointer.at(job.sums, dtype) + column * job.rows
+
+        def panel(start: Value, depth: Value, offset: Value, weights: Pointer = weights) -> Pointer:
+            return weights + (start * TASK_COLUMNS + offset * depth)
+
+        for is_one_row in k.either(job.rows == 1):
+            if is_one_row:
+                one_row(k, states, weights, job.hidden, sums)
+            else:
+                shape = job.rows, job.hidden, k.constant(TASK_COLUMNS)
+                task_results(k, multiply, states, shape, panel, sums)
+
+
 @dataclass
 class Step:
     """One time step of a task's sequences, as a cell sees it."""
@@ -74,6 +109,7 @@ class Step:
     input_stride: Value
     weights: Pointer
     multiply: Routine
+    team: Team
     bias: Pointer | None
     peepholes: Pointer | None
     clip: Value | None
@@ -89,24 +125,24 @@ class Step:
 
     def recall(self, vector: int, gates: range) -> None:
         """Multiply a state vector by these gates' weights. Neighbouring gates' sums are lost."""
-        k, state = self.k, self.state(0, vector)
         first = gates.start * self.width // TASK_COLUMNS
         count = padded(gates.stop * self.width, TASK_COLUMNS) // TASK_COLUMNS - first
-        for number in k.range(count):
-            # Every other step goes backward, to begin with the weights that are still cached.
-            group = first + where(self.time % 2 == 0, number, count - 1 - number)
-            weights = self.weights + group * TASK_COLUMNS * self.hidden
-            sums = self.sums + group * TASK_COLUMNS * self.rows
-
-            def panel(start: Value, depth: Value, offset: Value) -> Pointer:
-                return weights + (start * TASK_COLUMNS + offset * depth)  # noqa: B023
-
-            for is_one_row in k.either(self.rows == 1):
-                if is_one_row:
-                    one_row(k, state, weights, self.hidden, sums)
-                else:
-                    shape = self.rows, self.hidden, k.constant(TASK_COLUMNS)
-                    task_results(k, self.multiply, state, shape, panel, sums)
+        # Every other step goes backward, to begin with the weights that are still cached. A team
+        # does not, so that each of its threads keeps its own weights.
+        is_backward = (self.time % 2 != 0) & (self.team.threads == 1)
+        job = _Recall(
+            states=self.state(0, vector).address,
+            weights=self.weights.address,
+            sums=self.sums.address,
+            rows=self.rows,
+            hidden=self.hidden,
+            first=where(is_backward, first + count - 1, first),
+            step=where(is_backward, -1, 1),
+        )
+        shared = self.k.array(I64, len(job))
+        for position, field in enumerate(job):
+            shared[position] = field
+        self.team.run(self.k, self.multiply, count, shared)
 
     def units(self) -> Iterator[tuple[Value, Span]]:
         """The hidden units of each sequence that is long enough to have this step."""
@@ -223,6 +259,7 @@ def recur(
     projected: tuple[Pointer, Value, Value],
     weights: Pointer,
     multiply: Routine,
+    team: list[Value],
     optional: tuple[Pointer | None, Pointer | None, Pointer | None, Value | None],
     initial: list[Pointer | None],
     last: list[Pointer],
@@ -235,15 +272,15 @@ def recur(
 ) -> None:
     """`activations` has each direction's, or one set for both.
 
+    The batch is cut into `blocks`, the last of `shape`, of at most `TASK_SEQUENCES` each.
     `projected` comes with its strides by time and sequence, and `output` with those by time,
     direction and sequence. `initial` and `last` have `state_strides`, by direction and sequence.
     """
-    steps, batch, hidden = shape
+    steps, batch, hidden, blocks = shape
     bias, peepholes, given_lengths, clip = optional
     (x, x_step, x_row), (y, y_step, y_direction, y_row) = projected, output
     width = padded(hidden, GATE_ALIGNMENT)
     columns = padded(gates * width, TASK_COLUMNS)
-    blocks = (batch + TASK_SEQUENCES - 1) // TASK_SEQUENCES
     for task in k.tasks():
         direction, block = task // blocks, task % blocks
         low, higher = batch // blocks, batch % blocks
@@ -259,6 +296,7 @@ def recur(
             input_stride=x_row,
             weights=weights + direction * columns * hidden,
             multiply=multiply,
+            team=Team(*team),
             bias=bias and bias + direction * 2 * gates * hidden,
             peepholes=peepholes and peepholes + direction * 3 * hidden,
             clip=None if clip is None else clip.to(x.dtype),

@@ -38,11 +38,11 @@ class Routine:
     """Another kernel function, with its arguments bound. It reads the rest as `k.parameters`."""
 
     def __init__(self, k: "Builder", function: Value, arguments: Pointer) -> None:
-        self._k, self._function, self._arguments = k, function, arguments
+        self._k, self.function, self.arguments = k, function, arguments
 
     def __call__(self, *parameters: Index | Pointer) -> Value:
         padding = [0] * (PARAMETERS - len(parameters))
-        return self._k.call(self._function, self._arguments, *parameters, *padding)
+        return self._k.call(self.function, self.arguments, *parameters, *padding)
 
 
 class Builder:

@@ -42,7 +42,7 @@ class _Assembler:
         self.code: list[int] = [Op.DONE]
         self.registers = [0] * len(Header)
         # Registers that hold one thing throughout, and those computed so far on this path.
-        self.fixed: dict[Hashable, int] = {}
+        self.fixed: dict[Hashable, int] = {x.atom: at for at, x in p.header_variables.items()}
         self.computed: ChainMap[Hashable, int] = ChainMap()
         self.kernels: dict[int, Kernel] = {}
         self.constants: dict[int, Array] = {}

@@ -20,6 +20,7 @@ from ortcore_native.lowering.tensors import (
     packed_strides,
 )
 from ortcore_native.runtime.conversions import Conversions
+from ortcore_native.runtime.layout import Header
 from ortcore_native.target import Target
 
 
@@ -40,9 +41,14 @@ class Program(Steps):
         self.is_trial = is_trial
         self.inputs: list[Input] = []
         self.conversions = Conversions()
+        self.header_variables: dict[Header, Size] = {}
         self.encoded_strings: list[View] = []
         # For each random node: fresh entropy, and the count of its runs.
         self.chance: tuple[View, View] | None = None
+
+    def header(self, field: Header) -> Size:
+        """A setting of the call, such as its threads. No result may depend on it."""
+        return self.header_variables.setdefault(field, sizes.variable(0))
 
     def map(
         self,

@@ -26,6 +26,10 @@ from ortcore_native.lowering.table import FLOATS, lowers
 from ortcore_native.lowering.tensors import Tensor, View
 from ortcore_native.operators import activations, matmul
 from ortcore_native.operators.elementwise import check_choice, of_one_type
+from ortcore_native.runtime.layout import Header
+
+# So many weights outgrow a core's cache, and take long enough for threads to share a step.
+_MANY_WEIGHTS = 2**17
 
 
 def _affine(x: Value, *, alpha: float, beta: float) -> Value:
@@ -81,6 +85,16 @@ def _side_by_side(r: Array, gates: int) -> Array:
     return matrix.reshape(directions * columns, hidden).T
 
 
+def _division(p: Program, batch: Dim, directions: int, weights: Dim) -> tuple[Dim, Dim]:
+    """How many tasks share the batch, and how many threads share each of a task's steps."""
+    threads, is_large = p.header(Header.THREADS), sizes.less(_MANY_WEIGHTS, weights)
+    # Each task reads all the weights at each step, which few sequences cannot repay.
+    most = sizes.maximum(batch // sizes.select(is_large, 8, 2), 1)
+    across = sizes.ceil_div(threads, directions)
+    blocks = sizes.minimum(sizes.ceil_div(batch, TASK_SEQUENCES * across) * across, most)
+    return blocks, sizes.select(is_large * sizes.equal(directions * blocks, 1), threads, 1)
+
+
 @dataclass(frozen=True)
 class _Layer:
     """The attributes that the three operators have in common."""
@@ -129,6 +143,8 @@ class _Layer:
         columns = _padded(self.gates * width, TASK_COLUMNS)
         packed = self._packed(p, r, columns)
         types = {"dtype": projected.dtype, "stored": packed.dtype}
+        multiply = Call(rows_by_panel, [STATE_VECTORS * width], dict(types))
+        blocks, team = _division(p, batch, self.directions, columns * hidden)
         last = [p.new(state_shape, x.dtype) for _ in initial]
         if self.layout:
             y = p.new((batch, steps, self.directions, hidden), x.dtype)
@@ -137,17 +153,18 @@ class _Layer:
         by_time = y.transposed((1, 2, 0, 3)) if self.layout else y
         p.launch(
             kernels.recur,
-            [steps, batch, hidden],
+            [steps, batch, hidden, blocks],
             int(self.direction == "reverse"),
             [projected, *self._in_order(*projected.strides[:2])],
             packed,
-            Call(rows_by_panel, [STATE_VECTORS * width], dict(types)),
+            Call(kernels.recall_columns, [multiply], dict(types)),
+            [p.header(Header.DISPATCH), p.header(Header.POOL), team],
             [*(given and p.packed(given) for given in (bias, peepholes, lengths)), self.clip],
             [state and p.packed(state) for state in initial],
             last,
             self._in_order(*last[0].strides[:2]),
             [y, *by_time.strides[:3]],
-            tasks=self.directions * sizes.ceil_div(batch, TASK_SEQUENCES),
+            tasks=self.directions * blocks,
             work=projected.size * (hidden + 32),
             scratch=TASK_SEQUENCES * (columns + STATE_VECTORS * width) * projected.dtype.itemsize,
             fault="a sequence's length is out of range",
