@@ -58,6 +58,11 @@ class Target:
     def has_fma(self) -> bool:
         return self.has("fma") or self.has("neon")
 
+    def masks_stores(self, itemsize: int) -> bool:
+        """Whether a masked store is quick. AMD's take twenty cycles before AVX-512."""
+        is_quick = self.has("avx") and itemsize >= 4 and not self.cpu.startswith("znver")
+        return is_quick or self.has("avx512bw")
+
     def has(self, feature: str) -> bool:
         return feature in self.features
 

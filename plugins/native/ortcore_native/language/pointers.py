@@ -4,7 +4,7 @@ from typing import NamedTuple, TypeAlias
 
 from ortcore_native.language.code import Code
 from ortcore_native.language.halves import narrowed, widened
-from ortcore_native.language.operations import where
+from ortcore_native.language.operations import maximum, minimum, where
 from ortcore_native.language.types import (
     BF16,
     BOOL,
@@ -101,10 +101,26 @@ class Pointer:
         bits = narrowed(value, self.dtype) if is_half else value.to(self._stored)
         if count is None:
             self.code.do(f"store {bits}, ptr {self.name}, align 1")
-            return
-        mask = _mask(count, bits.lanes)
-        arguments = [(bits.type, bits.name), ("ptr", self.name), (mask.type, mask.name)]
-        self.code.call(f"llvm.masked.store.{self._suffix(bits.lanes)}", "void", arguments)
+        elif bits.lanes.bit_count() == 1 and not self.code.target.masks_stores(bits.dtype.itemsize):
+            self._store_by_halves(bits, count)
+        else:
+            mask = _mask(count, bits.lanes)
+            arguments = [(bits.type, bits.name), ("ptr", self.name), (mask.type, mask.name)]
+            self.code.call(f"llvm.masked.store.{self._suffix(bits.lanes)}", "void", arguments)
+
+    def _store_by_halves(self, bits: Value, count: Value) -> None:
+        """One plain store for each bit that is set in the count."""
+        code, count = self.code, minimum(maximum(count.to(I64), 0), bits.lanes)
+        for width in [bits.lanes >> shift for shift in range(bits.lanes.bit_length())]:
+            taken, after = code.fresh(), code.fresh()
+            is_set, part = count & width != 0, bits.shuffle(range(width))
+            code.do(f"br {is_set}, label %{taken}, label %{after}")
+            code.do(f"{taken}:")
+            code.do(f"store {part}, ptr {(self + (count & -2 * width)).name}, align 1")
+            code.do(f"br label %{after}")
+            code.do(f"{after}:")
+            if width < bits.lanes:
+                bits = where(is_set, bits.shuffle(range(width, 2 * width)), part)
 
     def stream(self, value: Value) -> None:
         """Store whole vectors without reading their cache lines first, or keeping them.
