@@ -79,3 +79,36 @@ def test_an_epilogue_changes_no_bit():
     (y,) = run(make_model(MATMUL, {"a": a}, None, {"b": b}), {"a": a})
     assert_same_bits(opened.run(None, {"a": a}), [(y + bias) * (y + bias) - a])
     assert any("epilogue" in note for note in opened.explain().partitions[0].notes)
+
+
+def test_merged_heads_and_tiles_are_read_where_they_lie():
+    x, table = random(2, 9, 3, 10), random(3, 21, 10)
+    nodes = [
+        make_node("Transpose", ["x"], ["heads"], perm=[0, 2, 1, 3]),
+        make_node("Reshape", ["heads", "shape"], ["a"]),
+        make_node("Tile", ["table", "repeats"], ["tiled"]),
+        make_node("Transpose", ["tiled"], ["b"], perm=[0, 2, 1]),
+        *MATMUL,
+    ]
+    constants = {"shape": np.array([6, 9, 10]), "repeats": np.array([2, 1, 1])}
+    feed = {"x": x, "table": table}
+    (y,) = run_every_way(make_model(nodes, feed, ["y"], constants), feed)
+    assert_product(y, x.swapaxes(1, 2).reshape(6, 9, 10), np.tile(table, (2, 1, 1)).mT)
+
+
+@pytest.mark.parametrize("row", [0, -1])
+def test_only_the_row_that_is_read_is_computed(row):
+    a = random(2, 9, 20)
+    nodes = [
+        *MATMUL,
+        make_node("Add", ["y", "a"], ["sum"]),
+        make_node("LayerNormalization", ["sum", "scale"], ["all"]),
+        make_node("Gather", ["all", "row"], ["one"], axis=1),
+    ]
+    constants = {"b": random(20, 20), "scale": random(20), "row": np.array(row)}
+    whole, narrow = (
+        session(make_model(nodes, {"a": (a.dtype, [None, None, 20])}, outputs, constants))
+        for outputs in (["one", "all"], ["one"])
+    )
+    assert ["only the row" in str(s.explain()) for s in (whole, narrow)] == [False, True]
+    assert_same_bits(narrow.run(None, {"a": a}), [whole.run(None, {"a": a})[1][:, row]])

@@ -8,8 +8,9 @@ epilogue. The right operand is read in panels: one tile wide, one block deep, an
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from ortcore_native.kernels import quads
 from ortcore_native.language import (
     BF16,
     F32,
@@ -197,7 +198,7 @@ def batched(
     multiply: Routine,
     finish: Routine,
     *,
-    is_dense: bool,
+    dense_along: Literal["rows", "columns", "neither"],
 ) -> None:
     """`a` is dense along its last axis. `b` may have any strides: it is packed as it is needed."""
     *batch, rows, inner, columns = shape
@@ -215,12 +216,20 @@ def batched(
         ) -> Pointer:
             for v in range(tile.vectors):
                 first = offset + v * tile.lanes
+                target = packed + v * tile.lanes
+                if dense_along == "columns":
+                    own = (minimum(first + n, count - 1) for n in range(tile.lanes))
+                    lines = [right + (start + place * b_strides[-1]) for place in own]
+                    for at, vectors in quads.columns(k, lines, depth):
+                        for n, vector in enumerate(vectors):
+                            (target + (at + n) * tile.columns).store(vector)
+                    continue
                 span = Span(first, tile.lanes, count - first)
                 places = span.masked(k.constant(range(tile.lanes)) + first, 0) * b_strides[-1]
                 for at in k.range(depth):
                     line = right + (start + at) * b_strides[-2]
-                    found = line[span] if is_dense else line.gather(places)
-                    (packed + (at * tile.columns + v * tile.lanes)).store(found)
+                    found = line[span] if dense_along == "rows" else line.gather(places)
+                    (target + at * tile.columns).store(found)
             return packed
 
         results = task_results(k, multiply, left, (height, inner, count), panel)

@@ -90,6 +90,13 @@ class Reshaped(Lazy):
         return replace(self, shape=shape, source=source.transposed(inner))
 
 
+def regrouped_matrices(x: Tensor) -> View | None:
+    """The view that `x` regroups the matrices of, if it has not been copied yet."""
+    if isinstance(x, Reshaped) and x.stored is None and x.source.shape[-2:] == x.shape[-2:]:
+        return x.source
+    return None
+
+
 def expression_of(inputs: Sequence[Tensor], steps: Sequence[Formula]) -> Expression:
     positions = {x: position for position, x in enumerate([*inputs, *steps])}
     return tuple(

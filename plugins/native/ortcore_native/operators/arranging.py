@@ -7,6 +7,7 @@ from ortcore_native.kernels.elementwise import Checked
 from ortcore_native.language import I64, U64, Value, where
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
+from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.table import ANY, NUMBERS, lowers
 from ortcore_native.lowering.tensors import Constant, Known, Tensor
 from ortcore_native.operators.casts import cast
@@ -18,9 +19,10 @@ def tile(p: Program, x: Tensor, repeats: Tensor) -> Tensor:
     counts = [p.natural(count, "a repeat is negative") for count in p.integers(repeats)]
     if len(counts) != x.rank:
         raise ValueError(f"it has {len(counts)} repeats for {x.rank} axes")
-    view = p.view(x)
-    shape = [size for pair in zip(counts, x.shape) for size in pair]
-    strides = [step for stride in view.strides for step in (0, stride)]
+    view, shape, strides = p.view(x), list[Dim](), list[Dim]()
+    for count, size, stride in zip(counts, x.shape, view.strides):
+        shape += [size] if count == 1 else [count, size]
+        strides += [stride] if count == 1 else [0, stride]
     return p.reshape(view.restrided(shape, strides), [*map(math.prod, zip(counts, x.shape))])
 
 

@@ -1,6 +1,7 @@
 """MatMul and Gemm."""
 
 import functools
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
@@ -9,11 +10,12 @@ from ortcore_native.kernels import matmul, packing
 from ortcore_native.kernels.matmul import DEPTH, TASK_COLUMNS, TASK_ROWS, Tile
 from ortcore_native.language import DType, Value, computed_in
 from ortcore_native.lowering import sizes
+from ortcore_native.lowering.formulas import regrouped_matrices
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.steps import Call
 from ortcore_native.lowering.table import FLOATS, lowers
-from ortcore_native.lowering.tensors import Tensor, View, merged_axes
+from ortcore_native.lowering.tensors import Shape, Tensor, View, merged_axes
 from ortcore_native.operators.arithmetic import add, multiply
 from ortcore_native.operators.movement import product
 from ortcore_native.operators.products import Left, launch_product, work_of
@@ -58,17 +60,29 @@ def by_weights(p: Program, a: Tensor, weights: Array, *, transposed: bool = Fals
     return p.tiled((*a.shape[:-1], columns), dtype, launch)
 
 
+def _unmerged(p: Program, batch: Shape, *operands: Tensor) -> tuple[Shape, Sequence[Tensor]]:
+    """The leading axes and the operands before a Reshape merged heads, which saves its copy."""
+    if all(x.shape[:-2] == batch for x in operands):
+        for source in filter(None, map(regrouped_matrices, operands)):
+            if product(leading := source.shape[:-2]) == product(batch):
+                return leading, [p.reshape(x, (*leading, *x.shape[-2:])) for x in operands]
+    return batch, operands
+
+
 def batched(p: Program, a: Tensor, b: Tensor) -> Tensor:
     """Both have two axes or more. A 16-bit result is left as float32."""
     dtype = computed_in(a.dtype)
     rows, columns = a.shape[-2], b.shape[-1]
     inner = p.same(a.shape[-1], b.shape[-2], _MISMATCH)
     batch = p.broadcast(a.shape[:-2], b.shape[:-2])
-    left, right = (p.view(stored_as(p, x, dtype)) for x in (a, b))
+    leading, operands = _unmerged(p, batch, a, b)
+    left, right = (p.view(stored_as(p, x, dtype)) for x in operands)
     if left.strides[-1] != 1:
         left = p.packed(left)
-    left, right = (x.broadcast_to((*batch, *x.shape[-2:])) for x in (left, right))
-    merged, (a_steps, b_steps) = merged_axes(batch, left.strides, right.strides)
+    left, right = (x.broadcast_to((*leading, *x.shape[-2:])) for x in (left, right))
+    merged, (a_steps, b_steps) = merged_axes(leading, left.strides, right.strides)
+    is_turned = right.strides[-2] == 1 and dtype.itemsize == 4
+    dense_along = "rows" if right.strides[-1] == 1 else "columns" if is_turned else "neither"
 
     def launch(epilogue: Call) -> None:
         p.launch(
@@ -83,7 +97,7 @@ def batched(p: Program, a: Tensor, b: Tensor) -> Tensor:
             tasks=product(batch) * task_count(rows, columns),
             work=product(batch) * work_of(rows, inner, columns),
             scratch=(TASK_ROWS + DEPTH) * TASK_COLUMNS * dtype.itemsize,
-            is_dense=right.strides[-1] == 1,
+            dense_along=dense_along,
         )
 
     return p.tiled((*batch, rows, columns), dtype, launch)

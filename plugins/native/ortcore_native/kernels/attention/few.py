@@ -18,11 +18,11 @@ from ortcore_native.kernels.attention.definition import (
     Softmax,
     normalized,
     normalizer,
-    transposed,
     usable,
     with_known,
 )
 from ortcore_native.kernels.elementwise import Expression, evaluate
+from ortcore_native.kernels.quads import transposed
 from ortcore_native.language import (
     F32,
     Builder,

@@ -15,14 +15,13 @@ from ortcore_native.kernels.attention.definition import (
     Extent,
     Heads,
     Softmax,
-    columns,
     normalized,
     normalizer,
-    transposed,
     usable,
     with_known,
 )
 from ortcore_native.kernels.elementwise import Expression, evaluate
+from ortcore_native.kernels.quads import columns, transposed
 from ortcore_native.language import (
     BOOL,
     F32,

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from ortcore_native.kernels.attention.definition import KEEP_NAN, ZERO_FOR_NAN
 from ortcore_native.language import F32, Value, computed_in, where
-from ortcore_native.lowering.formulas import Reshaped
+from ortcore_native.lowering.formulas import regrouped_matrices
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.table import FUSED, lowers
@@ -84,16 +84,9 @@ def _regrouped(p: Program, x: Tensor, batch: Shape) -> Tensor:
     return p.reshape(x, (*batch, *x.shape[-2:]))
 
 
-def _source(x: Tensor) -> View | None:
-    """The view that `x` regroups the matrices of."""
-    if isinstance(x, Reshaped) and x.stored is None and x.source.shape[-2:] == x.shape[-2:]:
-        return x.source
-    return None
-
-
 def _shared_heads(k: Tensor, v: Tensor, heads: Dim) -> list[View] | None:
     """The keys and values without their repeats, if both repeat each head equally often."""
-    a, b = _source(k), _source(v)
+    a, b = regrouped_matrices(k), regrouped_matrices(v)
     if a is None or b is None or (a.rank, b.rank) != (5, 5) or a.shape[1:3] != b.shape[1:3]:
         return None
     if (a.strides[2], b.strides[2]) != (0, 0) or a.shape[1] * a.shape[2] != heads:
@@ -113,7 +106,11 @@ def _attended(
     multiplied = p.broadcast(queries.shape[:-2], columns.shape[:-2])
     batch = p.broadcast(weights[:-2], values.shape[:-2])
     # The kernels have two leading axes. Those of the heads before they were merged cost no copy.
-    natural = [x.shape[:-2] for x in (scores, _source(queries), _source(values)) if x is not None]
+    natural = [
+        x.shape[:-2]
+        for x in (scores, regrouped_matrices(queries), regrouped_matrices(values))
+        if x is not None
+    ]
     fitting = [s for s in (batch, *natural) if len(s) == 2 and math.prod(s) == math.prod(batch)]
     pair = fitting[0] if fitting else (math.prod(batch[:-1]), math.prod(batch[-1:]))
 
