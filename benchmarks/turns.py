@@ -8,6 +8,7 @@ import statistics
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 ORTCORE, ONNXRUNTIME, OPENVINO = "ortcore", "onnxruntime", "openvino"
 # Idle thread pools spin for a while, which would be charged to the next runtime.
@@ -25,10 +26,14 @@ class PlainOpenVINO:
         exact = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
         core = openvino.Core()
         model = core.compile_model(core.read_model(Path(path).resolve()), "CPU", exact)
-        self._request = model.create_infer_request()
+        self._inputs, self._request = model.inputs, model.create_infer_request()
+
+    def get_inputs(self):
+        return [SimpleNamespace(name=port.any_name) for port in self._inputs]
 
     def run(self, names, feed):
-        return list(self._request.infer(feed, share_inputs=True).values())
+        results = self._request.infer(feed, share_inputs=True)
+        return [results[name] for name in names] if names else list(results.values())
 
 
 def open_runtime(runtime, path, providers=None, threads=0):

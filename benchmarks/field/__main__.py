@@ -34,6 +34,7 @@ def _arguments():
     add("--models", type=Path, default=folder, metavar="FOLDER", help="default: %(default)s")
     add("--json", type=Path, metavar="FILE", help="also write the results to this file")
     add("--turns", type=int, default=Schedule.turns, help="for each runtime on each workload")
+    add("--openvino", action="store_true", help="also time plain OpenVINO, where it is right")
     add("--list", action="store_true", help="print the workloads' names, and stop")
     add("--build", action="store_true", help="build the missing models, and stop")
     given = parser.parse_args()
@@ -58,8 +59,9 @@ def _build_missing(chosen, folder):
 
 def _measure(family, workload, given):
     row = tables.Row(family, workload.name)
+    schedule = Schedule(given.turns, with_openvino=given.openvino)
     try:
-        row.result = race(workload, given.models, given.providers, Schedule(given.turns))
+        row.result = race(workload, given.models, given.providers, schedule)
     except RuntimeError as error:
         row.failure = str(error)
     except (EOFError, ConnectionError):

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks import turns
 from benchmarks.field.tasks import Runtime
-from benchmarks.turns import ONNXRUNTIME, ORTCORE
+from benchmarks.turns import ONNXRUNTIME, OPENVINO, ORTCORE
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Schedule:
     # A turn lasts at least this long, and at least one run.
     turn_seconds: float = 0.3
     warm_up_seconds: float = 1.0
+    with_openvino: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Result:
     error: float
     # "drifts" if ortcore's answer ever changed, and "wrong" if its error is beyond the tolerance.
     faults: list[str]
+    # ONNX Runtime's time over plain OpenVINO's, if that was asked for and runs the workload.
+    openvino_speed: float | None
 
     def ratios(self):
         """ONNX Runtime's figures over ortcore's."""
@@ -68,12 +71,20 @@ def race(workload, folder, providers, schedule):
 
         for call in calls.values():
             call(_warm_up, schedule.warm_up_seconds)
+        if schedule.with_openvino:
+            # It lacks many operators and I/O binding, and crashes on some models.
+            with contextlib.suppress(RuntimeError, EOFError, ConnectionError):
+                launch = _launched(Runtime(OPENVINO), workload, folder, cache)
+                call, _, answer = stack.enter_context(launch)
+                call(_warm_up, schedule.warm_up_seconds)
+                if calls[ONNXRUNTIME](_error, answer) <= workload.tolerance:
+                    calls[OPENVINO] = call
         seconds = turns.take_turns(
             calls, _turn, schedule.turn_seconds, turns=schedule.turns, average=_medians
         )
         figures = {
-            name: Figures(seconds[name], starts[name], call(_peak_bytes))
-            for name, call in calls.items()
+            name: Figures(seconds[name], start, calls[name](_peak_bytes))
+            for name, start in starts.items()
         }
         # If the answer changed, the worse of the two counts.
         changed = calls[ORTCORE](_changed_answer)
@@ -85,7 +96,8 @@ def race(workload, folder, providers, schedule):
         faults.append("drifts")
     if not error <= workload.tolerance:
         faults.append("wrong")
-    return Result(figures[ORTCORE], figures[ONNXRUNTIME], cold_start, error, faults)
+    plain = seconds[ONNXRUNTIME]["run"] / seconds[OPENVINO]["run"] if OPENVINO in calls else None
+    return Result(figures[ORTCORE], figures[ONNXRUNTIME], cold_start, error, faults, plain)
 
 
 @contextlib.contextmanager
@@ -110,7 +122,7 @@ def _medians(runs):
 
 
 def _start(state, runtime, workload, folder, cache):
-    os.environ.update(XDG_CACHE_HOME=cache, ORT_DISABLE_TELEMETRY="1")
+    os.environ.update(ORTCORE_CACHE_DIR=cache, ORT_DISABLE_TELEMETRY="1")
     task = workload.start(runtime, *workload.paths(folder))
     task.prepare()
     state.update(runtime=runtime, task=task, first=task.run(), changed=None)

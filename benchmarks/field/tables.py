@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from benchmarks.field.race import Result
 
 _RATIOS = "speed", "first start", "next start", "memory"
-_COLUMNS = "Workload", "ONNX Runtime", "Its start", "Its memory", *map(str.capitalize, _RATIOS)
+_PEERS = "Workload", "ONNX Runtime", "Its start", "Its memory", "Plain OpenVINO"
+_COLUMNS = *_PEERS, *map(str.capitalize, _RATIOS)
 
 
 @dataclass
@@ -49,6 +50,7 @@ def ratios_line(row):
         f"{1e3 * peer.seconds['run']:.1f} ms",
         f"{peer.start_seconds:.2f} s",
         f"{peer.peak_bytes / 1e6:.0f} MB",
+        f"{result.openvino_speed:.2f}" if result.openvino_speed else "",
         *(f"{result.ratios()[name]:.2f}" for name in _RATIOS),
         " ".join([f"{result.error:.1e}", *(f"**{fault}**" for fault in result.faults)]),
     )
@@ -64,7 +66,7 @@ def means_line(label, rows):
     found = means(rows)
     cells = (f"**{found[name]:.2f}**" if found else "" for name in _RATIOS)
     count = sum(bool(row.result) for row in rows)
-    return _line(f"**{label}**, geometric mean of {count}", "", "", "", *cells, "")
+    return _line(f"**{label}**, geometric mean of {count}", *[""] * (len(_PEERS) - 1), *cells, "")
 
 
 def rates_table(rows, limits):
