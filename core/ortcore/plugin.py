@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ortcore.contract.cache import CACHE_ENTRY, BlobCache, cache_key, code_digest
+from ortcore.contract.cache import CACHE_ENTRY, BlobCache, cache_key, code_digest, release_pages
 from ortcore.contract.errors import (
     CompileError,
     Declined,
@@ -45,7 +45,6 @@ from ortcore.runtime.schedule import Instruction, Schedule
 if TYPE_CHECKING:
     from ortcore.graph.custom_operators import custom_op
     from ortcore.graph.cut import extract, remove_dead_nodes
-    from ortcore.graph.files import release_pages
     from ortcore.graph.flat import digest
     from ortcore.graph.nodes import (
         attributes,
@@ -108,7 +107,7 @@ else:
     __getattr__ = lazy_names(
         globals(),
         "kit.kernel_provider",  # First, since it alone can be imported without them.
-        "graph.custom_operators", "graph.cut", "graph.files", "graph.flat", "graph.nodes",
+        "graph.custom_operators", "graph.cut", "graph.flat", "graph.nodes",
         "graph.serialize", "graph.tensors", "kit.algebra", "kit.arena", "kit.chains",
         "kit.deferred_faults", "kit.lowering", "kit.patterns.gelu",
         "kit.patterns.matching", "kit.patterns.normalization", "kit.patterns.softmax",

@@ -12,7 +12,7 @@ from onnx.helper import make_graph, make_node
 
 import ortcore
 from ortcore.contract.cache import BlobCache
-from ortcore.graph import source
+from ortcore.graph import source, storage
 from ortcore.graph.flat import weights_of
 from ortcore.graph.model import load
 from ortcore.testing import make_model
@@ -136,13 +136,33 @@ def test_a_cache_under_the_home_folder_holds_external_weights(tmp_path, monkeypa
         monkeypatch.setenv(variable, str(tmp_path))
     monkeypatch.chdir(save(tmp_path / "model", matmul(W)).parent)
     if setting == "option":
-        pytest.importorskip("openvino")
         providers = [("CPUExecutionProvider", {"cache_dir": "~/cache"})]
         ortcore.InferenceSession("model.onnx", None, providers)
     else:
         ortcore.InferenceSession("model.onnx", cached("~/cache"), [NUMPY])
     assert any(file.read_bytes().startswith(W.tobytes()) for file in (tmp_path / "cache").iterdir())
     assert not os.path.exists("~")
+
+
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize("is_writable", [False, True])
+def test_large_weights_wait_in_a_temporary_file(tmp_path, monkeypatch, external, is_writable):
+    monkeypatch.setattr(storage, "_MIN_SPILLED_BYTES", W.nbytes)
+    monkeypatch.setenv("ORTCORE_CACHE_DIR", str(cache := tmp_path / "cache"))
+    if not is_writable:
+        cache.write_text("a file is in the way")
+    path = save(tmp_path / "model", matmul(W), external)
+    tracemalloc.start()
+    try:
+        session = ortcore.InferenceSession(path, providers=[NUMPY])
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert (held < W.nbytes) == is_writable
+    for file in path.parent.iterdir():
+        os.truncate(file, 0)
+    assert_array_equal(session.run(None, {"x": X})[0], X @ W)
+    assert sum(file.stat().st_size for file in cache.glob("*")) < W.nbytes / 8
 
 
 def test_only_the_bytes_in_use_are_read_once_and_aligned(tmp_path):

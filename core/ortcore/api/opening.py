@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ortcore.api.devices import get_ep_devices, providers_for_policy
 from ortcore.api.environment import PROCESS
@@ -53,7 +53,7 @@ def load_model(
             for name, (array, copied) in options._initializers.items()
         },
         files_in_memory=options._files,
-        cache=_cache(options._config, requests),
+        cache=_cache(source, options._config, requests),
     )
     if PROCESS.seed is not None:
         add_seeds(model.graph, PROCESS.seed)
@@ -61,20 +61,25 @@ def load_model(
     return model
 
 
-def _cache(config: Mapping[str, str], requests: Sequence[ProviderRequest]) -> BlobCache | None:
+def _cache(
+    source: Source, config: Mapping[str, str], requests: Sequence[ProviderRequest]
+) -> BlobCache | None:
+    """A model given as bytes or by a pipe may have been decrypted, so it stays off the disk."""
+    if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
+        return None
     folders = [*(request.options.get("cache_dir") for request in requests), config.get(CACHE_ENTRY)]
-    return next((BlobCache(f) for f in folders if f and isinstance(f, str | os.PathLike)), None)
+    named = (BlobCache(f) for f in folders if f and isinstance(f, str | os.PathLike))
+    return next(named, None) or default_cache()
 
 
 def session_cache(
     source: Source, options: SessionOptions, requests: Sequence[ProviderRequest]
 ) -> SessionCache | None:
     """None for a session that depends on more than its files and plain choices, or that watches or
-    writes its graph. A model given as bytes may have been decrypted, so it stays off the disk."""
+    writes its graph."""
     config = options._config
     if (
-        not isinstance(source, str | os.PathLike)
-        or not os.path.isfile(source)
+        (cache := _cache(source, config, requests)) is None
         or any(request.kind for request in requests)
         or has_registered_plugins()
         or PROCESS.seed is not None
@@ -84,8 +89,7 @@ def session_cache(
         or any(config.get(entry) for entry in (ENABLE, DUMP_ENTRY))
     ):
         return None
-    cache = _cache(config, requests) or default_cache()
-    return SessionCache(cache, Path(source), requests, settings_from(options)) if cache else None
+    return SessionCache(cache, Path(cast(str, source)), requests, settings_from(options))
 
 
 def _folder(config: Mapping[str, str]) -> Path | None:

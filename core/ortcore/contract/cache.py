@@ -8,14 +8,18 @@ import mmap
 import os
 import stat
 import struct
+import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
+import numpy as np
 import platformdirs
 import xxhash
 
 from ortcore.contract.errors import warn
+from ortcore.contract.types import Array
 
 # The session config entry that names a cache folder, as the provider option `cache_dir` does.
 CACHE_ENTRY = "session.cache_dir"
@@ -63,8 +67,24 @@ def package_files(*packages: str) -> Iterator[str]:
         yield from filter(os.path.isfile, paths)
 
 
+def release_pages(arrays: Iterable[Array | bytes | memoryview]) -> None:
+    """Give back the pages of the read-only mapped files that these lie in, until next read."""
+    for mapping in set(filter(None, map(_mapping, arrays))):
+        if hasattr(mapping, "madvise") and memoryview(mapping).readonly:
+            mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def _mapping(owner: object) -> mmap.mmap | None:
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    return owner if isinstance(owner, mmap.mmap) else None
+
+
 class BlobCache:
     """Writes are atomic, damage is a miss, and the least recently used blobs go first."""
+
+    # The user named its folder.
+    is_chosen = True
 
     def __init__(self, folder: str | os.PathLike[str], max_bytes: int = DEFAULT_MAX_BYTES) -> None:
         self.folder = Path(os.path.expanduser(folder)).absolute()
@@ -129,6 +149,7 @@ class BlobCache:
                     for piece in pieces:
                         checksum.update(piece)
                         file.write(piece)
+                        release_pages([piece])
                     file.write(_TRAILER.pack(checksum.digest(), FORMAT_VERSION, _MAGIC))
                 os.replace(partial, self._path(key))
             finally:
@@ -136,6 +157,11 @@ class BlobCache:
             self.evict(self.max_bytes)
         except OSError as error:
             self._report(error)
+
+    def temporary_file(self) -> IO[bytes]:
+        """A file on the cache's disk, which goes when it is closed and unmapped."""
+        self._make_folder()
+        return tempfile.TemporaryFile(dir=self.folder)
 
     def _make_folder(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -168,6 +194,8 @@ class BlobCache:
 
 class _DefaultCache(BlobCache):
     """The user did not ask for it, so it is private, and fails in silence."""
+
+    is_chosen = False
 
     def _make_folder(self) -> None:
         self.folder.mkdir(0o700, parents=True, exist_ok=True)

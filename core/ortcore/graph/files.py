@@ -1,10 +1,9 @@
 """Files that a model refers to, which must stay within its folder."""
 
 import contextlib
-import mmap
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import BinaryIO
 
@@ -43,20 +42,6 @@ def _is_hub_blob(folder: Path, path: Path) -> bool:
         parent.name == "snapshots" and path.parent == parent.parent / "blobs"
         for parent in folder.parents
     )
-
-
-def release_pages(arrays: Iterable[Array]) -> None:
-    """Give back the pages of the read-only mapped files that these lie in, until next read."""
-    for mapping in set(filter(None, map(_mapping, arrays))):
-        if hasattr(mapping, "madvise") and memoryview(mapping).readonly:
-            mapping.madvise(mmap.MADV_DONTNEED)
-
-
-def _mapping(owner: object) -> mmap.mmap | None:
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    owner = owner.obj if isinstance(owner, memoryview) else owner
-    return owner if isinstance(owner, mmap.mmap) else None
 
 
 def stamp(file: BinaryIO) -> tuple[int, int]:

@@ -7,9 +7,9 @@ import numpy as np
 import onnx_ir as ir
 import xxhash
 
+from ortcore.contract.cache import release_pages
 from ortcore.contract.types import Array, dtype_of
 from ortcore.graph.collector import collector_paused
-from ortcore.graph.files import release_pages
 from ortcore.graph.nodes import constant, dims, inconsistency, numpy_dtype, with_inconsistency
 from ortcore.graph.tensors import as_tensor, constant_value
 from ortcore.graph.types import Dims, new_value, parse_type, type_name

@@ -2,10 +2,13 @@
 
 They are never left mapped from the model's files, because programs overwrite and truncate those. A
 cache's files are only ever replaced whole, so a copy there can be mapped: it loads sooner, and
-costs memory only for the pages that are read.
+costs memory only for the pages that are read. So can a temporary copy, which spares a large model
+from being in memory twice, as it is and as a provider has packed it.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+import mmap
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +20,8 @@ from ortcore.contract.types import Array
 LAYOUT_VERSION = 2
 _ALIGNMENT = 64
 _MIN_CACHED_BYTES = 8 * 2**20
-_CHUNK_BYTES = 2**18
+_MIN_SPILLED_BYTES = 256 * 2**20
+_CHUNK_BYTES = 2**20
 # NumPy asks for huge pages from 4 MB on, which fill several times as fast. Smaller arrays share a
 # slab, except the tiny ones, which tend to outlive the rest.
 _SHARED_BYTES, _SLAB_BYTES = range(2**16, 2**22), 2**24
@@ -33,8 +37,12 @@ class Piece(NamedTuple):
 
 def read_weights(pieces: Sequence[Piece], cache: BlobCache | None) -> list[Array]:
     """Each piece's bytes, aligned."""
-    if cache and _MIN_CACHED_BYTES <= sum(p.length for p in pieces) < cache.max_bytes / 2:
+    total = sum(piece.length for piece in pieces)
+    if cache and cache.is_chosen and _MIN_CACHED_BYTES <= total < cache.max_bytes / 2:
         return _through_cache(pieces, cache)
+    if cache and total >= _MIN_SPILLED_BYTES:
+        with contextlib.suppress(OSError):  # The disk may be full or read-only.
+            return _spilled(pieces, cache)
     weights = _allocated([piece.length for piece in pieces])
     for piece, target in zip(pieces, weights):
         piece.read(piece.offset, target)
@@ -54,6 +62,18 @@ def _allocated(lengths: Sequence[int]) -> list[Array]:
         padded = length + -length % _ALIGNMENT
         free, remaining = free[padded:], remaining - padded
     return arrays
+
+
+def _spilled(pieces: Sequence[Piece], cache: BlobCache) -> list[Array]:
+    starts = []
+    with cache.temporary_file() as file:
+        for piece in pieces:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            starts.append(file.tell())
+            file.writelines(_chunks(piece))
+        file.flush()
+        data = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+    return [data[start : start + piece.length] for start, piece in zip(starts, pieces)]
 
 
 def _through_cache(pieces: Sequence[Piece], cache: BlobCache) -> list[Array]:
@@ -80,13 +100,20 @@ def _key(pieces: Sequence[Piece], checksum: str) -> str:
 
 
 def _checksum(pieces: Sequence[Piece]) -> str:
-    state, chunk = xxhash.xxh3_128(), np.empty(_CHUNK_BYTES, np.uint8)
-    for read, offset, length in pieces:
-        for start in range(0, length, _CHUNK_BYTES):
-            part = chunk[: length - start]
-            read(offset + start, part)
-            state.update(part.data)
+    state = xxhash.xxh3_128()
+    for piece in pieces:
+        for chunk in _chunks(piece):
+            state.update(chunk)
     return state.hexdigest()
+
+
+def _chunks(piece: Piece) -> Iterator[memoryview]:
+    """Each overwrites the last."""
+    chunk = np.empty(min(piece.length, _CHUNK_BYTES), np.uint8)
+    for start in range(0, piece.length, _CHUNK_BYTES):
+        part = chunk[: piece.length - start]
+        piece.read(piece.offset + start, part)
+        yield part.data
 
 
 def _aligned_bytes(length: int) -> Array:

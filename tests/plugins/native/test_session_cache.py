@@ -160,10 +160,10 @@ def test_entries_follow_the_options(tmp_path):
 
 
 def test_a_model_given_as_bytes_leaves_no_weights(tmp_path, cache):
-    data = save(tmp_path / "model.onnx", weight := whole(40, 3000)).read_bytes()
-    for _ in range(2):
-        opened(data, cached=False)
-    assert all(file.stat().st_size < weight.nbytes / 8 for file in cache.glob("*"))
+    data = save(tmp_path / "model.onnx", weight := whole(40, 60_000)).read_bytes()
+    for options in ({}, {}, {"cache_dir": cache}):
+        opened(data, cached=False, providers=[(NATIVE, options)])
+    assert all(file.stat().st_size < weight.nbytes / 100 for file in cache.glob("*"))
 
 
 def test_damage_to_any_file_is_a_miss(tmp_path, cache):

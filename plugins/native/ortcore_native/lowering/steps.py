@@ -1,6 +1,7 @@
 """A program under construction: the steps that the driver will take, and the checks before them."""
 
 import contextlib
+import functools
 import itertools
 import math
 import operator
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, Unsupported
+from ortcore.plugin import Array, Unsupported, release_pages
 from ortcore_native.compiler import Bound, Kernel, Signature
 from ortcore_native.language import DType
 from ortcore_native.lowering import sizes
@@ -196,7 +197,7 @@ class Steps:
         """
         key = form, *map(id, sources)
         if key not in self._weights:
-            buffer = Buffer(0, sizes.variable(0), contents=make)
+            buffer = Buffer(0, sizes.variable(0), contents=functools.partial(_made, make, sources))
             self._weights[key] = sources, View(dtype, (), buffer, ())
         return self._weights[key][1]
 
@@ -305,3 +306,10 @@ def _flattened(call: Call, words: Words, buffers: list[Buffer]) -> Kernel:
         return int
 
     return Kernel(call.function, signature(call.arguments), tuple(sorted(call.choices.items())))
+
+
+def _made(make: Callable[[], Array], sources: Sequence[Array]) -> Array:
+    """Releasing mapped sources at once keeps a model from being in memory twice."""
+    packed = make()
+    release_pages(sources)
+    return packed
