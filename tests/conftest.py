@@ -6,8 +6,6 @@ import pytest
 from benchmarks import models
 
 os.environ.setdefault("ORTCORE_TEST_CACHE", str(Path(__file__).parents[1] / ".pytest_cache/cases"))
-# Never the user's own. The tests of the cache name a folder.
-os.environ["ORTCORE_CACHE_DIR"] = ""
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 for variable in ("ORTCORE_PROVIDERS", "ORTCORE_PLUGINS", "ORTCORE_WEIGHT_BUDGET"):
     os.environ.pop(variable, None)

@@ -85,6 +85,8 @@ class BlobCache:
 
     # The user named its folder.
     is_chosen = True
+    # Before the umask. Files follow that, so that a folder can be shared.
+    _folder_mode, _file_mode = 0o755, 0o666
 
     def __init__(self, folder: str | os.PathLike[str], max_bytes: int = DEFAULT_MAX_BYTES) -> None:
         self.folder = Path(os.path.expanduser(folder)).absolute()
@@ -142,10 +144,10 @@ class BlobCache:
         checksum = xxhash.xxh3_128(key.encode())
         try:
             self._make_folder()
-            # Not from `tempfile`, whose files ignore the umask and so shut out other users.
             partial = self.folder / (os.urandom(16).hex() + _PARTIAL)
             try:
-                with partial.open("xb") as file:
+                opener = functools.partial(os.open, mode=self._file_mode)
+                with open(partial, "xb", opener=opener) as file:
                     for piece in pieces:
                         checksum.update(piece)
                         file.write(piece)
@@ -164,7 +166,7 @@ class BlobCache:
         return tempfile.TemporaryFile(dir=self.folder)
 
     def _make_folder(self) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(self._folder_mode, parents=True, exist_ok=True)
 
     def _report(self, error: OSError) -> None:
         warn(f"Could not write to the cache in {self.folder}: {error}")
@@ -196,9 +198,11 @@ class _DefaultCache(BlobCache):
     """The user did not ask for it, so it is private, and fails in silence."""
 
     is_chosen = False
+    # The folder may have been there already, and readable by all.
+    _folder_mode, _file_mode = 0o700, 0o600
 
     def _make_folder(self) -> None:
-        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        super()._make_folder()
         if not self.is_private:
             raise PermissionError
 

@@ -18,6 +18,7 @@ from ortcore.plugin import (
     Provider,
     ProviderOptions,
     Refusal,
+    warn,
 )
 from ortcore_native import target
 
@@ -85,6 +86,8 @@ class NativeProvider(Provider):
         from ortcore_native.pipeline import compile_partition
 
         cache = BlobCache(self.options.cache_dir) if self.options.cache_dir else context.cache
+        if cache and cache.is_chosen and cache.folder.is_dir() and not cache.is_private:
+            warn(f"{self.name} loads no code from {cache.folder}, which others can write to.")
         threads = self._threads(context.threads)
         return self._linked(compile_partition(part.graph, self.target, cache, threads), threads)
 

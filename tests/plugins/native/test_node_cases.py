@@ -1,5 +1,7 @@
 """ONNX's node cases and random graphs, strictly on the provider and before unreadable pages."""
 
+from pathlib import Path
+
 import pytest
 
 from ortcore.testing import node_cases, run_cases
@@ -14,6 +16,13 @@ from tests.random_graphs.judge import FAULTS, verdicts
 def test_none_is_wrong_and_the_pinned_ones_pass(assert_pinned, letters):
     cases = node_cases(f"^test_[{letters}]")
     assert_pinned(run_cases([NATIVE], cases, strict=True, setup=guard_pages))
+
+
+def test_the_default_chain_passes_those_that_it_refuses():
+    pinned = set(Path(__file__).with_name("passing_cases.txt").read_text().split())
+    cases = [case for case in node_cases() if case.name not in pinned]
+    outcomes = run_cases(["CPUExecutionProvider"], cases, setup=guard_pages)
+    assert [outcome for outcome in outcomes if outcome.status != "passed"] == []
 
 
 def test_random_graphs_are_right():

@@ -191,8 +191,22 @@ def test_the_folder_is_private_and_a_shared_one_is_not_read(tmp_path, cache):
     path = save(tmp_path / "model.onnx")
     opened(path, cached=False)
     assert cache.stat().st_mode & 0o077 == 0
+    assert all(file.stat().st_mode & 0o077 == 0 for file in cache.iterdir())
     cache.chmod(0o777)
     opened(path, cached=False)
+    assert "others can write" in python("-m", "ortcore", "cache")[0]
+    with pytest.warns(ortcore.OrtcoreWarning, match="others can write"):
+        opened(path, cached=False, providers=[(NATIVE, {"cache_dir": cache})])
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no umask")
+def test_a_named_folder_serves_under_a_generous_umask(tmp_path):
+    path, before = save(tmp_path / "model.onnx"), os.umask(0o002)
+    try:
+        for cached in (False, True):
+            opened(path, cached=cached, providers=[(NATIVE, {"cache_dir": tmp_path / "named"})])
+    finally:
+        os.umask(before)
 
 
 @pytest.mark.filterwarnings("error")

@@ -19,8 +19,12 @@ def run(arguments: argparse.Namespace) -> None:
         cache.evict(0)
     sizes = [size for _, size, _ in cache.entries()]
     limit = format_bytes(cache.max_bytes)
+    lines = [
+        str(cache.folder),
+        f"{len(sizes)} entries, {format_bytes(sum(sizes))} of at most {limit}",
+    ]
+    if cache.folder.exists() and not cache.is_private:
+        lines.append("It is not used, since others can write to it.")
     show(
-        arguments,
-        {"folder": str(cache.folder), "entries": len(sizes), "bytes": sum(sizes)},
-        [str(cache.folder), f"{len(sizes)} entries, {format_bytes(sum(sizes))} of at most {limit}"],
+        arguments, {"folder": str(cache.folder), "entries": len(sizes), "bytes": sum(sizes)}, lines
     )
