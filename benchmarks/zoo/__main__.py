@@ -6,6 +6,8 @@ import statistics
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks import turns
 from benchmarks.zoo import estimators as everyday
 from ortcore.planning.selection import parse_providers
@@ -34,8 +36,13 @@ def timed_samples(case, folder):
 
 
 def median_seconds(session, sample, seconds):
-    session.run(None, sample.feed)
-    return statistics.median(turns.time_calls(lambda: session.run(None, sample.feed), seconds, 2))
+    # An unpickled array has a dtype object of its own, unlike those that callers make.
+    feed = {
+        name: x.astype(x.dtype.name) if isinstance(x, np.ndarray) else x
+        for name, x in sample.feed.items()
+    }
+    session.run(None, feed)
+    return statistics.median(turns.time_calls(lambda: session.run(None, feed), seconds, 2))
 
 
 def race(path, samples, providers, seconds):

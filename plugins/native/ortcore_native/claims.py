@@ -22,7 +22,7 @@ from ortcore.plugin import (
 )
 from ortcore_native.lowering.graph import is_loop, lower_node
 from ortcore_native.lowering.program import Program
-from ortcore_native.lowering.strings import held_constant, held_type
+from ortcore_native.lowering.strings import held_constant, held_type, vectorizer_of, vocabulary
 from ortcore_native.lowering.table import ANY, FUSED, MOVABLE, NIBBLES, TAKES_STRINGS, registry
 from ortcore_native.lowering.tensors import Tensor
 from ortcore_native.rewrites import text
@@ -67,6 +67,8 @@ class Claimer:
             return Unsupported(f"the domain {FUSED} is not for models", "operator")
         if not has_bodies and isinstance(found := registry.find(node), Refusal):
             return Unsupported(found.detail, found.code)
+        if node.op_type == "DictVectorizer":
+            return _vectorizer_obstacle(node)
         types = MOVABLE if node.op_type in TAKES_STRINGS else ANY
         written = () if node.op_type == "ZipMap" else filter(is_read, node.outputs)
         for value in (*reads(node), *written):
@@ -110,6 +112,18 @@ class Claimer:
         except ValueError as error:
             return Unsupported(str(error))
         return None
+
+
+def _vectorizer_obstacle(node: ir.Node) -> Unsupported | None:
+    if node.inputs[0] is None or vectorizer_of(node.inputs[0]) is not node:
+        return Unsupported("another node or graph reads its map too", "operator")
+    if tensor_dtype(node.outputs[0]) not in ANY:
+        return Unsupported("its map does not hold numbers", "type")
+    try:
+        vocabulary(node)
+    except Unsupported as obstacle:
+        return obstacle
+    return None
 
 
 def _if_obstacle(node: ir.Node) -> Unsupported | None:

@@ -230,6 +230,26 @@ def test_heads_may_be_merged_with_the_batch_and_split_again_for_the_mask():
     check_spelled(nodes, feed, shapes, inputs=feed, is_fused=False)
 
 
+@pytest.mark.parametrize("bias", [(6, 1, 18), (1, 18, 18)], ids=str)
+def test_a_bias_may_be_added_before_the_heads_are_split(bias):
+    nodes = [
+        make_node("Transpose", ["k"], ["columns"], perm=[0, 2, 1]),
+        PRODUCTS[1],
+        make_node("Add", ["products", "bias"], ["biased"]),
+        make_node("Reshape", ["biased", "split"], ["by_head"]),
+        make_node("Add", ["by_head", "mask"], ["scores"]),
+        SOFTMAX,
+        make_node("Shape", ["weights"], ["last"], start=2),
+        make_node("Concat", ["any", "last"], ["merged"], axis=0),
+        make_node("Reshape", ["weights", "merged"], ["flat"]),
+        make_node("MatMul", ["flat", "v"], ["y"]),
+    ]
+    feed = {name: random(6, 18, 8, seed=seed) for seed, name in enumerate("qkv")}
+    feed |= {"bias": random(*bias), "mask": random(2, 1, 18, 18)}
+    inputs = {name: (x.dtype, [None, *x.shape[1:]]) for name, x in feed.items()}
+    check_spelled(nodes, feed, {"split": I([-1, 3, 18, 18]), "any": I([-1])}, inputs=inputs)
+
+
 @pytest.mark.parametrize("queries", [1, 18])
 def test_heads_may_be_repeated(queries):
     nodes = [

@@ -2,7 +2,14 @@
 
 import numpy as np
 import pytest
-from onnx.helper import make_graph, make_node, make_tensor_value_info
+from onnx import TensorProto
+from onnx.helper import (
+    make_graph,
+    make_map_type_proto,
+    make_node,
+    make_tensor_type_proto,
+    make_tensor_value_info,
+)
 
 from ortcore.errors import Fail, InvalidArgument
 from ortcore.testing import assert_close, make_model, run_model
@@ -221,3 +228,18 @@ def test_an_output_that_is_asked_for_twice_is_two_arrays():
     first, second = session(model_of([ml("Binarizer")], {"x": x})).run(["y", "y"], {"x": x})
     assert_same_bits([first], [second])
     assert not np.shares_memory(first, second)
+
+
+def test_a_dict_becomes_a_row():
+    nodes = [
+        ml("DictVectorizer", "x", "row", string_vocabulary=["a", "b", "c"]),
+        ml("Binarizer", "row"),
+    ]
+    model = make_model(nodes, {"x": random(1)}, ["row", "y"], domains=DOMAINS)
+    numbers = make_tensor_type_proto(TensorProto.FLOAT, [])
+    model.graph.input[0].type.CopyFrom(make_map_type_proto(TensorProto.STRING, numbers))
+    opened = session(model)
+    expected = [np.float32([[-1, 0, 2.5]]), np.float32([[0, 0, 1]])]
+    assert_same_bits(opened.run(None, {"x": {"c": 2.5, "other": 7, "a": -1}}), expected)
+    with pytest.raises((Fail, InvalidArgument), match="DictVectorizer"):
+        opened.run(None, {"x": {"a": "text"}})

@@ -83,29 +83,28 @@ def put_rows(
 def _element_places(
     k: Builder,
     indices: Pointer,
-    shape: Sequence[Value],
-    strides: Sequence[Value],
-    axis: Sequence[Value],
+    layout: Sequence[Sequence[Value]],
     per_task: Value,
 ) -> Iterator[tuple[Value, Value]]:
     """The position of each of this thread's indices, and the offset of the element that it names.
 
-    `shape` is that of the indices, and `strides` are the data's, with 0 for the indexed axis, whose
-    length and stride are in `axis`. A task is some rows of indices.
+    `layout` has the indices' shape and strides; the data's strides, with 0 for the indexed axis;
+    and that axis's length and stride. A task is some rows of indices.
     """
-    *leading, columns = shape
+    (*leading, columns), own_strides, strides, axis = layout
     rows = k.constant(1)
     for size in leading:
         rows *= size
     for row in items(k, per_task, rows):
-        start, rest = k.constant(0), row
+        start, line, rest = k.constant(0), indices, row
         for position in reversed(range(len(leading))):
             size = leading[position]
-            start += (rest % size if position else rest) * strides[position]
+            index = rest % size if position else rest
+            start, line = start + index * strides[position], line + index * own_strides[position]
             rest //= size
         for column in k.range(columns):
-            item = row * columns + column
-            yield item, start + column * strides[-1] + _tuple_offset(k, indices + item, [axis])
+            offset = _tuple_offset(k, line + column * own_strides[-1], [axis])
+            yield row * columns + column, start + column * strides[-1] + offset
 
 
 def take_elements(
@@ -116,8 +115,7 @@ def take_elements(
     layout: list[list[Value]],
     per_task: Value,
 ) -> None:
-    shape, strides, axis = layout
-    for item, offset in _element_places(k, indices, shape, strides, axis, per_task):
+    for item, offset in _element_places(k, indices, layout, per_task):
         y[item] = x[offset]
 
 
@@ -131,8 +129,7 @@ def put_elements(
     *,
     combine: Combine | None,
 ) -> None:
-    shape, strides, axis = layout
-    for item, offset in _element_places(k, indices, shape, strides, axis, per_task):
+    for item, offset in _element_places(k, indices, layout, per_task):
         y[offset] = updates[item] if combine is None else combine(y[offset], updates[item])
 
 

@@ -35,6 +35,9 @@ def lower_partition(p: Program, graph: ir.Graph) -> None:
     axes = _cache_axes(graph)
     values: Values = {}
     for value in graph.inputs:
+        if vectorizer := strings.vectorizer_of(value):
+            values[value] = strings.vectorized_input(p, vectorizer)
+            continue
         if (shape := dims(value)) is None:
             raise CompileError(f"the rank of {value.name!r} is not known", value.consumers())
         if value.dtype == ir.DataType.STRING:

@@ -1,4 +1,4 @@
-"""Strings, which a program holds as int64 codes. See `runtime/conversions.py`."""
+"""Strings, which a program holds as int64 codes, and dicts. See `runtime/conversions.py`."""
 
 import functools
 from collections.abc import Iterable
@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, Unsupported, element_type
+from ortcore.plugin import Array, Unsupported, attributes, element_type, only_reader
 from ortcore_native.language import I64, U8, DType
 from ortcore_native.lowering.program import Program
+from ortcore_native.lowering.table import ML
 from ortcore_native.lowering.tensors import Constant, Tensor, View
 from ortcore_native.runtime import memory
 from ortcore_native.runtime.conversions import Keys, encoded
@@ -22,6 +23,27 @@ class Maps(Tensor):
 
     rows: Tensor
     keys: Keys
+
+
+def vectorizer_of(value: ir.Value) -> ir.Node | None:
+    """The DictVectorizer that alone reads a map. Python computes it before the program starts."""
+    node = only_reader(value)
+    is_it = node is not None and (node.domain, node.op_type) == (ML, "DictVectorizer")
+    return node if is_it and node and node.graph is value.graph else None
+
+
+def vocabulary(node: ir.Node) -> Keys:
+    given = attributes(node)
+    words, numbers = given.get("string_vocabulary"), given.get("int64_vocabulary")
+    if bool(words) == bool(numbers):
+        raise Unsupported("its vocabulary must be given either as strings or as integers")
+    return tuple(checked_strings(words)) if words else tuple(numbers or ())
+
+
+def vectorized_input(p: Program, node: ir.Node) -> View:
+    keys, dtype = vocabulary(node), element_type(node.outputs[0])
+    p.conversions.map_inputs[len(p.inputs)] = keys, dtype
+    return p.input(dtype, (1, len(keys)))
 
 
 def held_type(value: ir.Value) -> DType:

@@ -108,7 +108,7 @@ def gather_nd(p: Program, x: Tensor, indices: Tensor, *, batch_dims: int = 0) ->
     return _take(p, x, batch_dims, end, indices, indices.shape[batch_dims:-1], is_batched=True)
 
 
-def element_layout(p: Program, x: View, indices: Tensor, axis: int) -> list[Sequence[Dim]]:
+def element_layout(p: Program, x: View, indices: View, axis: int) -> list[Sequence[Dim]]:
     """How GatherElements and ScatterElements address `x`. See `indexing._element_places`."""
     if indices.rank != x.rank:
         raise ValueError("its indices and its data differ in rank")
@@ -116,13 +116,13 @@ def element_layout(p: Program, x: View, indices: Tensor, axis: int) -> list[Sequ
         if other != axis:
             p.require(sizes.less(wanted, size + 1), "its indices are larger than its data")
     strides = [0 if other == axis else stride for other, stride in enumerate(x.strides)]
-    return [indices.shape, strides, [x.shape[axis], x.strides[axis]]]
+    return [indices.shape, indices.strides, strides, [x.shape[axis], x.strides[axis]]]
 
 
 @lowers("GatherElements", types=ANY)
 def gather_elements(p: Program, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    table = p.view(x)
-    layout, places = element_layout(p, table, indices, x.axis(axis)), p.packed(indices)
+    table, places = p.view(x), p.view(indices)
+    layout = element_layout(p, table, places, x.axis(axis))
     result, rows = p.new(indices.shape, x.dtype), per_task(indices.shape[-1] * _INDEX_COST)
     p.launch(
         indexing.take_elements,

@@ -73,12 +73,13 @@ def scatter_elements(
     _require_shape(p, updates, indices.shape)
 
     def launch(source: View, target: View) -> None:
-        layout = element_layout(p, target, indices, x.axis(axis))
+        places = p.view(indices)
+        layout = element_layout(p, target, places, x.axis(axis))
         p.launch(
             indexing.put_elements,
             source,
             target,
-            p.packed(indices),
+            places,
             layout,
             math.prod(indices.shape[:-1]),
             # So that updates of the same element apply in order.

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ortcore.plugin import bodies, narrow_to_row, remove_dead_nodes
 from ortcore_native.rewrites import dequantization, quantized_movement, quantized_products
-from ortcore_native.rewrites.attention import fuse_attention
+from ortcore_native.rewrites.attention import fuse_attention, measure_before_softmax
 from ortcore_native.rewrites.normalization import fuse_layer_normalization, fuse_rms_normalization
 from ortcore_native.rewrites.text import fuse_word_counting
 
@@ -17,6 +17,7 @@ _LIKE_STANDARD = {"Normalization": "LayerNormalization"}
 # In order. Each looks at one node, and says whether it replaced something that ends there. The text
 # is for `explain()`.
 RULES: dict[str, Callable[[ir.Node], bool]] = {
+    "softmaxes whose shape is taken from their input": measure_before_softmax,
     "attentions that the model spells out": fuse_attention,
     "layer normalizations": fuse_layer_normalization,
     "RMS normalizations": fuse_rms_normalization,

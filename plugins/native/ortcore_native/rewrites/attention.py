@@ -29,8 +29,9 @@ def fuse_attention(node: ir.Node) -> bool:
     if softmax is None or softmax.graph is not node.graph or not _is_along_rows(softmax):
         return False
     scores, before = _before_moves(softmax.inputs[0], "Reshape")
-    if (first := _first_matmul(scores, node.graph, _MAX_STEPS)) is None:
+    if not (path := _from_first_matmul(scores, node.graph, _MAX_STEPS)):
         return False
+    first, *steps = path
     reshapes = [*before, *after]
     replace_with(
         node,
@@ -43,6 +44,18 @@ def fuse_attention(node: ir.Node) -> bool:
     queries, scale = before_scaling(first.inputs[0])
     columns, scale = before_scaling(first.inputs[1], scale)
     replace_with(first, "AttentionProducts", [queries, columns], scale=scale)
+    for step in steps:
+        if step.op_type == "Reshape":
+            replace_with(step, "RegroupedScores", step.inputs, **attributes(step))
+    return True
+
+
+def measure_before_softmax(node: ir.Node) -> bool:
+    """Have a Shape read a Softmax's input, so that the weights have one reader less."""
+    softmax = made_by(node.inputs[0], "Softmax") if node.op_type == "Shape" else None
+    if softmax is None or node.domain or softmax.graph is not node.graph:
+        return False
+    node.replace_input_with(0, softmax.inputs[0])
     return True
 
 
@@ -64,15 +77,19 @@ def _before_moves(value: ir.Value | None, *op_types: str) -> tuple[ir.Value | No
     return value, reshapes
 
 
-def _first_matmul(value: ir.Value | None, graph: ir.Graph | None, steps: int) -> ir.Node | None:
-    """The product of two activations from which elementwise steps make `value`."""
-    level = [value]
+def _from_first_matmul(value: ir.Value | None, graph: ir.Graph | None, steps: int) -> list[ir.Node]:
+    """The product of two activations, and the elementwise steps that make `value` of it."""
+    level: dict[ir.Value | None, list[ir.Node]] = {value: []}
     for _ in range(steps):
-        kept = [x for x in level if x is not None and not x.is_graph_output()]
-        found = [made_by(x, "MatMul", "Reshape", "Cast", *ELEMENTWISE) for x in kept]
-        nodes = [node for node in dict.fromkeys(found) if node and node.graph is graph]
-        for node in nodes:
+        paths = {
+            node: [node, *path]
+            for x, path in level.items()
+            if x is not None and not x.is_graph_output()
+            if (node := made_by(x, "MatMul", "Reshape", "Cast", *ELEMENTWISE))
+            if node.graph is graph
+        }
+        for node, path in paths.items():
             if node.op_type == "MatMul" and constant(node.inputs[1]) is None:
-                return node if node.outputs[0].dtype in _TYPES else None
-        level = [x for node in nodes if node.op_type != "MatMul" for x in node.inputs]
-    return None
+                return path if node.outputs[0].dtype in _TYPES else []
+        level = {x: paths[node] for node in paths if node.op_type != "MatMul" for x in node.inputs}
+    return []

@@ -1,9 +1,11 @@
-"""What machine code cannot hold or make: strings, ZipMap's lists of dicts, and entropy.
+"""What machine code cannot hold or make: strings, dicts, and entropy.
 
 A program sees a string as an int64 code. Codes from zero number the call's strings, input after
 input, and negative ones count from the end of the program's constant strings.
 """
 
+import functools
+import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,19 +13,22 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ortcore.plugin import Array, Executable, RunContext, Value
+from ortcore.plugin import Array, Declined, Executable, RunContext, Value
 
 Keys: TypeAlias = tuple[str, ...] | tuple[int, ...]
 
 # Below this many strings or rows, NumPy's fixed costs outweigh what it saves.
 _FEW = 16
 _MAX_SPELLED_KEYS = 16
+_MAX_REMEMBERED = 128
 
 
 @dataclass
 class Conversions:
     """What Python does before and after a program. Inputs and outputs are given by position."""
 
+    # Dicts whose values for these keys become one row of this type.
+    map_inputs: dict[int, tuple[Keys, np.dtype[Any]]] = field(default_factory=dict)
     string_inputs: list[int] = field(default_factory=list)
     # Whether the program takes `encoded` of the call's strings, as two more inputs.
     reads_bytes: bool = False
@@ -51,6 +56,13 @@ def encoded(strings: Sequence[str]) -> tuple[Array, Array]:
     for text in strings:
         ends.append(ends[-1] + 1 + len(text if is_ascii else text.encode("utf-8", "surrogatepass")))
     return data, np.array(ends, np.int64)
+
+
+def _codes(first: int, end: int, shape: tuple[int, ...]) -> Array:
+    return np.arange(first, end, dtype=np.int64).reshape(shape)
+
+
+_remembered_codes = functools.lru_cache(_MAX_REMEMBERED)(_codes)
 
 
 def _map_maker(keys: Keys) -> Callable[[Array], list[dict[Any, float]]]:
@@ -81,6 +93,8 @@ class ConvertingExecutable(Executable):
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         conversions = self._conversions
         strings: Sequence[str] = ()
+        if conversions.map_inputs:
+            inputs = self._vectorized(inputs)
         if conversions.string_inputs or conversions.reads_bytes:
             inputs, strings = self._coded(inputs)
         if count := conversions.random_nodes:
@@ -93,12 +107,23 @@ class ConvertingExecutable(Executable):
             outputs[position] = make(outputs[position])
         return outputs
 
+    def _vectorized(self, inputs: Sequence[Value]) -> list[Value]:
+        arrays = list(inputs)
+        for position, (keys, dtype) in self._conversions.map_inputs.items():
+            try:
+                row = [*map(inputs[position].get, keys, itertools.repeat(0))]
+                arrays[position] = np.array([row], dtype)
+            except (TypeError, ValueError, OverflowError) as error:
+                raise Declined(f"a map holds what is not a number of its type: {error}") from None
+        return arrays
+
     def _coded(self, inputs: Sequence[Value]) -> tuple[list[Value], list[str]]:
         arrays, strings = list(inputs), list[str]()
         for position in self._conversions.string_inputs:
             array, first = arrays[position], len(strings)
             strings += array.ravel().tolist()
-            arrays[position] = np.arange(first, len(strings), dtype=np.int64).reshape(array.shape)
+            make = _remembered_codes if len(strings) <= _MAX_REMEMBERED else _codes
+            arrays[position] = make(first, len(strings), array.shape)
         if self._conversions.reads_bytes:
             arrays += encoded(strings)
         return arrays, strings

@@ -1,15 +1,17 @@
-"""The two nodes that `rewrites/attention.py` makes of attention as exporters spell it.
+"""The nodes that `rewrites/attention.py` makes of attention as exporters spell it.
 
 The nodes between them are lowered as ever, into a lazy formula. If that does not fit attention's
 kernels after all, the scores are computed whole.
 """
 
+import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ortcore_native.kernels.attention.definition import KEEP_NAN, ZERO_FOR_NAN
 from ortcore_native.language import F32, Value, computed_in, where
-from ortcore_native.lowering.formulas import regrouped_matrices
+from ortcore_native.lowering.formulas import Formula, regrouped_matrices
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.table import FUSED, lowers
@@ -18,7 +20,7 @@ from ortcore_native.operators.arithmetic import multiply
 from ortcore_native.operators.attention.launch import grouped, launch
 from ortcore_native.operators.attention.scores import Scoring, products, scoring_of
 from ortcore_native.operators.matmul import lower_matmul, stored_as
-from ortcore_native.operators.movement import resolved_shape, transposed
+from ortcore_native.operators.movement import reshape, resolved_shape, transposed
 from ortcore_native.operators.softmax import softmax
 
 
@@ -29,6 +31,36 @@ def attention_products(p: Program, queries: Tensor, columns: Tensor, *, scale: f
     else:
         result = products(p, queries, columns)
     return stored_as(p, result if scale == 1 else p.map(multiply, result, scale), queries.dtype)
+
+
+@lowers("RegroupedScores", domain=FUSED)
+def regrouped_scores(p: Program, scores: Tensor, wanted: Tensor, *, allowzero: int = 0) -> Tensor:
+    """A Reshape of the leading axes, which leaves the scores a formula of their products."""
+    scoring = scoring_of(scores)
+    if scoring is None or not _may_be_equal(scoring.products.shape, scores.shape):
+        return reshape(p, scores, wanted, allowzero=allowzero)
+    root = scoring.products
+    for own, size in zip(root.shape, scores.shape):
+        p.same(own, size, "a bias enlarges the scores before their heads are regrouped")
+    shape = tuple(resolved_shape(p, root, wanted, allowzero))
+    if shape[-2:] != root.shape[-2:]:
+        return p.reshape(scores, shape)
+    p.same(root.size, math.prod(shape), "the shapes' counts of elements differ")
+
+    @functools.cache
+    def rebuilt(x: Tensor) -> Tensor:
+        if x is root:
+            return replace(root, shape=shape)
+        if isinstance(x, Formula) and x not in scoring.operands:
+            return replace(x, shape=shape, operands=[*map(rebuilt, x.operands)])
+        return x if not x.rank else p.reshape(p.view(x).broadcast_to(root.shape), shape)
+
+    return rebuilt(scores)
+
+
+def _may_be_equal(a: Shape, b: Shape) -> bool:
+    """Where they do not broadcast anything that is known to be 1."""
+    return len(a) == len(b) and all(m == n or 1 not in (m, n) for m, n in zip(a, b))
 
 
 def _zero_for_nan(x: Value) -> Value:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -114,6 +115,12 @@ def array_feature_extractor(p: Program, x: Tensor, indices: Tensor) -> Tensor:
     if (np.diff(listed) == 1).all():
         return p.view(x).sliced(x.rank - 1, int(listed[0]), listed.size)
     return gather(p, x, indices, axis=-1)
+
+
+@lowers("DictVectorizer", domain=ML)
+def dict_vectorizer(p: Program, row: Tensor, **_: Any) -> Tensor:
+    """Python has made the row. See `strings.vectorizer_of`."""
+    return row
 
 
 @lowers("FeatureVectorizer", domain=ML, types=FEATURES)
