@@ -69,8 +69,10 @@ def attention():
 
 def convolutions():
     constants = {"w": random(21, 3, 3, 3), "d": random(21, 1, 3, 3), "u": random(21, 5, 3, 2)}
+    constants["v"] = random(21, 21, 3, 3)
     nodes = [
-        make_node("Conv", ["x", "w"], ["dense"], pads=[1] * 4),
+        make_node("Conv", ["x", "w"], ["first"], pads=[1] * 4),
+        make_node("Conv", ["first", "v"], ["dense"], pads=[1] * 4),
         make_node("Conv", ["dense", "d"], ["deep"], group=21, strides=[2, 2], pads=[1] * 4),
         make_node("ConvTranspose", ["deep", "u"], ["y"], strides=[2, 2]),
     ]

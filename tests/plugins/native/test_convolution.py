@@ -47,6 +47,7 @@ LAYERS = {
     "winograd": ("Conv", (2, 37, 13, 19), (83, 37, 3, 3), {"pads": [1, 2, 1, 0]}),
     "volume": ("Conv", (2, 96, 3, 4, 5), (9, 96, 3, 3, 3), {"pads": [1] * 6}),
     "narrow groups": ("Conv", (2, 80, 9, 11), (100, 4, 3, 3), {"group": 20, "pads": [1] * 4}),
+    "square groups": ("Conv", (2, 20, 9, 11), (20, 4, 3, 3), {"group": 5, "pads": [1] * 4}),
     "wide": ("Conv", (2, 8, 15, 17), (600, 8, 1, 1), {}),
     "halving": ("Conv", (2, 264, 4, 141), (264, 1, 3, 3), {"group": 264, "strides": [2, 2]}),
     "pointwise": ("Conv", (2, 19, 9, 11), (70, 19, 1, 1), {}),
@@ -55,6 +56,12 @@ LAYERS = {
     "depthwise": ("Conv", (2, 119, 9, 11), (119, 1, 3, 5), {"group": 119, "pads": [1, 2, 0, 7]}),
     "multiplied": ("Conv", (2, 5, 19), (15, 1, 3), {"group": 5, "strides": [2], "dilations": [2]}),
     "upsampling": ("ConvTranspose", (2, 9, 30), (9, 20, 7), {"strides": [3], "pads": [2, 1]}),
+    "phases": (
+        "ConvTranspose",
+        (2, 9, 7, 19),
+        (9, 27, 4, 6),
+        {"strides": [2, 3], "pads": [1, 4, 2, 0], "output_padding": [1, 2]},
+    ),
     "spread": (
         "ConvTranspose",
         (2, 4, 5, 6),
@@ -75,7 +82,7 @@ def test_an_image_has_the_same_bits_in_any_batch_and_with_fed_filters(name):
     assert_same_bits(opened.run(None, {"x": x[:0]}), [y[:0]])
     feed = {"x": x, **constants}
     (fed,) = run(make_model(nodes, feed), feed)
-    if name in ("winograd", "volume"):  # Only constant filters are transformed.
+    if name in ("winograd", "volume", "phases"):  # Only constant filters are transformed.
         assert_convolution(fed, nodes, x, constants)
     else:
         assert_same_bits([fed], [y])
@@ -105,7 +112,9 @@ def test_other_floats(name, dtype):
     assert_convolution(y, nodes, x, constants)
 
 
-@pytest.mark.parametrize("name", ["first", "depthwise", "upsampling", "winograd", "volume"])
+@pytest.mark.parametrize(
+    "name", ["first", "depthwise", "upsampling", "phases", "winograd", "volume"]
+)
 def test_an_infinity_reaches_only_its_own_windows(name):
     op_type, shape, filters, attributes = LAYERS[name]
     x, (nodes, constants) = random(*shape), layer(op_type, filters, attributes)

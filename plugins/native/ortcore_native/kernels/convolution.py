@@ -121,17 +121,9 @@ class Line(NamedTuple):
 
 def clear(k: Builder, memory: Pointer, count: Value) -> None:
     """It may overrun by a vector."""
-    for start in k.range(0, count, k.target.lanes):
-        memory[Span(start, k.target.lanes)] = 0
-
-
-def _copy_run(k: Builder, line: Line, first: Value, run: Value, copy: Pointer) -> None:
-    """Of adjacent pixels from `first` on, some of which are outside the line."""
-    for element in k.range(run):
-        at = first * line.step + element
-        copy[element] = 0
-        with k.when(is_within(at, line.size * line.step)):
-            copy[element] = line.start[at]
+    lanes = k.target.vector_bytes // memory.dtype.itemsize
+    for start in k.range(0, count, lanes):
+        memory[Span(start, lanes)] = 0
 
 
 def window_rows(
@@ -140,17 +132,15 @@ def window_rows(
     batch: list[Value],
     axes: list[list[Value]],
     joined: Value,
-    run: Value,
     zero_count: Value,
 ) -> None:
     """A routine for `products.by_panels` to locate windows.
 
-    After the table it needs `zero_count` elements and a vector. If joined taps can overlap an edge,
-    it then needs room for copies of all the windows.
+    After the table it needs `zero_count` elements and a vector.
 
     Args:
         batch: its size and step.
-        joined: how many adjacent taps of the last axis make one run: 1, or all of them.
+        joined: how many taps of the last axis make one run: 1, or all if that axis is not padded.
     """
     table, first, rows = Pointer.at(k.parameters[0], I64), *k.parameters[1:3]
     *outer, last = spatial = [Axis(*axis) for axis in axes]
@@ -158,21 +148,54 @@ def window_rows(
     runs = functools.reduce(Value.__mul__, [axis.kernel for axis in outer], taps)
     zeros = (table + runs * TABLE_ROWS).cast(image.dtype)
     clear(k, zeros, zero_count)
-    copies, starts = zeros + zero_count, maximum(last.size - joined + 1, 0)
     shape = [batch[0], *(axis.output for axis in spatial)]
     for done, (item, *place, window), count in segments(k, first, rows, shape):
         for number, start, is_inside in lines_under(k, image + item * batch[1], outer, place):
-            line = Line(start, last.step, where(is_inside, starts, 0), zeros)
-            entries = table + (number * taps * TABLE_ROWS + done)
+            line = Line(start, last.step, where(is_inside, last.size, 0), zeros)
             for tap in k.range(taps):
-                at = last.at(window, tap)
-                line.point_along(k, entries + tap * TABLE_ROWS, count, at, last.stride)
-            is_whole = (last.at(window, 0) >= 0) & (last.at(window + count - 1, 0) < starts)
-            for n in k.range(where(is_inside & (joined > 1) & ~is_whole, count, 0)):
-                with k.when(~is_within(at := last.at(window + n, 0), starts)):
-                    copy = copies + ((done + n) * runs + number) * run
-                    _copy_run(k, line._replace(size=last.size), at, run, copy)
-                    entries[n] = copy.address
+                entries = table + ((number * taps + tap) * TABLE_ROWS + done)
+                line.point_along(k, entries, count, last.at(window, tap), last.stride)
+
+
+def copied_windows(
+    k: Builder,
+    image: Pointer,
+    batch: list[Value],
+    axes: list[list[Value]],
+    pitch: Value,
+    *,
+    lanes: int,
+) -> None:
+    """As `window_rows`, but each window is copied into one run. Its last axis's taps are adjacent.
+
+    The copies follow the table, `pitch` apart. Each line of taps is copied in whole vectors, and
+    so overruns into the next one's place.
+    """
+    table, first, rows = Pointer.at(k.parameters[0], I64), *k.parameters[1:3]
+    *outer, last = spatial = [Axis(*axis) for axis in axes]
+    run, copies = last.kernel * last.step, (table + TABLE_ROWS).cast(image.dtype)
+    covered = rounded_up(run, lanes)
+    for row in k.range(rows):
+        table[row] = (copies + row * pitch).address
+
+    def copy_line(line: Pointer, length: Value, at: Value, copy: Pointer) -> None:
+        for is_clear in k.either(is_within(at, maximum(length - covered + 1, 0))):
+            if is_clear:
+                copy.store((line + at).load(lanes))
+                for element in k.range(lanes, covered, lanes):
+                    copy[Span(element, lanes)] = (line + at)[Span(element, lanes)]
+            else:
+                clear(k, copy, run)
+                for element in k.range(maximum(-at, 0), minimum(length - at, run)):
+                    copy[element] = line[at + element]
+
+    shape = [batch[0], *(axis.output for axis in spatial)]
+    for done, (item, *place, window), count in segments(k, first, rows, shape):
+        for number, line, is_inside in lines_under(k, image + item * batch[1], outer, place):
+            length = where(is_inside, last.size * last.step, 0)
+            for n in k.range(count):
+                copy = copies + ((done + n) * pitch + number * run)
+                copy_line(line, length, last.at(window + n, 0) * last.step, copy)
 
 
 def pack_filters(

@@ -1,4 +1,4 @@
-"""Depthwise convolution of a channels-last image. Each result is one chain over all its taps.
+"""Depthwise convolution of a channels-last image. Each result is one chain over all its terms.
 
 A strip of adjacent results stays in registers, so that each pixel under it is loaded once for all
 the taps of a line. As in `convolution`, a table points to pixels, or to zeros outside the image.
@@ -29,6 +29,8 @@ from ortcore_native.language import (
 )
 
 STRIP = 8
+# Groups of so many channels fit a vector too, and take each of their inputs by a shuffle.
+MEMBERS = 1, 2, 4, 8
 # A task has up to so many pixels of one line, and so many channels.
 TASK_PIXELS, TASK_CHANNELS = 64, 256
 # The most taps, and the longest stride, that a strip is unrolled for.
@@ -52,18 +54,21 @@ def depthwise(
     *,
     taps: int,
     stride: int,
+    members: int,
+    lanes: int,
     is_ragged: bool,
 ) -> None:
-    """`w` is [taps..., C], and `batch` a size and a step.
+    """`w` is [taps..., members, C], and `batch` a size and a step.
 
     Args:
         taps: those of the last axis, which is not dilated and has this `stride`. With 1 and 1, each
             tap has a line of the table to itself, and the axis may be any.
+        members: the channels of a group, in both the image and the result. They divide `lanes`.
         is_ragged: the channels may not fill whole vectors.
     """
     *outer, last = spatial = [Axis(*axis) for axis in axes]
     dtype = computed_in(x.dtype)
-    lanes, results = k.target.vector_bytes // dtype.itemsize, k.scratch(dtype)
+    results = k.scratch(dtype)
     zeros = results + STRIP * TASK_CHANNELS
     table = (zeros + TASK_CHANNELS).cast(I64)
     clear(k, zeros, k.constant(TASK_CHANNELS))
@@ -72,13 +77,16 @@ def depthwise(
 
     def strip(entries: Pointer, weights: Pointer, span: Span, width: Value) -> None:
         sums = [k.variable(k.constant(0, dtype, lanes)) for _ in range(STRIP)]
-        for line in k.range(lines):
-            factors = [(weights + (line * taps + tap) * channels)[span] for tap in range(taps)]
-            for at in range((STRIP - 1) * stride + taps):
-                pixel = Pointer.at((entries + line * _LINE_ENTRIES)[at], x.dtype)[span]
-                for n, total in enumerate(sums):
-                    if 0 <= at - n * stride < taps:
-                        total.value = fma(pixel, factors[at - n * stride], total.value)
+        for member in range(members):
+            for line in k.range(lines):
+                rows = [(line * taps + tap) * members + member for tap in range(taps)]
+                factors = [(weights + row * channels)[span] for row in rows]
+                for at in range((STRIP - 1) * stride + taps):
+                    pixel = Pointer.at((entries + line * _LINE_ENTRIES)[at], x.dtype)[span]
+                    pixel = pixel.shuffle([n - n % members + member for n in range(lanes)])
+                    for n, total in enumerate(sums):
+                        if 0 <= at - n * stride < taps:
+                            total.value = fma(pixel, factors[at - n * stride], total.value)
         for n, total in enumerate(sums):
             (results + (n * width + span.start)).store(total.value)
 

@@ -7,7 +7,7 @@ A task computes up to `TASK_ROWS` by `TASK_COLUMNS` results in scratch memory, a
 epilogue. The right operand is read in panels: one tile wide, one block deep, and contiguous.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from ortcore_native.kernels import quads
@@ -15,6 +15,7 @@ from ortcore_native.language import (
     BF16,
     F32,
     I64,
+    U8,
     U32,
     Builder,
     DType,
@@ -34,6 +35,8 @@ from ortcore_native.target import Target
 DEPTH = 256
 # A block of this many rows fits a quarter of a 512 KB cache, all that rows of 4 KB can use.
 TASK_ROWS, TASK_COLUMNS = 96, 64
+# The steps along the inner axis that are unrolled.
+STEPS = 4
 
 
 class Tile(NamedTuple):
@@ -50,6 +53,18 @@ class Tile(NamedTuple):
     @property
     def columns(self) -> int:
         return self.vectors * self.lanes
+
+
+class Fetch:
+    """Memory to fetch while multiplying: from an address on, `pace` bytes in each `STEPS`."""
+
+    def __init__(self, k: Builder, address: Value, pace: Value) -> None:
+        self.address, self.pace = k.variable(address), pace
+
+    def advance(self, size: int) -> None:
+        for line in range(0, size, 64):
+            (Pointer.at(self.address.value, U8) + line).prefetch()
+        self.address.value += self.pace
 
 
 def _panel_row(b: Pointer, tile: Tile) -> list[Value]:
@@ -77,16 +92,17 @@ def rows_by_panel(k: Builder, stride: Value, *, dtype: DType, stored: DType) -> 
     zero = k.constant(0, dtype, tile.lanes)
     tiles = (rows + tile.rows - 1) // tile.rows
     # Each tile fetches its own part of the next panel.
-    pace = (tile.columns + tiles - 1) // tiles
+    pace = STEPS * tile.columns * stored.itemsize // tiles
+    ahead = (b + depth * tile.columns).address
+    fetches = [Fetch(k, ahead, pace), Fetch(k, ahead + pace // 2, pace)]
     # Tiles are of even height: one of a single row would wait on its own additions.
     low, higher = rows // tiles, rows % tiles
     for number in k.range(tiles):
         first = number * low + minimum(number, higher)
-        ahead = b + depth * (pace * number + tile.columns)
         for height in k.switch(low + (number < higher).to(I64), range(1, tile.rows + 1)):
             sums = [[k.variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
             starts = [a + (first + row) * stride for row in range(height)]
-            accumulate(k, tile, sums, starts, b, depth, ahead, pace)
+            accumulate(k, tile, sums, starts, depth, b, fetches)
             store_sums(k, sums, c + first * TASK_COLUMNS, TASK_COLUMNS, adds != 0)
 
 
@@ -111,31 +127,29 @@ def accumulate(
     tile: Tile,
     sums: list[list[Variable]],
     rows: list[Pointer],
-    b: Pointer,
     depth: Value,
-    ahead: Pointer,
-    pace: Value,
+    panel: Pointer,
+    fetches: Sequence[Fetch],
 ) -> None:
     """Continue a tile's sums with `depth` elements of each row, and as many rows of a panel."""
-
-    def step(inner: Value, offset: int) -> None:
-        weights = _panel_row(b + inner * tile.columns + offset * tile.columns, tile)
-        for row, totals in zip(rows, sums):
-            factor = (row + inner)[offset]
-            for weight, total in zip(weights, totals):
-                total.value = _multiply_add(factor, weight, total.value)
-
-    # Only tall tiles are short of instruction slots. They are mostly one of many, so a fetch in
-    # every other step is enough.
-    unroll = 4 if len(rows) >= tile.rows - 1 else 1
-    whole = depth - depth % unroll
-    for inner in k.range(0, whole, unroll):
-        for offset in range(unroll):
-            for line in range(0, tile.columns * (offset % 2 == 0), 64 // b.dtype.itemsize):
-                (ahead + ((inner + offset) * pace + line)).prefetch()
-            step(inner, offset)
-    for inner in k.range(whole, depth) if unroll > 1 else ():
-        step(inner, 0)
+    ends, at = [row + depth for row in rows], k.variable(-depth)
+    weights_at = k.variable(panel.address)
+    # Only tall tiles are short of instruction slots, and they are mostly one of many.
+    fetched = tile.columns * panel.dtype.itemsize * (1 if len(rows) >= tile.rows - 1 else 2)
+    for unroll in (STEPS, 1):
+        with k.loop() as loop:
+            loop.end_if(at.value > -unroll)
+            lines = Pointer.at(weights_at.value, panel.dtype)
+            for fetch in fetches if unroll > 1 else ():
+                fetch.advance(fetched)
+            for offset in range(unroll):
+                weights = _panel_row(lines + offset * tile.columns, tile)
+                for end, totals in zip(ends, sums):
+                    factor = (end + at.value)[offset]
+                    for weight, total in zip(weights, totals):
+                        total.value = _multiply_add(factor, weight, total.value)
+            at.value += unroll
+            weights_at.value = (lines + unroll * tile.columns).address
 
 
 def one_row(k: Builder, a: Pointer, b: Pointer, inner: Value, results: Pointer) -> None:

@@ -100,6 +100,7 @@ def pool(
     k: Builder,
     x: Pointer,
     y: Pointer,
+    step: Value,
     channels: Value,
     slides: list[list[Value]],
     tiling: list[Value],
@@ -109,7 +110,7 @@ def pool(
     is_dilated: bool,
     lanes: int,
 ) -> None:
-    """`kind` is "max", "sum", "mean" or "padded mean"."""
+    """`kind` is "max", "sum", "mean" or "padded mean". The result's pixels are `step` apart."""
     combine = greatest if kind == "max" else plus
     neutral = k.constant(identity(combine, total_type), total_type, lanes)
     for image, window, reaches in _windows(k, slides, tiling, is_dilated):
@@ -122,7 +123,7 @@ def pool(
                     total.value = combine(total.value, (x + pixel * channels)[span].to(total_type))
             for total, span in zip(totals, spans):
                 result = total.value / count.to(total_type) if "mean" in kind else total.value
-                (y + window * channels)[span] = result.to(computed_in(y.dtype))
+                (y + window * step)[span] = result.to(computed_in(y.dtype))
 
 
 def _column_major(pixel: Value, image: Sequence[Value]) -> Value:
@@ -137,6 +138,7 @@ def max_positions(
     k: Builder,
     x: Pointer,
     y: Pointer,
+    step: Value,
     channels: Value,
     slides: list[list[Value]],
     tiling: list[Value],
@@ -160,7 +162,7 @@ def max_positions(
                 best.value = where(is_better, new, old)
                 found.value = where(is_better, number, found.value)
             planes = image * channels + span.start + k.constant(range(lanes))
-            (y + window * channels)[span] = found.value + planes * area
+            (y + window * step)[span] = found.value + planes * area
 
 
 def neighbouring_squares(

@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 from ortcore_native.kernels.matmul import (
     DEPTH,
+    STEPS,
     TASK_COLUMNS,
     TASK_ROWS,
+    Fetch,
     Tile,
     accumulate,
     one_row,
@@ -47,16 +49,14 @@ class Block(NamedTuple):
     panels: Value
     columns: Value
     results: Value
-    # Weights to fetch meanwhile, and how many of their elements for each row of a panel.
-    ahead: Value
-    pace: Value
+    # Two addresses to fetch from meanwhile, each followed by its pace. The routine moves them on.
+    fetches: Value
 
-    def multiply(self, k: Builder, routine: Routine) -> Value:
-        """Returns where the fetching has got to."""
+    def multiply(self, k: Builder, routine: Routine) -> None:
         record = k.array(I64, len(self))
         for position, field in enumerate(self):
             record[position] = field
-        return routine(record)
+        routine(record)
 
 
 def ceil_div(count: Value, unit: Value | int) -> Value:
@@ -67,9 +67,18 @@ def rounded_up(count: Value, unit: Value | int) -> Value:
     return ceil_div(count, unit) * unit
 
 
-def pace_for(tile: Tile, rows: Value) -> Value:
-    """At which each tile fetches its own part of the weights that will be needed next."""
-    return ceil_div(rows.like(tile.columns), ceil_div(rows, tile.rows))
+def fetch_record(k: Builder, *fetches: tuple[Value, Value]) -> Value:
+    """For `Block.fetches`."""
+    record = k.array(I64, 2 * len(fetches))
+    for position, word in enumerate(word for fetch in fetches for word in fetch):
+        record[position] = word
+    return record.address
+
+
+def weight_fetches(start: Pointer, tile: Tile, rows: Value) -> list[tuple[Value, Value]]:
+    """Two, which take turns to fetch weights as fast as the tiles of so many rows use them up."""
+    pace = STEPS * tile.columns * start.dtype.itemsize // ceil_div(rows, tile.rows)
+    return [(start.address, pace), (start.address + pace // 2, pace)]
 
 
 def _even_tiles(k: Builder, rows: Value, tallest: int) -> Iterator[tuple[Value, Value]]:
@@ -84,39 +93,45 @@ def _even_tiles(k: Builder, rows: Value, tallest: int) -> Iterator[tuple[Value, 
 
 
 def multiply_block(
-    k: Builder, run: Value, stride: Value, *, dtype: DType, stored: DType, tile: Tile
+    k: Builder, run: Value | None, stride: Value, *, dtype: DType, stored: DType, tile: Tile
 ) -> None:
     """A routine for `Block.multiply`. Results are `stride` apart, and are added to after block 0.
 
     It reads the table, and writes results, up to a whole tile past the last row and a whole vector
-    past the last column.
+    past the last column. `run` is None if a row is one run.
     """
     record = Pointer.at(k.parameters[0], I64)
     block = Block(*(record[position] for position in range(len(Block._fields))))
     table, panels = Pointer.at(block.table, I64), Pointer.at(block.panels, stored)
-    zero, ahead = k.constant(0, dtype, tile.lanes), k.variable(block.ahead)
-    first_run = k.variable(0)
-    with k.when(block.start >= run):
-        first_run.value = block.start // run
+    zero = k.constant(0, dtype, tile.lanes)
+    ahead = Pointer.at(block.fetches, I64)
+    fetches = [Fetch(k, ahead[n], ahead[n + 1]) for n in (0, 2)]
+    first_run, skipped = (
+        (0, block.start) if run is None else (block.start // run, block.start % run)
+    )
+
+    def runs(first: Value) -> Iterator[tuple[Pointer, Value, Value]]:
+        """The block's part of each: its entries in the table, its offset from them, its length."""
+        if run is None:
+            yield table + first, block.offset + skipped, block.depth
+            return
+        entries = k.variable((table + (first_run * TABLE_ROWS + first)).address)
+        left, within = k.variable(block.depth), k.variable(skipped)
+        with k.loop() as loop:
+            count = minimum(run - within.value, left.value)
+            yield Pointer.at(entries.value, I64), block.offset + within.value, count
+            left.value, within.value = left.value - count, 0
+            entries.value += 8 * TABLE_ROWS
+            loop.end_if(left.value <= 0)
 
     def multiply_tile(first: Value, column: Value, height: int, vectors: int) -> None:
         sums = [[k.variable(zero) for _ in range(vectors)] for _ in range(height)]
-        panel, fetched = panels + column * block.depth, Pointer.at(ahead.value, stored)
-        done, number = k.variable(0), k.variable(first_run.value)
-        within = k.variable(block.start - first_run.value * run)
-        with k.loop() as runs:
-            at = done.value
-            runs.end_if(at >= block.depth)
-            count = minimum(run - within.value, block.depth - at)
-            entries, offset = (
-                table + (number.value * TABLE_ROWS + first),
-                block.offset + within.value,
-            )
+        panel = k.variable((panels + column * block.depth).address)
+        for entries, offset, count in runs(first):
             rows = [Pointer.at(entries[row], dtype) + offset for row in range(height)]
-            weights = panel + at * tile.columns
-            accumulate(k, tile, sums, rows, weights, count, fetched + at * block.pace, block.pace)
-            done.value, within.value, number.value = at + count, 0, number.value + 1
-        ahead.value = (fetched + block.depth * block.pace).address
+            weights = Pointer.at(panel.value, stored)
+            accumulate(k, tile, sums, rows, count, weights, fetches)
+            panel.value = (weights + count * tile.columns).address
         results = Pointer.at(block.results, dtype) + (first * stride + column)
         store_sums(k, sums, results, stride, block.start != 0)
 
@@ -130,7 +145,7 @@ def multiply_block(
     for rest in k.switch(vectors % tile.vectors, range(1, tile.vectors)):
         for first in k.range(0, block.rows, tile.rows):
             multiply_tile(first, whole, tile.rows, rest)
-    k.finish(ahead.value)
+    ahead[0], ahead[2] = (fetch.address.value for fetch in fetches)
 
 
 def matrix_rows(k: Builder, a: Pointer, stride: Value) -> None:
@@ -147,13 +162,29 @@ def even_share(number: Value, parts: Value, rows: Value) -> tuple[Value, Value]:
     return first, end - first
 
 
+class Split(NamedTuple):
+    """How a product is shared among tasks."""
+
+    # How many tasks share the rows.
+    down: Value
+    # A task's groups, and its columns of each, which exceed `TASK_COLUMNS` only with one block.
+    groups: Value
+    columns: Value
+    # The rows that the epilogue takes at once. With several blocks, all of a task's.
+    piece: Value
+    # The results' row stride in scratch memory, and the elements set aside for them.
+    stride: Value
+    room: Value
+
+
 def by_panels(
     k: Builder,
     weights: Pointer,
     shape: list[Value],
-    split: list[Value],
+    sharing: list[Value],
     runs: Value,
     channels: Value,
+    streams: list[list[Value]],
     locate: Routine,
     multiply: Routine,
     finish: Routine,
@@ -165,62 +196,69 @@ def by_panels(
 
     Args:
         shape: the groups, and then one group's rows, inner size and columns.
-        split: how many tasks share the rows; a task's groups and columns, which exceed
-            `TASK_COLUMNS` only with one block; the rows of a piece, which the epilogue takes at
-            once; the results' stride; and the elements set aside for results.
+        sharing: a `Split`.
         channels: the elements between two groups' rows.
+        streams: two tensors whose next rows to fetch, each as an address and the bytes of a row. An
+            address of zero stands for the left operand, and a row of no bytes for the weights.
         locate: fills the table at its first parameter, from a first row and for a count of rows.
     """
-    (groups, rows, inner, columns), results = shape, k.scratch(dtype)
-    down, task_groups, task_columns, piece, stride, room = split
-    table = (results + room).cast(I64)
-    across, bundles = ceil_div(columns, task_columns), ceil_div(groups, task_groups)
+    (groups, rows, inner, columns), split, results = shape, Split(*sharing), k.scratch(dtype)
+    table = (results + split.room).cast(I64)
+    across, bundles = ceil_div(columns, split.columns), ceil_div(groups, split.groups)
     padded = rounded_up(columns, tile.columns)
-    end_of_weights = (weights + groups * padded * inner).address
     located = k.variable(-1)
-    for task in k.tasks():
-        column, group = task % across * task_columns, task // across % bundles * task_groups
-        row, height = even_share(task // across // bundles, down, rows)
-        count, members = (
-            minimum(columns - column, task_columns),
-            minimum(groups - group, task_groups),
-        )
+
+    def fill_table(row: Value, height: Value) -> None:
         with k.when(located.value != row):
             located.value = row
             locate(table, row, height)
             for number in k.range(runs):
                 past = table + (number * TABLE_ROWS + height)
                 past.store(past[-1].splat(TABLE_ROWS - TASK_ROWS))
-        width, own = rounded_up(count, tile.columns), weights + (group * padded + column) * inner
-        first_column, all_columns = group * columns + column, members * count
+
+    def fetches_for(task: Value, row: Value, height: Value, following: Value, size: Value) -> Value:
+        """The task has `size` weights. Those from `following` on are the next that it needs."""
+        following = where(following < groups * padded * inner, following, 0)
+        chosen, parts = weight_fetches(weights + following, tile, height), across * bundles
+        turns = maximum(size * parts // (tile.columns * STEPS), 1)
+        for n, (address, pitch) in enumerate(streams):
+            start = where(address == 0, table[(runs - 1) * TABLE_ROWS], address + row * pitch)
+            lead = where(parts == 1, split.piece, height + task % parts * height // parts)
+            own = start + lead * pitch, ceil_div(pitch * tile.rows, turns)
+            chosen[n] = (
+                where(pitch == 0, chosen[n][0], own[0]),
+                where(pitch == 0, chosen[n][1], own[1]),
+            )
+        return fetch_record(k, *chosen)
+
+    for task in k.tasks():
+        column, group = task % across * split.columns, task // across % bundles * split.groups
+        row, height = even_share(task // across // bundles, split.down, rows)
+        count = minimum(columns - column, split.columns)
+        members, width = minimum(groups - group, split.groups), rounded_up(count, tile.columns)
+        own = (group * padded + column) * inner
+        fill_table(row, height)
         is_one_row = (height == 1) & (runs == 1) & (groups == 1) & (width == TASK_COLUMNS)
         is_one_row &= tile == Tile.of(k.target, dtype)
         with k.when(is_one_row):
-            one_row(k, Pointer.at(table[0], dtype), own, inner, results)
-            finish(results, stride, row, 1, column, count)
-        pace = pace_for(tile, height)
-        is_deep = inner > DEPTH
-        after = (own + members * width * inner).address
-        fetched = k.variable(where(after < end_of_weights, after, weights.address))
-        for first in k.range(0, where(is_one_row, 0, height), piece):
-            some = minimum(height - first, piece)
+            one_row(k, Pointer.at(table[0], dtype), weights + own, inner, results)
+            finish(results, split.stride, row, 1, column, count)
+        following = own + where(inner > DEPTH, DEPTH, members * inner) * width
+        fetches = fetches_for(task, row, height, following, members * inner * width)
+        for first in k.range(0, where(is_one_row, 0, height), split.piece):
+            some = minimum(height - first, split.piece)
             for member in k.range(members):
                 for start in k.range(0, maximum(inner, 1), DEPTH):
-                    depth = minimum(inner - start, DEPTH)
-                    panels = own + (member * inner + start) * width
-                    following = (panels + depth * width).address
-                    following = where(following < end_of_weights, following, weights.address)
-                    block = Block(
+                    Block(
                         table=(table + first).address,
                         offset=(group + member) * channels,
                         rows=some,
                         start=start,
-                        depth=depth,
-                        panels=panels.address,
+                        depth=minimum(inner - start, DEPTH),
+                        panels=(weights + (own + (member * inner + start) * width)).address,
                         columns=count,
                         results=(results + member * columns).address,
-                        ahead=where(is_deep, following, fetched.value),
-                        pace=pace,
-                    )
-                    fetched.value = block.multiply(k, multiply)
-            finish(results, stride, row + first, some, first_column, all_columns)
+                        fetches=fetches,
+                    ).multiply(k, multiply)
+            first_column = group * columns + column
+            finish(results, split.stride, row + first, some, first_column, members * count)

@@ -222,6 +222,7 @@ def pick_pixels(
     k: Builder,
     x: Pointer,
     y: Pointer,
+    step: Value,
     old: list[Value],
     new: list[Value],
     pixels: list[Pointer],
@@ -234,14 +235,14 @@ def pick_pixels(
 ) -> None:
     """Nearest on both middle axes of [outer, rows, columns, inner]. An item is one new row.
 
-    If `is_planar`, `inner` is 1.
+    New pixels are `step` apart. If `is_planar`, that and `inner` are 1.
     """
     (height, width), (rows, columns) = new, pixels
-    previous, length = k.variable(-1), width * inner
+    previous, length = k.variable(-1), width * step
     for item in items(k, per_task, outer * height):
         row = item // height * old[0] + rows[item % height]
         source, target = x + row * old[1] * inner, y + item * length
-        for is_repeated in k.either(row == previous.value):
+        for is_repeated in k.either((row == previous.value) & (step == inner)):
             if is_repeated:
                 for span in k.spans(length, k.target.vector_bytes // y.dtype.itemsize):
                     target[span] = (target + -length)[span]
@@ -252,5 +253,5 @@ def pick_pixels(
                 for column in k.range(width):
                     pixel = source + columns[column] * inner
                     for span in k.spans(inner, lanes):
-                        (target + column * inner)[span] = pixel[span]
+                        (target + column * step)[span] = pixel[span]
         previous.value = row

@@ -27,8 +27,9 @@ from ortcore_native.kernels.products import (
     Block,
     ceil_div,
     even_share,
-    pace_for,
+    fetch_record,
     rounded_up,
+    weight_fetches,
 )
 from ortcore_native.language import (
     F32,
@@ -239,12 +240,14 @@ def winograd(
                     _transform_tile(k, x, entries + 2 * n, channels, target, is_ragged)
 
     def take_products(tiles: Value, column: Value, count: Value) -> None:
-        width, pace = rounded_up(count, tile.columns), pace_for(tile, tiles)
+        width = rounded_up(count, tile.columns)
         for product in k.range(PRODUCTS):
             for start in k.range(0, inner, DEPTH):
                 depth = minimum(inner - start, DEPTH)
                 panels = weights + (PRODUCTS * column * inner + (product * inner + start) * width)
                 following = (panels + depth * width).address
+                following = where(following < end_of_weights, following, weights.address)
+                ahead = Pointer.at(following, F32)
                 Block(
                     table=table.address,
                     offset=product * left.size,
@@ -254,8 +257,7 @@ def winograd(
                     panels=panels.address,
                     columns=count,
                     results=(sums.start + product * sums.size).address,
-                    ahead=where(following < end_of_weights, following, weights.address),
-                    pace=pace,
+                    fetches=fetch_record(k, *weight_fetches(ahead, tile, tiles)),
                 ).multiply(k, multiply)
 
     def hand_over(first: Value, tiles: Value, column: Value, count: Value) -> None:

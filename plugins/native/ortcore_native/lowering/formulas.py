@@ -10,8 +10,10 @@ from ortcore_native.kernels.elementwise import (
     Expression,
     Operation,
     epilogue,
+    image_epilogue,
     lanes_for,
 )
+from ortcore_native.language import F32
 from ortcore_native.lowering.mapping import launch_map, walk_of
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.steps import Call, Steps
@@ -31,6 +33,24 @@ class Tiled(Lazy):
 
     def write(self, p: Steps, target: View) -> None:
         if not _fuse(p, self, (), [], target):
+            copy(p, p.view(self), target)
+
+
+@dataclass(eq=False)
+class Placed(Lazy):
+    """An image whose kernel can write its pixels any distance apart, as into part of a Concat.
+
+    `launch(target, step)` adds that kernel. A pixel's channels are dense.
+    """
+
+    launch: Callable[[View, Dim], None]
+
+    def write(self, p: Steps, target: View) -> None:
+        pixels = target.channels_to_end()
+        _, (steps,) = merged_axes(pixels.shape[:-1], pixels.strides[:-1])
+        if len(steps) <= 1 and 1 in (pixels.shape[-1], pixels.strides[-1]):
+            self.launch(target, steps[0] if steps else pixels.shape[-1])
+        else:
             copy(p, p.view(self), target)
 
 
@@ -73,11 +93,22 @@ class Reshaped(Lazy):
 
     source: View
 
+    @classmethod
+    def of(cls, source: View, shape: Shape, node: Any) -> "Reshaped":
+        """An image whose channels are shuffled stays channels-last."""
+        spatial = len(shape) - 2
+        is_shuffled = 0 < spatial < source.rank - 2 and source.shape[-spatial:] == shape[2:]
+        is_image = is_shuffled and source.shape[0] == shape[0] and 1 in source.strides[1:-spatial]
+        return cls(source.dtype, shape, node, source, is_image=is_image)
+
     def write(self, p: Steps, target: View) -> None:
-        if (place := target.reshaped(self.source.shape)) is not None:
-            copy(p, self.source, place)
-        else:
+        if (place := target.reshaped(self.source.shape)) is None:
             copy(p, p.view(self), target)
+            return
+        order, first = list(range(place.rank)), place.rank - self.rank + 2
+        if self.is_image and target.is_channels_last:
+            order = [0, *order[first:], *order[1:first]]
+        copy(p, self.source.transposed(order), place.transposed(order))
 
     def transposed(self, order: Sequence[int]) -> "Reshaped | None":
         """Still lazy, if only the last axes move and the source has the same ones."""
@@ -87,7 +118,17 @@ class Reshaped(Lazy):
             return None
         inner = [*range(source.rank - moved), *(axis + added for axis in order[-moved:])]
         shape = tuple(self.shape[axis] for axis in order)
-        return replace(self, shape=shape, source=source.transposed(inner))
+        return replace(self, shape=shape, source=source.transposed(inner), is_image=False)
+
+
+@dataclass(eq=False)
+class Regrouped(Lazy):
+    """A lazy tensor in another shape, which is likely to be changed back."""
+
+    source: Tensor
+
+    def write(self, p: Steps, target: View) -> None:
+        Reshaped(self.dtype, self.shape, self.node, p.view(self.source)).write(p, target)
 
 
 def regrouped_matrices(x: Tensor) -> View | None:
@@ -120,6 +161,8 @@ def _fuse(p: Steps, x: Tiled, expression: Expression, inputs: Sequence[View], ta
     if x.is_image:
         views = [view.channels_to_end() for view in views]
         target = views[0]
+        if expression and target.shape[-1] == 1:  # A pass of its own has whole vectors of pixels.
+            return False
     rows, row_strides = merged_axes(target.shape[:-1], *(view.strides[:-1] for view in views))
     steps = [1 if target.shape[-1] == 1 else view.strides[-1] for view in views]
     if len(rows) > 1 or steps[0] != 1 or not all(step in (0, 1) for step in steps):
@@ -132,12 +175,32 @@ def _fuse(p: Steps, x: Tiled, expression: Expression, inputs: Sequence[View], ta
     if any(v.dtype.kind in "iu" and v.dtype.itemsize <= 2 and s for v, s in zip(views, steps)):
         varies = tuple(stride != 0 for _, stride in tensors[1:])
         call = Call(epilogue_of_codes, [tensors], {**choices, "varies": varies})
+    elif x.is_image and x.dtype == F32:
+        rowwise = [tensors[0], *((view, None if step == 0 else step) for view, step in tensors[1:])]
+        call = Call(image_epilogue, [rowwise], {**choices, "lanes": min(lanes, p.target.lanes)})
     with p.at(x.node):
         x.launch(call)
     if expression:
         kind = "image operators" if x.is_image else "matrix multiplications"
         p.fused[f"{kind} with an elementwise epilogue"] += 1
     return True
+
+
+def epilogue_rows(call: Call) -> list[tuple[View, Dim]]:
+    """The tensors that an epilogue takes row by row, each with its row stride."""
+    if call.function not in (epilogue, image_epilogue, epilogue_of_codes):
+        return []
+    return [(view, step) for view, step in call.arguments[0] if step not in (None, 0)]
+
+
+def every_nth_row(call: Call, first: int, n: int) -> Call:
+    """An epilogue whose rows are every `n`th of this one's, from `first` on."""
+    (tensors,) = call.arguments
+    moved = [
+        (view, None) if step is None else (view.restrided((), (), first * step), n * step)
+        for view, step in tensors
+    ]
+    return call._replace(arguments=[moved])
 
 
 def regrouped(x: Lazy, shape: Shape) -> Tensor | None:

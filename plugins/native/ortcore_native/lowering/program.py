@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ortcore_native.language import DType
 from ortcore_native.lowering import formulas, sizes
-from ortcore_native.lowering.formulas import Formula, Reshaped, Tiled
+from ortcore_native.lowering.formulas import Formula, Regrouped, Reshaped, Tiled
 from ortcore_native.lowering.sizes import Dim, Size
 from ortcore_native.lowering.steps import Block, Call, Output, Steps
 from ortcore_native.lowering.tensors import (
@@ -109,12 +109,14 @@ class Program(Steps):
             return x
         if x.constant is not None and all(isinstance(size, int) for size in shape):
             return Constant.of(x.constant.reshape(shape))
+        if isinstance(x, Regrouped) and x.stored is None:
+            return self.reshape(x.source, shape)
         if isinstance(x, Lazy) and (lazy := formulas.regrouped(x, shape)):
             return lazy
         view = x.source if isinstance(x, Reshaped) and x.stored is None else self.view(x)
         if shape == view.shape:
             return view
-        return view.reshaped(shape) or Reshaped(x.dtype, shape, self.node, view)
+        return view.reshaped(shape) or Reshaped.of(view, shape, self.node)
 
     def _copied(self, x: Tensor) -> View:
         self.copy(x, target := self.new(x.shape, x.dtype))

@@ -35,6 +35,7 @@ from ortcore_native.operators import (  # noqa: F401
     scattering,
     softmax,
     suppression,
+    transposed_convolution,
     unary,
     windows,
 )

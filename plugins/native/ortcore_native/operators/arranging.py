@@ -79,7 +79,11 @@ def depth_to_space(p: Program, x: Tensor, *, blocksize: int, mode: str = "DCR") 
     p.same(c * b * b, depth, "its channels do not divide into blocks")
     split = [n, b, b, c, h, w] if mode == "DCR" else [n, c, b, b, h, w]
     order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
-    return p.reshape(p.view(p.reshape(x, split)).transposed(order), [n, c, h * b, w * b])
+    blocks = p.view(p.reshape(x, split)).transposed(order)
+    if not x.is_channels_last:
+        return p.reshape(blocks, [n, c, h * b, w * b])
+    pixels = p.reshape(p.packed(blocks.channels_to_end()), [n, h * b, w * b, c])
+    return p.view(pixels).channels_from_end()
 
 
 @lowers("SpaceToDepth", types=ANY)
@@ -90,7 +94,10 @@ def space_to_depth(p: Program, x: Tensor, *, blocksize: int, mode: str = "DCR") 
     p.same(h * b + w * b, height + width, "its image does not divide into blocks")
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     blocks = p.view(p.reshape(x, [n, c, h, b, w, b])).transposed(order)
-    return p.reshape(blocks, [n, c * b * b, h, w])
+    if not x.is_channels_last:
+        return p.reshape(blocks, [n, c * b * b, h, w])
+    pixels = p.reshape(p.packed(blocks.transposed((0, 4, 5, 1, 2, 3))), [n, h, w, c * b * b])
+    return p.view(pixels).channels_from_end()
 
 
 def _reversed_step(step: Value, length: Value, steps: Value) -> Checked:

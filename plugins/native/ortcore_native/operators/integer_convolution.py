@@ -21,7 +21,7 @@ from ortcore_native.lowering.tensors import Constant, Tensor, View
 from ortcore_native.operators import integer_products as products
 from ortcore_native.operators.arithmetic import add
 from ortcore_native.operators.block_weights import tile_tasks
-from ortcore_native.operators.convolution import _MISFIT, _kernel_of, _per_group
+from ortcore_native.operators.filters import MISFIT, kernel_of, per_group
 from ortcore_native.operators.integer_products import Grid, Weights
 from ortcore_native.operators.padding import copy_with_border
 from ortcore_native.operators.quantization import BYTES, rescaled, zero_point_or_zero
@@ -161,9 +161,9 @@ def _sums(
     kernel_shape: Sequence[int] | None = None,
     **geometry: Any,
 ) -> Tensor:
-    axes = slides(p, x.shape[2:], _kernel_of(p, x, w, group, kernel_shape), **geometry)
-    p.same(x.shape[1], w.shape[1] * group, _MISFIT)
-    _per_group(p, w.shape[0], group)
+    axes = slides(p, x.shape[2:], kernel_of(p, x, w, group, kernel_shape), **geometry)
+    p.same(x.shape[1], w.shape[1] * group, MISFIT)
+    per_group(p, w.shape[0], group)
     x_zero = p.reshape(zero_point_or_zero(p, zeros[0], x.dtype), ())
     w_zero = _per_filter(p, zero_point_or_zero(p, zeros[1], w.dtype), w)
     if group >= _MIN_DEPTHWISE and w.shape[:2] == (group, 1):

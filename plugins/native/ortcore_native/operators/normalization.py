@@ -11,6 +11,7 @@ from ortcore_native.kernels.folds import LANES, plus, times
 from ortcore_native.kernels.normalization import normalize
 from ortcore_native.language import F32, F64, DType, Value, computed_in, sqrt, where
 from ortcore_native.lowering import sizes
+from ortcore_native.lowering.formulas import Regrouped, Reshaped
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sources import grouped, per_task, source_of
 from ortcore_native.lowering.table import FLOATS, FUSED, MICROSOFT, lowers
@@ -251,6 +252,41 @@ def _shaped(p: Program, operand: Tensor, shape: Sequence[sizes.Dim], dtype: DTyp
     return cast(p, p.reshape(operand, shape), dtype)
 
 
+def _grouped_image(x: Tensor, groups: sizes.Dim) -> Tensor | None:
+    """The channels-last image that `x` is, or whose groups PyTorch has made its channels."""
+    if x.is_channels_last:
+        return x
+    if not isinstance(x, Reshaped) or x.stored is not None or x.shape[1] != groups:
+        return None
+    image = x.source
+    is_split = image.is_channels_last and sizes.quotient(image.shape[1], groups) is not None
+    return image if is_split and image.shape[0] == x.shape[0] else None
+
+
+def _normalized_image(
+    p: Program, x: View, groups: sizes.Dim, scale: Tensor, bias: Tensor, epsilon: float
+) -> Tensor:
+    """Each channel is summed down the pixels, and then each group's sums are added."""
+    batch, channels, pixels = grouped(x.shape, 1, 2)
+    split = batch, groups, channels // groups, 1
+    matrices = widened(p, p.view(p.reshape(x.channels_to_end(), [batch, pixels, channels])))
+
+    def by_channel(y: Tensor, *shape: sizes.Dim) -> Tensor:
+        return p.reshape(p.packed(p.view(y).broadcast_to(split)), shape)
+
+    def group_means(y: Tensor) -> Tensor:
+        means = p.reshape(p.view(mean(p, y, [1])), split)
+        return p.view(means if split[2] == 1 else mean(p, means, [2]))
+
+    means = by_channel(group_means(matrices), batch, 1, channels)
+    deviations = p.map(subtract, matrices, means)
+    variances = group_means(p.map(times, deviations, deviations))
+    factors = p.map(_over_deviation, scale, variances, epsilon)
+    shape = batch, channels, *[1] * (x.rank - 2)
+    operands = p.reshape(means, shape), by_channel(factors, *shape), by_channel(bias, *shape)
+    return p.map(_standardized, widened(p, x), *operands, dtype=x.dtype)
+
+
 @lowers("GroupNormalization", since=18, types=FLOATS)
 @lowers("InstanceNormalization", since=6, types=FLOATS)
 def group_normalization(
@@ -269,6 +305,13 @@ def group_normalization(
     batch, channels, pixels = grouped(x.shape, 1, 2)
     groups, members = (channels, 1) if num_groups is None else (num_groups, channels // num_groups)
     p.same(groups * members, channels, "its groups do not divide the channels")
+    # Before version 21, a group's channels share their parameters.
+    shape = [groups, members if version >= 21 else 1, 1]
+    if (image := _grouped_image(x, groups)) is not None and _stash(stash_type) != F64:
+        dtype = computed_in(x.dtype)
+        scale, bias = (_shaped(p, y, shape, dtype) for y in (scale, bias))
+        result = _normalized_image(p, p.view(image), groups, scale, bias, epsilon)
+        return result if image is x else Regrouped(x.dtype, x.shape, p.node, result)
     split = p.reshape(p.view(x), [batch, groups, members, pixels])
     wanted = False, True, True
     _, means, inverses, _ = normalized(
@@ -276,8 +319,6 @@ def group_normalization(
     )
     assert means is not None
     assert inverses is not None
-    # Before version 21, a group's channels share their parameters.
-    shape = [groups, members if version >= 21 else 1, 1]
     scale, bias = (_shaped(p, y, shape, means.dtype) for y in (scale, bias))
     factors = p.map(times, inverses, scale)
     result = p.map(_standardized, cast(p, split, means.dtype), means, factors, bias)

@@ -1,5 +1,6 @@
 """MaxPool, AveragePool, the Lp pools, and LRN, which pools over channels."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,9 +10,11 @@ import onnx_ir as ir
 from ortcore.plugin import Unsupported
 from ortcore_native import functions
 from ortcore_native.kernels import pooling as kernels
-from ortcore_native.language import F64, I64, DType, Value, computed_in, sqrt
+from ortcore_native.language import F64, I64, Value, computed_in, sqrt
 from ortcore_native.lowering import sizes
+from ortcore_native.lowering.formulas import Placed
 from ortcore_native.lowering.program import Program
+from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.sources import per_task
 from ortcore_native.lowering.table import FLOATS, lowers
 from ortcore_native.lowering.tensors import Constant, Tensor, View
@@ -41,22 +44,26 @@ def _over_windows(
     kernel: Callable[..., None],
     image: View,
     axes: Sequence[Slide],
-    dtype: DType,
+    y: View,
+    step: Dim,
     **choices: Any,
-) -> View:
-    """The image and the result are packed, with their channels last."""
+) -> None:
+    """The image is packed, with its channels last. The result's pixels are `step` apart."""
     batch, *_, channels = image.shape
-    y = p.new((batch, *(axis.output for axis in axes), channels), dtype)
     taps = math.prod(sizes.minimum(axis.kernel, axis.size) for axis in axes)
     # An item is a strip of one row of windows.
     columns = axes[-1].output
     width = sizes.minimum(per_task(taps * channels), columns)
     strips = sizes.ceil_div(columns, sizes.maximum(width, 1))
-    count, share = math.prod(y.shape[:-2]) * strips, per_task(width * taps * channels)
+    count, share = (
+        batch * math.prod(axis.output for axis in axes[:-1]) * strips,
+        per_task(width * taps * channels),
+    )
     p.launch(
         kernel,
         image,
         y,
+        step,
         channels,
         axes,
         [count, share, strips, width],
@@ -66,15 +73,16 @@ def _over_windows(
         lanes=channel_lanes(p, image),
         **choices,
     )
-    return y
 
 
-def _pooled(p: Program, image: View, axes: Sequence[Slide], kind: str) -> View:
+def _pooled(p: Program, x: Tensor, axes: Sequence[Slide], kind: str) -> Tensor:
     is_long = kind != "max" and math.prod(axis.kernel for axis in axes) > _LONG_WINDOW
-    total_type = F64 if is_long else computed_in(image.dtype)
-    return _over_windows(
-        p, kernels.pool, image, axes, image.dtype, kind=kind, total_type=total_type
+    image, wide = channels_last(p, x), F64 if is_long else computed_in(x.dtype)
+    launch = functools.partial(
+        _over_windows, p, kernels.pool, image, axes, kind=kind, total_type=wide
     )
+    shape = *x.shape[:2], *(axis.output for axis in axes)
+    return Placed(x.dtype, shape, p.node, launch, is_image=True)
 
 
 @lowers("MaxPool", types=FLOATS | {ir.DataType.INT8, ir.DataType.UINT8})
@@ -82,21 +90,21 @@ def max_pool(
     p: Program, x: Tensor, *, storage_order: int = 0, n_outputs: int = 1, **geometry: Any
 ) -> tuple[Tensor, ...]:
     axes, image = _axes(p, x, **geometry), channels_last(p, x)
-    y = _pooled(p, image, axes, "max").channels_from_end()
+    y = _pooled(p, image.channels_from_end(), axes, "max")
     if n_outputs == 1:
         return (y,)
     if storage_order not in (0, 1):
         raise ValueError(f"its storage_order is {storage_order}")
-    positions = _over_windows(
-        p, kernels.max_positions, image, axes, I64, is_column_major=bool(storage_order)
-    )
-    return y, positions.channels_from_end()
+    positions = p.new(y.shape, I64, channels_last=True)
+    arguments = image, axes, positions, x.shape[1]
+    _over_windows(p, kernels.max_positions, *arguments, is_column_major=bool(storage_order))
+    return y, positions
 
 
 @lowers("AveragePool", since=7, types=FLOATS)
 def average_pool(p: Program, x: Tensor, *, count_include_pad: int = 0, **geometry: Any) -> Tensor:
     axes, kind = _axes(p, x, **geometry), "padded mean" if count_include_pad else "mean"
-    return _pooled(p, channels_last(p, x), axes, kind).channels_from_end()
+    return _pooled(p, x, axes, kind)
 
 
 def _power(x: Value, *, order: int) -> Value:
@@ -121,11 +129,7 @@ def _norm(p: Program, x: Tensor, order: int, summed: Callable[[Tensor], Tensor])
 @lowers("LpPool", since=2, types=FLOATS)
 def lp_pool(program: Program, x: Tensor, *, p: int = 2, **geometry: Any) -> Tensor:
     axes = _axes(program, x, **geometry)
-
-    def summed(powers: Tensor) -> Tensor:
-        return _pooled(program, program.packed(powers), axes, "sum")
-
-    return program.view(_norm(program, channels_last(program, x), p, summed)).channels_from_end()
+    return _norm(program, x, p, lambda powers: _pooled(program, powers, axes, "sum"))
 
 
 @lowers("GlobalLpPool", since=2, types=FLOATS)

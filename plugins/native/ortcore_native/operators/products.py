@@ -6,6 +6,7 @@ from ortcore_native.kernels import products
 from ortcore_native.kernels.matmul import DEPTH, TASK_COLUMNS, TASK_ROWS, Tile
 from ortcore_native.language import DType
 from ortcore_native.lowering import sizes
+from ortcore_native.lowering.formulas import epilogue_rows
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim, Size
 from ortcore_native.lowering.steps import Call
@@ -15,6 +16,8 @@ from ortcore_native.lowering.tensors import View
 _TASK_WEIGHTS, _WIDEST_TASK, _MANY_ROWS = 2**15, 512, 4 * TASK_ROWS
 # The epilogue takes about so many results at once, while they are in the first cache.
 _PIECE = 1024
+# A task's rows of more bytes than this would crowd the second cache if they were fetched early.
+_LONGEST_FETCHED = 2048
 # Fewer rows than this are not worth a task more.
 _FEW_ROWS = 24
 
@@ -28,6 +31,8 @@ class Left(NamedTuple):
     # The runs of a row, and the elements of each.
     runs: Dim
     run: Dim
+    # The elements between two rows, mostly.
+    step: Dim = 0
     # The elements between two groups' rows.
     channels: Dim = 0
     # The bytes that `locate` needs after the table.
@@ -36,16 +41,16 @@ class Left(NamedTuple):
     @classmethod
     def of(cls, matrix: View) -> "Left":
         locate = Call(products.matrix_rows, [matrix, matrix.strides[0]], {})
-        return cls(locate, matrix.dtype, matrix.shape[0], 1, matrix.shape[1])
+        return cls(locate, matrix.dtype, matrix.shape[0], 1, matrix.shape[1], matrix.strides[0])
 
 
 def work_of(rows: Dim, inner: Dim, columns: Dim) -> Dim:
     return (sizes.sealed(rows) + 8) * inner * columns // 4
 
 
-def multiplier(run: Dim, stride: Dim, dtype: DType, stored: DType, tile: Tile) -> Call:
+def multiplier(run: "Dim | None", stride: Dim, dtype: DType, stored: DType, tile: Tile) -> Call:
     choices = {"dtype": dtype, "stored": stored, "tile": tile}
-    return Call(products.multiply_block, [sizes.maximum(run, 1), stride], choices)
+    return Call(products.multiply_block, [run, stride], choices)
 
 
 def row_parts(rows: Dim, most: Dim, across: Dim) -> Dim:
@@ -71,13 +76,24 @@ def _task_shape(rows: Dim, inner: Dim, columns: Dim, groups: int) -> tuple[int, 
     if inner > DEPTH:
         return 1, TASK_COLUMNS, TASK_COLUMNS, TASK_ROWS
     wide = _even_width(columns, min(_TASK_WEIGHTS // inner, _WIDEST_TASK))
-    piece = min(max(_PIECE // min(wide, columns) // 6, 1) * 6, TASK_ROWS)
+    piece = min(max(_PIECE // min(wide, columns) // 12, 1) * 12, TASK_ROWS)
     return (
         1,
         sizes.select(sizes.less(rows, _MANY_ROWS), TASK_COLUMNS, wide),
         min(wide, columns),
         piece,
     )
+
+
+def _streams(left: Left, weights: Dim, epilogue: Call) -> list[list[Dim]]:
+    """What `by_panels` is to fetch. A shallow product waits on its rows, not on its `weights`."""
+    found: list[tuple[Dim, Dim]] = [(0, left.step * left.dtype.itemsize)]
+    found += [(view.address, step * view.dtype.itemsize) for view, step in epilogue_rows(epilogue)]
+    short = [(at, n) for at, n in found if isinstance(n, int) and 0 < n <= _LONGEST_FETCHED]
+    first, second, *_ = *sorted(short, key=lambda pair: -pair[1]), (0, 0), (0, 0)
+    is_long = 1 - sizes.less(left.rows, _MANY_ROWS)
+    stay = sizes.less(weights, 2 * _TASK_WEIGHTS)
+    return [[second[0], second[1] * is_long * stay], [first[0], first[1] * is_long]]
 
 
 def launch_product(
@@ -98,8 +114,15 @@ def launch_product(
         [down, task_groups, task_columns, piece, stride, room],
         left.runs,
         left.channels,
+        _streams(left, groups * inner * columns, epilogue),
         left.locate,
-        multiplier(left.run, stride, left.dtype, weights.dtype, tile),
+        multiplier(
+            None if left.runs == 1 else sizes.maximum(left.run, 1),
+            stride,
+            left.dtype,
+            weights.dtype,
+            tile,
+        ),
         epilogue,
         tasks=down * across,
         work=groups * (work_of(rows, inner, columns) + 4 * sizes.sealed(rows) * columns),

@@ -40,6 +40,9 @@ def reduced(p: Program, x: Tensor, axes: Axes, combine: Combine = plus) -> Tenso
     if x.is_channels_last and sorted(axes) == list(range(2, x.rank)):
         folded = _folded_run(p, p.view(x).channels_to_end(), 1, x.rank - 1, combine)
         return p.reshape(folded, (*x.shape[:2], *[1] * len(axes)))
+    if x.is_channels_last and list(axes) == [1]:
+        folded = _folded_run(p, p.view(x).channels_to_end(), x.rank - 1, x.rank, combine)
+        return p.reshape(folded, (x.shape[0], 1, *x.shape[2:]))
     for last in sorted(axes, reverse=True):
         if last + 1 not in axes:
             first = next(axis for axis in range(last, -1, -1) if axis - 1 not in axes)

@@ -1,5 +1,6 @@
 """Resize and Upsample, one axis at a time, in the layout that the input has."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from ortcore_native.kernels import resizing as kernels
 from ortcore_native.kernels.resizing import CROP, TAPS, Method
 from ortcore_native.language import BOOL, F32, F64, I64, DType, Value, computed_in, where
 from ortcore_native.lowering import sizes
+from ortcore_native.lowering.formulas import Placed
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.sources import grouped, per_task
@@ -112,17 +114,26 @@ def _tables(
     return pixels, weights, is_outside, is_unchanged
 
 
-def _picked(p: Program, x: View, axis: int, pair: list[_Change], method: Method, when: Dim) -> View:
-    """The packed `x` with the nearest pixels along `axis` and the next, in one pass."""
+def _pick(
+    p: Program,
+    x: View,
+    axis: int,
+    pair: list[_Change],
+    method: Method,
+    when: Dim,
+    y: View,
+    step: Dim,
+) -> None:
+    """The nearest pixels of the packed `x` along `axis` and the next, to `y`, `step` apart."""
     outer, _, inner = grouped(x.shape, axis, axis + 2)
     pixels = [_tables(p, x, axis + n, pair[n], method, x.dtype, when)[0] for n in (0, 1)]
     height, width = new = [change.new for change in pair]
-    y = p.new((*x.shape[:axis], *new, *x.shape[axis + 2 :]), x.dtype)
     share, is_narrow = per_task(width * inner), isinstance(inner, int) and inner < 4
     p.launch(
         kernels.pick_pixels,
         x,
         y,
+        step,
         x.shape[axis : axis + 2],
         new,
         pixels,
@@ -131,10 +142,9 @@ def _picked(p: Program, x: View, axis: int, pair: list[_Change], method: Method,
         share,
         tasks=sizes.ceil_div(outer * height, share) * when,
         work=2 * y.size * x.dtype.itemsize,
-        is_planar=inner == 1,
+        is_planar=inner == step == 1,
         lanes=1 if is_narrow else p.target.vector_bytes // x.dtype.itemsize,
     )
-    return y
 
 
 def _along(
@@ -179,8 +189,8 @@ def _resized(
     changes = {axis: c for axis, c in changes.items() if c.region or not c.is_unit}
     if not changes:
         return x
-    total = math.prod(changes[a].new if a in changes else n for a, n in enumerate(x.shape))
-    has_pixels = sizes.less(0, total)
+    shape = tuple(changes[a].new if a in changes else n for a, n in enumerate(x.shape))
+    has_pixels = sizes.less(0, math.prod(shape))
     p.require(sizes.either(sizes.less(0, x.size), 1 - has_pixels), "its input is empty")
     order = memory_order(x)
     y, outsides = p.packed(p.view(x).transposed(order)), []
@@ -195,7 +205,11 @@ def _resized(
     is_plain = method.mode == "nearest" and method.transform != CROP
     if is_plain and places == [places[0], places[0] + 1]:
         pair = [changes[order[place]] for place in places]
-        y, passes = _picked(p, y, places[0], pair, method, has_pixels), []
+        pick = functools.partial(_pick, p, y, places[0], pair, method, has_pixels)
+        if order == [0, 2, 3, 1] and places == [1, 2]:
+            return Placed(x.dtype, shape, p.node, pick, is_image=True)
+        y, passes = p.new([shape[axis] for axis in order], x.dtype), []
+        pick(y, math.prod(y.shape[places[1] + 1 :]))
     for axis in passes:
         dtype = x.dtype if axis == passes[-1] or method.mode == "nearest" else computed_in(x.dtype)
         y, is_outside = _along(p, y, order.index(axis), changes[axis], method, dtype, has_pixels)
