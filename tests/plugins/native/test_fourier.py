@@ -57,6 +57,13 @@ def test_a_frame_has_the_same_bits_in_any_batch_and_its_real_bins_are_real():
         run(model, {"x": x[:, :419]})
 
 
+def test_the_weak_bins_of_a_steady_frame_keep_their_phase():
+    x, window = np.full((1, 20, 1), 0.03, np.float32), np.float32(np.hanning(21)[:20] + 1e-8)
+    (y,) = run(*stft(x, window, 5))
+    expected = np.fft.rfft(joined(x).real * window)
+    np.testing.assert_allclose(joined(y)[0], expected, rtol=1e-5, atol=1e-15)
+
+
 @pytest.mark.parametrize(("length", "reason"), [(74, "prime factor"), (16384, "above 8192")])
 def test_lengths_that_would_be_slow_are_refused(length, reason):
     model, _ = dft(random(1, 8, 1), length)
