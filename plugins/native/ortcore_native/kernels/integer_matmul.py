@@ -26,6 +26,8 @@ from ortcore_native.language import (
     Value,
     Variable,
     dot,
+    minimum,
+    where,
 )
 from ortcore_native.target import Target
 
@@ -34,6 +36,9 @@ GROUP = TASK_COLUMNS // 2
 # Scratch memory has a task's results, then its rows' sums, and from here any gathered rows.
 GATHERED_OFFSET = SCRATCH_BYTES + 4 * TASK_ROWS
 _PREFETCH_BYTES = 2048
+_TILE_ROWS, _ROW_VECTORS = 6, 8
+# So much of the inner axis, for a task's columns, fills half of a first cache.
+_BLOCK = 256
 
 
 class Form(NamedTuple):
@@ -55,32 +60,107 @@ class Form(NamedTuple):
         return max(8, self.depth * self.run)
 
 
+class _Product(NamedTuple):
+    a: Pointer
+    panels: Pointer
+    results: Pointer
+    stride: Value
+    rows: Value
+    depth: Value
+    columns: Value
+
+
 def panel_columns(target: Target) -> int:
     return min((4 if target.registers >= 32 else 2) * target.lanes, GROUP)
 
 
-def _tile_rows(target: Target, form: Form) -> int:
-    """A run takes a second register for each sum."""
-    if form.is_wide or not dot.sums_pairs(target):
-        return 6
-    return 6 if target.registers >= 32 else 4 if form.run == 1 else 3
+def _factor(row: Pointer, part: int) -> Value:
+    """The elements of a row that meet one word of weights, in every lane."""
+    return row.cast(I32)[part].splat(row.code.target.lanes).bits_as(row.dtype)
 
 
-def _step(rows: list[Pointer], b: Pointer, sums: list[list[Variable]], form: Form) -> None:
+def _tile_step(rows: list[Pointer], b: Pointer, sums: list[list[Variable]], form: Form) -> None:
     """Add `form.step` products to each of the sums."""
-    vectors, lanes = len(sums[0]), b.code.target.lanes
-    size = lanes * form.depth
+    vectors, size = len(sums[0]), b.code.target.lanes * form.depth
     totals = [[dot.ByteSum(form.run, total.value) for total in found] for found in sums]
     for part in range(form.step // form.depth):
         weights = [(b + (part * vectors + v) * size).load(size) for v in range(vectors)]
         weights = [weight.to(I16) for weight in weights] if form.is_wide else weights
         for row, found in zip(rows, totals):
-            factor = row.cast(I32)[part].splat(lanes).bits_as(row.dtype)
+            factor = _factor(row, part)
             for total, weight in zip(found, weights):
                 total.add(factor, weight)
     for variables, found in zip(sums, totals):
         for variable, total in zip(variables, found):
             variable.value = total.total()
+
+
+def _by_tiles(k: Builder, task: _Product, form: Form) -> None:
+    width, lanes = panel_columns(k.target), k.target.lanes
+    for row, height, column in tiles(k, (task.rows, task.columns), _TILE_ROWS, width):
+        rows = [task.a + (row + r) * task.stride for r in range(height)]
+        panel, zero = task.panels + column * task.depth, k.constant(0, I32, lanes)
+        sums = [[k.variable(zero) for _ in range(width // lanes)] for _ in rows]
+        for at in k.range(0, task.depth, form.step):
+            for line in range(0, form.step * width, 64):
+                (panel + at * width + (_PREFETCH_BYTES + line)).prefetch()
+            _tile_step([start + at for start in rows], panel + at * width, sums, form)
+        tile = task.results + (row * TASK_COLUMNS + column)
+        for r, variables in enumerate(sums):
+            for v, variable in enumerate(variables):
+                (tile + (r * TASK_COLUMNS + v * lanes)).store(variable.value)
+
+
+def _row_step(row: Pointer, weights: list[Pointer], sums: list[Variable], form: Form) -> None:
+    """Add `form.step` products to each of the sums, whose first weights these are."""
+    target = row.code.target
+    factors = [_factor(row, part) for part in range(form.step // form.depth)]
+    for b, variable in zip(weights, sums):
+        total = dot.ByteSum(form.run, variable.value)
+        for part, factor in enumerate(factors):
+            total.add(factor, (b + part * 4 * panel_columns(target)).load(4 * target.lanes))
+        variable.value = total.total()
+
+
+def _block_by_rows(
+    k: Builder, task: _Product, column: Value, vectors: int, start: Value, form: Form
+) -> None:
+    width, lanes = panel_columns(k.target), k.target.lanes
+    end = minimum(start + _BLOCK, task.depth)
+    places = [divmod(v * lanes, width) for v in range(vectors)]
+    panels = [task.panels + (column + n * width) * task.depth for n in range(places[-1][0] + 1)]
+    # Each row fetches its share of the next block, or of the next columns' first.
+    ahead = where(end == task.depth, vectors * lanes * task.depth, end * width)
+    share = ((end - start) * width // 64 + task.rows - 1) // task.rows * 64
+    for row in k.range(task.rows):
+        results = task.results + (row * TASK_COLUMNS + column)
+        sums = [k.variable(k.constant(0, I32, lanes)) for _ in places]
+        with k.when(start > 0):
+            for v, variable in enumerate(sums):
+                variable.value = (results + v * lanes).load(lanes)
+        for line in k.range(row * share, (row + 1) * share, 64):
+            for panel in panels:
+                (panel + (ahead + line)).prefetch()
+        for at in k.range(start, end, form.step):
+            weights = [panels[n] + (at * width + 4 * offset) for n, offset in places]
+            _row_step(task.a + (row * task.stride + at), weights, sums, form)
+        for v, variable in enumerate(sums):
+            (results + v * lanes).store(variable.value)
+
+
+def _by_rows(k: Builder, task: _Product, form: Form) -> None:
+    """One row at a time, on a block of weights that stays in the first cache.
+
+    Sums in 16 bits leave no registers for a large tile. Here weights are operands in memory, which
+    takes the fewest instructions, and that decides when two threads share a core.
+    """
+    width, lanes = panel_columns(k.target), k.target.lanes
+    most = min(_ROW_VECTORS * lanes, TASK_COLUMNS)
+    for column in k.range(0, task.columns, most):
+        count = (minimum(task.columns - column, most) + width - 1) // width
+        for start in k.range(0, task.depth, _BLOCK):
+            for panels in k.switch(count, range(1, most // width + 1)):
+                _block_by_rows(k, task, column, panels * width // lanes, start, form)
 
 
 def rows_by_panels(k: Builder, depth: Value, *, form: Form, left: DType, right: DType) -> None:
@@ -89,21 +169,10 @@ def rows_by_panels(k: Builder, depth: Value, *, form: Form, left: DType, right: 
     Call it with the left rows and their stride, the first panel, the results, and their rows and
     columns.
     """
-    a, b, results = (Pointer.at(k.parameters[n], t) for n, t in ((0, left), (2, right), (3, I32)))
-    stride, shape = k.parameters[1], k.parameters[4:]
-    width, lanes = panel_columns(k.target), k.target.lanes
-    for row, height, column in tiles(k, shape, _tile_rows(k.target, form), width):
-        rows = [a + (row + r) * stride for r in range(height)]
-        panel, zero = b + column * depth, k.constant(0, I32, lanes)
-        sums = [[k.variable(zero) for _ in range(width // lanes)] for _ in rows]
-        for at in k.range(0, depth, form.step):
-            for line in range(0, form.step * width, 64):
-                (panel + at * width + (_PREFETCH_BYTES + line)).prefetch()
-            _step([start + at for start in rows], panel + at * width, sums, form)
-        tile = results + (row * TASK_COLUMNS + column)
-        for r, variables in enumerate(sums):
-            for v, variable in enumerate(variables):
-                (tile + (r * TASK_COLUMNS + v * lanes)).store(variable.value)
+    a, stride, panels, results, rows, columns = k.parameters
+    pointers = Pointer.at(a, left), Pointer.at(panels, right), Pointer.at(results, I32)
+    multiply = _by_rows if dot.sums_pairs(k.target) and not form.is_wide else _by_tiles
+    multiply(k, _Product(*pointers, stride, rows, depth, columns), form)
 
 
 def _add_rest(

@@ -15,7 +15,7 @@ _LIMIT = 128
 # A weight that is left out costs as much as so many in a panel.
 _REST_COST = 64
 # For each length of a run, the time of a product, where one in int16 takes 1.
-_RUN_COSTS = {4: 0.58, 2: 0.65, 1: 0.83}
+_RUN_COSTS = {4: 0.57, 2: 0.63, 1: 0.77}
 # Weights are read in pieces of about this many, which fit a cache.
 _PIECE = 2**17
 
