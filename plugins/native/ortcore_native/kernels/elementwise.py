@@ -114,15 +114,23 @@ def map_row(
         fill(Span(start, narrow, count - start))
 
 
+def _register_lanes(target: Target, expression: Expression, inputs: tuple[DType, ...]) -> int:
+    types = (*inputs, *(step.dtype for step in expression))
+    return target.vector_bytes // max(computed_in(dtype).itemsize for dtype in types)
+
+
 @functools.cache
+def instruction_count(target: Target, expression: Expression, inputs: tuple[DType, ...]) -> int:
+    k, lanes = Builder(target), _register_lanes(target, expression, inputs)
+    evaluate(k, expression, [k.constant(0, computed_in(t), lanes) for t in inputs], Span(0, lanes))
+    return k.code.instructions
+
+
 def lanes_for(target: Target, expression: Expression, inputs: tuple[DType, ...]) -> int:
     """How many elements to take through an expression at once."""
-    types = [computed_in(dtype) for dtype in (*inputs, *(step.dtype for step in expression))]
-    lanes = target.vector_bytes // max(dtype.itemsize for dtype in types)
-    k = Builder(target)
-    evaluate(k, expression, [k.constant(0, t, lanes) for t in types[: len(inputs)]], Span(0, lanes))
-    is_unrolled = lanes <= target.lanes and k.code.instructions in _UNROLLED_LENGTHS
-    return lanes * _UNROLLING if is_unrolled else lanes
+    lanes = _register_lanes(target, expression, inputs)
+    is_unrolled = instruction_count(target, expression, inputs) in _UNROLLED_LENGTHS
+    return lanes * _UNROLLING if is_unrolled and lanes <= target.lanes else lanes
 
 
 def matrix_starts(number: Value, batch: Sequence[Value], tensors: Strided) -> list[Pointer]:

@@ -16,6 +16,18 @@ from ortcore_native.language import (
     rounded_to,
     where,
 )
+from ortcore_native.language.bytes import packed_codes, table_reader
+
+
+class _Codes(Value):
+    """Codes with the floats that they come from, so that the same kernel need not widen them."""
+
+    __slots__ = ("origin", "shifted")
+
+    def __init__(self, codes: Value, shifted: Value, origin: Value) -> None:
+        """The codes are `shifted` less `origin`, exactly."""
+        super().__init__(codes.code, codes.dtype, codes.lanes, codes.name)
+        self.shifted, self.origin = shifted, origin
 
 
 def saturated(x: Value, zero_point: Value) -> Value:
@@ -24,7 +36,12 @@ def saturated(x: Value, zero_point: Value) -> Value:
     clipped = minimum(maximum(x, float(limits.min) - zero), float(limits.max) - zero)
     # Floats this large are whole, so the sum is rounded, and its low bits are the integer.
     whole, bits = (1.5 * 2**23, I32) if x.dtype == F32 else (1.5 * 2**52, I64)
-    return (clipped + whole).bits_as(bits).to(zero_point.dtype) + zero_point
+    shifted = clipped + whole
+    if x.dtype == F32 and zero_point.dtype.itemsize == 1 and x.code.target.has("sse2"):
+        codes = packed_codes(x, zero_point)
+    else:
+        codes = shifted.bits_as(bits).to(zero_point.dtype) + zero_point
+    return _Codes(codes, shifted, whole - zero) if x.dtype == F32 else codes
 
 
 def quantized(x: Value, scale: Value, zero_point: Value, *, precision: DType) -> Value:
@@ -35,7 +52,20 @@ def quantized(x: Value, scale: Value, zero_point: Value, *, precision: DType) ->
 
 
 def dequantized(x: Value, scale: Value, zero_point: Value) -> Value:
+    if isinstance(x, _Codes):
+        return (x.shifted - (x.origin + zero_point.to(F32))) * scale
     return (x.to(F32) - zero_point.to(F32)) * scale
+
+
+def look_up(k: Builder, x: Pointer, table: Pointer, y: Pointer, count: Value, piece: Value) -> None:
+    """All three are uint8. A task is `piece` elements."""
+    read, lanes = table_reader(k, table), k.target.vector_bytes
+    first, last = (minimum(task * piece, count) for task in k.task_range)
+    whole = last - (last - first) % lanes
+    for at in k.range(first, whole, lanes):
+        (y + at).store(read((x + at).load(lanes)))
+    for at in k.range(whole, last):
+        y[at] = table[x[at]]
 
 
 def ranges(k: Builder, x: Pointer, count: Value, piece: Value, extremes: Pointer) -> None:

@@ -36,7 +36,7 @@ def _widest(target: Target) -> int:
     return 64 if target.has("avx512bw") else 32 if target.has("avx2") else 16
 
 
-def _instruction(names: dict[int, str], dtype: DType, *operands: Value) -> Value:
+def instruction(names: dict[int, str], dtype: DType, *operands: Value) -> Value:
     """On operands of one size, in pieces if the CPU's instruction is narrower."""
     code, size = operands[0].code, operands[0].lanes * operands[0].dtype.itemsize
     width = min(size, _widest(code.target))
@@ -52,7 +52,7 @@ def _instruction(names: dict[int, str], dtype: DType, *operands: Value) -> Value
 def dot_words(a: Value, b: Value) -> Value:
     """The sums of neighbouring products of int16, as int32."""
     if a.code.target.has("sse2"):
-        return _instruction(_PMADDWD, I32, a, b)
+        return instruction(_PMADDWD, I32, a, b)
     products = a.to(I32) * b.to(I32)
     return products.shuffle(range(0, a.lanes, 2)) + products.shuffle(range(1, a.lanes, 2))
 
@@ -96,11 +96,11 @@ class ByteSum:
         elif sums_bytes(target):
             zero = Value.constant(left.code, 0, I32, left.lanes // 4)
             names = _SDOT if target.has("dotprod") else _VPDPBUSD
-            self._total = _instruction(
+            self._total = instruction(
                 names, I32, zero if self._total is None else self._total, left, right
             )
         elif sums_pairs(target):
-            self._pairs = _added(self._pairs, _instruction(_PMADDUBSW, I16, left, right))
+            self._pairs = _added(self._pairs, instruction(_PMADDUBSW, I16, left, right))
             self._calls += 1
             if self._calls % self._run == 0:
                 self._widen()

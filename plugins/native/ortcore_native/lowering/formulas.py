@@ -14,6 +14,7 @@ from ortcore_native.kernels.elementwise import (
     lanes_for,
 )
 from ortcore_native.language import F32
+from ortcore_native.lowering import lookups
 from ortcore_native.lowering.mapping import launch_map, walk_of
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.steps import Call, Steps
@@ -73,6 +74,11 @@ class Formula(Lazy):
         return Chain(self, operands)
 
     def write(self, p: Steps, target: View) -> None:
+        if table := _as_table(p, self):
+            lookups.look_up(p, table, target)
+            return
+        while codes := _worth_storing(p, self):
+            p.view(codes)
         chain = self.chain()
         steps = [step for step in chain.steps if isinstance(step, Formula)]
         failing = next((step for step in steps if step.fault), self)
@@ -144,6 +150,36 @@ def expression_of(inputs: Sequence[Tensor], steps: Sequence[Formula]) -> Express
         Operation(s.function, tuple(positions[x] for x in s.operands), s.choices, s.dtype)
         for s in steps
     )
+
+
+def _as_table(p: Steps, x: Formula) -> lookups.Table | None:
+    """`x` as a long formula of one tensor of bytes and of single numbers."""
+    if not x.rank or not lookups.is_bytes(x):
+        return None
+    whole = x.chain()
+    operands: dict[Tensor, Sequence[Tensor] | None]
+    operands = {y: y.operands for y in whole.steps if isinstance(y, Formula)}
+    for source in filter(lookups.is_bytes, [*whole.inputs, *whole.steps[:-1]]):
+        chain = Chain[Tensor](x, {**operands, source: None}.get)
+        numbers = [y for y in chain.inputs if y is not source]
+        steps = [y for y in chain.steps if isinstance(y, Formula)]
+        if source.rank and not any(y.rank for y in numbers) and not any(y.fault for y in steps):
+            table = lookups.Table(expression_of([source, *numbers], steps), source, numbers)
+            return table if table.is_worthwhile(p) else None
+    return None
+
+
+def _worth_storing(p: Steps, x: Formula) -> Formula | None:
+    """A step of bytes that is quicker to store than to keep in the chain."""
+    chain = x.chain()
+    tiled = [y for y in chain.inputs if isinstance(y, Tiled) and y.stored is None]
+    for y in reversed(chain.steps[:-1]):
+        if isinstance(y, Formula) and lookups.is_bytes(y):
+            # Only the last product takes the chain as its epilogue. Others would store their sums.
+            own = set(tiled) & set(y.chain().inputs)
+            if (own and tiled[-1] not in own) or _as_table(p, y):
+                return y
+    return None
 
 
 def copy(p: Steps, x: Tensor, target: View, *, when: Dim = 1) -> None:
