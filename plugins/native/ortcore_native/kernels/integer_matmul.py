@@ -5,6 +5,7 @@ CPU's products of bytes would overflow for many of the weights. If they would fo
 are left out of the panels, and their products are added one by one.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ortcore_native.kernels.integer_tiles import (
@@ -60,13 +61,14 @@ class Form(NamedTuple):
         return max(8, self.depth * self.run)
 
 
-class _Product(NamedTuple):
+class Product(NamedTuple):
+    """One task's, in the order in which `rows_by_panels` takes it."""
+
     a: Pointer
+    stride: Value
     panels: Pointer
     results: Pointer
-    stride: Value
     rows: Value
-    depth: Value
     columns: Value
 
 
@@ -95,13 +97,13 @@ def _tile_step(rows: list[Pointer], b: Pointer, sums: list[list[Variable]], form
             variable.value = total.total()
 
 
-def _by_tiles(k: Builder, task: _Product, form: Form) -> None:
+def _by_tiles(k: Builder, task: Product, depth: Value, form: Form) -> None:
     width, lanes = panel_columns(k.target), k.target.lanes
     for row, height, column in tiles(k, (task.rows, task.columns), _TILE_ROWS, width):
         rows = [task.a + (row + r) * task.stride for r in range(height)]
-        panel, zero = task.panels + column * task.depth, k.constant(0, I32, lanes)
+        panel, zero = task.panels + column * depth, k.constant(0, I32, lanes)
         sums = [[k.variable(zero) for _ in range(width // lanes)] for _ in rows]
-        for at in k.range(0, task.depth, form.step):
+        for at in k.range(0, depth, form.step):
             for line in range(0, form.step * width, 64):
                 (panel + at * width + (_PREFETCH_BYTES + line)).prefetch()
             _tile_step([start + at for start in rows], panel + at * width, sums, form)
@@ -123,14 +125,14 @@ def _row_step(row: Pointer, weights: list[Pointer], sums: list[Variable], form: 
 
 
 def _block_by_rows(
-    k: Builder, task: _Product, column: Value, vectors: int, start: Value, form: Form
+    k: Builder, task: Product, depth: Value, column: Value, vectors: int, start: Value, form: Form
 ) -> None:
     width, lanes = panel_columns(k.target), k.target.lanes
-    end = minimum(start + _BLOCK, task.depth)
+    end = minimum(start + _BLOCK, depth)
     places = [divmod(v * lanes, width) for v in range(vectors)]
-    panels = [task.panels + (column + n * width) * task.depth for n in range(places[-1][0] + 1)]
+    panels = [task.panels + (column + n * width) * depth for n in range(places[-1][0] + 1)]
     # Each row fetches its share of the next block, or of the next columns' first.
-    ahead = where(end == task.depth, vectors * lanes * task.depth, end * width)
+    ahead = where(end == depth, vectors * lanes * depth, end * width)
     share = ((end - start) * width // 64 + task.rows - 1) // task.rows * 64
     for row in k.range(task.rows):
         results = task.results + (row * TASK_COLUMNS + column)
@@ -148,7 +150,7 @@ def _block_by_rows(
             (results + v * lanes).store(variable.value)
 
 
-def _by_rows(k: Builder, task: _Product, form: Form) -> None:
+def _by_rows(k: Builder, task: Product, depth: Value, form: Form) -> None:
     """One row at a time, on a block of weights that stays in the first cache.
 
     Sums in 16 bits leave no registers for a large tile. Here weights are operands in memory, which
@@ -158,34 +160,30 @@ def _by_rows(k: Builder, task: _Product, form: Form) -> None:
     most = min(_ROW_VECTORS * lanes, TASK_COLUMNS)
     for column in k.range(0, task.columns, most):
         count = (minimum(task.columns - column, most) + width - 1) // width
-        for start in k.range(0, task.depth, _BLOCK):
+        for start in k.range(0, depth, _BLOCK):
             for panels in k.switch(count, range(1, most // width + 1)):
-                _block_by_rows(k, task, column, panels * width // lanes, start, form)
+                _block_by_rows(k, task, depth, column, panels * width // lanes, start, form)
 
 
 def rows_by_panels(k: Builder, depth: Value, *, form: Form, left: DType, right: DType) -> None:
-    """A routine for one task's products. `depth` is the padded inner size.
-
-    Call it with the left rows and their stride, the first panel, the results, and their rows and
-    columns.
-    """
-    a, stride, panels, results, rows, columns = k.parameters
-    pointers = Pointer.at(a, left), Pointer.at(panels, right), Pointer.at(results, I32)
+    """A routine to call with a `Product`. `depth` is the padded inner size."""
+    a, stride, panels, results, *shape = k.parameters
+    task = Product(
+        Pointer.at(a, left), stride, Pointer.at(panels, right), Pointer.at(results, I32), *shape
+    )
     multiply = _by_rows if dot.sums_pairs(k.target) and not form.is_wide else _by_tiles
-    multiply(k, _Product(*pointers, stride, rows, depth, columns), form)
+    multiply(k, task, depth, form)
 
 
-def _add_rest(
-    k: Builder, task: Task, a: Pointer, stride: Value, first: Value, rest: list[Pointer]
-) -> None:
-    """`first` is the task's first column among the panels'."""
+def add_rest(k: Builder, task: Product, first: Value, rest: Sequence[Pointer]) -> None:
+    """Add the weights that are left out of the panels. `first` is the task's column among those."""
     starts, entries = rest
     end = (first + task.columns + GROUP - 1) // GROUP
     for number in k.range(starts[first // GROUP], starts[end]):
         position, column, weight = (entries[3 * number + field] for field in range(3))
-        factors, results = a + position, task.results + (column.to(I64) - first)
+        factors, results = task.a + position, task.results + (column.to(I64) - first)
         for row in k.range(task.rows):
-            results[row * TASK_COLUMNS] += factors[row * stride].to(I32) * weight.to(I32)
+            results[row * TASK_COLUMNS] += factors[row * task.stride].to(I32) * weight
 
 
 def _sum_rows(
@@ -236,9 +234,10 @@ def by_weights(
             if zeros:
                 _sum_rows(k, rows, stride, task.rows, depth, row_sums)
         first, column = group * padded + task.column, group * columns + task.column
-        multiply(rows, stride, panels + first * depth, task.results, task.rows, task.columns)
+        product = Product(rows, stride, panels + first * depth, task.results, task.rows, task.columns)
+        multiply(*product)
         if rest:
-            _add_rest(k, task, rows, stride, first, rest)
+            add_rest(k, product, first, rest)
         if zeros:
             _subtract_zeros(k, task, row_sums, zeros + column)
         task.finish(finish, group * columns)

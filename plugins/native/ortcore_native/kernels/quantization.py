@@ -88,5 +88,10 @@ def parameters(
     for piece in k.range(pieces):
         low.value = minimum(extremes[2 * piece], low.value)
         high.value = maximum(extremes[2 * piece + 1], high.value)
-    scale[0] = step = where(high.value == low.value, 1.0, (high.value - low.value) / 255.0)
-    zero_point[0] = quantized(-low.value, step, k.constant(0, U8), precision=F32)
+    scale[0], zero_point[0] = range_parameters(low.value, high.value)
+
+
+def range_parameters(low: Value, high: Value) -> tuple[Value, Value]:
+    """The scale and the zero point that map a range around zero to uint8."""
+    step = where(high == low, 1.0, (high - low) / 255.0)
+    return step, quantized(-low, step, Value.constant(low.code, 0, U8), precision=F32)

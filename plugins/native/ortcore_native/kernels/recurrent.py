@@ -62,21 +62,26 @@ def pack_weights(k: Builder, r: Pointer, packed: Pointer, gates: Value, hidden: 
                     target[at * panel] = where(exists, source[start + at], 0)
 
 
-class _Recall(NamedTuple):
-    """Three addresses, two sizes, and the order of the groups of columns."""
+class Recall(NamedTuple):
+    """Three addresses, two sizes, the direction, and the order of the groups of columns."""
 
     states: Value
     weights: Value
     sums: Value
     rows: Value
     hidden: Value
+    direction: Value
     first: Value
     step: Value
+
+    @classmethod
+    def given(cls, k: Builder) -> "Recall":
+        return cls(*(k.scratch(I64)[position] for position in range(len(cls._fields))))
 
 
 def recall_columns(k: Builder, multiply: Routine, *, dtype: DType, stored: DType) -> None:
     """A task multiplies the states by `TASK_COLUMNS` of the recurrent weights."""
-    job = _Recall(*(k.scratch(I64)[position] for position in range(len(_Recall._fields))))
+    job = Recall.given(k)
     states = Pointer.at(job.states, dtype)
     for task in k.tasks():
         column = (job.first + task * job.step) * TASK_COLUMNS
@@ -100,6 +105,7 @@ class Step:
 
     k: Builder
     time: Value
+    direction: Value
     rows: Value
     hidden: Value
     gates: int
@@ -108,6 +114,8 @@ class Step:
     inputs: Pointer
     input_stride: Value
     weights: Pointer
+    # Called with the states and their count before each multiplication.
+    encode: Routine | None
     multiply: Routine
     team: Team
     bias: Pointer | None
@@ -130,18 +138,21 @@ class Step:
         # Every other step goes backward, to begin with the weights that are still cached. A team
         # does not, so that each of its threads keeps its own weights.
         is_backward = (self.time % 2 != 0) & (self.team.threads == 1)
-        job = _Recall(
+        job = Recall(
             states=self.state(0, vector).address,
             weights=self.weights.address,
             sums=self.sums.address,
             rows=self.rows,
             hidden=self.hidden,
+            direction=self.direction,
             first=where(is_backward, first + count - 1, first),
             step=where(is_backward, -1, 1),
         )
         shared = self.k.array(I64, len(job))
         for position, field in enumerate(job):
             shared[position] = field
+        if self.encode is not None:
+            self.encode(self.states, self.rows)
         self.team.run(self.k, self.multiply, count, shared)
 
     def units(self) -> Iterator[tuple[Value, Span]]:
@@ -242,9 +253,8 @@ def _copy_or_clear(
 
 
 def _checked_lengths(
-    k: Builder, given: Pointer | None, first: Value, rows: Value, steps: Value
+    k: Builder, given: Pointer | None, first: Value, rows: Value, steps: Value, lengths: Pointer
 ) -> Pointer:
-    lengths = k.array(I64, TASK_SEQUENCES)
     for row in k.range(rows):
         length = steps if given is None else given[first + row].to(I64)
         k.fail_if((length < 0) | (length > steps))
@@ -258,6 +268,7 @@ def recur(
     is_reversed: Value,
     projected: tuple[Pointer, Value, Value],
     weights: Pointer,
+    encode: Routine | None,
     multiply: Routine,
     team: list[Value],
     optional: tuple[Pointer | None, Pointer | None, Pointer | None, Value | None],
@@ -272,7 +283,9 @@ def recur(
 ) -> None:
     """`activations` has each direction's, or one set for both.
 
-    The batch is cut into `blocks`, the last of `shape`, of at most `TASK_SEQUENCES` each.
+    The batch is cut into `blocks`, the last of `shape`. For each sequence of a block, scratch has
+    its sums, its state vectors and an int64.
+
     `projected` comes with its strides by time and sequence, and `output` with those by time,
     direction and sequence. `initial` and `last` have `state_strides`, by direction and sequence.
     """
@@ -285,22 +298,26 @@ def recur(
         direction, block = task // blocks, task % blocks
         low, higher = batch // blocks, batch % blocks
         first, rows = block * low + minimum(block, higher), low + (block < higher).to(I64)
+        states = k.scratch(x.dtype) + columns * rows
+        lengths = (states + rows * STATE_VECTORS * width).cast(I64)
         step = Step(
             k,
             time=k.constant(0),
+            direction=direction,
             rows=rows,
             hidden=hidden,
             gates=gates,
-            lengths=_checked_lengths(k, given_lengths, first, rows, steps),
+            lengths=_checked_lengths(k, given_lengths, first, rows, steps, lengths),
             inputs=x,
             input_stride=x_row,
             weights=weights + direction * columns * hidden,
+            encode=encode,
             multiply=multiply,
             team=Team(*team),
             bias=bias and bias + direction * 2 * gates * hidden,
             peepholes=peepholes and peepholes + direction * 3 * hidden,
             clip=None if clip is None else clip.to(x.dtype),
-            states=k.scratch(x.dtype) + columns * TASK_SEQUENCES,
+            states=states,
             sums=k.scratch(x.dtype),
         )
         start = direction * state_strides[0] + first * state_strides[1]

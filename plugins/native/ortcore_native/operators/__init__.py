@@ -15,6 +15,7 @@ from ortcore_native.operators import (  # noqa: F401
     generators,
     integer_convolution,
     integer_matmul,
+    integer_recurrent,
     logic,
     losses,
     matmul,

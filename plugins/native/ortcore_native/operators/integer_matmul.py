@@ -39,8 +39,8 @@ def _along(p: Program, parameter: Tensor, operand: Tensor, axis: int) -> Tensor:
     return parameter if parameter.shape == shape else p.view(parameter).broadcast_to(shape)
 
 
-def _by_constant(
-    p: Program, a: Tensor, weights: products.Weights, a_zero: Tensor, bias: Tensor | None
+def by_packed(
+    p: Program, a: Tensor, weights: products.Weights, a_zero: Tensor, bias: Tensor | None = None
 ) -> Tensor:
     p.same(a.shape[-1], weights.inner, MISMATCH)
     dtype = weights.left_type(p)
@@ -71,7 +71,7 @@ def integer_sums(
         weights = products.constant_weights(
             p, [source], transposed, lambda: matrix, b_zero.constant
         )
-        return _by_constant(p, a, weights, a_zero, bias)
+        return by_packed(p, a, weights, a_zero, bias)
     dtype = F32 if a.rank and sizes.at_most(a.shape[-1], _EXACT_TERMS) else I32
     factors = (products.centred(p, *operand, dtype) for operand in ((a, a_zero), (b, b_zero)))
     sums = cast(p, lower_matmul(p, *factors), I32)

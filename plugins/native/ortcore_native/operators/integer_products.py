@@ -45,6 +45,10 @@ class Weights(NamedTuple):
     def left_type(self, p: Program) -> DType:
         return I16 if self.form.is_wide else dot.left_type(p.target)
 
+    def multiplier(self, p: Program) -> Call:
+        types = {"left": self.left_type(p), "right": self.panels.dtype}
+        return Call(integer_matmul.rows_by_panels, [self.depth], {"form": self.form, **types})
+
 
 class Grid(NamedTuple):
     """Evenly spaced points in memory."""
@@ -151,7 +155,6 @@ def _launcher(
     p: Program, left: View, rows: Dim, stride: Dim, gather: Call | None, w: Weights
 ) -> Callable[[Call], None]:
     shape, tasks = tile_tasks(rows, w.columns)
-    choices: dict[str, Hashable] = {"form": w.form, "left": left.dtype, "right": w.panels.dtype}
     gathered = sizes.minimum(rows, TASK_ROWS) * stride * left.dtype.itemsize if gather else 0
 
     def launch(epilogue: Call) -> None:
@@ -161,7 +164,7 @@ def _launcher(
             w.depth,
             [w.panels, w.rest, w.zeros],
             shape,
-            Call(integer_matmul.rows_by_panels, [w.depth], choices),
+            w.multiplier(p),
             epilogue,
             tasks=w.groups * tasks,
             work=w.groups * (sizes.sealed(rows) + 8) * (w.inner + 32) * w.columns // 8,

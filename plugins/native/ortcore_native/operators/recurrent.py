@@ -61,7 +61,7 @@ _ACTIVATIONS: Mapping[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
 }
 
 
-def _padded(count: Any, multiple: int) -> Any:
+def padded(count: Any, multiple: int) -> Any:
     return sizes.ceil_div(count, multiple) * multiple
 
 
@@ -74,29 +74,19 @@ def _shaped(p: Program, name: str, x: Tensor | None, *shape: Dim) -> None:
         p.same(size, wanted, reason)
 
 
-def _side_by_side(r: Array, gates: int) -> Array:
+def side_by_side(r: Array, gates: int) -> Array:
     """The directions' weights as one matrix, with each gate and each direction padded."""
-    directions, _, hidden = r.shape
-    width = _padded(hidden, GATE_ALIGNMENT)
-    columns = _padded(gates * width, TASK_COLUMNS)
-    matrix = np.zeros((directions, columns, hidden), r.dtype)
+    directions, hidden, inner = len(r), r.shape[1] // gates, r.shape[2]
+    width = padded(hidden, GATE_ALIGNMENT)
+    columns = padded(gates * width, TASK_COLUMNS)
+    matrix = np.zeros((directions, columns, inner), r.dtype)
     for gate in range(gates):
         matrix[:, gate * width :][:, :hidden] = r[:, gate * hidden :][:, :hidden]
-    return matrix.reshape(directions * columns, hidden).T
-
-
-def _division(p: Program, batch: Dim, directions: int, weights: Dim) -> tuple[Dim, Dim]:
-    """How many tasks share the batch, and how many threads share each of a task's steps."""
-    threads, is_large = p.header(Header.THREADS), sizes.less(_MANY_WEIGHTS, weights)
-    # Each task reads all the weights at each step, which few sequences cannot repay.
-    most = sizes.maximum(batch // sizes.select(is_large, 8, 2), 1)
-    across = sizes.ceil_div(threads, directions)
-    blocks = sizes.minimum(sizes.ceil_div(batch, TASK_SEQUENCES * across) * across, most)
-    return blocks, sizes.select(is_large * sizes.equal(directions * blocks, 1), threads, 1)
+    return matrix.reshape(directions * columns, inner).T
 
 
 @dataclass(frozen=True)
-class _Layer:
+class Layer:
     """The attributes that the three operators have in common."""
 
     cell: Callable[..., None]
@@ -139,12 +129,11 @@ class _Layer:
             _shaped(p, "an initial state", state, *state_shape)
 
         projected = p.packed(self._projected(p, x, w))
-        width = _padded(hidden, GATE_ALIGNMENT)
-        columns = _padded(self.gates * width, TASK_COLUMNS)
-        packed = self._packed(p, r, columns)
-        types = {"dtype": projected.dtype, "stored": packed.dtype}
-        multiply = Call(rows_by_panel, [STATE_VECTORS * width], dict(types))
-        blocks, team = _division(p, batch, self.directions, columns * hidden)
+        width = padded(hidden, GATE_ALIGNMENT)
+        columns = padded(self.gates * width, TASK_COLUMNS)
+        blocks = self._blocks(p, batch, columns * hidden)
+        team = self._team(p, blocks, columns * hidden)
+        sequence_bytes = (columns + STATE_VECTORS * width) * projected.dtype.itemsize + 8
         last = [p.new(state_shape, x.dtype) for _ in initial]
         if self.layout:
             y = p.new((batch, steps, self.directions, hidden), x.dtype)
@@ -156,8 +145,7 @@ class _Layer:
             [steps, batch, hidden, blocks],
             int(self.direction == "reverse"),
             [projected, *self._in_order(*projected.strides[:2])],
-            packed,
-            Call(kernels.recall_columns, [multiply], dict(types)),
+            *self._recurrence(p, r, columns),
             [p.header(Header.DISPATCH), p.header(Header.POOL), team],
             [*(given and p.packed(given) for given in (bias, peepholes, lengths)), self.clip],
             [state and p.packed(state) for state in initial],
@@ -166,7 +154,7 @@ class _Layer:
             [y, *by_time.strides[:3]],
             tasks=self.directions * blocks,
             work=projected.size * (hidden + 32),
-            scratch=TASK_SEQUENCES * (columns + STATE_VECTORS * width) * projected.dtype.itemsize,
+            scratch=sizes.ceil_div(batch, sizes.maximum(blocks, 1)) * sequence_bytes,
             fault="a sequence's length is out of range",
             cell=self.cell,
             gates=self.gates,
@@ -207,6 +195,26 @@ class _Layer:
         result = matmul.batched(p, rows, p.view(matrix).transposed((1, 0)))
         return p.reshape(result, (*x.shape[:2], matrix.shape[0]))
 
+    def _blocks(self, p: Program, batch: Dim, weights: Dim) -> Dim:
+        """How many tasks share the batch."""
+        threads, is_large = p.header(Header.THREADS), sizes.less(_MANY_WEIGHTS, weights)
+        # Each task reads all the weights at each step, which few sequences cannot repay.
+        most = sizes.maximum(batch // sizes.select(is_large, 8, 2), 1)
+        across = sizes.ceil_div(threads, self.directions)
+        return sizes.minimum(sizes.ceil_div(batch, TASK_SEQUENCES * across) * across, most)
+
+    def _team(self, p: Program, blocks: Dim, weights: Dim) -> Dim:
+        """How many threads share each of a task's steps."""
+        is_shared = sizes.less(_MANY_WEIGHTS, weights) * sizes.equal(self.directions * blocks, 1)
+        return sizes.select(is_shared, p.header(Header.THREADS), 1)
+
+    def _recurrence(self, p: Program, r: Tensor, columns: Dim) -> tuple[View, Call | None, Call]:
+        """`kernels.recur`'s weights, and its routines that encode and multiply the states."""
+        packed, width = self._packed(p, r, columns), padded(r.shape[2], GATE_ALIGNMENT)
+        types = {"dtype": computed_in(r.dtype), "stored": packed.dtype}
+        multiply = Call(rows_by_panel, [STATE_VECTORS * width], dict(types))
+        return packed, None, Call(kernels.recall_columns, [multiply], dict(types))
+
     def _packed(self, p: Program, r: Tensor, columns: Dim) -> View:
         dtype, hidden = computed_in(r.dtype), r.shape[2]
         if (array := r.constant) is None:
@@ -218,7 +226,7 @@ class _Layer:
         tile, stored = Tile.of(p.target, dtype), packing.narrowest(np.concatenate(array))
 
         def make() -> Array:
-            return packing.panels(_side_by_side(array, self.gates), tile, stored)
+            return packing.panels(side_by_side(array, self.gates), tile, stored)
 
         return p.weights([array], "recurrent", stored, make)
 
@@ -252,7 +260,7 @@ def rnn(
     initial_h: Tensor | None = None,
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
-    layer = _Layer(kernels.rnn, 1, ("Tanh",), **attributes)
+    layer = Layer(kernels.rnn, 1, ("Tanh",), **attributes)
     return layer.lower(p, x, (w, r, bias, None), lengths, [initial_h])
 
 
@@ -270,7 +278,7 @@ def gru(
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
     cell = kernels.gru_linear_before_reset if linear_before_reset else kernels.gru
-    layer = _Layer(cell, 3, ("Sigmoid", "Tanh"), **attributes)
+    layer = Layer(cell, 3, ("Sigmoid", "Tanh"), **attributes)
     return layer.lower(p, x, (w, r, bias, None), lengths, [initial_h])
 
 
@@ -290,5 +298,5 @@ def lstm(
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
     cell = kernels.coupled_lstm if input_forget else kernels.lstm
-    layer = _Layer(cell, 4, ("Sigmoid", "Tanh", "Tanh"), **attributes)
+    layer = Layer(cell, 4, ("Sigmoid", "Tanh", "Tanh"), **attributes)
     return layer.lower(p, x, (w, r, bias, peepholes), lengths, [initial_h, initial_c])
