@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 
+from tests.differential.case import REFERENCE
 from tests.differential.contrib import (
     MICROSOFT,
     byte_type,
@@ -115,6 +116,7 @@ def dynamic_quantize_lstm(draw):
         *(draw.maybe(reals(draw, ways, batch, hidden)) for _ in range(2)),
         draw.maybe(reals(draw, ways, 3 * hidden)),
         *(scales_of(draw, *each), zero, scales_of(draw, *each), zero),
+        constant=(1, 2, 8, 9, 10, 11),
         outputs=3,
         direction=direction,
         hidden_size=hidden,
@@ -139,6 +141,47 @@ def qlinear_pool(draw):
     dtype = byte_type(draw)
     x = _quantized(draw, dtype, *draw.shape(3, empty=False))
     return ort_node(draw, *x, scales_of(draw), codes(draw, dtype), channels_last=draw.flag())
+
+
+@generates("QLinearLeakyRelu", domain=MICROSOFT)
+def qlinear_leaky_relu(draw):
+    dtype = byte_type(draw)
+    x = _quantized(draw, dtype, *draw.shape(1, empty=False))
+    return ort_node(draw, *x, scales_of(draw), codes(draw, dtype), alpha=draw.choice([0.01, 0.3]))
+
+
+@generates("QLinearSoftmax", domain=MICROSOFT)
+def qlinear_softmax(draw):
+    dtype, shape = byte_type(draw), sizes(draw, 3)
+    # What ONNX Runtime's quantizer gives a softmax.
+    result = np.array(1 / 256, np.float32), np.array(np.iinfo(dtype).min, dtype)
+    form = {"axis": draw.choice([-1, 1]), "opset": draw.choice([11, 13])}
+    case = draw.node(*_quantized(draw, dtype, *shape), *result, slack=4, **form)
+    return case.distrust(REFERENCE, "it knows only the standard's operators")
+
+
+@generates("QLinearAveragePool", domain=MICROSOFT)
+def qlinear_average_pool(draw):
+    dtype = byte_type(draw)
+    return ort_node(
+        draw,
+        *_quantized(draw, dtype, *(size + 2 for size in sizes(draw, 4))),
+        scales_of(draw),
+        codes(draw, dtype),
+        kernel_shape=[2, 3],
+        pads=draw.maybe([1, 0, 1, 2]),
+        strides=draw.maybe([2, 1]),
+        count_include_pad=draw.flag(),
+        channels_last=draw.flag(),
+    )
+
+
+@generates("QLinearWhere", domain=MICROSOFT)
+def qlinear_where(draw):
+    dtype, shape = byte_type(draw), draw.shape(1, empty=False)
+    choices = *_quantized(draw, dtype, *shape), *_quantized(draw, dtype, *draw.broadcastable(shape))
+    condition = ints(draw, 2, *shape).astype(bool)
+    return ort_node(draw, condition, *choices, scales_of(draw), codes(draw, dtype))
 
 
 @generates("QLinearConcat", domain=MICROSOFT)

@@ -234,7 +234,9 @@ def by_weights(
             if zeros:
                 _sum_rows(k, rows, stride, task.rows, depth, row_sums)
         first, column = group * padded + task.column, group * columns + task.column
-        product = Product(rows, stride, panels + first * depth, task.results, task.rows, task.columns)
+        product = Product(
+            rows, stride, panels + first * depth, task.results, task.rows, task.columns
+        )
         multiply(*product)
         if rest:
             add_rest(k, product, first, rest)

@@ -74,7 +74,8 @@ def recall_columns(
     codes, stride = _codes(states, 0, width, left), width * (STATE_VECTORS * 4 // left.itemsize)
     for task in k.tasks():
         column = (job.first + task * job.step) * TASK_COLUMNS
-        first, sums = job.direction * columns + column, Pointer.at(job.sums, I32) + column * job.rows
+        first = job.direction * columns + column
+        sums = Pointer.at(job.sums, I32) + column * job.rows
         count = k.constant(TASK_COLUMNS)
         product = Product(codes, stride, panels + first * depth, sums, job.rows, count)
         multiply(*product)

@@ -35,8 +35,12 @@ def _axes(p: Program, x: Tensor, kernel_shape: Sequence[int], **geometry: Any) -
 
 def channel_lanes(p: Program, image: View) -> int:
     """The width of a vector along the last axis. A few channels are quicker one by one."""
-    is_narrow = isinstance(image.shape[-1], int) and image.shape[-1] < 4
-    return 1 if is_narrow else p.target.vector_bytes // computed_in(image.dtype).itemsize
+    channels, lanes = image.shape[-1], p.target.vector_bytes // computed_in(image.dtype).itemsize
+    if not isinstance(channels, int):
+        return lanes
+    if image.dtype.itemsize == 1:  # Most CPUs cannot load part of a vector of bytes.
+        lanes = min(lanes, max(channels & -channels, 8))
+    return 1 if channels < 4 else lanes
 
 
 def _over_windows(

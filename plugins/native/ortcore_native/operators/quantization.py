@@ -12,6 +12,7 @@ from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.table import FLOAT32, FLOATS, MICROSOFT, NIBBLES, lowers
 from ortcore_native.lowering.tensors import Constant, Shape, Tensor, packed_strides
+from ortcore_native.operators.sliding import channels_last
 
 _T = ir.DataType
 BYTES = frozenset({_T.INT8, _T.UINT8})
@@ -162,7 +163,7 @@ def dequantize_linear(
 
 @lowers("DynamicQuantizeLinear", types=FLOAT32)
 def dynamic_quantize_linear(p: Program, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    x = p.packed(x)
+    x = channels_last(p, x).channels_from_end() if x.is_channels_last else p.packed(x)
     pieces = sizes.ceil_div(x.size, _RANGE_PIECE)
     extremes, scale, zero_point = p.new((pieces, 2), F32), p.new((), F32), p.new((), U8)
     p.launch(quantization.ranges, x, x.size, _RANGE_PIECE, extremes, tasks=pieces, work=x.size * 4)

@@ -73,9 +73,14 @@ def from_axis_on(p: Program, x: Tensor, axis: int) -> Tensor:
     return p.reshape(x, [*x.shape[:axis], math.prod(x.shape[axis:])])
 
 
-@lowers("Softmax", "LogSoftmax", types=FLOATS)
-def lower_softmax(p: Program, x: Tensor, *, axis: int, node: ir.Node, version: int) -> Tensor:
-    is_log = node.op_type == "LogSoftmax"
+def softmax_of_version(
+    p: Program, x: Tensor, axis: int, version: int, *, is_log: bool = False
+) -> Tensor:
     if version >= 13:
         return softmax_along(p, x, x.axis(axis), is_log=is_log)
     return p.reshape(softmax(p, from_axis_on(p, x, axis), is_log=is_log), x.shape)
+
+
+@lowers("Softmax", "LogSoftmax", types=FLOATS)
+def lower_softmax(p: Program, x: Tensor, *, axis: int, node: ir.Node, version: int) -> Tensor:
+    return softmax_of_version(p, x, axis, version, is_log=node.op_type == "LogSoftmax")

@@ -32,6 +32,7 @@ RULES: dict[str, Callable[[ir.Node], bool]] = {
     "matrix multiplications on weights that stay quantized": dequantization.multiply_by_codes,
     "tables that are dequantized after a Gather": dequantization.gather_codes,
     "quantized matrices that are dequantized once": dequantization.fold_weights,
+    "quantized filters that are dequantized once": dequantization.fold_filters,
     "tokenizers with the counting of their words": fuse_word_counting,
 }
 

@@ -16,6 +16,7 @@ from ortcore.plugin import (
 )
 from ortcore_native.language import F32, I8, U8
 from ortcore_native.lowering.table import MICROSOFT
+from ortcore_native.rewrites.codes import dequantization
 from ortcore_native.rewrites.editing import replace_with
 
 # The first with blocks.
@@ -148,4 +149,19 @@ def fold_weights(node: ir.Node) -> bool:
         weights *= matrix.scales.astype(F32)[places]
         (folded,) = _constants(node, weights.astype(element_type(matrix.value), copy=False))
     node.replace_input_with(int(node.op_type != "Gather"), folded)
+    return True
+
+
+def fold_filters(node: ir.Node) -> bool:
+    """As `fold_weights`, for a convolution that is computed in floats."""
+    is_convolution = node.op_type in ("Conv", "ConvTranspose") and not node.domain
+    filters = dequantization(node.inputs[1]) if is_convolution else None
+    codes = None if filters is None else constant(filters.codes)
+    if filters is None or codes is None:
+        return False
+    shape = [1] * codes.ndim
+    if filters.scale.ndim:
+        shape[attributes(filters.node).get("axis", 1)] = -1
+    zeros, scales = (x.reshape(shape).astype(F32) for x in (filters.zero, filters.scale))
+    node.replace_input_with(1, *_constants(node, (codes.astype(F32) - zeros) * scales))
     return True

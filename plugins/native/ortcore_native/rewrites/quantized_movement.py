@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import attributes, constant, feeds_only, input_at, only_reader
+from ortcore.plugin import add_constant, attributes, constant, feeds_only, input_at, only_reader
 from ortcore_native.rewrites.codes import Coding, dequantization, is_linear, quantization
 
 # Each element of their results is one of their first input's.
@@ -56,6 +57,9 @@ def _only_moves(node: ir.Node, source: Coding) -> bool:
         given = attributes(node)
         extrapolates = given.get("coordinate_transformation_mode") == "tf_crop_and_resize"
         return given["mode"] == "nearest" and not extrapolates
+    if node.op_type == "Pad":
+        fill = np.zeros(()) if input_at(node, 2) is None else constant(node.inputs[2])
+        return input_at(node, 1) is not None and fill is not None and not any(fill.tobytes())
     return node.op_type in _MOVERS
 
 
@@ -66,8 +70,11 @@ def move_codes(node: ir.Node) -> bool:
         return False
     if not _only_moves(node, source):
         return False
+    operands: list[ir.Value | None] = [source.codes]
+    if node.op_type == "Pad" and node.graph is not None:
+        operands += [node.inputs[1], add_constant(node.graph, source.zero)]
     results = [_like(value, source.codes) for value in node.outputs]
-    for value, codes in zip(node.outputs, _copy(node, [source.codes], results, node)):
+    for value, codes in zip(node.outputs, _copy(node, operands, results, node)):
         _replace(value, *_copy(source.node, [codes], [_like(value)], node))
     return True
 

@@ -4,7 +4,7 @@ import math
 
 import onnx_ir as ir
 
-from ortcore.plugin import TensorInfo, attributes, checked_axis, input_at, static_shape
+from ortcore.plugin import TensorInfo, Window, attributes, checked_axis, input_at, static_shape
 from ortcore_numpy.definitions.dense import embedded_shape
 from ortcore_numpy.definitions.operands import (
     BYTES,
@@ -17,6 +17,7 @@ from ortcore_numpy.definitions.operands import (
     given,
     given_together,
     integer,
+    integers,
     matmul_shape,
     positive,
     shape_of,
@@ -168,7 +169,8 @@ def qlinear_binary(node: ir.Node) -> list[TensorInfo]:
     return [(common_type(node, BYTES, 0, 2, 3, 5, 7), shape)]
 
 
-@defines("QLinearSigmoid", required=(0, 1, 3), max_inputs=5)
+@defines("QLinearSoftmax", required=(0, 1, 3), required_attributes=("opset",), max_inputs=5)
+@defines("QLinearSigmoid", "QLinearLeakyRelu", required=(0, 1, 3), max_inputs=5)
 def qlinear_unary(node: ir.Node) -> list[TensorInfo]:
     _scalars(node, 1, 2, 3, 4)
     return [(common_type(node, BYTES, 0, 2, 4), shape_of(node, 0))]
@@ -183,6 +185,34 @@ def qlinear_global_average_pool(node: ir.Node) -> list[TensorInfo]:
         raise ValueError(f"input 0 must have rank 3 or more, not {len(shape)}")
     kept = (0, len(shape) - 1 if integer(node, "channels_last") else 1)
     return [(dtype, [size if axis in kept else 1 for axis, size in enumerate(shape)])]
+
+
+@defines(
+    "QLinearAveragePool", required=(0, 1, 3), required_attributes=("kernel_shape",), max_inputs=5
+)
+def qlinear_average_pool(node: ir.Node) -> list[TensorInfo]:
+    [(dtype, _)], kernel = qlinear_unary(node), integers(node, "kernel_shape")
+    shape = list(shaped(node, 0, None, None, *[None] * len(kernel)))
+    first = 1 if integer(node, "channels_last") else 2
+    spatial = slice(first, first + len(kernel))
+    mode = attributes(node).get("auto_pad", "NOTSET")
+    window = Window.of(
+        shape[spatial], kernel, mode, integers(node, "pads"), integers(node, "strides")
+    )
+    known = [size for size in shape[spatial] if size is not None]
+    if len(known) == len(kernel):
+        shape[spatial] = window.over(known, integer(node, "ceil_mode")).output
+    else:
+        shape[spatial] = [None] * len(kernel)
+    return [(dtype, shape)]
+
+
+@defines("QLinearWhere", required=tuple(range(9)), max_inputs=9)
+def qlinear_where(node: ir.Node) -> list[TensorInfo]:
+    _scalars(node, 2, 3, 5, 6, 7, 8)
+    common_type(node, (ir.DataType.BOOL,), 0)
+    shape = broadcast(shape_of(node, 0), broadcast(shape_of(node, 1), shape_of(node, 4)))
+    return [(common_type(node, BYTES, 1, 3, 4, 6, 8), shape)]
 
 
 @defines("QLinearConcat", required=(0, 1, 2, 3, 4), required_attributes=("axis",))

@@ -8,7 +8,7 @@ from ortcore_native.language import F32, Value, where
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
-from ortcore_native.lowering.table import CACHES, MICROSOFT, lowers
+from ortcore_native.lowering.table import CACHES, FLOAT32, MICROSOFT, lowers
 from ortcore_native.lowering.tensors import Constant, Known, Tensor, View
 from ortcore_native.operators.arithmetic import add, multiply
 from ortcore_native.operators.attention.caches import AXIS, Cache, both_concatenated
@@ -24,10 +24,13 @@ from ortcore_native.operators.attention.heads import (
 )
 from ortcore_native.operators.attention.launch import Band, attend, grouped
 from ortcore_native.operators.attention.scores import biased, scaled_products
+from ortcore_native.operators.integer_matmul import matmul_integer_to_float
 from ortcore_native.operators.matmul import lower_matmul
 from ortcore_native.operators.movement import concat
+from ortcore_native.operators.quantization import BYTES
 
 _MASKED = -10000.0
+_NOT_THREE = "the weights are not three projections side by side"
 CACHES[MICROSOFT, "MultiHeadAttention"] = lambda _: [(6, 1, AXIS), (7, 2, AXIS)]
 
 
@@ -92,6 +95,24 @@ class _Form(NamedTuple):
             band = Band(starts, ends, right=reach if self.unidirectional else -1)
         return merge_heads(p, attend(p, q, k, v, scores, band=band, caches=caches))
 
+    def self_attend(
+        self,
+        p: Program,
+        heads: Sequence[View],
+        mask: Tensor | None,
+        bias: Tensor | None,
+        past: Tensor | None,
+        *,
+        has_present: bool,
+    ) -> tuple[Tensor, ...]:
+        """The cache has the keys and the values, stacked."""
+        (q, k, v), present = heads, []
+        if past is not None or has_present:
+            new = concat(p, *(p.reshape(part, (1, *part.shape)) for part in (k, v)), axis=0)
+            present = [p.view(new if past is None else concat(p, past, new, axis=1 + AXIS))]
+            k, v = (present[0].sliced(0, n, 1).transposed((1, 2, 3, 4)) for n in (0, 1))
+        return self.attend(p, (q, k, v), mask, bias, k.shape[AXIS] - q.shape[AXIS]), *present
+
 
 def _with_bias(p: Program, x: Tensor, bias: Tensor | None, start: Dim) -> Tensor:
     """`x` plus its own part of `bias`."""
@@ -101,6 +122,13 @@ def _with_bias(p: Program, x: Tensor, bias: Tensor | None, start: Dim) -> Tensor
     width = x.shape[x.axis(-1)]
     p.require(sizes.less(start + width, bias.size + 1), "the bias is too short")
     return p.map(add, x, p.view(bias).sliced(0, start, width))
+
+
+def _check_projection(p: Program, x: Tensor, weights: Tensor, is_unusual: int) -> None:
+    if is_unusual:
+        raise Unsupported("do_rotary and past_present_share_buffer are not supported")
+    check_shape(p, "the input", x, None, None, None)
+    check_shape(p, "the weights", weights, None, None)
 
 
 @lowers("Attention", domain=MICROSOFT, types=TYPES)
@@ -124,27 +152,55 @@ def attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> tuple[Tensor, ...]:
-    """Its cache has the keys and the values, stacked."""
-    if do_rotary or past_present_share_buffer:
-        raise Unsupported("do_rotary and past_present_share_buffer are not supported")
-    check_shape(p, "the input", x, None, None, None)
-    check_shape(p, "the weights", weights, None, None)
+    _check_projection(p, x, weights, do_rotary or past_present_share_buffer)
     total = weights.shape[1]
     given: Sequence[Dim] = qkv_hidden_sizes
     widths = [p.natural(n, "a hidden size is negative") for n in given or (total // 3,) * 3]
-    p.same(sum(widths), total, "the weights are not three projections side by side")
+    p.same(sum(widths), total, _NOT_THREE)
     if b is not None:
         check_shape(p, "the bias", b, total)
     projected = p.view(_with_bias(p, lower_matmul(p, x, weights), b, 0))
-    parts = [projected.sliced(2, sum(widths[:n]), width) for n, width in enumerate(widths)]
-    q, k, v = (split_heads(p, "a projection", part, num_heads) for part in parts)
-    present = []
-    if past is not None or n_outputs > 1:
-        new = concat(p, *(p.reshape(part, (1, *part.shape)) for part in (k, v)), axis=0)
-        present = [p.view(new if past is None else concat(p, past, new, axis=1 + AXIS))]
-        k, v = (present[0].sliced(0, n, 1).transposed((1, 2, 3, 4)) for n in (0, 1))
     form = _Form(mask_filter_value, scale, unidirectional)
-    return form.attend(p, (q, k, v), mask, bias, k.shape[AXIS] - q.shape[AXIS]), *present
+    heads = _heads_of(p, projected, widths, num_heads)
+    return form.self_attend(p, heads, mask, bias, past, has_present=n_outputs > 1)
+
+
+def _heads_of(p: Program, projected: View, widths: Sequence[Dim], count: int) -> list[View]:
+    parts = [projected.sliced(2, sum(widths[:n]), width) for n, width in enumerate(widths)]
+    return [split_heads(p, "a projection", part, count) for part in parts]
+
+
+@lowers(
+    "QAttention", domain=MICROSOFT, types={0: BYTES, 1: BYTES, 2: FLOAT32, 3: FLOAT32, 4: FLOAT32}
+)
+def quantized_attention(
+    p: Program,
+    x: Tensor,
+    weights: Tensor,
+    b: Tensor,
+    x_scale: Tensor,
+    w_scale: Tensor,
+    mask: Tensor | None = None,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    n_outputs: int,
+    do_rotary: int = 0,
+    mask_filter_value: float = _MASKED,
+    num_heads: int,
+    past_present_share_buffer: int = 0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> tuple[Tensor, ...]:
+    """Only its projections are quantized."""
+    _check_projection(p, x, weights, do_rotary or past_present_share_buffer)
+    width = weights.shape[1] // 3
+    p.same(3 * width, weights.shape[1], _NOT_THREE)
+    projected = p.view(matmul_integer_to_float(p, x, weights, x_scale, w_scale, x_zero, w_zero, b))
+    form = _Form(mask_filter_value, scale, unidirectional)
+    heads = _heads_of(p, projected, [width] * 3, num_heads)
+    return form.self_attend(p, heads, mask, None, past, has_present=n_outputs > 1)
 
 
 def _unpacked(p: Program, packed: Tensor, heads: int, count: int) -> list[Tensor]:
