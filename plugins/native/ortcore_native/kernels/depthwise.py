@@ -14,6 +14,7 @@ from ortcore_native.kernels.convolution import (
     coordinates_of,
     lines_under,
 )
+from ortcore_native.kernels.matmul import Fetch
 from ortcore_native.kernels.products import ceil_div, rounded_up
 from ortcore_native.language import (
     I64,
@@ -50,6 +51,7 @@ def depthwise(
     axes: list[list[Value]],
     w: Pointer,
     channels: Value,
+    target: list[Value],
     finish: Routine,
     *,
     taps: int,
@@ -61,6 +63,7 @@ def depthwise(
     """`w` is [taps..., members, C], and `batch` a size and a step.
 
     Args:
+        target: the address that `finish` writes to, and the bytes of its pixels, to fetch early.
         taps: those of the last axis, which is not dilated and has this `stride`. With 1 and 1, each
             tap has a line of the table to itself, and the axis may be any.
         members: the channels of a group, in both the image and the result. They divide `lanes`.
@@ -75,7 +78,13 @@ def depthwise(
     parts, pitch = (last.kernel, last.stride) if taps == 1 else (k.constant(1), k.constant(1))
     lines = functools.reduce(Value.__mul__, [axis.kernel for axis in outer], parts)
 
+    size = STRIP * lanes * x.dtype.itemsize
+    new_pixels = Fetch(k, k.constant(0), k.constant(stride * stride * size))
+    new_results = Fetch(k, k.constant(0), k.constant(size))
+
     def strip(entries: Pointer, weights: Pointer, span: Span, width: Value) -> None:
+        new_pixels.advance(stride * stride * size)
+        new_results.advance(size)
         sums = [k.variable(k.constant(0, dtype, lanes)) for _ in range(STRIP)]
         for member in range(members):
             for line in k.range(lines):
@@ -107,6 +116,12 @@ def depthwise(
                 line.point_along(k, entries, covered, last.at(window, tap), pitch)
         row = task // (shape[-2] * shape[-1]) * last.output + window
         width = rounded_up(columns, lanes)
+        # A line's tasks fetch, in order, the first pixels that only the next line reads.
+        done, below = window * channels + column * pixels, x + item * batch[1]
+        for axis, at in zip(outer, place):
+            below += (axis.at(at, axis.kernel - 1) + int(axis is outer[-1])) * axis.step
+        new_pixels.address.value = (below + done * (stride * stride)).address
+        new_results.address.value = target[0] + (row + STRIP) * target[1] + column * pixels * x.dtype.itemsize
         for first in k.range(0, pixels, STRIP):
             whole = (Span(start, lanes) for start in k.range(0, columns, lanes))
             for span in k.spans(columns, lanes) if is_ragged else whole:

@@ -12,7 +12,7 @@ from ortcore_native.kernels import convolution, depthwise, packing, winograd
 from ortcore_native.kernels.matmul import TASK_COLUMNS, TASK_ROWS, Tile
 from ortcore_native.language import BF16, F32, DType, computed_in
 from ortcore_native.lowering import sizes
-from ortcore_native.lowering.formulas import Tiled
+from ortcore_native.lowering.formulas import Tiled, epilogue_rows
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.steps import Call
@@ -188,6 +188,7 @@ def _depthwise(p: Program, x: Tensor, w: Tensor, group: int, axes: Sequence[Slid
     chunks = sizes.ceil_div(channels, depthwise.TASK_CHANNELS)
 
     def launch(epilogue: Call) -> None:
+        written = [(y.address, step * y.dtype.itemsize) for y, step in epilogue_rows(epilogue)]
         p.launch(
             depthwise.depthwise,
             image,
@@ -195,6 +196,7 @@ def _depthwise(p: Program, x: Tensor, w: Tensor, group: int, axes: Sequence[Slid
             _axes_of(image, axes),
             filters,
             channels,
+            written[0] if written else (0, 0),
             epilogue,
             tasks=product([x.shape[0], *shape[2:-1], parts, chunks]),
             work=product(shape) * (terms * members + 8),
