@@ -121,7 +121,9 @@ def depthwise(
         for axis, at in zip(outer, place):
             below += (axis.at(at, axis.kernel - 1) + int(axis is outer[-1])) * axis.step
         new_pixels.address.value = (below + done * (stride * stride)).address
-        new_results.address.value = target[0] + (row + STRIP) * target[1] + column * pixels * x.dtype.itemsize
+        new_results.address.value = (
+            target[0] + (row + STRIP) * target[1] + column * pixels * x.dtype.itemsize
+        )
         for first in k.range(0, pixels, STRIP):
             whole = (Span(start, lanes) for start in k.range(0, columns, lanes))
             for span in k.spans(columns, lanes) if is_ragged else whole:

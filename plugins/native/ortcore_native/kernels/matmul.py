@@ -102,7 +102,7 @@ def rows_by_panel(k: Builder, stride: Value, *, dtype: DType, stored: DType) -> 
         for height in k.switch(low + (number < higher).to(I64), range(1, tile.rows + 1)):
             sums = [[k.variable(zero) for _ in range(tile.vectors)] for _ in range(height)]
             starts = [a + (first + row) * stride for row in range(height)]
-            accumulate(k, tile, sums, starts, depth, b, fetches)
+            accumulate(k, tile, sums, starts, depth, [b], fetches)
             store_sums(k, sums, c + first * TASK_COLUMNS, TASK_COLUMNS, adds != 0)
 
 
@@ -128,28 +128,26 @@ def accumulate(
     sums: list[list[Variable]],
     rows: list[Pointer],
     depth: Value,
-    panel: Pointer,
+    panels: list[Pointer],
     fetches: Sequence[Fetch],
 ) -> None:
-    """Continue a tile's sums with `depth` elements of each row, and as many rows of a panel."""
-    ends, at = [row + depth for row in rows], k.variable(-depth)
-    weights_at = k.variable(panel.address)
+    """Continue a tile's sums with `depth` elements of each row, and as many rows of `panels`."""
+    whole = depth & -STEPS
     # Only tall tiles are short of instruction slots, and they are mostly one of many.
-    fetched = tile.columns * panel.dtype.itemsize * (1 if len(rows) >= tile.rows - 1 else 2)
-    for unroll in (STEPS, 1):
-        with k.loop() as loop:
-            loop.end_if(at.value > -unroll)
-            lines = Pointer.at(weights_at.value, panel.dtype)
+    is_low = len(rows) < tile.rows - 1 and len(panels) == 1
+    fetched = tile.columns * panels[0].dtype.itemsize * (2 if is_low else 1)
+    for unroll, bounds in ((STEPS, (0, whole)), (1, (whole, depth))):
+        for at in k.range(*bounds, unroll):
             for fetch in fetches if unroll > 1 else ():
                 fetch.advance(fetched)
             for offset in range(unroll):
-                weights = _panel_row(lines + offset * tile.columns, tile)
-                for end, totals in zip(ends, sums):
-                    factor = (end + at.value)[offset]
+                k.keep_order()
+                lines = [panel + at * tile.columns + offset * tile.columns for panel in panels]
+                weights = [vector for line in lines for vector in _panel_row(line, tile)]
+                for row, totals in zip(rows, sums):
+                    factor = (row + at)[offset]
                     for weight, total in zip(weights, totals):
                         total.value = _multiply_add(factor, weight, total.value)
-            at.value += unroll
-            weights_at.value = (lines + unroll * tile.columns).address
 
 
 def one_row(k: Builder, a: Pointer, b: Pointer, inner: Value, results: Pointer) -> None:

@@ -52,11 +52,13 @@ class Block(NamedTuple):
     # Two addresses to fetch from meanwhile, each followed by its pace. The routine moves them on.
     fetches: Value
 
-    def multiply(self, k: Builder, routine: Routine) -> None:
+    def multiply(self, k: Builder, routines: list[Routine]) -> None:
+        """By `whole_panels`, and then by `last_vectors`."""
         record = k.array(I64, len(self))
         for position, field in enumerate(self):
             record[position] = field
-        routine(record)
+        for routine in routines:
+            routine(record)
 
 
 def ceil_div(count: Value, unit: Value | int) -> Value:
@@ -92,60 +94,103 @@ def _even_tiles(k: Builder, rows: Value, tallest: int) -> Iterator[tuple[Value, 
         done.value = first + height
 
 
-def multiply_block(
-    k: Builder, run: Value | None, stride: Value, *, dtype: DType, stored: DType, tile: Tile
-) -> None:
-    """A routine for `Block.multiply`. Results are `stride` apart, and are added to after block 0.
+class _Tiles:
+    """Multiplies tiles of the `Block` that a routine is called with.
 
-    It reads the table, and writes results, up to a whole tile past the last row and a whole vector
-    past the last column. `run` is None if a row is one run.
+    Results are `stride` apart, and are added to after the first block. The table is read, and
+    results are written, up to a tile past the last row and a vector past the last column.
     """
-    record = Pointer.at(k.parameters[0], I64)
-    block = Block(*(record[position] for position in range(len(Block._fields))))
-    table, panels = Pointer.at(block.table, I64), Pointer.at(block.panels, stored)
-    zero = k.constant(0, dtype, tile.lanes)
-    ahead = Pointer.at(block.fetches, I64)
-    fetches = [Fetch(k, ahead[n], ahead[n + 1]) for n in (0, 2)]
-    first_run, skipped = (
-        (0, block.start) if run is None else (block.start // run, block.start % run)
-    )
 
-    def runs(first: Value) -> Iterator[tuple[Pointer, Value, Value]]:
+    def __init__(
+        self, k: Builder, run: Value | None, stride: Value, dtype: DType, stored: DType, tile: Tile
+    ) -> None:
+        """`run` is None if a row is one run."""
+        self._k, self._run, self._stride, self._tile = k, run, stride, tile
+        record = Pointer.at(k.parameters[0], I64)
+        self.block = block = Block(*(record[n] for n in range(len(Block._fields))))
+        self.vectors = ceil_div(block.columns, tile.lanes)
+        self._results, self._panels = (
+            Pointer.at(block.results, dtype),
+            Pointer.at(block.panels, stored),
+        )
+        self._ahead = Pointer.at(block.fetches, I64)
+        self._fetches = [Fetch(k, self._ahead[n], self._ahead[n + 1]) for n in (0, 2)]
+        self._table, self._skipped = Pointer.at(block.table, I64), block.start
+        if run is not None:
+            self._table += block.start // run * TABLE_ROWS
+            self._skipped = block.start % run
+
+    def _runs(self, first: Value) -> Iterator[tuple[Pointer, Value, Value]]:
         """The block's part of each: its entries in the table, its offset from them, its length."""
-        if run is None:
-            yield table + first, block.offset + skipped, block.depth
+        k, block = self._k, self.block
+        if self._run is None:
+            yield self._table + first, block.offset + self._skipped, block.depth
             return
-        entries = k.variable((table + (first_run * TABLE_ROWS + first)).address)
-        left, within = k.variable(block.depth), k.variable(skipped)
+        entries = k.variable((self._table + first).address)
+        left, within = k.variable(block.depth), k.variable(self._skipped)
         with k.loop() as loop:
-            count = minimum(run - within.value, left.value)
+            count = minimum(self._run - within.value, left.value)
             yield Pointer.at(entries.value, I64), block.offset + within.value, count
             left.value, within.value = left.value - count, 0
             entries.value += 8 * TABLE_ROWS
             loop.end_if(left.value <= 0)
 
-    def multiply_tile(first: Value, column: Value, height: int, vectors: int) -> None:
+    def multiply(self, first: Value, column: Value, height: int, vectors: int) -> None:
+        k, tile, depth, dtype = self._k, self._tile, self.block.depth, self._results.dtype
+        zero = k.constant(0, dtype, tile.lanes)
         sums = [[k.variable(zero) for _ in range(vectors)] for _ in range(height)]
-        panel = k.variable((panels + column * block.depth).address)
-        for entries, offset, count in runs(first):
+        reached = k.variable((self._panels + column * depth).address)
+        for entries, offset, count in self._runs(first):
             rows = [Pointer.at(entries[row], dtype) + offset for row in range(height)]
-            weights = Pointer.at(panel.value, stored)
-            accumulate(k, tile, sums, rows, count, weights, fetches)
-            panel.value = (weights + count * tile.columns).address
-        results = Pointer.at(block.results, dtype) + (first * stride + column)
-        store_sums(k, sums, results, stride, block.start != 0)
+            line = Pointer.at(reached.value, self._panels.dtype)
+            panels = [line + n * tile.lanes * depth for n in range(0, vectors, tile.vectors)]
+            accumulate(k, tile, sums, rows, count, panels, self._fetches)
+            reached.value = (line + count * tile.columns).address
+        results = self._results + (first * self._stride + column)
+        store_sums(k, sums, results, self._stride, self.block.start != 0)
 
-    vectors = ceil_div(block.columns, tile.lanes)
-    whole = vectors // tile.vectors * tile.columns
-    heights = range(_LOWEST_TILE, tile.rows + 1)
-    for first, chosen in _even_tiles(k, where(whole > 0, block.rows, 0), tile.rows):
-        for height in k.switch(chosen, heights):
+    def finish(self) -> None:
+        self._ahead[0], self._ahead[2] = (fetch.address.value for fetch in self._fetches)
+
+
+def whole_panels(
+    k: Builder,
+    run: Value | None,
+    stride: Value,
+    rest: Value,
+    *,
+    dtype: DType,
+    stored: DType,
+    tile: Tile,
+) -> None:
+    """A routine for `Block.multiply`. If the last panel is not full, it leaves `rest` vectors."""
+    tiles = _Tiles(k, run, stride, dtype, stored, tile)
+    whole = (tiles.vectors - where(tiles.vectors % tile.vectors == 0, 0, rest)) * tile.lanes
+    for first, chosen in _even_tiles(k, where(whole > 0, tiles.block.rows, 0), tile.rows):
+        for height in k.switch(chosen, range(_LOWEST_TILE, tile.rows + 1)):
             for column in k.range(0, whole, tile.columns):
-                multiply_tile(first, column, height, tile.vectors)
-    for rest in k.switch(vectors % tile.vectors, range(1, tile.vectors)):
-        for first in k.range(0, block.rows, tile.rows):
-            multiply_tile(first, whole, tile.rows, rest)
-    ahead[0], ahead[2] = (fetch.address.value for fetch in fetches)
+                tiles.multiply(first, column, height, tile.vectors)
+    tiles.finish()
+
+
+def last_vectors(
+    k: Builder,
+    run: Value | None,
+    stride: Value,
+    rest: Value,
+    *,
+    dtype: DType,
+    stored: DType,
+    tile: Tile,
+    rests: tuple[int, ...],
+) -> None:
+    """A routine for what `whole_panels` leaves. `rests` are the values that `rest` may have."""
+    tiles = _Tiles(k, run, stride, dtype, stored, tile)
+    for vectors in k.switch(where(tiles.vectors % tile.vectors == 0, 0, rest), rests):
+        height = min(tile.rows, tile.rows * tile.vectors // vectors)
+        for first in k.range(0, tiles.block.rows, height):
+            tiles.multiply(first, (tiles.vectors - vectors) * tile.lanes, height, vectors)
+    tiles.finish()
 
 
 def matrix_rows(k: Builder, a: Pointer, stride: Value) -> None:
@@ -186,7 +231,7 @@ def by_panels(
     channels: Value,
     streams: list[list[Value]],
     locate: Routine,
-    multiply: Routine,
+    multiply: list[Routine],
     finish: Routine,
     *,
     dtype: DType,

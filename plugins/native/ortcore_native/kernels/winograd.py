@@ -190,7 +190,7 @@ def winograd(
     weights: Pointer,
     shape: list[Value],
     split: list[Value],
-    multiply: Routine,
+    multiply: list[Routine],
     finish: Routine,
     *,
     is_ragged: bool,

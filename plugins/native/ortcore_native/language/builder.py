@@ -172,6 +172,10 @@ class Builder:
         field = f"extractvalue {{i64, i1}} {pair}"
         return a.derived(f"{field}, 0"), a.derived(f"{field}, 1", BOOL)
 
+    def keep_order(self) -> None:
+        """LLVM moves no load or store past here. Early loads can make it run out of registers."""
+        self.code.do('fence syncscope("singlethread") seq_cst')
+
     def finish_streams(self) -> None:
         """Order this thread's streaming stores before its later ones, as x86 does not."""
         if self.target.architecture == "x86_64":

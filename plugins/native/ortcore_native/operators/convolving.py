@@ -20,7 +20,7 @@ from ortcore_native.lowering.tensors import Constant, Shape, Tensor, View
 from ortcore_native.operators.filters import MISFIT, per_group, permuted
 from ortcore_native.operators.matmul import by_weights, stored_as
 from ortcore_native.operators.movement import product
-from ortcore_native.operators.products import Left, launch_product, multiplier, row_parts, work_of
+from ortcore_native.operators.products import Left, launch_product, multipliers, row_parts, work_of
 from ortcore_native.operators.sliding import Slide
 from ortcore_native.runtime import memory
 
@@ -154,7 +154,7 @@ def _by_winograd(p: Program, x: Tensor, filters: Array, axes: Sequence[Slide]) -
             weights,
             [channels, columns],
             [parts, most, task_columns],
-            multiplier(None, TASK_COLUMNS, F32, F32, tile),
+            multipliers(None, TASK_COLUMNS, columns, F32, F32, tile),
             epilogue,
             tasks=parts * across,
             work=winograd.PRODUCTS * work_of(tiles, inner, columns),

@@ -48,9 +48,17 @@ def work_of(rows: Dim, inner: Dim, columns: Dim) -> Dim:
     return (sizes.sealed(rows) + 8) * inner * columns // 4
 
 
-def multiplier(run: "Dim | None", stride: Dim, dtype: DType, stored: DType, tile: Tile) -> Call:
-    choices = {"dtype": dtype, "stored": stored, "tile": tile}
-    return Call(products.multiply_block, [run, stride], choices)
+def multipliers(
+    run: "Dim | None", stride: Dim, columns: Dim, dtype: DType, stored: DType, tile: Tile
+) -> list[Call]:
+    """For `products.Block.multiply`, in a product of so many columns."""
+    rest = sizes.ceil_div(columns, tile.lanes) % tile.vectors
+    if tile.vectors == 2 and rest == 1 and sizes.at_most(tile.columns + 1, columns % TASK_COLUMNS):
+        rest = 3  # A tile of one vector would wait on its loads.
+    rests = tuple(n for n in ([rest] if isinstance(rest, int) else range(tile.vectors)) if n)
+    arguments, choices = [run, stride, rest], {"dtype": dtype, "stored": stored, "tile": tile}
+    last = Call(products.last_vectors, arguments, {**choices, "rests": rests})
+    return [Call(products.whole_panels, arguments, choices), last]
 
 
 def row_parts(rows: Dim, most: Dim, across: Dim) -> Dim:
@@ -107,6 +115,7 @@ def launch_product(
     # A group's last vector may overrun it.
     stride = -(-(widest + (task_groups > 1) * tile.lanes) // tile.lanes) * tile.lanes
     room = (piece + tile.rows) * stride
+    run = None if left.runs == 1 else sizes.maximum(left.run, 1)
     p.launch(
         products.by_panels,
         weights,
@@ -116,13 +125,7 @@ def launch_product(
         left.channels,
         _streams(left, groups * inner * columns, epilogue),
         left.locate,
-        multiplier(
-            None if left.runs == 1 else sizes.maximum(left.run, 1),
-            stride,
-            left.dtype,
-            weights.dtype,
-            tile,
-        ),
+        multipliers(run, stride, columns, left.dtype, weights.dtype, tile),
         epilogue,
         tasks=down * across,
         work=groups * (work_of(rows, inner, columns) + 4 * sizes.sealed(rows) * columns),
