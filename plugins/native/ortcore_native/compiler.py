@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import llvmlite
 import numpy as np
@@ -16,14 +16,7 @@ from ortcore_native.runtime import loader
 from ortcore_native.runtime.loader import MachineCode
 from ortcore_native.target import Target
 
-
-class Bound(NamedTuple):
-    """In a signature: a routine's address, then this many arguments of its own."""
-
-    arguments: int
-
-
-# What an argument is: a dtype for a pointer, `int`, `float`, None, `Bound`, or a tuple of these.
+# What an argument is: a dtype for a pointer, `int`, `float`, None, `Routine`, or a tuple of these.
 Signature: TypeAlias = Any
 
 
@@ -67,10 +60,8 @@ def _unpacked(k: Builder, kind: Signature, positions: Iterator[int]) -> Any:
         return [_unpacked(k, inner, positions) for inner in kind]
     position = next(positions)
     word = k.arguments[position]
-    if isinstance(kind, Bound):
-        for _ in range(kind.arguments):
-            next(positions)
-        return Routine(k, word, k.arguments + (position + 1))
+    if kind is Routine:  # Its address, and then the position of its own arguments.
+        return Routine(k, word, k.arguments + k.arguments[next(positions)])
     if isinstance(kind, np.dtype):
         return Pointer.at(word, kind)
     return word if kind is int else word.bits_as(F64)

@@ -15,8 +15,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import Array, Unsupported, release_pages
-from ortcore_native.compiler import Bound, Kernel, Signature
-from ortcore_native.language import DType
+from ortcore_native.compiler import Kernel, Signature
+from ortcore_native.language import DType, Routine
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.sizes import Dim, Size
 from ortcore_native.lowering.tensors import (
@@ -286,13 +286,17 @@ class Steps:
 
 
 def _flattened(call: Call, words: Words, buffers: list[Buffer]) -> Kernel:
+    """Routines' arguments come last, so that one kernel serves routines with any number of them."""
+    routines: list[tuple[int, Words]] = []
+
     def signature(argument: Any) -> Signature:
         if argument is None:
             return None
         if isinstance(argument, Call):
             inner: Words = []
-            words.extend([_flattened(argument, inner, buffers), *inner])
-            return Bound(len(inner))
+            words.extend([_flattened(argument, inner, buffers), 0])
+            routines.append((len(words) - 1, inner))
+            return Routine
         if isinstance(argument, list | tuple):
             return tuple([signature(item) for item in argument])
         if isinstance(argument, View):
@@ -305,7 +309,11 @@ def _flattened(call: Call, words: Words, buffers: list[Buffer]) -> Kernel:
         words.append(argument if isinstance(argument, Size) else operator.index(argument))
         return int
 
-    return Kernel(call.function, signature(call.arguments), tuple(sorted(call.choices.items())))
+    kernel = Kernel(call.function, signature(call.arguments), tuple(sorted(call.choices.items())))
+    for position, inner in routines:
+        words[position] = len(words)
+        words.extend(inner)
+    return kernel
 
 
 def _made(make: Callable[[], Array], sources: Sequence[Array]) -> Array:
