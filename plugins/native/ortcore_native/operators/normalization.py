@@ -15,7 +15,7 @@ from ortcore_native.lowering.formulas import Regrouped, Reshaped
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sources import grouped, per_task, source_of
 from ortcore_native.lowering.table import FLOATS, FUSED, MICROSOFT, lowers
-from ortcore_native.lowering.tensors import Shape, Tensor, View
+from ortcore_native.lowering.tensors import Constant, Shape, Tensor, View
 from ortcore_native.operators.arithmetic import subtract
 from ortcore_native.operators.casts import cast
 from ortcore_native.operators.reductions import (
@@ -141,6 +141,12 @@ def fused_normalization(
     epsilon: float,
     centred: int,
 ) -> Tensor | None:
+    if centred and x.is_channels_last and x.axis(axis) == 2:
+        # An instance normalization, spelled out.
+        one, zero = (Constant.of(number, x.dtype) for number in (1, 0))
+        return _affine(
+            p, _normalized_image(p, p.view(x), x.shape[1], one, zero, epsilon), scale, bias
+        )
     return normalized(p, x, x.axis(axis), epsilon, scale, bias, is_centred=bool(centred)).result
 
 
