@@ -11,6 +11,7 @@ from ortcore_native.operators import (  # noqa: F401
     einsum,
     embedding,
     fourier,
+    fused_matmul,
     gathering,
     generators,
     integer_convolution,

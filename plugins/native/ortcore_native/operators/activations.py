@@ -1,11 +1,12 @@
 """Activation functions. Their attributes are constants of the kernel."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
+from ortcore.plugin import Unsupported
 from ortcore_native import functions
 from ortcore_native.kernels.folds import greatest, least
 from ortcore_native.language import F64, Value, computed_in, fma, maximum, minimum, where
@@ -170,6 +171,23 @@ def clip(p: Program, x: Tensor, low: Tensor | None = None, high: Tensor | None =
 @lowers_elementwise("Clip", since=6, until=10, types=FLOATS)
 def clip_by_attributes(p: Program, x: Tensor, *, min: float, max: float) -> Tensor:
     return p.map(_clip, x, *(Constant.of(bound, computed_in(x.dtype)) for bound in (min, max)))
+
+
+def named_activation(p: Program, y: Tensor, name: str, numbers: Sequence[float]) -> Tensor:
+    """As ONNX Runtime's fused operators name it."""
+    plain = {"Relu": relu, "Sigmoid": functions.sigmoid, "Tanh": functions.tanh}
+    match name, numbers:
+        case "", []:
+            return y
+        case _, [] if name in plain:
+            return p.map(plain[name], y)
+        case "LeakyRelu", [alpha]:
+            return p.map(leaky_relu, y, alpha=alpha)
+        case "HardSigmoid", [alpha, beta]:
+            return p.map(hard_sigmoid, y, alpha=alpha, beta=beta)
+        case "Clip", [low, high]:
+            return clip_by_attributes(p, y, min=low, max=high)
+    raise Unsupported(f"its activation is {name!r} with {len(numbers)} parameters")
 
 
 def _gelu_of(approximate: str) -> Callable[[Value], Value]:

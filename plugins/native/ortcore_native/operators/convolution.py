@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ortcore.plugin import Unsupported
-from ortcore_native import functions
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.table import FLOATS, MICROSOFT, lowers
 from ortcore_native.lowering.tensors import Tensor
@@ -43,22 +41,6 @@ def conv(p: Program, x: Tensor, w: Tensor, b: Tensor | None = None, **given: Any
     return stored_as(p, _unrounded_conv(p, x, w, b, **given), x.dtype)
 
 
-def _activated(p: Program, y: Tensor, name: str, numbers: Sequence[float]) -> Tensor:
-    plain = {"Relu": activations.relu, "Sigmoid": functions.sigmoid, "Tanh": functions.tanh}
-    match name, numbers:
-        case "", []:
-            return y
-        case _, [] if name in plain:
-            return p.map(plain[name], y)
-        case "LeakyRelu", [alpha]:
-            return p.map(activations.leaky_relu, y, alpha=alpha)
-        case "HardSigmoid", [alpha, beta]:
-            return p.map(activations.hard_sigmoid, y, alpha=alpha, beta=beta)
-        case "Clip", [low, high]:
-            return activations.clip_by_attributes(p, y, min=low, max=high)
-    raise Unsupported(f"its activation is {name!r} with {len(numbers)} parameters")
-
-
 @lowers("FusedConv", domain=MICROSOFT, types=FLOATS)
 def fused_conv(
     p: Program,
@@ -80,4 +62,4 @@ def fused_conv(
             p.same(size, wanted, reason)
         summand = p.view(z)
         y = p.map(add, y, summand.restrided(y.shape, summand.strides))
-    return stored_as(p, _activated(p, y, activation, activation_params), x.dtype)
+    return stored_as(p, activations.named_activation(p, y, activation, activation_params), x.dtype)

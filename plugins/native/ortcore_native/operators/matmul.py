@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import onnx_ir as ir
 
@@ -105,28 +106,36 @@ def batched(p: Program, a: Tensor, b: Tensor) -> Tensor:
 
 @lowers("MatMul", types=_TYPES)
 def lower_matmul(p: Program, a: Tensor, b: Tensor) -> Tensor:
+    return stored_as(p, unrounded_matmul(p, a, b), a.dtype)
+
+
+def unrounded_matmul(p: Program, a: Tensor, b: Tensor) -> Tensor:
     if not a.rank or not b.rank:
         raise ValueError("a scalar cannot be multiplied as a matrix")
     if b.constant is not None and b.rank == 2:
-        return stored_as(p, by_weights(p, a, b.constant), a.dtype)
+        return by_weights(p, a, b.constant)
     left = p.reshape(a, (1, *a.shape)) if a.rank == 1 else a
     right = p.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
-    result = stored_as(p, batched(p, left, right), a.dtype)
+    result = batched(p, left, right)
     *batch, rows, columns = result.shape
     return p.reshape(result, [*batch, *[rows][: a.rank - 1], *[columns][: b.rank - 1]])
 
 
 @lowers("Gemm", since=7, types=FLOATS)
-def gemm(
+def gemm(p: Program, a: Tensor, b: Tensor, c: Tensor | None = None, **given: Any) -> Tensor:
+    return stored_as(p, unrounded_gemm(p, a, b, c, **given), a.dtype)
+
+
+def unrounded_gemm(
     p: Program,
     a: Tensor,
     b: Tensor,
     c: Tensor | None = None,
     *,
-    alpha: float,
-    beta: float,
-    transA: int,
-    transB: int,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
 ) -> Tensor:
     if (a.rank, b.rank) != (2, 2):
         raise ValueError("its operands are not matrices")
@@ -149,4 +158,4 @@ def gemm(
         result = p.map(
             add, result, bias if c.constant is not None else p.view(bias).broadcast_to(shape)
         )
-    return stored_as(p, result, a.dtype)
+    return result

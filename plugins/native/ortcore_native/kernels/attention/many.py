@@ -41,11 +41,11 @@ from ortcore_native.language import (
 from ortcore_native.target import Target
 
 # The most queries in a task.
-TASK_ROWS = 128
+TASK_ROWS = 256
 # What an operand of the scores' expression varies with.
 Varies: TypeAlias = Literal["never", "by key", "by query"]
 
-_LINE, _SPARE, _ROWS_AHEAD = 16, 3, 8
+_LINE, _SPARE = 16, 3
 # A score this far below its peak weighs exactly zero. A block of smaller values has a finite sum.
 _NEGLIGIBLE, _MODERATE = -110.0, 1e30
 
@@ -176,9 +176,6 @@ class _Task:
     def load(self, x: Heads, start: Value, count: Value, size: Value, target: Pointer) -> None:
         for key in self.k.range(count):
             source, row = x.at(self.batch, self.head, start + key), target + key * _pitch(size)
-            # The rows lie too far apart for the CPU to fetch ahead by itself.
-            for line in self.k.range(0, size, _LINE):
-                (source + (_ROWS_AHEAD * x.row + line)).prefetch()
             for span in self.k.spans(size, self.k.target.lanes):
                 row[span] = source[span]
 

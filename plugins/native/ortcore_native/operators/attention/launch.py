@@ -20,12 +20,12 @@ from ortcore_native.operators.attention.heads import (
     strided,
 )
 from ortcore_native.operators.attention.scores import scoring_of
-from ortcore_native.runtime.layout import Op
+from ortcore_native.runtime.layout import Header, Op
 
 # Farther than any key can be.
 _UNLIMITED = 2**60
-# Smaller tasks copy the keys more often, so they are made only to have about this many.
-_WANTED_TASKS = 24
+# Smaller tasks copy the keys more often, so they are made only to give each thread this many.
+_TASKS_A_THREAD = 6
 
 
 class Band(NamedTuple):
@@ -176,8 +176,9 @@ def _launch_many(p: Program, call: _Call, when: Dim) -> None:
     heads, group, queries, keys, size, value_size = call.extent
     matrices, rows = sizes.sealed(call.tensors[0].shape[0] * heads), sizes.sealed(queries * group)
     width = many.tile_rows(p.target)
-    tiles = sizes.maximum(matrices * rows // (_WANTED_TASKS * width), 2)
-    task_rows = sizes.minimum(tiles * width, many.TASK_ROWS)
+    wanted = sizes.ceil_div(_TASKS_A_THREAD * p.header(Header.THREADS), sizes.maximum(matrices, 1))
+    pieces = sizes.maximum(wanted, sizes.ceil_div(rows, many.TASK_ROWS))
+    task_rows = sizes.maximum(sizes.ceil_div(rows, pieces * width), 2) * width
     p.launch(
         many.attend_many,
         [*map(strided, call.tensors)],
