@@ -20,11 +20,12 @@ from ortcore.plugin import (
     static_shape,
     tensor_dtype,
 )
-from ortcore_native.lowering.graph import is_loop, lower_node
+from ortcore_native.lowering.graph import is_loop
+from ortcore_native.lowering.nodes import lower_node
 from ortcore_native.lowering.program import Program
-from ortcore_native.lowering.strings import held_constant, held_type, vectorizer_of, vocabulary
+from ortcore_native.lowering.strings import vectorizer_of, vocabulary
 from ortcore_native.lowering.table import ANY, FUSED, MOVABLE, NIBBLES, TAKES_STRINGS, registry
-from ortcore_native.lowering.tensors import Tensor
+from ortcore_native.lowering.trials import may_change_rank, only_viable_branch, stand_in
 from ortcore_native.rewrites import text
 from ortcore_native.target import Target
 
@@ -61,7 +62,8 @@ class Claimer:
             raise Unsupported(str(obstacle), obstacle.code)
         return group
 
-    def _obstacle(self, node: ir.Node) -> Unsupported | None:
+    def _obstacle(self, node: ir.Node, tried: set[ir.Node] | None = None) -> Unsupported | None:
+        """Within a body, `tried` has the nodes that have been lowered along with an earlier one."""
         has_bodies = (node.op_type == "If" and not node.domain) or is_loop(node)
         if node.domain == FUSED:
             return Unsupported(f"the domain {FUSED} is not for models", "operator")
@@ -75,9 +77,9 @@ class Claimer:
             if tensor_dtype(value) not in types and not _is_nibbles_for(node, value):
                 return Unsupported(f"{value.name!r} is not a tensor of numbers or booleans", "type")
         if has_bodies:
-            own = _if_obstacle(node) if node.op_type == "If" else _loop_obstacle(node)
+            own = self._if_obstacle(node, tried) if node.op_type == "If" else _loop_obstacle(node)
             return own or self._inner_obstacle(node)
-        if any(rank(value) is None for value in reads(node)):
+        if node in (tried or ()) or any(rank(value) is None for value in reads(node)):
             return None  # It is lowered when a call shows the ranks, or the nodes before it do.
         for sizes in (node.inputs[position] for position in shape_operands(node)):
             if sizes is not None and static_shape(sizes) is None and sizes.is_graph_input():
@@ -89,24 +91,26 @@ class Claimer:
 
     def _inner_obstacle(self, node: ir.Node) -> Unsupported | None:
         place = "a branch" if node.op_type == "If" else "its body"
+        tried = set[ir.Node]()
         for inner in (inner for body in bodies(node).values() for inner in body):
-            if (obstacle := self._obstacle(inner)) is not None:
+            if obstacle := self._obstacle(inner, tried):
                 return Unsupported(f"{describe(inner)} in {place}: {obstacle}", obstacle.code)
+        return None
+
+    def _if_obstacle(self, node: ir.Node, tried: set[ir.Node] | None) -> Unsupported | None:
+        if not may_change_rank(node):
+            return None
+        # Only within a body is it sure to share a partition with the nodes that follow it.
+        if tried is None or (viable := only_viable_branch(node, self._target)) is None:
+            return Unsupported("its branches may give tensors of different ranks", "shape")
+        tried.update(viable.followers)
         return None
 
     def _trial(self, node: ir.Node) -> Unsupported | None:
         p = Program(self._target, is_trial=True)
 
-        def stand_in(value: ir.Value) -> Tensor:
-            array = constant(value)
-            return (
-                p.input(held_type(value), dims(value) or ())
-                if array is None
-                else held_constant(p, array)
-            )
-
         try:
-            lower_node(p, node, [None if v is None else stand_in(v) for v in node.inputs])
+            lower_node(p, node, [None if v is None else stand_in(p, v) for v in node.inputs])
         except Unsupported as obstacle:
             return Unsupported(str(obstacle), obstacle.code)
         except ValueError as error:
@@ -123,12 +127,6 @@ def _vectorizer_obstacle(node: ir.Node) -> Unsupported | None:
         vocabulary(node)
     except Unsupported as obstacle:
         return obstacle
-    return None
-
-
-def _if_obstacle(node: ir.Node) -> Unsupported | None:
-    if any(value.uses() and rank(value) is None for value in node.outputs):
-        return Unsupported("its branches may give tensors of different ranks", "shape")
     return None
 
 

@@ -153,3 +153,29 @@ def test_scan(axis, backward):
     }
     scan = node("Scan", "row x x", "y sums products", body=body, num_scan_inputs=2, **settings)
     assert_as_the_core_runs_it([scan], "y sums products")
+
+
+@pytest.mark.parametrize("reader", ["Gemm", "Add"])
+def test_a_branch_may_have_another_rank_if_no_call_can_succeed_with_it(reader):
+    branches = {
+        "then_branch": graph([node("Flatten", "x", "matrix")], "", "matrix"),
+        "else_branch": graph([node("ReduceSum", "x", "total", keepdims=0)], "", "total"),
+    }
+    inner = [
+        node("Less", "n five", "early"),
+        node("If", "early", "chosen", **branches),
+        node(reader, "chosen row", "read", **{"transB": 1} if reader == "Gemm" else {}),
+        node("Flatten", "read", "first", axis=0),
+    ]
+    other = graph([node("Neg", "x", "second")], "", "second")
+    choice = node("If", "some", "y", then_branch=graph(inner, "", "first"), else_branch=other)
+    model = model_of([node("Less", "one n", "some"), choice], "y")
+    native, plain = open_session(model, [NATIVE]), open_session(model, [NUMPY])
+    assert (len(native.explain().partitions) == 1) == (reader == "Gemm")
+    for n in (0, 2, 7):
+        feed = {"n": np.array(n), "x": random(4, 3)}
+        if (reader, n) == ("Gemm", 7):
+            with pytest.raises(ortcore.InvalidArgument, match="Gemm"):
+                native.run(None, feed)
+        else:
+            np.testing.assert_allclose(native.run(None, feed), plain.run(None, feed), atol=1e-5)

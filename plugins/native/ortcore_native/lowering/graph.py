@@ -14,13 +14,12 @@ from ortcore.plugin import (
     captures,
     constant,
     dims,
-    element_type,
     elementwise_chains,
-    inconsistency,
     is_read,
     walk,
 )
-from ortcore_native.lowering import known, loops, sizes, strings
+from ortcore_native.lowering import loops, sizes, strings, trials
+from ortcore_native.lowering.nodes import lower_node
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.steps import Block, Branch
@@ -102,27 +101,6 @@ def operand(p: Program, value: ir.Value | None, values: Values) -> Tensor | None
     return None if value is None else values[value]
 
 
-def lower_node(
-    p: Program, node: ir.Node, inputs: Sequence[Tensor | None]
-) -> Sequence[Tensor | None]:
-    if reason := inconsistency(node):
-        raise Unsupported(reason, "shape")
-    found = registry.find(node)
-    if isinstance(found, Refusal):
-        raise Unsupported(found.detail, found.code)
-    results = known.evaluate(p, node, inputs) or found.bind(node)(p, *inputs)
-    results = results if isinstance(results, tuple) else (results,)
-    for position, value in enumerate(node.outputs):
-        result = results[position] if position < len(results) else None
-        if is_read(value) and result is None:
-            raise Unsupported(f"it does not compute output {position}")
-        if result is None or isinstance(result, strings.Maps) or not is_read(value):
-            continue
-        if result.dtype != strings.held_type(value):
-            raise TypeError(f"{node.op_type} gave {result.dtype} for {element_type(value)}")
-    return results
-
-
 def _absorbed(graph: ir.Graph) -> set[ir.Value]:
     """The values that may stay lazy, since one node or one elementwise chain alone reads each."""
     chains = elementwise_chains(list(graph), lambda n: not n.domain and n.op_type in ELEMENTWISE)
@@ -168,6 +146,13 @@ def _lower_if(
     assert flag is not None
     (condition,) = p.integers(p.reshape(flag, ()))
     _store_captures(p, node, values)
+    if trials.may_change_rank(node) and (viable := trials.only_viable_branch(node, p.target)):
+        is_taken = condition if viable.branch == "then_branch" else 1 - condition
+        p.require(is_taken, "a later node cannot take the ranks that this branch gives")
+        body = bodies(node)[viable.branch]
+        _lower_graph(p, body, values, {})
+        values.update((own, values[result]) for own, result in zip(node.outputs, body.outputs))
+        return
     direct = {
         own: positions.pop(value)[0]
         for own, value in enumerate(node.outputs)
