@@ -36,6 +36,13 @@ def fused_matmul(draw):
     return ort_node(draw, *operands, alpha=draw.maybe(0.25), **flags)
 
 
+@generates("CDist", domain=MICROSOFT)
+def distances(draw):
+    rows, others, features = sizes(draw, 3)
+    a, b = reals(draw, rows, features), reals(draw, others, features)
+    return ort_node(draw, a, b, metric=draw.choice(["euclidean", "sqeuclidean"]))
+
+
 @generates("FusedGemm", domain=MICROSOFT)
 def fused_gemm(draw):
     rows, inner, columns = sizes(draw, 3)

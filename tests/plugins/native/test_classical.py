@@ -10,6 +10,7 @@ from onnx.helper import (
     make_tensor_type_proto,
     make_tensor_value_info,
 )
+from scipy.spatial import distance
 
 from ortcore.errors import Fail, InvalidArgument
 from ortcore.testing import assert_close, make_model, run_model
@@ -140,9 +141,19 @@ def test_a_scan_of_distances(steps, power):
     "model",
     [distance_scan("ReduceSum"), distance_scan("ReduceSumSquare", scan_input_directions=[1])],
 )
-def test_other_scans_are_left_to_the_core(model):
+def test_other_scans_are_loops(model):
     feed = {"x": random(3, 5)}
     assert_close(run(model, feed), run_model(model, feed, [NUMPY]))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
+def test_cdist(metric):
+    node = make_node("CDist", ["x", "v"], ["y"], domain="com.microsoft", metric=metric)
+    x, vectors = random(9, 5), random(37, 5)
+    model = model_of([node], {"x": x}, None, {"v": vectors})
+    expected = np.float32(distance.cdist(x, vectors, metric))
+    assert_close(run_every_way(model, {"x": x}), [expected])
+    assert_close(run_model(model, {"x": x}, [NUMPY]), [expected])
 
 
 @pytest.mark.parametrize("norm", ["MAX", "L1", "L2"])

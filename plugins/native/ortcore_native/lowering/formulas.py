@@ -137,6 +137,16 @@ class Regrouped(Lazy):
         Reshaped(self.dtype, self.shape, self.node, p.view(self.source)).write(p, target)
 
 
+@dataclass(eq=False)
+class Turned(Lazy):
+    """The transpose of a lazy matrix, which is likely to be changed back."""
+
+    source: Tensor
+
+    def write(self, p: Steps, target: View) -> None:
+        copy(p, p.view(self.source).transposed((1, 0)), target)
+
+
 def regrouped_matrices(x: Tensor) -> View | None:
     """The view that `x` regroups the matrices of, if it has not been copied yet."""
     if isinstance(x, Reshaped) and x.stored is None and x.source.shape[-2:] == x.shape[-2:]:

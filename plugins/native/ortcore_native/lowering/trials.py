@@ -53,7 +53,7 @@ def _followers(p: Program, choice: ir.Node, branch: ir.Graph) -> list[ir.Node]:
     found = []
     for node in itertools.dropwhile(lambda node: node is not choice, choice.graph or ()):
         if not values.keys().isdisjoint(reads(node)):
-            operands = [v and (values.get(v) or stand_in(p, v)) for v in node.inputs]
+            operands = [None if v is None else values.get(v) or stand_in(p, v) for v in node.inputs]
             results = zip(node.outputs, lower_node(p, node, operands))
             values.update((value, result) for value, result in results if result is not None)
             found.append(node)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from ortcore.plugin import Unsupported, attributes, rank
 from ortcore_native.language import I64
 from ortcore_native.lowering import sizes
-from ortcore_native.lowering.formulas import Reshaped
+from ortcore_native.lowering.formulas import Reshaped, Turned
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim, Size
 from ortcore_native.lowering.table import ANY, CACHES, MOVABLE, lowers
@@ -138,6 +138,8 @@ def transpose(p: Program, x: Tensor, *, perm: Sequence[int] | None = None) -> Te
 
 
 def transposed(p: Program, x: Tensor, order: Sequence[int]) -> Tensor:
+    if isinstance(x, Turned) and x.stored is None and order[0] == 1:
+        return x.source
     lazy = x.transposed(order) if isinstance(x, Reshaped) else None
     return lazy or p.view(x).transposed(order)
 

@@ -151,3 +151,12 @@ def murmur_hash_3(node: ir.Node) -> list[TensorInfo]:
     common_type(node, (*INDICES, kind.UINT32, kind.UINT64, kind.FLOAT, kind.DOUBLE, kind.STRING), 0)
     integer(node, "seed")
     return [(kind.UINT32 if integer(node, "positive", 1) == 1 else kind.INT32, shape_of(node, 0))]
+
+
+@defines("CDist", max_inputs=2)
+def distances(node: ir.Node) -> list[TensorInfo]:
+    if node.attributes.get_string("metric", "euclidean") not in ("euclidean", "sqeuclidean"):
+        raise ValueError("metric must be euclidean or sqeuclidean")
+    dtype = common_type(node, (ir.DataType.FLOAT, ir.DataType.DOUBLE), 0, 1)
+    a, b = (shape_of(node, position, 2) or (None, None) for position in (0, 1))
+    return [(dtype, (a[0], b[0]))]

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ortcore.plugin import Array
-from ortcore_native.language import Builder, DType, Pointer, Value, fma, minimum
+from ortcore_native.language import Builder, DType, Pointer, Routine, Value, fma, minimum
 from ortcore_native.runtime import memory
 from ortcore_native.target import Target
 
@@ -75,8 +75,11 @@ def compare(
 
 
 def distances(
-    k: Builder, x: Pointer, shape: list[Value], vectors: Pointer, y: Pointer, *, term: Term
+    k: Builder, x: Pointer, shape: list[Value], vectors: Pointer, finish: Routine, *, term: Term
 ) -> None:
+    """A task hands its rows of distances to an epilogue."""
+    tile, count = k.scratch(vectors.dtype), shape[-1]
     for task in k.tasks():
         first = task * TILE_ROWS
-        compare(k, x, shape, vectors, first, y + first * shape[-1], term, lambda total: total)
+        height = compare(k, x, shape, vectors, first, tile, term, lambda total: total)
+        finish(tile, count, first, height, 0, count)

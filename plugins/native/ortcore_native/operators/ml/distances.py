@@ -1,22 +1,25 @@
-"""The Scan by which scikit-learn's exporter computes distances to fixed vectors."""
+"""Distances to fixed vectors, which scikit-learn's exporter writes as a Scan or as CDist."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import onnx_ir as ir
 
-from ortcore.plugin import Array, attributes, constant, made_by, rank
+from ortcore.plugin import Array, Unsupported, attributes, constant, made_by, rank
 from ortcore_native.kernels.ml import vectors as kernels
 from ortcore_native.kernels.ml.vectors import TILE_ROWS, Term
-from ortcore_native.language import DType
+from ortcore_native.language import DType, sqrt
 from ortcore_native.lowering import sizes
+from ortcore_native.lowering.formulas import Turned
 from ortcore_native.lowering.program import Program
-from ortcore_native.lowering.table import lowers
+from ortcore_native.lowering.steps import Call
+from ortcore_native.lowering.table import MICROSOFT, lowers
 from ortcore_native.lowering.tensors import Tensor
 from ortcore_native.operators.ml.scores import feature_rows
 
 # Finishing and storing a sum costs about as much as this many features.
 _SUM_COST = 16
+_TYPES = {ir.DataType.FLOAT, ir.DataType.DOUBLE}
 _OTHER_SCAN = "it does not compute distances to constant vectors"
 
 
@@ -45,6 +48,18 @@ def launch_comparison(
         scratch=scratch,
         **choices,  # type: ignore[arg-type]
     )
+
+
+def _distances(p: Program, x: Tensor, vectors: Array, term: Term | None) -> Tensor:
+    rows = p.rows(feature_rows(p, x, vectors.shape[1]))
+
+    def launch(epilogue: Call) -> None:
+        scratch = TILE_ROWS * len(vectors) * x.dtype.itemsize
+        launch_comparison(
+            p, kernels.distances, rows, vectors, x.dtype, epilogue, scratch=scratch, term=term
+        )
+
+    return p.tiled((x.shape[0], len(vectors)), x.dtype, launch)
 
 
 def _origin(value: ir.Value | None) -> ir.Value | None:
@@ -84,12 +99,18 @@ def _obstacle(node: ir.Node) -> str | None:
     return None if is_plain and has_matrices and _term(body) else _OTHER_SCAN
 
 
-@lowers("Scan", since=9, types={ir.DataType.FLOAT, ir.DataType.DOUBLE}, check=_obstacle)
+@lowers("Scan", since=9, types=_TYPES, check=_obstacle)
 def scan_distances(
     p: Program, x: Tensor, vectors: Tensor, *, body: ir.Graph, **_: Any
 ) -> tuple[Tensor, Tensor]:
-    """The result is a transposed view, which the Transpose that follows it undoes."""
     assert vectors.constant is not None
-    result = p.new((x.shape[0], vectors.shape[0]), x.dtype)
-    launch_comparison(p, kernels.distances, x, vectors.constant, x.dtype, result, term=_term(body))
-    return x, result.transposed((1, 0))
+    result = _distances(p, x, vectors.constant, _term(body))
+    return x, Turned(x.dtype, result.shape[::-1], p.node, result)
+
+
+@lowers("CDist", domain=MICROSOFT, types=_TYPES)
+def cdist(p: Program, x: Tensor, vectors: Tensor, *, metric: str = "sqeuclidean") -> Tensor:
+    if (x.rank, vectors.rank) != (2, 2) or vectors.constant is None:
+        raise Unsupported("it does not compare a matrix with a constant one", "shape")
+    squares = _distances(p, x, vectors.constant, "square")
+    return p.map(sqrt, squares) if metric == "euclidean" else squares
