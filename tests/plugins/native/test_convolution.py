@@ -45,7 +45,14 @@ LAYERS = {
     "first": ("Conv", (2, 3, 21, 18), (17, 3, 7, 7), {"strides": [2, 2], "pads": [3, 2, 1, 3]}),
     "deep": ("Conv", (2, 70, 9, 11), (81, 70, 3, 3), {"auto_pad": "SAME_LOWER", "strides": [2, 1]}),
     "winograd": ("Conv", (2, 37, 13, 19), (83, 37, 3, 3), {"pads": [1, 2, 1, 0]}),
-    "volume": ("Conv", (2, 96, 3, 4, 5), (9, 96, 3, 3, 3), {"pads": [1] * 6}),
+    "atrous": ("Conv", (2, 16, 21, 35), (9, 16, 3, 3), {"dilations": [2, 4], "pads": [2, 4, 2, 4]}),
+    "mostly padding": (
+        "Conv",
+        (2, 40, 9, 20),
+        (24, 40, 3, 3),
+        {"dilations": [7, 7], "pads": [7] * 4},
+    ),
+    "volume": ("Conv", (2, 101, 3, 4, 5), (9, 101, 3, 3, 3), {"pads": [1] * 6}),
     "narrow groups": ("Conv", (2, 80, 9, 11), (100, 4, 3, 3), {"group": 20, "pads": [1] * 4}),
     "square groups": ("Conv", (2, 20, 9, 11), (20, 4, 3, 3), {"group": 5, "pads": [1] * 4}),
     "wide": ("Conv", (2, 8, 15, 17), (600, 8, 1, 1), {}),
@@ -82,7 +89,7 @@ def test_an_image_has_the_same_bits_in_any_batch_and_with_fed_filters(name):
     assert_same_bits(opened.run(None, {"x": x[:0]}), [y[:0]])
     feed = {"x": x, **constants}
     (fed,) = run(make_model(nodes, feed), feed)
-    if name in ("winograd", "volume", "phases"):  # Only constant filters are transformed.
+    if name in ("winograd", "atrous", "volume", "phases"):  # Fed filters are not transformed.
         assert_convolution(fed, nodes, x, constants)
     else:
         assert_same_bits([fed], [y])
@@ -113,7 +120,7 @@ def test_other_floats(name, dtype):
 
 
 @pytest.mark.parametrize(
-    "name", ["first", "depthwise", "upsampling", "phases", "winograd", "volume"]
+    "name", ["first", "depthwise", "upsampling", "phases", "winograd", "atrous", "volume"]
 )
 def test_an_infinity_reaches_only_its_own_windows(name):
     op_type, shape, filters, attributes = LAYERS[name]
@@ -123,6 +130,15 @@ def test_an_infinity_reaches_only_its_own_windows(name):
     expected = in_float64(nodes, {"x": x}, constants)
     assert np.isinf(expected).any()
     np.testing.assert_allclose(y, expected, atol=1e-4)
+
+
+def test_an_infinite_weight_meets_the_zeros_of_the_padding():
+    op_type, shape, filters, attributes = LAYERS["mostly padding"]
+    x, (nodes, constants) = random(*shape), layer(op_type, filters, attributes)
+    constants["w"][1, 0, 0, 0] = np.inf
+    (y,) = run(make_model(nodes, {"x": x}, None, constants), {"x": x})
+    assert np.isnan(y[:, 1, :7]).all()
+    assert np.isinf(y[:, 1, 7:, 7:]).all()
 
 
 @pytest.mark.parametrize("outlier", [np.nan, 1e9, 3e38])

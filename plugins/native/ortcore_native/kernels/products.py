@@ -5,6 +5,7 @@ that has `TABLE_ROWS` addresses for each run. A tile of rows stays in the first 
 stream past it, so that wide results are finished, and written, in the order of their addresses.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -48,6 +49,8 @@ class Block(NamedTuple):
     depth: Value
     panels: Value
     columns: Value
+    # Runs at this address hold zeros, and a tile may skip them.
+    zeros: Value
     results: Value
     # Two addresses to fetch from meanwhile, each followed by its pace. The routine moves them on.
     fetches: Value
@@ -135,6 +138,15 @@ class _Tiles:
             entries.value += 8 * TABLE_ROWS
             loop.end_if(left.value <= 0)
 
+    def _needed(self, entries: Pointer, height: int, count: Value) -> Value:
+        """`count`, or none if this run is zeros in all of a tile's rows."""
+        if self._run is None:
+            return count
+        needed, zeros = self._k.variable(count), self.block.zeros
+        with self._k.when(entries[0] == zeros):
+            needed.value = where((entries.load(height) != zeros).any(), count, 0)
+        return needed.value
+
     def multiply(self, first: Value, column: Value, height: int, vectors: int) -> None:
         k, tile, depth, dtype = self._k, self._tile, self.block.depth, self._results.dtype
         zero = k.constant(0, dtype, tile.lanes)
@@ -144,8 +156,13 @@ class _Tiles:
             rows = [Pointer.at(entries[row], dtype) + offset for row in range(height)]
             line = Pointer.at(reached.value, self._panels.dtype)
             panels = [line + n * tile.lanes * depth for n in range(0, vectors, tile.vectors)]
-            accumulate(k, tile, sums, rows, count, panels, self._fetches)
+            accumulate(
+                k, tile, sums, rows, self._needed(entries, height, count), panels, self._fetches
+            )
             reached.value = (line + count * tile.columns).address
+        if self._run is not None:  # A skipped run must not decide the sign of a zero.
+            for total in itertools.chain(*sums):
+                total.value += 0
         results = self._results + (first * self._stride + column)
         store_sums(k, sums, results, self._stride, self.block.start != 0)
 
@@ -200,10 +217,10 @@ def matrix_rows(k: Builder, a: Pointer, stride: Value) -> None:
         table[row] = (a + (first + row) * stride).address
 
 
-def even_share(number: Value, parts: Value, rows: Value) -> tuple[Value, Value]:
-    """The first row and the rows of one part. Parts are of even size, in whole tiles of six."""
-    sixes = ceil_div(rows, 6)
-    first, end = (minimum(sixes * n // parts * 6, rows) for n in (number, number + 1))
+def even_share(number: Value, parts: Value, rows: Value, unit: Value | int) -> tuple[Value, Value]:
+    """The first row and the rows of one part. Parts are of even size, in whole units."""
+    units = ceil_div(rows, unit)
+    first, end = (minimum(units * n // parts * unit, rows) for n in (number, number + 1))
     return first, end - first
 
 
@@ -229,6 +246,7 @@ def by_panels(
     sharing: list[Value],
     runs: Value,
     channels: Value,
+    skips: Value,
     streams: list[list[Value]],
     locate: Routine,
     multiply: list[Routine],
@@ -243,6 +261,7 @@ def by_panels(
         shape: the groups, and then one group's rows, inner size and columns.
         sharing: a `Split`.
         channels: the elements between two groups' rows.
+        skips: whether zeros follow the table, whose runs add nothing to any sum.
         streams: two tensors whose next rows to fetch, each as an address and the bytes of a row. An
             address of zero stands for the left operand, and a row of no bytes for the weights.
         locate: fills the table at its first parameter, from a first row and for a count of rows.
@@ -278,7 +297,7 @@ def by_panels(
 
     for task in k.tasks():
         column, group = task % across * split.columns, task // across % bundles * split.groups
-        row, height = even_share(task // across // bundles, split.down, rows)
+        row, height = even_share(task // across // bundles, split.down, rows, tile.rows)
         count = minimum(columns - column, split.columns)
         members, width = minimum(groups - group, split.groups), rounded_up(count, tile.columns)
         own = (group * padded + column) * inner
@@ -302,6 +321,7 @@ def by_panels(
                         depth=minimum(inner - start, DEPTH),
                         panels=(weights + (own + (member * inner + start) * width)).address,
                         columns=count,
+                        zeros=skips * (table + runs * TABLE_ROWS).address,
                         results=(results + member * columns).address,
                         fetches=fetches,
                     ).multiply(k, multiply)

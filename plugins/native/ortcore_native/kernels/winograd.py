@@ -46,8 +46,10 @@ from ortcore_native.language import (
 from ortcore_native.runtime import memory
 
 PRODUCTS = 16
+DILATIONS = 1, 2, 4
 _LINE_ENTRIES = 2 * TABLE_ROWS
-# Between planes, so that they fall on different sets of a cache. It also covers a vector's overrun.
+# Between rows and planes, so that they fall on different sets of a cache.
+# It also covers a vector's overrun.
 _GAP = 16
 _TABLE_WORDS = TABLE_ROWS + 4 * _LINE_ENTRIES
 
@@ -82,7 +84,7 @@ def transformed_filters(filters: Array, tile: Tile) -> Array:
 
 def scratch_bytes(tiles: int, inner: int) -> int:
     """For tasks of up to so many tiles."""
-    planes = PRODUCTS * ((tiles + 6) * TASK_COLUMNS + tiles * (inner + _GAP) + 2 * _GAP)
+    planes = PRODUCTS * ((tiles + 6) * TASK_COLUMNS + tiles * (inner + 2 * _GAP) + 2 * _GAP)
     return 4 * (planes + 4 * tiles * TASK_COLUMNS + inner + _GAP) + 8 * _TABLE_WORDS
 
 
@@ -102,16 +104,17 @@ def _mixed(pixels: Sequence[Value], which: int) -> Value:
     return pixels[a] + pixels[b] if which == 1 else pixels[a] - pixels[b]
 
 
+def _corner(tile: Value, axis: Axis) -> Value:
+    """A tile's first result. Its other is a dilation further on, so that tiles interleave."""
+    return tile + (tile & -axis.dilation)
+
+
 def _transform_tile(
-    k: Builder, x: Pointer, entries: Pointer, channels: Value, planes: Planes, is_ragged: bool
+    k: Builder, pixels: list[list[Pointer]], channels: Value, planes: Planes, is_ragged: bool
 ) -> None:
-    """The 4x4 pixels that a table points to, into the first row of `planes`."""
+    """4 columns of 4 pixels, into the first row of `planes`."""
     lanes = k.target.lanes
     for line in range(4):
-        pixels = [
-            [Pointer.at(entries[row * _LINE_ENTRIES + column], x.dtype) for row in range(4)]
-            for column in range(4)
-        ]
         whole = (Span(start, lanes) for start in k.range(0, channels, lanes))
         for span in k.spans(channels, lanes) if is_ragged else whole:
             mixed = [_mixed([pixel[span] for pixel in column], line) for column in pixels]
@@ -125,7 +128,7 @@ def _combined(products: Sequence[Value]) -> list[Value]:
 
 
 def _combine_tiles(
-    k: Builder, sums: Planes, first: Value, count: Value, columns: Value, lines: list[Pointer]
+    k: Builder, sums: Planes, axis: Axis, count: Value, columns: Value, lines: list[Pointer]
 ) -> Value:
     """Adjacent tiles' results, into two lines of pixels. Returns whether some are not finite."""
     lanes = k.target.lanes
@@ -134,15 +137,14 @@ def _combine_tiles(
     for tile in k.range(count):
         for start in k.range(0, columns, lanes):
             halves = [
-                _combined(
-                    [sums.at(4 * row + n, first + tile)[Span(start, lanes)] for n in range(4)]
-                )
+                _combined([sums.at(4 * row + n, tile)[Span(start, lanes)] for n in range(4)])
                 for row in range(4)
             ]
             found = zero
             for column, half in enumerate(zip(*halves)):
+                pixel = _corner(tile, axis) + column * axis.dilation
                 for line, result in zip(lines, _combined(half)):
-                    (line + ((2 * tile + column) * TASK_COLUMNS + start)).store(result)
+                    (line + (pixel * TASK_COLUMNS + start)).store(result)
                     found = fma(result, 0, found)
             probe.value += found
     return (probe.value != 0).any()
@@ -189,6 +191,7 @@ def winograd(
     filters: Pointer,
     weights: Pointer,
     shape: list[Value],
+    grid: list[Value],
     split: list[Value],
     multiply: list[Routine],
     finish: Routine,
@@ -199,30 +202,30 @@ def winograd(
 
     Args:
         shape: the input's channels, and the result's.
-        split: how many tasks share the tiles, the most that one has, and a task's columns.
+        grid: the tiles along the batch and each axis. The last is a multiple of its dilation.
+        split: how many tasks share the tiles, in units of how many; the most that one has; and a
+            task's columns. Units are multiples of the last dilation.
         is_ragged: the input's channels may not fill whole vectors.
     """
     *outer, down, across = spatial = [Axis(*axis) for axis in axes]
-    (channels, columns), (parts, most, task_columns) = shape, split
+    (channels, columns), (parts, unit, most, task_columns) = shape, split
     tile = Tile.of(k.target, F32)
     inner = functools.reduce(Value.__mul__, [axis.kernel for axis in outer], channels)
-    grid = [
-        batch[0],
-        *(a.output for a in outer),
-        ceil_div(down.output, 2),
-        ceil_div(across.output, 2),
-    ]
     table = k.scratch(I64)
     entries, lines = table + TABLE_ROWS, [(table + _TABLE_WORDS).cast(F32)]
     lines.append(lines[0] + 2 * most * TASK_COLUMNS)
     sums = Planes(
         lines[1] + 2 * most * TASK_COLUMNS, TASK_COLUMNS, (most + 6) * TASK_COLUMNS + _GAP
     )
-    stride = rounded_up(inner, _GAP) if not is_ragged else rounded_up(inner + 1, _GAP)
+    stride = rounded_up(inner, _GAP) + _GAP
     left = Planes(sums.start + PRODUCTS * sums.size, stride, most * stride + _GAP)
     zeros = left.start + PRODUCTS * left.size
     clear(k, zeros, channels)
     end_of_weights = (weights + PRODUCTS * inner * rounded_up(columns, tile.columns)).address
+
+    def pixels_under(tile: Value) -> list[list[Pointer]]:
+        columns = [entries + (_corner(tile, across) + n * across.dilation) for n in range(4)]
+        return [[Pointer.at(at[n * _LINE_ENTRIES], x.dtype) for n in range(4)] for at in columns]
 
     def transform(first: Value, tiles: Value) -> None:
         for row in k.range(tiles + 6):
@@ -230,14 +233,16 @@ def winograd(
         for done, (item, *place, y, window), count in segments(k, first, tiles, grid):
             for tap, plane, is_inside in lines_under(k, x + item * batch[1], outer, place):
                 for row in k.range(4):
-                    at = down.at(2 * y, row)
+                    at = down.at(_corner(y, down), row)
                     size = where(is_inside & is_within(at, down.size), across.size, 0)
                     line = Line(plane + at * down.step, across.step, size, zeros)
-                    start, pitch = across.at(2 * window, 0), k.constant(1)
-                    line.point_along(k, entries + row * _LINE_ENTRIES, 2 * count + 2, start, pitch)
+                    start, covered = across.at(2 * window, 0), 2 * (count + across.dilation)
+                    line.point_along(
+                        k, entries + row * _LINE_ENTRIES, covered, start, k.constant(1)
+                    )
                 for n in k.range(count):
                     target = left._replace(start=left.at(0, done + n) + tap * channels)
-                    _transform_tile(k, x, entries + 2 * n, channels, target, is_ragged)
+                    _transform_tile(k, pixels_under(n), channels, target, is_ragged)
 
     def take_products(tiles: Value, column: Value, count: Value) -> None:
         width = rounded_up(count, tile.columns)
@@ -256,18 +261,22 @@ def winograd(
                     depth=depth,
                     panels=panels.address,
                     columns=count,
+                    zeros=k.constant(0),
                     results=(sums.start + product * sums.size).address,
                     fetches=fetch_record(k, *weight_fetches(ahead, tile, tiles)),
                 ).multiply(k, multiply)
 
     def hand_over(first: Value, tiles: Value, column: Value, count: Value) -> None:
         for done, (item, *place, y, window), length in segments(k, first, tiles, grid):
-            is_spoilt = _combine_tiles(k, sums, done, length, count, lines)
+            is_spoilt = _combine_tiles(
+                k, sums._replace(start=sums.at(0, done)), across, length, count, lines
+            )
             pixels = minimum(2 * length, across.output - 2 * window)
             direct = Direct(x + item * batch[1], spatial, filters, channels, zeros)
-            for line in k.range(minimum(down.output - 2 * y, 2)):
+            top = _corner(y, down)
+            for line in k.range(where(top + down.dilation < down.output, 2, 1)):
                 results = lines[0] + line * 2 * most * TASK_COLUMNS
-                start = [*place, 2 * y + line, 2 * window]
+                start = [*place, top + line * down.dilation, 2 * window]
                 for n in k.range(where(is_spoilt, pixels, 0)):
                     at = [*start[:-1], start[-1] + n]
                     direct.mend(k, at, results + n * TASK_COLUMNS, column, count)
@@ -278,7 +287,9 @@ def winograd(
 
     shares, transformed = ceil_div(columns, task_columns), k.variable(-1)
     for task in k.tasks():
-        first, tiles = even_share(task // shares, parts, functools.reduce(Value.__mul__, grid))
+        first, tiles = even_share(
+            task // shares, parts, functools.reduce(Value.__mul__, grid), unit
+        )
         with k.when(transformed.value != first):
             transformed.value = first
             transform(first, tiles)

@@ -28,6 +28,8 @@ from ortcore_native.runtime import memory
 _FEW_CHANNELS, _COPIED_LANES = 7, 32
 # Winograd's transforms pay from so many channels on. Its filters are 16/9 as large, up to a limit.
 _WINOGRAD_CHANNELS, _WINOGRAD_FILTERS = 16, 9 * 512 * 512
+# Scratch memory grows with the channels. On a tiny image, reading the filters takes all the time.
+_WINOGRAD_DEPTH, _TINY_IMAGE = 2048, 9
 
 
 def _image(p: Program, x: Tensor, dtype: DType) -> View:
@@ -88,21 +90,16 @@ def _packed_filters(p: Program, w: Tensor, group: int, tile: Tile, columns: Dim)
     return packed
 
 
-def _windows(p: Program, x: Tensor, channels: Dim, axes: Sequence[Slide]) -> Left:
-    """`channels` are one group's."""
+def _windows(p: Program, x: Tensor, w: Tensor, axes: Sequence[Slide]) -> Left:
+    channels = w.shape[1]
     image, last = _image(p, x, computed_in(x.dtype)), axes[-1]
     is_padded = [(axis.before, axis.after) != (0, 0) for axis in axes]
     is_adjacent = last.dilation == 1 and image.strides[-2] == channels == x.shape[1]
     batch, taps = [x.shape[0], image.strides[0]], math.prod(axis.kernel for axis in axes)
     geometry = [image, batch, _axes_of(image, axes)]
     rows, spare = x.shape[0] * product([axis.output for axis in axes]), p.target.vector_bytes
-    is_one_run = taps == last.kernel and not any(is_padded)
-    if (
-        is_adjacent
-        and not is_one_run
-        and isinstance(channels, int)
-        and 0 < channels <= _FEW_CHANNELS
-    ):
+    is_copied = is_adjacent and (taps > last.kernel or any(is_padded))
+    if is_copied and isinstance(channels, int) and 0 < channels <= _FEW_CHANNELS:
         lanes = min(2 ** (last.kernel * channels - 1).bit_length(), _COPIED_LANES)
         pitch = taps * channels + _COPIED_LANES
         locate = Call(convolution.copied_windows, [*geometry, pitch], {"lanes": max(lanes, 4)})
@@ -113,11 +110,12 @@ def _windows(p: Program, x: Tensor, channels: Dim, axes: Sequence[Slide]) -> Lef
     locate = Call(convolution.window_rows, [*geometry, joined, zeros], {})
     scratch = zeros * image.dtype.itemsize + spare
     runs, step = taps // joined, last.stride * image.strides[-2]
-    return Left(locate, image.dtype, rows, runs, channels * joined, step, channels, scratch)
+    skips = any(is_padded) and w.constant is not None and bool(np.isfinite(w.constant).all())
+    return Left(locate, image.dtype, rows, runs, channels * joined, step, channels, scratch, skips)
 
 
 def _by_windows(p: Program, x: Tensor, w: Tensor, group: int, axes: Sequence[Slide]) -> Tensor:
-    left, columns = _windows(p, x, w.shape[1], axes), per_group(p, w.shape[0], group)
+    left, columns = _windows(p, x, w, axes), per_group(p, w.shape[0], group)
     tile = _tile_for(p, left.dtype, group, columns)
     weights = _packed_filters(p, w, group, tile, columns)
     launch = functools.partial(launch_product, p, left, weights, tile, group, columns)
@@ -126,9 +124,23 @@ def _by_windows(p: Program, x: Tensor, w: Tensor, group: int, axes: Sequence[Sli
 
 def _suits_winograd(filters: Array, axes: Sequence[Slide]) -> bool:
     """By the layer alone, so that no size of a call changes the bits."""
-    is_plain = [(a.kernel, a.stride, a.dilation) for a in axes[-2:]] == [(3, 1, 1)] * 2
+    plane = axes[-2:]
+    is_plain = [(a.kernel, a.stride, a.dilation in winograd.DILATIONS) for a in plane] == [
+        (3, 1, True)
+    ] * 2
+    is_tiny = sizes.at_most(product([axis.output for axis in plane]), _TINY_IMAGE)
+    fits = math.prod(filters.shape[1:-2]) <= _WINOGRAD_DEPTH
     is_sized = filters.shape[1] >= _WINOGRAD_CHANNELS and 0 < filters.size <= _WINOGRAD_FILTERS
-    return is_plain and is_sized and computed_in(filters.dtype) == F32
+    return is_plain and fits and is_sized and not is_tiny and computed_in(filters.dtype) == F32
+
+
+def _tile_counts(down: Slide, across: Slide) -> list[Dim]:
+    """Tiles interleave in bundles of a dilation. Along a line, the last bundle is whole too."""
+    bundles, rest = down.output // (2 * down.dilation), down.output % (2 * down.dilation)
+    lines = sizes.sealed(
+        bundles * down.dilation + sizes.minimum(rest, down.dilation), is_natural=True
+    )
+    return [lines, sizes.ceil_div(across.output, 2 * across.dilation) * across.dilation]
 
 
 def _by_winograd(p: Program, x: Tensor, filters: Array, axes: Sequence[Slide]) -> Tensor:
@@ -136,9 +148,10 @@ def _by_winograd(p: Program, x: Tensor, filters: Array, axes: Sequence[Slide]) -
     (columns, channels), inner = filters.shape[:2], math.prod(filters.shape[1:-2])
     make = functools.partial(winograd.transformed_filters, filters, tile)
     weights = p.weights([filters], "winograd", F32, make)
-    lengths = [a.output for a in axes[:-2]] + [sizes.ceil_div(a.output, 2) for a in axes[-2:]]
-    tiles = sizes.sealed(x.shape[0] * product(lengths))
-    most = 24 if inner * columns <= 128 * 128 else 54
+    grid = [x.shape[0], *(axis.output for axis in axes[:-2]), *_tile_counts(*axes[-2:])]
+    tiles, unit = sizes.sealed(product(grid)), math.lcm(tile.rows, axes[-1].dilation)
+    # Few tiles keep a task within the second cache, and more repay reading larger filters.
+    most = 24 if inner * columns <= 128 * 128 else 54 // unit * unit
     all_columns = -(-columns // TASK_COLUMNS) * TASK_COLUMNS
     task_columns = sizes.select(sizes.less(tiles, 8 * most), TASK_COLUMNS, all_columns)
     across = sizes.ceil_div(columns, task_columns)
@@ -153,7 +166,8 @@ def _by_winograd(p: Program, x: Tensor, filters: Array, axes: Sequence[Slide]) -
             p.view(Constant.of(filters)),
             weights,
             [channels, columns],
-            [parts, most, task_columns],
+            grid,
+            [parts, unit, most, task_columns],
             multipliers(None, TASK_COLUMNS, columns, F32, F32, tile),
             epilogue,
             tasks=parts * across,

@@ -37,6 +37,8 @@ class Left(NamedTuple):
     channels: Dim = 0
     # The bytes that `locate` needs after the table.
     scratch: Dim = 0
+    # Whether that starts with the padding's zeros, and the weights are known to be finite.
+    skips: bool = False
 
     @classmethod
     def of(cls, matrix: View) -> "Left":
@@ -123,6 +125,7 @@ def launch_product(
         [down, task_groups, task_columns, piece, stride, room],
         left.runs,
         left.channels,
+        left.skips,
         _streams(left, groups * inner * columns, epilogue),
         left.locate,
         multipliers(run, stride, columns, left.dtype, weights.dtype, tile),
