@@ -39,6 +39,7 @@ from ortcore.contract.provider import (
     Refusal,
     Saved,
 )
+from ortcore.contract.threads import side_by_side
 from ortcore.contract.types import Array, Value
 from ortcore.runtime.schedule import Instruction, Schedule
 
@@ -132,6 +133,6 @@ __all__ = [
     "match_nan_guard", "match_normalization", "merged_axes", "narrow_to_row", "node_error",
     "node_instruction", "numpy_dtype", "only_reader", "other_operand", "pad_widths", "rank",
     "read_only_by", "reads", "reduced_axes", "release_pages", "remove_dead_nodes", "scalar",
-    "shape_deciding_inputs", "shape_operands", "static_shape", "tensor_dtype", "to_proto", "walk",
-    "warn", "weight_bytes",
+    "shape_deciding_inputs", "shape_operands", "side_by_side", "static_shape", "tensor_dtype",
+    "to_proto", "walk", "warn", "weight_bytes",
 ]  # fmt: skip

@@ -1,9 +1,9 @@
 """The threads of `run_async`, which all sessions share."""
 
+import concurrent.futures
 import functools
 import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from ortcore.runtime import forks
@@ -12,8 +12,8 @@ Callback = Callable[[list[Any], Any, str], object]
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_name_prefix="ortcore")
+def _pool() -> concurrent.futures.Executor:
+    return concurrent.futures.ThreadPoolExecutor(thread_name_prefix="ortcore")
 
 
 forks.on_fork(child=_pool.cache_clear)

@@ -9,7 +9,6 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,6 +22,7 @@ from ortcore.contract.lazy import import_onnx_ir
 from ortcore.contract.memory import HOST, Transfers
 from ortcore.contract.plan import Interface, PartitionStep, Plan
 from ortcore.contract.provider import Provider
+from ortcore.contract.threads import side_by_side
 from ortcore.graph.digests import file_digest
 from ortcore.graph.files import confined_path
 from ortcore.planning import discovery
@@ -157,9 +157,8 @@ class SessionCache:
             graph = engine.reusable_model().graph
             first, second = dump_blobs(entry, (flatten(graph), weights_of(graph)))
             if sum(map(len, (*first, *second))) < self._cache.max_bytes:
-                with ThreadPoolExecutor(1) as beside:
-                    beside.submit(self._cache.put, entry.model_key, *second)
-                    self._cache.put(key, *first)
+                blobs = (entry.model_key, *second), (key, *first)
+                side_by_side([functools.partial(self._cache.put, *blob) for blob in blobs], 2)
                 self._cache.put(self._choices, b"")
 
 

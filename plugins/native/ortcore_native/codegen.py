@@ -4,11 +4,11 @@ import contextlib
 import functools
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
+from ortcore.plugin import side_by_side
 from ortcore_native.target import Target
 
 # Each takes tens of megabytes, and a model seldom has more large kernels.
@@ -22,16 +22,13 @@ class Source(NamedTuple):
 
 
 def object_files(sources: Sequence[Source], threads: int) -> list[bytes]:
-    threads = min(threads, len(sources), _MAX_THREADS)
-    if threads < 2:
-        return [object_file(source) for source in sources]
     _let_slow_calls_overlap()
     for source in sources:
         _architecture(source.target.triple)  # Registering LLVM's targets is not thread-safe.
-    with ThreadPoolExecutor(threads, "ortcore-compiler", _own_threads.join) as pool:
-        longest_first = sorted(sources, key=lambda source: -len(source.text))
-        jobs = {source: pool.submit(object_file, source) for source in longest_first}
-    return [jobs[source].result() for source in sources]
+    longest_first = sorted(sources, key=lambda source: -len(source.text))
+    calls = [functools.partial(object_file, source) for source in longest_first]
+    files = dict(zip(longest_first, side_by_side(calls, min(threads, _MAX_THREADS))))
+    return [files[source] for source in sources]
 
 
 def object_file(source: Source) -> bytes:
@@ -48,6 +45,7 @@ def assembly(source: Source) -> str:
 def _optimized(source: Source) -> Iterator[tuple[Any, Any]]:
     """LLVM is thread-safe as long as threads share no context and no target machine."""
     with (
+        _own_thread.compiling(),
         llvm.create_context() as context,
         _machine(source.target) as machine,
         llvm.parse_assembly(source.text, context) as module,
@@ -82,28 +80,33 @@ def _architecture(triple: str) -> Any:
     return llvm.Target.from_triple(triple)
 
 
-class _OwnThreads(threading.local):
-    has_joined = False
+class _OwnThread(threading.local):
+    is_compiling = False
 
-    def join(self) -> None:
-        self.has_joined = True
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        self.is_compiling = True
+        try:
+            yield
+        finally:
+            self.is_compiling = False
 
 
-_own_threads = _OwnThreads()
+_own_thread = _OwnThread()
 
 
 class _LockForOthers:
-    """Takes llvmlite's lock, except in our compiler's threads. Numba's calls still take it."""
+    """Takes llvmlite's lock, except while this module compiles. Numba's calls still take it."""
 
     def __init__(self, lock: Any) -> None:
         self._lock = lock
 
     def __enter__(self) -> None:
-        if not _own_threads.has_joined:
+        if not _own_thread.is_compiling:
             self._lock.__enter__()
 
     def __exit__(self, *error: object) -> None:
-        if not _own_threads.has_joined:
+        if not _own_thread.is_compiling:
             self._lock.__exit__(*error)
 
 

@@ -91,6 +91,26 @@ def test_a_second_process_imports_no_onnx(tmp_path, providers):
     assert ("onnx_ir" in first[1], second[1]) == (True, "[]")
 
 
+OPEN_LATE = """
+    import sys, threading, numpy as np
+
+    def work():
+        threading.main_thread().join()
+        import ortcore
+
+        options = ortcore.SessionOptions(intra_op_num_threads=2)
+        session = ortcore.InferenceSession(sys.argv[1], options)
+        print(session.run(None, {"x": np.ones((1, 40), "f")})[0].sum())
+
+    threading.Thread(target=work).start()
+"""
+
+
+def test_a_thread_that_outlives_the_main_one_opens_sessions(tmp_path):
+    path = save(tmp_path / "model.onnx")
+    assert python(script(tmp_path, OPEN_LATE), path) == (f"{W.sum()}\n", "")
+
+
 USE_SYMPY_LATE = """
     import sys, ortcore
 
