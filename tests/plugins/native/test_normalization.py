@@ -23,6 +23,13 @@ def spelled(body, outputs="float[a, b] y"):
     return parse(f"g (float[n, 4] x) => ({outputs}) {CONSTANTS} {{ {body} }}")
 
 
+def test_a_spelled_instance_normalization_reads_its_image_channels_last():
+    body = f"x = Transpose<perm = [0, 2, 1]>(image) {LAYER}"
+    model = parse(f"g (float[n, 4, 6] image) => (float[a, b, c] y) {CONSTANTS} {{ {body} }}")
+    assert "1 layer normalization" in notes(model)
+    assert_as_numpy(model, {"image": random(3, 4, 6)}, {"image": random(0, 4, 6)}, tolerance=1e-5)
+
+
 def notes(model):
     return " ".join(session(model).explain().partitions[0].notes)
 

@@ -157,8 +157,10 @@ def _stepping_by_key(p: Program, x: View) -> View:
         return x.restrided(x.shape, (*x.strides[:-1], 0))
     if _is_zero_or_one(step):
         return x
-    own = [1 if stride == 0 else size for size, stride in zip(x.shape, x.strides)]
-    return p.packed(x.restrided(own, x.strides)).broadcast_to(x.shape)
+    own = tuple(1 if stride == 0 else size for size, stride in zip(x.shape, x.strides))
+    # Layers share their relative positions' bias.
+    key = _stepping_by_key, x.buffer, x.dtype, x.offset, own, x.strides
+    return p.once(key, lambda: p.packed(x.restrided(own, x.strides))).broadcast_to(x.shape)
 
 
 def _varies(x: View, group: Dim) -> many.Varies:
