@@ -43,6 +43,7 @@ READERS = {
         node("Reshape", "turned whole", "shuffled"),
         node("GlobalMaxPool", "shuffled"),
     ],
+    "channels last for the caller": [node("Transpose", "image", perm=[0, 2, 3, 1])],
     "channel mean": [node("ReduceMean", "image channels")],
     "pixel shuffle": [node("DepthToSpace", "image", blocksize=2, mode="CRD")],
     "depth to space": [node("DepthToSpace", "image", blocksize=2)],

@@ -8,8 +8,8 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ortcore_native.kernels.blocks import TABLE_ROWS, rounded_up
 from ortcore_native.kernels.matmul import DEPTH, TASK_COLUMNS, Tile
-from ortcore_native.kernels.products import TABLE_ROWS, rounded_up
 from ortcore_native.language import (
     I64,
     U64,

@@ -6,6 +6,7 @@ the taps of a line. As in `convolution`, a table points to pixels, or to zeros o
 
 import functools
 
+from ortcore_native.kernels.blocks import ceil_div, rounded_up
 from ortcore_native.kernels.convolution import (
     ADDRESS_LANES,
     Axis,
@@ -15,7 +16,6 @@ from ortcore_native.kernels.convolution import (
     lines_under,
 )
 from ortcore_native.kernels.matmul import Fetch
-from ortcore_native.kernels.products import ceil_div, rounded_up
 from ortcore_native.language import (
     I64,
     Builder,
@@ -107,9 +107,8 @@ def depthwise(
         pixels = minimum(last.output - window, TASK_PIXELS)
         columns = minimum(channels - column, TASK_CHANNELS)
         covered = (rounded_up(pixels, STRIP) - 1) * stride + taps
-        for number, start, is_inside in lines_under(
-            k, x + (item * batch[1] + column), outer, place
-        ):
+        image = x + item * batch[1]
+        for number, start, is_inside in lines_under(k, image + column, outer, place):
             line = Line(start, last.step, where(is_inside, last.size, 0), zeros)
             for tap in k.range(parts):
                 entries = table + (number * parts + tap) * _LINE_ENTRIES
@@ -117,13 +116,12 @@ def depthwise(
         row = task // (shape[-2] * shape[-1]) * last.output + window
         width = rounded_up(columns, lanes)
         # A line's tasks fetch, in order, the first pixels that only the next line reads.
-        done, below = window * channels + column * pixels, x + item * batch[1]
+        done, below = window * channels + column * pixels, image
         for axis, at in zip(outer, place):
             below += (axis.at(at, axis.kernel - 1) + int(axis is outer[-1])) * axis.step
         new_pixels.address.value = (below + done * (stride * stride)).address
-        new_results.address.value = (
-            target[0] + (row + STRIP) * target[1] + column * pixels * x.dtype.itemsize
-        )
+        written = (row + STRIP) * target[1] + column * pixels * x.dtype.itemsize
+        new_results.address.value = target[0] + written
         for first in k.range(0, pixels, STRIP):
             whole = (Span(start, lanes) for start in k.range(0, columns, lanes))
             for span in k.spans(columns, lanes) if is_ragged else whole:

@@ -13,6 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ortcore.plugin import Array
+from ortcore_native.kernels.blocks import (
+    TABLE_ROWS,
+    Block,
+    ceil_div,
+    fetch_record,
+    rounded_up,
+    weight_fetches,
+)
 from ortcore_native.kernels.convolution import (
     Axis,
     Line,
@@ -22,15 +30,7 @@ from ortcore_native.kernels.convolution import (
     segments,
 )
 from ortcore_native.kernels.matmul import DEPTH, TASK_COLUMNS, Tile
-from ortcore_native.kernels.products import (
-    TABLE_ROWS,
-    Block,
-    ceil_div,
-    even_share,
-    fetch_record,
-    rounded_up,
-    weight_fetches,
-)
+from ortcore_native.kernels.products import even_share
 from ortcore_native.language import (
     F32,
     I64,
@@ -170,10 +170,8 @@ class Direct(NamedTuple):
             is_spoilt = results[span] * 0 != 0
             with k.when(is_spoilt.any()):
                 columns = column + minimum(k.constant(range(lanes)) + start, count - 1)
-                places, total = (
-                    columns * (self.channels * taps),
-                    k.variable(k.constant(0, F32, lanes)),
-                )
+                places = columns * (self.channels * taps)
+                total = k.variable(k.constant(0, F32, lanes))
                 for tap, pixel, is_inside in lines_under(k, self.image, self.axes, place):
                     address = where(is_inside, pixel.address, self.zeros.address)
                     for channel in k.range(self.channels):

@@ -5,17 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ortcore.plugin import Chain
-from ortcore_native.kernels.code_epilogue import epilogue_of_codes
 from ortcore_native.kernels.elementwise import (
     Expression,
     Operation,
-    epilogue,
-    image_epilogue,
-    lanes_for,
 )
-from ortcore_native.language import F32
 from ortcore_native.lowering import lookups
-from ortcore_native.lowering.mapping import launch_map, walk_of
+from ortcore_native.lowering.epilogues import epilogue_for
+from ortcore_native.lowering.mapping import launch_map
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.steps import Call, Steps
 from ortcore_native.lowering.tensors import Lazy, Shape, Tensor, View, merged_axes
@@ -203,50 +199,14 @@ def copy(p: Steps, x: Tensor, target: View, *, when: Dim = 1) -> None:
 
 def _fuse(p: Steps, x: Tiled, expression: Expression, inputs: Sequence[View], target: View) -> bool:
     """Launch `x` with the expression as its epilogue, if every operand steps as a matrix does."""
-    views = [target, *(view.broadcast_to(target.shape) for view in inputs)]
-    if x.is_image:
-        views = [view.channels_to_end() for view in views]
-        target = views[0]
-        if expression and target.shape[-1] == 1:  # A pass of its own has whole vectors of pixels.
-            return False
-    rows, row_strides = merged_axes(target.shape[:-1], *(view.strides[:-1] for view in views))
-    steps = [1 if target.shape[-1] == 1 else view.strides[-1] for view in views]
-    if len(rows) > 1 or steps[0] != 1 or not all(step in (0, 1) for step in steps):
+    if (call := epilogue_for(p, x, expression, inputs, target)) is None:
         return False
-    tensors = [(view, stride[0] if rows else 0) for view, stride in zip(views, row_strides)]
-    walks = tuple(walk_of(step, 0) for step in steps[1:])
-    choices = {"expression": expression, "walks": walks, "dtype": x.dtype}
-    lanes = lanes_for(p.target, expression, (x.dtype, *(view.dtype for view in inputs)))
-    call = Call(epilogue, [tensors], {**choices, "lanes": lanes})
-    if any(v.dtype.kind in "iu" and v.dtype.itemsize <= 2 and s for v, s in zip(views, steps)):
-        varies = tuple(stride != 0 for _, stride in tensors[1:])
-        call = Call(epilogue_of_codes, [tensors], {**choices, "varies": varies})
-    elif x.is_image and x.dtype == F32:
-        rowwise = [tensors[0], *((view, None if step == 0 else step) for view, step in tensors[1:])]
-        call = Call(image_epilogue, [rowwise], {**choices, "lanes": min(lanes, p.target.lanes)})
     with p.at(x.node):
         x.launch(call)
     if expression:
         kind = "image operators" if x.is_image else "matrix multiplications"
         p.fused[f"{kind} with an elementwise epilogue"] += 1
     return True
-
-
-def epilogue_rows(call: Call) -> list[tuple[View, Dim]]:
-    """The tensors that an epilogue takes row by row, each with its row stride."""
-    if call.function not in (epilogue, image_epilogue, epilogue_of_codes):
-        return []
-    return [(view, step) for view, step in call.arguments[0] if step not in (None, 0)]
-
-
-def every_nth_row(call: Call, first: int, n: int) -> Call:
-    """An epilogue whose rows are every `n`th of this one's, from `first` on."""
-    (tensors,) = call.arguments
-    moved = [
-        (view, None) if step is None else (view.restrided((), (), first * step), n * step)
-        for view, step in tensors
-    ]
-    return call._replace(arguments=[moved])
 
 
 def regrouped(x: Lazy, shape: Shape) -> Tensor | None:

@@ -181,7 +181,14 @@ class Program(Steps):
         view = self.view(x)
         buffer = view.buffer
         made = buffer.address.time
-        is_own = buffer.is_slot and view.is_whole and made > self.block.start
+        # A view that was transposed and transposed back is whole too.
+        is_all = (view.offset, view.size * view.dtype.itemsize, buffer.axis) == (
+            0,
+            buffer.size,
+            None,
+        )
+        is_whole = view.is_whole or (is_all and view.is_packed)
+        is_own = buffer.is_slot and is_whole and made > self.block.start
         if not is_own or sizes.time_of(view.shape) > made:
             view = self._copied(view)
         view.buffer.is_output = True

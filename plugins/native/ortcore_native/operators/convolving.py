@@ -12,7 +12,8 @@ from ortcore_native.kernels import convolution, depthwise, packing, winograd
 from ortcore_native.kernels.matmul import TASK_COLUMNS, TASK_ROWS, Tile
 from ortcore_native.language import BF16, F32, DType, computed_in
 from ortcore_native.lowering import sizes
-from ortcore_native.lowering.formulas import Tiled, epilogue_rows
+from ortcore_native.lowering.epilogues import epilogue_rows
+from ortcore_native.lowering.formulas import Tiled
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.steps import Call

@@ -11,13 +11,19 @@ from ortcore_native.kernels.folds import LANES, plus, times
 from ortcore_native.kernels.normalization import normalize
 from ortcore_native.language import F32, F64, DType, Value, computed_in, sqrt, where
 from ortcore_native.lowering import sizes
-from ortcore_native.lowering.formulas import Regrouped, Reshaped
+from ortcore_native.lowering.formulas import Regrouped
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sources import grouped, per_task, source_of
 from ortcore_native.lowering.table import FLOATS, FUSED, MICROSOFT, lowers
 from ortcore_native.lowering.tensors import Constant, Shape, Tensor, View
 from ortcore_native.operators.arithmetic import subtract
 from ortcore_native.operators.casts import cast
+from ortcore_native.operators.image_normalization import (
+    grouped_image,
+    normalized_image,
+    over_deviation,
+    standardized,
+)
 from ortcore_native.operators.reductions import (
     l1_norm,
     l2_norm,
@@ -145,7 +151,7 @@ def fused_normalization(
         # An instance normalization, spelled out.
         one, zero = (Constant.of(number, x.dtype) for number in (1, 0))
         return _affine(
-            p, _normalized_image(p, p.view(x), x.shape[1], one, zero, epsilon), scale, bias
+            p, normalized_image(p, p.view(x), x.shape[1], one, zero, epsilon), scale, bias
         )
     return normalized(p, x, x.axis(axis), epsilon, scale, bias, is_centred=bool(centred)).result
 
@@ -247,50 +253,11 @@ def skip_rms_normalization(
     return normalized_sum(p, terms, gamma, None, epsilon, _read(node), is_centred=False)
 
 
-def _standardized(x: Value, mean: Value, factor: Value, bias: Value) -> Value:
-    return (x - mean) * factor + bias
-
-
 def _shaped(p: Program, operand: Tensor, shape: Sequence[sizes.Dim], dtype: DType) -> Tensor:
     """A vector of parameters in another shape."""
     if operand.rank != 1:
         raise ValueError("a parameter is not a vector")
     return cast(p, p.reshape(operand, shape), dtype)
-
-
-def _grouped_image(x: Tensor, groups: sizes.Dim) -> Tensor | None:
-    """The channels-last image that `x` is, or whose groups PyTorch has made its channels."""
-    if x.is_channels_last:
-        return x
-    if not isinstance(x, Reshaped) or x.stored is not None or x.shape[1] != groups:
-        return None
-    image = x.source
-    is_split = image.is_channels_last and sizes.quotient(image.shape[1], groups) is not None
-    return image if is_split and image.shape[0] == x.shape[0] else None
-
-
-def _normalized_image(
-    p: Program, x: View, groups: sizes.Dim, scale: Tensor, bias: Tensor, epsilon: float
-) -> Tensor:
-    """Each channel is summed down the pixels, and then each group's sums are added."""
-    batch, channels, pixels = grouped(x.shape, 1, 2)
-    split = batch, groups, channels // groups, 1
-    matrices = widened(p, p.view(p.reshape(x.channels_to_end(), [batch, pixels, channels])))
-
-    def by_channel(y: Tensor, *shape: sizes.Dim) -> Tensor:
-        return p.reshape(p.packed(p.view(y).broadcast_to(split)), shape)
-
-    def group_means(y: Tensor) -> Tensor:
-        means = p.reshape(p.view(mean(p, y, [1])), split)
-        return p.view(means if split[2] == 1 else mean(p, means, [2]))
-
-    means = by_channel(group_means(matrices), batch, 1, channels)
-    deviations = p.map(subtract, matrices, means)
-    variances = group_means(p.map(times, deviations, deviations))
-    factors = p.map(_over_deviation, scale, variances, epsilon)
-    shape = batch, channels, *[1] * (x.rank - 2)
-    operands = p.reshape(means, shape), by_channel(factors, *shape), by_channel(bias, *shape)
-    return p.map(_standardized, widened(p, x), *operands, dtype=x.dtype)
 
 
 @lowers("GroupNormalization", since=18, types=FLOATS)
@@ -313,10 +280,10 @@ def group_normalization(
     p.same(groups * members, channels, "its groups do not divide the channels")
     # Before version 21, a group's channels share their parameters.
     shape = [groups, members if version >= 21 else 1, 1]
-    if (image := _grouped_image(x, groups)) is not None and _stash(stash_type) != F64:
+    if (image := grouped_image(x, groups)) is not None and _stash(stash_type) != F64:
         dtype = computed_in(x.dtype)
         scale, bias = (_shaped(p, y, shape, dtype) for y in (scale, bias))
-        result = _normalized_image(p, p.view(image), groups, scale, bias, epsilon)
+        result = normalized_image(p, p.view(image), groups, scale, bias, epsilon)
         return result if image is x else Regrouped(x.dtype, x.shape, p.node, result)
     split = p.reshape(p.view(x), [batch, groups, members, pixels])
     wanted = False, True, True
@@ -327,7 +294,7 @@ def group_normalization(
     assert inverses is not None
     scale, bias = (_shaped(p, y, shape, means.dtype) for y in (scale, bias))
     factors = p.map(times, inverses, scale)
-    result = p.map(_standardized, cast(p, split, means.dtype), means, factors, bias)
+    result = p.map(standardized, cast(p, split, means.dtype), means, factors, bias)
     return p.reshape(cast(p, result, x.dtype), x.shape)
 
 
@@ -336,10 +303,6 @@ def _moments(p: Program, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor
     means = p.view(mean(p, x, axes))
     deviations = p.map(subtract, x, means)
     return means, p.view(mean(p, p.map(times, deviations, deviations), axes))
-
-
-def _over_deviation(scale: Value, variance: Value, epsilon: Value) -> Value:
-    return scale / sqrt(variance + epsilon)
 
 
 def _blended(old: Value, new: Value, momentum: Value) -> Value:
@@ -371,8 +334,8 @@ def batch_normalization(
         for old, new, given in zip(previous, (means, variances), parameters[2:]):
             blended = p.map(_blended, old, new, momentum)
             running.append(p.reshape(cast(p, blended, given.dtype), given.shape))
-    factors = p.map(_over_deviation, scale, variances, epsilon)
-    return p.map(_standardized, wide, means, factors, bias, dtype=x.dtype), *running
+    factors = p.map(over_deviation, scale, variances, epsilon)
+    return p.map(standardized, wide, means, factors, bias, dtype=x.dtype), *running
 
 
 def _standard_score(x: Value, mean: Value, variance: Value, epsilon: Value) -> Value:

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from ortcore_native.kernels import products
+from ortcore_native.kernels import blocks, products
 from ortcore_native.kernels.matmul import DEPTH, TASK_COLUMNS, TASK_ROWS, Tile
 from ortcore_native.language import DType
 from ortcore_native.lowering import sizes
-from ortcore_native.lowering.formulas import epilogue_rows
+from ortcore_native.lowering.epilogues import epilogue_rows
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim, Size
 from ortcore_native.lowering.steps import Call
@@ -53,14 +53,14 @@ def work_of(rows: Dim, inner: Dim, columns: Dim) -> Dim:
 def multipliers(
     run: "Dim | None", stride: Dim, columns: Dim, dtype: DType, stored: DType, tile: Tile
 ) -> list[Call]:
-    """For `products.Block.multiply`, in a product of so many columns."""
+    """For `blocks.Block.multiply`, in a product of so many columns."""
     rest = sizes.ceil_div(columns, tile.lanes) % tile.vectors
     if tile.vectors == 2 and rest == 1 and sizes.at_most(tile.columns + 1, columns % TASK_COLUMNS):
         rest = 3  # A tile of one vector would wait on its loads.
     rests = tuple(n for n in ([rest] if isinstance(rest, int) else range(tile.vectors)) if n)
     arguments, choices = [run, stride, rest], {"dtype": dtype, "stored": stored, "tile": tile}
-    last = Call(products.last_vectors, arguments, {**choices, "rests": rests})
-    return [Call(products.whole_panels, arguments, choices), last]
+    last = Call(blocks.last_vectors, arguments, {**choices, "rests": rests})
+    return [Call(blocks.whole_panels, arguments, choices), last]
 
 
 def row_parts(rows: Dim, most: Dim, across: Dim) -> Dim:
@@ -87,12 +87,8 @@ def _task_shape(rows: Dim, inner: Dim, columns: Dim, groups: int) -> tuple[int, 
         return 1, TASK_COLUMNS, TASK_COLUMNS, TASK_ROWS
     wide = _even_width(columns, min(_TASK_WEIGHTS // inner, _WIDEST_TASK))
     piece = min(max(_PIECE // min(wide, columns) // 12, 1) * 12, TASK_ROWS)
-    return (
-        1,
-        sizes.select(sizes.less(rows, _MANY_ROWS), TASK_COLUMNS, wide),
-        min(wide, columns),
-        piece,
-    )
+    width = sizes.select(sizes.less(rows, _MANY_ROWS), TASK_COLUMNS, wide)
+    return 1, width, min(wide, columns), piece
 
 
 def _streams(left: Left, weights: Dim, epilogue: Call) -> list[list[Dim]]:
@@ -132,7 +128,7 @@ def launch_product(
         epilogue,
         tasks=down * across,
         work=groups * (work_of(rows, inner, columns) + 4 * sizes.sealed(rows) * columns),
-        scratch=room * left.dtype.itemsize + 8 * products.TABLE_ROWS * left.runs + left.scratch,
+        scratch=room * left.dtype.itemsize + 8 * blocks.TABLE_ROWS * left.runs + left.scratch,
         dtype=left.dtype,
         tile=tile,
     )

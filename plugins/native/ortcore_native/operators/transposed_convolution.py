@@ -10,7 +10,8 @@ from ortcore.plugin import Array, Window
 from ortcore_native.kernels import transposed_convolution
 from ortcore_native.kernels.matmul import TASK_COLUMNS, TASK_ROWS
 from ortcore_native.lowering import sizes
-from ortcore_native.lowering.formulas import Tiled, every_nth_row
+from ortcore_native.lowering.epilogues import every_nth_row
+from ortcore_native.lowering.formulas import Tiled
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.steps import Call
 from ortcore_native.lowering.table import FLOATS, lowers
