@@ -1,4 +1,4 @@
-"""MiniLM on two one-CPU Ray nodes: `python -m benchmarks.cluster [job] [map] [memory] [driver]`.
+"""MiniLM on two one-CPU Ray nodes: `python -m benchmarks.cluster [job] [map] [memory]`.
 
 The things compared take turns, and each counts with its best round.
 """
@@ -15,13 +15,10 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
-from onnx.helper import make_node
 
 import ortcore
 from benchmarks import models
 from ortcore.cluster import ClusterOptions, InferenceSession, LocalCluster, run_job
-from ortcore.testing import make_model
-from ortcore_cluster.connection import connected
 
 BATCH = 32
 
@@ -119,28 +116,6 @@ def memory(_, folder):
             print(f"  {rows:7} rows: the driver {peaks[0]:.0f}, with all of Ray {peaks[1]:.0f}")
 
 
-def driver_cost(_, folder):
-    """What limits a large cluster. A look-up stands for the model, as only the sizes matter."""
-    print("the driver's CPU time for a row of 128 tokens, ms:")
-    table = np.random.default_rng(0).standard_normal((30000, 384), np.float32)
-    inputs = dict.fromkeys(models.feed("minilm"), (np.int64, ["n", 128]))
-    tokens = [make_node("Gather", ["table", "input_ids"], ["tokens"])]
-    pooled = [*tokens, make_node("ReduceMean", ["tokens", "axes"], ["mean"], keepdims=0)]
-
-    def seconds(model, rows):
-        write_rows(folder / "in.parquet", rows, 128)
-        with tempfile.TemporaryDirectory(dir=folder) as output:
-            start = time.process_time()
-            run_job(model, folder / "in.parquet", output, progress=False)
-            return time.process_time() - start
-
-    with two_nodes() as address, connected(address):
-        for label, nodes, rows in (("128 x 384", tokens, 2048), ("384", pooled, 32768)):
-            model = make_model(nodes, inputs, None, {"table": table, "axes": [1]})
-            extra = seconds(model, BATCH + rows) - seconds(model, BATCH)
-            print(f"  with a result of {label} floats: {extra / rows * 1000:.3f}")
-
-
 def megabytes(processes):
     total = 0
     for process in processes:
@@ -151,7 +126,7 @@ def megabytes(processes):
 
 
 if __name__ == "__main__":
-    parts = {"job": job, "map": pipeline, "memory": memory, "driver": driver_cost}
+    parts = {"job": job, "map": pipeline, "memory": memory}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="|".join(parts))
     parser.add_argument("--rows", type=int, default=1536)

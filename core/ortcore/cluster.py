@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ortcore_cluster.session import InferenceSession as InferenceSession
     from ortcore_cluster.survey import inventory as inventory
 
-# Imported at first use: workers need neither PyArrow nor the driver's half of this package.
+# Imported at first use: a session needs neither PyArrow nor the jobs' half of the package.
 _HOMES = {
     "BatchPredictor": "jobs.predictor",
     "ClusterOptions": "options",

@@ -8,7 +8,7 @@ import ray
 
 from ortcore.errors import EPFail
 from ortcore.frontend import Value
-from ortcore_cluster.calls import POLL_SECONDS, Lost, NoRoom, Ref, fetch, sending, stop_if_closed
+from ortcore_cluster.calls import POLL_SECONDS, Lost, NoRoom, Ref, fetch, stop_if_closed
 from ortcore_cluster.fleet import Fleet
 from ortcore_cluster.pipeline import Pipeline
 from ortcore_cluster.planning.offers import Host
@@ -41,12 +41,6 @@ class Ticket:
 class Dispatcher:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        spec = fleet.spec
-        self._constants = {
-            port.name: spec.weights[port.name]
-            for port in spec.model.outputs
-            if port.name in spec.weights
-        }
 
     def capacity(self) -> int:
         """How many batches keep every actor busy."""
@@ -81,10 +75,9 @@ class Dispatcher:
         ticket.attempts -= 1
         ticket.sent, ticket.error = time.monotonic(), None
         # A model's output may be one of its inputs or weights.
-        ticket.outputs = {**ticket.inputs, **self._constants}
+        ticket.outputs = {**ticket.inputs, **self._fleet.spec.constant_outputs}
         pipeline.in_flight.add(ticket)
-        with sending():
-            ticket.awaited = pipeline.send(ticket.inputs)
+        ticket.awaited = pipeline.send(ticket.inputs)
         if not ticket.awaited:
             self._finish(ticket)
 

@@ -4,7 +4,8 @@ import contextlib
 import itertools
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
 import ray
 
@@ -20,6 +21,10 @@ from ortcore_cluster.planning.planner import Replica
 from ortcore_cluster.resources import await_release
 from ortcore_cluster.spec import SessionSpec
 from ortcore_cluster.survey import Survey
+from ortcore_cluster.worker import OrtcoreWorker
+
+# Which of the replicas on offer, best first, to add to those that are running.
+Choice: TypeAlias = Callable[[Iterator[Replica], Sequence[Replica]], Iterator[Replica]]
 
 _LOOK_EVERY_SECONDS = 2
 # How long a node that failed to answer, or to start an actor, is left alone.
@@ -27,21 +32,33 @@ _RETRY_AFTER_SECONDS = 60
 _DEPLOYMENT_ATTEMPTS = 3
 
 
-class Fleet:
-    """Thread-safe. Callers do all their work with Ray within `in_use`.
+def as_good_as_the_best(
+    offered: Iterator[Replica], running: Sequence[Replica], depth: int = 2
+) -> Iterator[Replica]:
+    """Replicas whose providers rank as well as any: in the user's list, then in the CPU chain."""
+    ranks = [replica.rank_sums[:depth] for replica in running]
+    for replica in offered:
+        ranks.append(replica.rank_sums[:depth])
+        if ranks[-1] > min(ranks):
+            return
+        yield replica
 
-    Args:
-        any_chain: also use nodes that lack a provider of the CPU chain, and so are slower. That
-            suits work whose batches need not finish in order.
-    """
+
+def as_good_as_listed(offered: Iterator[Replica], running: Sequence[Replica]) -> Iterator[Replica]:
+    """Also those that lack a provider of the CPU chain, and so are slower."""
+    return as_good_as_the_best(offered, running, depth=1)
+
+
+class Fleet:
+    """Thread-safe. Callers do all their work with Ray within `in_use`."""
 
     def __init__(
         self,
         spec: SessionSpec,
         address: str | None,
         options: ClusterOptions,
-        *,
-        any_chain: bool = False,
+        actor_class: type[OrtcoreWorker] = OrtcoreWorker,
+        choose: Choice = as_good_as_the_best,
     ) -> None:
         self.spec = spec
         self.options = options
@@ -49,7 +66,7 @@ class Fleet:
         self.survey = Survey(spec, options, self.closed)
         # Replaced, never changed, so it can be read without a lock. The best comes first.
         self.pipelines: Sequence[Pipeline] = ()
-        self._any_chain = any_chain
+        self._actor_class, self._choose = actor_class, choose
         self._log = spec.settings.log
         self._lock = threading.Condition()
         self._users = 0
@@ -192,26 +209,17 @@ class Fleet:
         if lost:
             self._discard(lost)
             self._hosts_tried = []
-        return self.survey.free_hosts([h for p in self.pipelines for h in p.replica.hosts])
+        return self.survey.free_hosts({h for p in self.pipelines for h in p.replica.hosts})
 
     def _plan(self, hosts: Sequence[Host]) -> list[Replica]:
-        """New replicas on `hosts`, as long as their providers rank as well as the best one's."""
-        replicas = self.spec.planner.replicas(hosts)
         running = [pipeline.replica for pipeline in self.pipelines]
+        replicas = self._choose(self.spec.planner.replicas(hosts), running)
         limit = 1 if not self.spec.planner.indexed.nodes else self.options.max_replicas
-        depth = 1 if self._any_chain else 2
-        wanted: list[Replica] = []
-        for replica in itertools.islice(replicas, limit and max(limit - len(running), 0)):
-            if any(
-                replica.rank_sums[:depth] > other.rank_sums[:depth] for other in running + wanted
-            ):
-                break
-            wanted.append(replica)
-        return wanted
+        return list(itertools.islice(replicas, limit and max(limit - len(running), 0)))
 
     def _deploy(self, replicas: Sequence[Replica]) -> list[str]:
         """Put the replicas into service, and return the fault of each that did not start."""
-        pipelines = [Pipeline(self.spec, replica) for replica in replicas]
+        pipelines = [Pipeline(self.spec, replica, self._actor_class) for replica in replicas]
         if not pipelines:
             return []
         try:

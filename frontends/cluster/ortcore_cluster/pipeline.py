@@ -13,6 +13,7 @@ from ortcore_cluster.calls import Ref
 from ortcore_cluster.planning.planner import Replica
 from ortcore_cluster.resources import RayNode, ReservedActor, Resources
 from ortcore_cluster.spec import SessionSpec
+from ortcore_cluster.wiring import Wiring
 from ortcore_cluster.worker import Assignment, OrtcoreWorker, Reply, StageSpec
 
 # A trace shows each actor as a process. Real process ids may repeat across machines, so actors
@@ -29,11 +30,14 @@ class Worker(ReservedActor):
         self.trace_id = next(_trace_ids)
         # The names of the weights that its stages read.
         self.weights: tuple[str, ...] = ()
-        super().__init__(OrtcoreWorker, node, Resources(self.host.cpus, self.host.gpus))
+        super().__init__(pipeline.actor_class, node, Resources(self.host.cpus, self.host.gpus))
 
 
 class Pipeline:
-    def __init__(self, spec: SessionSpec, replica: Replica) -> None:
+    def __init__(
+        self, spec: SessionSpec, replica: Replica, actor_class: type[OrtcoreWorker]
+    ) -> None:
+        self.actor_class = actor_class
         self.spec = spec
         self.replica = replica
         # One for each of the replica's hosts, once it is deployed.
@@ -45,14 +49,7 @@ class Pipeline:
         # The latest report of each stage, and the latest size of each value that crosses hosts.
         self.reports: dict[int, Explanation] = {}
         self.sent: dict[str, int] = {}
-
-        stages = replica.stages
-        # For each stage, its outputs by the set of stages that read them.
-        self._bundles: list[dict[tuple[int, ...], list[str]]] = [{} for _ in stages]
-        for bundles, stage in zip(self._bundles, stages):
-            for name in stage.outputs:
-                if readers := tuple(at for at, other in enumerate(stages) if name in other.inputs):
-                    bundles.setdefault(readers, []).append(name)
+        self.wiring = Wiring(replica.stages)
 
     def assignment(self, worker: Worker, started: set[str], origin: int | None) -> Assignment:
         model, indexed = self.spec.model, self.spec.planner.indexed
@@ -65,29 +62,14 @@ class Pipeline:
                     [indexed.values[name] for name in stage.outputs],
                     [indexed.values[name] for name in stage.inputs],
                 )
-                bundles = list(self._bundles[number].values())
+                bundles = list(self.wiring.bundles[number].values())
                 stages[number] = StageSpec(flatten(graph), bundles, [*results & {*stage.outputs}])
         rest = replace(model, graph=None, inputs=(), outputs=(), overridable=())  # type: ignore[arg-type]
         choices = self.spec.pickled_choices
         return Assignment(stages, rest, choices, started, worker.host.threads, worker.gpu, origin)
 
     def send(self, inputs: Mapping[str, Value]) -> list[Ref]:
-        """Call every stage now, each with references to what it will read. Gives the replies."""
-        inboxes: list[list[Ref]] = [[] for _ in self._bundles]
-        replies = []
-        for number, (stage, bundles) in enumerate(zip(self.replica.stages, self._bundles)):
-            fed = {name: inputs[name] for name in stage.inputs if name in inputs}
-            run = self.workers[stage.owner].actor.run
-            if bundles:
-                run = run.options(num_returns=1 + len(bundles))
-                reply, *onward = run.remote(number, fed, *inboxes[number])
-                for readers, bundle in zip(bundles, onward):
-                    for reader in readers:
-                        inboxes[reader].append(bundle)
-            else:
-                reply = run.remote(number, fed, *inboxes[number])
-            replies.append(reply)
-        return replies
+        return self.wiring.send([worker.actor for worker in self.workers], inputs)
 
     def record(self, worker: Worker, reply: Reply) -> None:
         """Take what a reply has besides results: sizes, warnings and profile events."""

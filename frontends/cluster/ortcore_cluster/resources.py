@@ -4,6 +4,7 @@ import contextlib
 import math
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -86,20 +87,20 @@ class ReservedActor:
                 allow_out_of_order_execution=True,
                 concurrency_groups=dict.fromkeys(THREADS, 1),
             )(actor_class).remote()
-            _reserved.append(self)
+            _reserved[node.id].append(self)
         self._free_afterwards = Resources()
 
     def borrow_gpu(self) -> None:
         """Choose the least used of the GPUs that this process holds on the node."""
         with _lock:
-            held = [other.gpu for other in _reserved if other.node.id == self.node.id and other.gpu]
+            held = [other.gpu for other in _reserved[self.node.id] if other.gpu]
             self.gpu = min(held, key=held.count, default={})
 
     def end(self) -> None:
         with _lock:
-            if self not in _reserved:
+            if self not in _reserved[self.node.id]:
                 return
-            _reserved.remove(self)
+            _reserved[self.node.id].remove(self)
         if ray.is_initialized():
             free = Resources.of(available_resources_per_node().get(self.node.id, {}))
             self._free_afterwards = Resources(*map(sum, zip(free, self.reserved)))
@@ -115,12 +116,13 @@ class ReservedActor:
 
 
 _lock = threading.RLock()
-_reserved: list[ReservedActor] = []
+# By node id.
+_reserved: defaultdict[str, list[ReservedActor]] = defaultdict(list)
 
 
 def _held_here(node: RayNode) -> Resources:
     with _lock:
-        amounts = [actor.reserved for actor in _reserved if actor.node.id == node.id]
+        amounts = [actor.reserved for actor in _reserved[node.id]]
     return Resources(*map(sum, zip(*amounts)))
 
 

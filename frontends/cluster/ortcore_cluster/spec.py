@@ -1,16 +1,9 @@
 """The driver's description of a session: its prepared model, providers and settings."""
 
-import contextlib
 import copy
-import sys
-import sysconfig
-import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from types import ModuleType
 from typing import Any
-
-from ray import cloudpickle
 
 from ortcore import SessionOptions
 from ortcore.errors import InvalidArgument
@@ -28,8 +21,7 @@ from ortcore.frontend import (
     weights_of,
 )
 from ortcore_cluster.planning.planner import Planner
-
-_registry_lock = threading.Lock()
+from ortcore_cluster.user_code import pickled_by_value
 
 
 class SessionSpec:
@@ -47,6 +39,11 @@ class SessionSpec:
         context = make_context(self.settings, loaded)
         self.model = prepare(loaded, self.settings, context)
         self.weights = weights_of(self.model.graph)
+        self.constant_outputs = {
+            port.name: self.weights[port.name]
+            for port in self.model.outputs
+            if port.name in self.weights
+        }
         self.planner = Planner(self.model.graph, context)
         self.pickled_choices = _pickled(self.requests, self.settings)
         self._checker = FeedChecker(self.model)
@@ -72,26 +69,4 @@ def _pickled(requests: Sequence[ProviderRequest], settings: Settings) -> bytes:
     code += [
         part for operator in settings.operators for part in (operator.function, operator.infer)
     ]
-    with _registry_lock, contextlib.ExitStack() as stack:
-        for module in _own_modules(code):
-            if module.__name__ not in cloudpickle.cloudpickle.list_registry_pickle_by_value():
-                cloudpickle.register_pickle_by_value(module)
-                stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        try:
-            return cloudpickle.dumps((requests, settings))
-        except Exception as error:
-            raise InvalidArgument(
-                f"The session's operators or providers cannot be sent to other nodes: {error}"
-            ) from None
-
-
-def _own_modules(code: Iterable[Any]) -> set[ModuleType]:
-    installed = tuple(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib"))
-    modules = (sys.modules.get(getattr(item, "__module__", "")) for item in code)
-    return {
-        module
-        for module in modules
-        if module
-        and not module.__name__.startswith("ortcore")
-        and not (getattr(module, "__file__", None) or installed[0]).startswith(installed)
-    }
+    return pickled_by_value((requests, settings), code, "The session's operators or providers")

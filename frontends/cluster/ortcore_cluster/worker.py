@@ -132,15 +132,14 @@ class OrtcoreWorker:
 
     def run(self, number: int, *bundles: Bundle) -> Any:
         """A reply, then the stage's bundles. Only the stage that fails reports the error."""
-        engine, stage = self._stages[number]
+        _, stage = self._stages[number]
         start = time.perf_counter()
         outputs: dict[str, Value] = {}
         failure = None
         if all(bundle is not None for bundle in bundles):
             given = {name: value for bundle in bundles for name, value in (bundle or {}).items()}
-            feed = {value.name: given[value.name] for value in stage.graph.inputs}
             try:
-                outputs = dict(zip(stage.graph.outputs, engine.run(None, feed, RunContext())))
+                outputs = self._run_stage(number, given)
             except Exception as error:
                 failure = error
         onward = [{n: outputs[n] for n in names} if outputs else None for names in stage.bundles]
@@ -148,6 +147,11 @@ class OrtcoreWorker:
         sent = {n: total_bytes(outputs[n]) for names in stage.bundles for n in names if outputs}
         reply = self._reply(start, failure)._replace(results=results, sent=sent)
         return (reply, *onward) if onward else reply
+
+    def _run_stage(self, number: int, given: Mapping[str, Value]) -> dict[str, Value]:
+        engine, stage = self._stages[number]
+        feed = {value.name: given[value.name] for value in stage.graph.inputs}
+        return dict(zip(stage.graph.outputs, engine.run(None, feed, RunContext())))
 
     def _reply(self, start: float, error: Exception | None = None) -> Reply:
         raised, self._warnings = self._warnings, []
@@ -169,7 +173,18 @@ def pieces_of(weights: Mapping[str, Array], parcel: Parcel) -> Pieces:
 
 def _portable(error: Exception) -> Any:
     """The error as one of the core's classes, since the driver may lack a plugin's."""
+    # Its causes do not travel, and a job must tell a lack of memory from a bad row.
+    note = " (out of memory)" if is_lack_of_memory(error) else ""
     for kind in type(error).__mro__:
         if kind.__module__ == errors.Fail.__module__:
-            return kind(str(error))
-    return errors.RuntimeException(f"{type(error).__name__}: {error}")
+            return kind(f"{error}{note}")
+    return errors.RuntimeException(f"{type(error).__name__}: {error}{note}")
+
+
+def is_lack_of_memory(error: BaseException | None) -> bool:
+    """Also where a MemoryError was wrapped, or a device's memory ran out."""
+    while error is not None:
+        if isinstance(error, MemoryError) or "out of memory" in str(error).lower():
+            return True
+        error = error.__cause__ or error.__context__
+    return False

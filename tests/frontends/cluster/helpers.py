@@ -1,4 +1,4 @@
-"""Small models with float64 references, clusters, and stand-ins for tests that need no Ray."""
+"""Small models with float64 references, and clusters."""
 
 import contextlib
 import itertools
@@ -12,10 +12,6 @@ import ray
 from onnx.helper import make_node
 
 from ortcore.cluster import LocalCluster
-from ortcore.contract.executable import RunContext
-from ortcore.errors import OrtcoreError
-from ortcore.planning.opening import ModelEngine
-from ortcore.planning.selection import requests_from
 from ortcore.testing import make_model
 from ortcore_cluster.connection import connected
 
@@ -98,37 +94,6 @@ def assert_answers(found, given):
         assert row["error"] is None
         np.testing.assert_allclose(row["vectors"], expected, rtol=1e-6)
         np.testing.assert_allclose(row["total"], expected.sum(), rtol=1e-5, atol=1e-5)
-
-
-class LocalFleet:
-    def __init__(self, spec, *_, **__):
-        self.engine = ModelEngine(spec.model, requests_from([NUMPY]), spec.settings)
-
-    def close(self):
-        self.engine.close()
-
-
-class LocalDispatcher:
-    """Finishes the newest batch first now and then, as a faster replica would."""
-
-    def __init__(self, fleet, feeds):
-        self.engine, self.feeds = fleet.engine, feeds
-
-    def capacity(self):
-        return 4
-
-    def submit(self, ticket):
-        return ticket
-
-    def advance(self, tickets):
-        ticket = list(tickets)[-1 if len(self.feeds) % 3 else 0]
-        self.feeds.append(ticket.inputs)
-        names = [port.name for port in self.engine.model.outputs]
-        try:
-            ticket.outputs = dict(zip(names, self.engine.run(None, ticket.inputs, RunContext())))
-        except OrtcoreError as error:
-            ticket.error = error
-        ticket.done = True
 
 
 def node_settings(plugins="numpy", budget=None):

@@ -19,6 +19,7 @@ from tests.frontends.cluster.helpers import (
     NUMPY,
     hosts_of,
     layers,
+    mlp,
     node_settings,
     read_table,
     rows,
@@ -73,6 +74,13 @@ def main(folder, stack):
         node = cluster.add_node(cpus=1, ip=f"10.77.0.{number}", env=settings, wrapper=enter)
         numbers[node.id] = number
 
+    whole, _ = mlp([WIDE] * 3)
+    before = psutil.net_io_counters(pernic=True)["bridge0"].bytes_sent
+    with InferenceSession(whole, [NUMPY], cluster.address) as session:
+        sent = psutil.net_io_counters(pernic=True)["bridge0"].bytes_sent - before
+        print(f"The driver's machine sent {sent} bytes for three copies of {whole.ByteSize()}")
+        assert len(hosts_of(session)) == 3 and sent < 1.5 * whole.ByteSize()
+
     x = rows(512, WIDE)
     expected = reference(x).sum(axis=1)
     with InferenceSession(path, [NUMPY], cluster.address) as session:
@@ -92,7 +100,10 @@ def main(folder, stack):
         assert at == 11 and hosts_of(session) == numbers.keys() - {hop.target_host}
 
         np.save(folder / "in.npy", x)
-        run_job(path, folder / "in.npy", folder / "out", providers=[NUMPY], progress=False)
+        summary = run_job(
+            path, folder / "in.npy", folder / "out", providers=[NUMPY], progress=False
+        )
+        assert [node.relayed for node in summary.nodes] == [True, True]
     np.testing.assert_allclose(read_table(folder / "out")["y"].to_numpy(), expected, atol=1e-4)
 
 

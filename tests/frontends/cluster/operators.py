@@ -66,3 +66,11 @@ def Crash(x):
     if (abs(x[:, 0]) == FATAL).any():
         os._exit(1)
     return x
+
+
+def passing(factor=1):
+    @custom_op("test")
+    def Pass(x):
+        return x * factor
+
+    return Pass

@@ -3,6 +3,8 @@
 import errno
 import json
 import os
+import shutil
+from pathlib import Path
 
 import filelock
 import numpy as np
@@ -14,10 +16,9 @@ import pytest
 from ortcore import errors
 from ortcore.cluster import run_job
 from ortcore_cli import main
-from ortcore_cluster.jobs import runner
+from ortcore_cluster.jobs.compute import results
 from tests.frontends.cluster.helpers import (
     NUMPY,
-    LocalDispatcher,
     assert_answers,
     lookup_model,
     mlp,
@@ -26,14 +27,10 @@ from tests.frontends.cluster.helpers import (
     rows,
     write_lines,
 )
+from tests.frontends.cluster.operators import options_with, passing
 
-pytestmark = pytest.mark.usefixtures("without_ray")
+pytestmark = pytest.mark.usefixtures("workers")
 GIVEN = records(200, lengths=[3])
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
 
 
 @pytest.fixture
@@ -52,7 +49,7 @@ def snapshot(folder):
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet", "npz"])
-def test_a_second_run_does_only_the_missing_rows(job, tmp_path, out, without_ray, suffix):
+def test_a_second_run_does_only_the_missing_rows(job, tmp_path, out, workers, suffix):
     paths = [tmp_path / f"{name}.{suffix}" for name in "ab"]
     for path, part in zip(paths, (GIVEN[:90], GIVEN[90:])):
         table = pa.Table.from_pylist(part)
@@ -68,33 +65,30 @@ def test_a_second_run_does_only_the_missing_rows(job, tmp_path, out, without_ray
         lost += pq.read_metadata(shard).num_rows
         shard.unlink()
     kept = snapshot(out)
-    without_ray.clear()
+    workers.feeds.clear()
     assert job(inputs=paths).resumed == 200 - lost
-    assert sum(len(feed["ids"]) for feed in without_ray) == lost
+    assert sum(len(feed["ids"]) for feed in workers.feeds) == lost
     assert kept.items() <= snapshot(out).items()
     assert_answers(read_table(out).to_pylist(), GIVEN)
 
 
 @pytest.mark.parametrize("after", [1, 7, 30])
-def test_an_interrupted_job_resumes(job, out, monkeypatch, without_ray, after):
-    advance = LocalDispatcher.advance
-
-    def interrupted(self, tickets):
-        if len(without_ray) == after:
-            without_ray.append(None)
+def test_an_interrupted_job_resumes(job, out, workers, after):
+    def interrupt(_):
+        if len(workers.feeds) == after:
             raise KeyboardInterrupt
-        advance(self, tickets)
 
-    monkeypatch.setattr(LocalDispatcher, "advance", interrupted)
+    workers.on_feed = interrupt
     with pytest.raises(KeyboardInterrupt):
         job()
     job()
     assert_answers(read_table(out).to_pylist(), GIVEN)
 
 
-@pytest.mark.parametrize("after", [0, 1, 5])
-def test_a_failed_write_leaves_only_whole_files(job, out, monkeypatch, after):
+@pytest.mark.parametrize("after", [0, 1, 2, 6])
+def test_a_failed_write_leaves_only_whole_files(job, out, monkeypatch, workers, after):
     writes = iter(range(after))
+    workers.are_remote = True
 
     def fsync(_):
         if next(writes, None) is None:
@@ -103,7 +97,7 @@ def test_a_failed_write_leaves_only_whole_files(job, out, monkeypatch, after):
     with monkeypatch.context() as patch, pytest.raises(errors.Fail, match="No space left"):
         patch.setattr(os, "fsync", fsync)
         job()
-    assert len(list(out.glob("*part*"))) == max(after - 1, 0)
+    assert len(list(out.glob("*part*"))) == max(after - 2, 0)
     job()
     assert_answers(read_table(out).to_pylist(), GIVEN)
 
@@ -128,6 +122,8 @@ def other_weights():
     [
         (lambda _: {"model": other_weights()}, "different model"),
         (lambda _: {"providers": [(NUMPY, {"exclude_ops": "Abs"})]}, "options: providers"),
+        (lambda _: {"outputs": "total"}, "outputs was None and is now"),
+        (lambda _: {"after": lambda columns: columns}, "options: after"),
         (lambda _: {"batch_size": 5}, "batch size was 4 and is now 5"),
         (lambda f: {"inputs": write_lines(f / "in.jsonl", GIVEN[::-1])}, "different input"),
         (lambda f: {"inputs": [f / "in.jsonl", write_lines(f / "b.jsonl", GIVEN)]}, "1 files then"),
@@ -141,6 +137,30 @@ def test_another_job_is_refused_and_nothing_changes(job, tmp_path, out, change, 
     assert snapshot(out) == before
 
 
+def test_a_changed_custom_operator_makes_another_job(job, tmp_path):
+    np.save(path := tmp_path / "in.npy", rows(5, 2))
+    model = mlp([2, 2], "Pass")[0]
+    job(model, path, sess_options=options_with(passing(2)))
+    assert job(model, path, sess_options=options_with(passing(2))).resumed == 5
+    with pytest.raises(errors.InvalidArgument, match="options: custom operators"):
+        job(model, path, sess_options=options_with(passing(3)))
+
+
+def test_a_half_done_folder_of_version_1_resumes_with_its_shards_untouched(job, tmp_path, out):
+    given = records(60)
+    for day, part in (("mon", given[:25]), ("tue", given[25:])):
+        (folder := tmp_path / f"in/day={day}").mkdir(parents=True)
+        (folder / "a.jsonl").write_bytes("".join(json.dumps(r) + "\n" for r in part).encode())
+    (tmp_path / "in/README.txt").write_text("Version 1 passed over this.")
+    shutil.copytree(Path(__file__).with_name("version_1_folder"), out)
+    (out / "_partial").write_bytes(b"PAR1")
+    before = snapshot(out)
+    with pytest.warns(errors.OrtcoreWarning, match="partition keys"):
+        assert job(inputs=tmp_path / "in", batch_size=7).resumed == 21
+    assert before.items() <= snapshot(out).items()
+    assert_answers(read_table(out).to_pylist(), given)
+
+
 def test_the_same_job_is_known_when_its_files_move(job, tmp_path):
     job()
     moved = (tmp_path / "in.jsonl").rename(tmp_path / "moved.jsonl")
@@ -152,7 +172,7 @@ def test_the_same_job_is_known_when_its_files_move(job, tmp_path):
     [
         ("thesis.txt", "mine", "holds 'thesis.txt'"),
         ("_manifest.json", "{", "damaged"),
-        ("_manifest.json", '{"version": 2}', "version 2"),
+        ("_manifest.json", '{"version": 3}', "version 3"),
     ],
 )
 def test_a_foreign_folder_is_left_alone(job, out, name, text, reason):
@@ -168,23 +188,18 @@ def test_two_jobs_cannot_share_a_folder(job, out):
         job()
 
 
-def test_input_that_changes_during_the_job_stops_it(job, tmp_path, monkeypatch):
-    later, advance = write_lines(tmp_path / "later.jsonl", GIVEN), LocalDispatcher.advance
-
-    def meddling(self, tickets):
-        write_lines(later, GIVEN[:5])
-        advance(self, tickets)
-
-    monkeypatch.setattr(LocalDispatcher, "advance", meddling)
+def test_input_that_changes_during_the_job_stops_it(job, tmp_path, workers):
+    later = write_lines(tmp_path / "later.jsonl", GIVEN)
+    workers.on_feed = lambda _: write_lines(later, GIVEN[:5])
     with pytest.raises(errors.Fail, match=r"later\.jsonl' changed"):
         job(inputs=[tmp_path / "in.jsonl", later])
 
 
 def test_shards_are_bounded_by_the_size_of_their_results(job, tmp_path, out, monkeypatch):
-    monkeypatch.setattr(runner, "SHARD_BYTES", 64 * 1000 * 4)
+    monkeypatch.setattr(results, "SHARD_BYTES", 10 * 1000 * 4 + 100)
     np.save(tmp_path / "in.npy", rows(1000, 2))
     job(mlp([2, 1000])[0], tmp_path / "in.npy")
-    assert max(pq.read_metadata(shard).num_rows for shard in out.glob("part-*")) == 64
+    assert max(pq.read_metadata(shard).num_rows for shard in out.glob("part-*")) == 10
 
 
 def test_the_command_reports_errors_of_this_run_and_of_earlier_ones(tmp_path, out, capsys):

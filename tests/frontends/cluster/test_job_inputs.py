@@ -24,7 +24,7 @@ from tests.frontends.cluster.helpers import (
     write_lines,
 )
 
-pytestmark = pytest.mark.usefixtures("without_ray")
+pytestmark = pytest.mark.usefixtures("workers")
 
 
 @pytest.fixture
@@ -110,12 +110,12 @@ def test_files_folders_and_globs_each_count_once(job, tmp_path):
     write_lines(tmp_path / "data/a[1].jsonl", given[:4])
     pq.write_table(pa.Table.from_pylist(given[4:8]), tmp_path / "data/deeper/b.PARQUET")
     write_lines(tmp_path / "more.ndjson", given[8:])
-    for name in ("_SUCCESS", ".hidden.jsonl", "empty.jsonl", "notes.txt", "void.parquet"):
+    for name in ("_SUCCESS", ".hidden.jsonl", "empty.jsonl", "void.parquet"):
         (tmp_path / "data" / name).touch()
     inputs = [tmp_path / "data/a[1].jsonl", tmp_path / "data", f"{tmp_path}/**/*.ndjson"]
     with pytest.warns(errors.OrtcoreWarning) as caught:
         assert_answers(job(inputs), given)
-    assert "notes.txt" in str(caught[0].message) and "void.parquet" in str(caught[1].message)
+    assert "empty.jsonl" in str(caught[0].message) and "void.parquet" in str(caught[1].message)
 
 
 def test_the_output_is_not_read_as_input(job, tmp_path):
@@ -132,10 +132,10 @@ def test_no_rows_give_a_folder_with_the_columns(job, tmp_path):
     ]
 
 
-def test_rows_are_batched_by_shape(job, tmp_path, without_ray):
+def test_rows_are_batched_by_shape(job, tmp_path, workers):
     given = records(600)
     assert_answers(job(write_lines(tmp_path / "in.jsonl", given), batch_size=8), given)
-    sizes = [len(feed["ids"]) for feed in without_ray]
+    sizes = [len(feed["ids"]) for feed in workers.feeds]
     assert max(sizes) == 8 and sum(sizes) == 600 and len(sizes) < 110
 
 
@@ -179,15 +179,15 @@ def test_nulls_in_parquet_spoil_their_rows_alone(job, tmp_path):
 
 
 WRONG_FILES = {
-    "a.jsonl": (lambda p: write_lines(p, [{"IDs": [1], "scale": 1}]), r"\['ids'\].*'IDs'"),
-    "b.json": (lambda p: p.write_text(json.dumps(records(2), indent=1)), "not JSON Lines"),
+    "a.jsonl": (lambda p: write_lines(p, [{"id": [1], "scale": 1}]), r"\['ids'\].*'id'"),
+    "b.json": (lambda p: p.write_text(json.dumps(records(2), indent=1)[:-9]), "item 2 is not"),
     "c.parquet": (lambda p: p.write_text("id,ids"), "cannot be read as Parquet"),
     "d.parquet": (lambda p: pq.write_table(pa.table({"ids": [[1]]}), p), r"\['scale'\]"),
     "e.npy": (lambda p: np.save(p, np.zeros((2, 3))), "holds one array"),
     "f.npy": (lambda p: np.save(p, np.array([[1], None], object)), "pickled"),
     "g.npz": (lambda p: np.savez(p, ids=np.ones((2, 3)), scale=np.ones(3)), r"scale \[3\]"),
     "h.npz": (lambda p: p.write_text("PK"), "cannot be read as .npz"),
-    "i.csv": (lambda p: p.write_text("id,ids"), "not of a known format"),
+    "i.xlsx": (lambda p: p.write_text("id,ids"), "not of a known format"),
     "j*.jsonl": (lambda p: None, "No input file matches"),
 }
 

@@ -2,14 +2,21 @@
 
 import os
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
+import pyarrow.dataset
 import pytest
 import ray
+from onnx.helper import make_node
+from pyarrow import fs
 
 from ortcore import errors
 from ortcore.cluster import InferenceSession, run_job
+from ortcore.testing import make_model
+from ortcore_cluster.jobs import scanning
 from tests.frontends.cluster.helpers import (
     LAYER_BYTES,
     NUMPY,
@@ -22,9 +29,19 @@ from tests.frontends.cluster.helpers import (
     read_table,
     rows,
     running,
+    write_lines,
 )
 from tests.frontends.cluster.operators import Crash, calls_by_process, gate, options_with
 
+HOOK = """
+import os, pathlib, time
+
+def wait(columns):
+    while columns["id"][0] >= 120 and not os.path.exists("{folder}/open"):
+        pathlib.Path("{folder}", f"waiting-{{os.getpid()}}").touch()
+        time.sleep(0.05)
+    return columns
+"""
 SETTINGS = node_settings(budget=4 * LAYER_BYTES)
 
 
@@ -88,7 +105,9 @@ def test_a_job_uses_a_node_that_joins_and_survives_one_that_dies(cluster, tmp_pa
         finally:
             (tmp_path / "open").touch()
         summary = work.result()
-    assert {node.host: node.rows for node in summary.nodes} == {first.id: 50, second.id: 450}
+    done = {node.host: node.rows for node in summary.nodes}
+    assert 0 < done[first.id] <= 50 and done[first.id] + done[second.id] == 500
+    assert not any(node.relayed for node in summary.nodes)
     assert_exactly_once(tmp_path / "out", x, reference)
     assert not live_actors()
 
@@ -103,6 +122,55 @@ def test_a_row_that_kills_its_worker_spoils_no_other(cluster, tmp_path):
     np.testing.assert_allclose(
         [row["y"] for row in found], reference(np.delete(x, 3, 0)), atol=1e-5
     )
+
+
+def test_a_job_between_buckets_has_the_same_bits_after_its_driver_and_a_node_are_killed(
+    cluster, store, tmp_path, monkeypatch
+):
+    victim, _ = have_workers(cluster, 2)
+    nodes = [
+        make_node("DynamicQuantizeLinear", ["x"], ["q", "scale", "zero"]),
+        make_node("DequantizeLinear", ["q", "scale", "zero"], ["y"]),
+    ]
+    onnx.save(make_model(nodes, {"x": (np.float32, ["n", "k"])}), model := tmp_path / "model.onnx")
+    given = [{"id": n, "x": row[: 1 + n % 3].tolist()} for n, row in enumerate(rows(600, 3))]
+    store.write("data/rows.jsonl", write_lines(tmp_path / "in.jsonl", given).read_bytes())
+    (hook := tmp_path / "hook.py").write_text(HOOK.format(folder=tmp_path.as_posix()))
+    source, options = store.uri("data/rows.jsonl"), {"before": f"{hook}:wait", "batch_size": 8}
+
+    def run(name):
+        return run_job(model, source, store.uri(f"data/{name}"), progress=False, **options)
+
+    def waiting(count):
+        eventually(lambda: len(list(tmp_path.glob("waiting-*"))) >= count)
+
+    command = [sys.executable, "-m", "ortcore", "job", model, "--address", cluster.address]
+    command += ["--input", source, "--output", store.uri("data/broken"), "--batch-size", "8"]
+    with subprocess.Popen([*command, "--before", options["before"]]) as driver:
+        try:
+            waiting(1)
+            listing = fs.FileSelector("data/broken")
+            eventually(lambda: "/part-" in str(store.files.get_file_info(listing)))
+        finally:
+            driver.kill()
+    eventually(lambda: not live_actors())
+    have_workers(cluster, 2)
+    # Files this small are otherwise scanned by the driver.
+    monkeypatch.setattr(scanning, "_LOCAL_BYTES", 0)
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            before = len(list(tmp_path.glob("waiting-*")))
+            work = pool.submit(run, "broken")
+            waiting(before + 2)
+            victim.kill()
+        finally:
+            (tmp_path / "open").touch()
+        summary = work.result()
+    assert summary.resumed and not any(node.relayed for node in summary.nodes)
+    run("unbroken")
+    assert store.contents("data/broken") == store.contents("data/unbroken")
+    table = pyarrow.dataset.dataset("data/broken", filesystem=store.files).to_table()
+    assert table["id"].to_pylist() == list(range(600)) and table["error"].null_count == 600
 
 
 @pytest.fixture

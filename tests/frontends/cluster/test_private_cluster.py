@@ -89,10 +89,13 @@ def is_loopback(address):
     return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
 
 
-def test_an_address_where_nothing_listens_fails_at_once():
+def test_an_address_where_nothing_listens_fails_at_once(monkeypatch):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(errors.Fail, match="No Ray cluster answers at"):
             InferenceSession(mlp([2, 2])[0], address=f"127.0.0.1:{unused.getsockname()[1]}")
+        monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{unused.getsockname()[1]}")
+        with pytest.raises(errors.Fail, match="No Ray cluster answers at"):
+            InferenceSession(mlp([2, 2])[0])
     with pytest.raises(errors.InvalidArgument, match="HOST:PORT"):
         InferenceSession(mlp([2, 2])[0], address="ray://127.0.0.1:1")

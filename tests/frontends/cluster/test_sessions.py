@@ -118,6 +118,16 @@ class TestTwoStages:
         with pytest.raises(errors.InvalidArgument, match=message):
             session.run(names, feed)
 
+    def test_a_full_object_store_is_named_and_costs_no_replica(self, session, monkeypatch):
+        def get(*_, **__):
+            raise ray.exceptions.OutOfDiskError
+
+        pipelines = session._fleet.pipelines
+        with monkeypatch.context() as patch, pytest.raises(errors.Fail, match="store is full"):
+            patch.setattr(ray, "get", get)
+            session.run(None, {"x": rows(1)})
+        assert session._fleet.pipelines == pipelines
+
     def test_a_killed_actor_is_replaced_during_map(self, session):
         inputs = [rows(2, seed=seed) for seed in range(20)]
         for at, outputs in enumerate(session.map({"x": x} for x in inputs)):
@@ -242,6 +252,19 @@ def test_cpus_that_other_work_holds_are_named(cluster):
         eventually(lambda: ray.available_resources().get("CPU") == 1)
         with pytest.raises(errors.Fail, match="is not used: no CPU is free"):
             InferenceSession(LARGE, [NUMPY], cluster_options=ClusterOptions(resource_timeout=0.1))
+    finally:
+        ray.kill(hog)
+    assert_all_released()
+
+
+def test_part_of_a_cpu_is_enough(cluster):
+    hog = ray.remote(num_cpus=0.5)(type("Hog", (), {"start": lambda self: None})).remote()
+    try:
+        ray.get(hog.start.remote())
+        eventually(lambda: ray.available_resources().get("CPU") == 1.5)
+        with InferenceSession(LARGE, [NUMPY]) as session:
+            assert_right(session.run(None, {"x": rows(1)}), rows(1))
+            assert sorted(host.cpus for host in session.explain().hosts) == [0.5, 1]
     finally:
         ray.kill(hog)
     assert_all_released()

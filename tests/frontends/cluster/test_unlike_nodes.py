@@ -1,6 +1,7 @@
 """Three real nodes with different plugins and 150 MB of budget each. The driver has only NumPy."""
 
 import json
+import os
 
 import numpy as np
 import onnxruntime
@@ -11,7 +12,7 @@ from onnx.helper import make_node
 import ortcore
 from benchmarks import models
 from ortcore import errors
-from ortcore.cluster import ClusterOptions, InferenceSession
+from ortcore.cluster import ClusterOptions, InferenceSession, run_job
 from ortcore.testing import make_model
 from ortcore_cli import main
 from tests.core.fakes import SecondDevice
@@ -49,7 +50,8 @@ def cluster(tmp_path_factory):
     (record := site / "outside-1.dist-info").mkdir()
     (record / "METADATA").write_text("Metadata-Version: 2.1\nName: outside\nVersion: 1\n")
     (record / "entry_points.txt").write_text("[ortcore]\noutside = outside\n")
-    plain = node_settings("outside", "150MB") | {"PYTHONPATH": str(site)}
+    path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+    plain = node_settings("outside", "150MB") | {"PYTHONPATH": path}
     with running(
         plain={"cpus": 2, "gpus": 2, "env": plain},
         intel={"cpus": 1, "gpus": 0, "env": node_settings("openvino", "150MB")},
@@ -162,6 +164,27 @@ def test_each_gpu_is_reserved_for_a_replica_of_its_own(cluster):
         report = session.explain()
         assert hosts_of(session) == {plain} and [stage.replica for stage in report.stages] == [0, 1]
         assert [(host.cpus, host.gpus) for host in report.hosts if host.host == plain] == [(2, 2)]
+        with InferenceSession(model, [NeedsGpu]) as second:
+            for each in (session, second):
+                calls = [
+                    pipeline.workers[0].actor.gpu.remote() for pipeline in each._fleet.pipelines
+                ]
+                assert sorted(gpu["CUDA_VISIBLE_DEVICES"] for gpu in ray.get(calls)) == ["0", "1"]
+
+
+def test_a_job_keeps_to_the_providers_that_it_began_with(tmp_path, out):
+    np.save(path := tmp_path / "in.npy", rows(200))
+    model, _ = mlp([WIDTH] * 2)
+    with pytest.warns(errors.OrtcoreWarning, match="plain would use.*NumPy.*--mix-providers"):
+        summary = run_job(model, path, out, progress=False)
+    assert [node.name for node in summary.nodes] == ["intel"]
+    max(out.glob("part-*")).unlink()
+    manifest = out / "_manifest.json"
+    manifest.write_text(manifest.read_text().replace(f"{OPENVINO} on CPU", f"{OPENVINO} on GPU"))
+    with pytest.raises(errors.Fail, match=r"The job runs on.*on GPU"):
+        run_job(model, path, out, progress=False)
+    options = {"mix_providers": True, "cluster_options": ClusterOptions(max_replicas=1)}
+    assert run_job(model, path, out, progress=False, **options).errors == 0
 
 
 def test_a_provider_that_no_node_has_is_a_warning_and_a_wrong_option_an_error():

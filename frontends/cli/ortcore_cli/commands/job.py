@@ -2,11 +2,13 @@
 
 import argparse
 import contextlib
+import csv
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 import ortcore.cluster
+from ortcore.errors import InvalidArgument
 from ortcore_cli.commands import arguments as shared
 from ortcore_cli.output import format_table, show
 
@@ -17,6 +19,11 @@ _COUNTS = {
     "--cpus-per-actor": "by default, all of a node's",
     "--max-replicas": "by default, as many as fit",
 }
+# `run_job` takes these under the same names.
+_PASSED_ON = (
+    *("address", "batch_size", "encoding", "mix_providers", "outputs", "keep"),
+    *("text", "tokenizer", "max_length", "pool", "normalize", "before", "after"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,12 +34,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="extend",
         nargs="+",
         metavar="PATH",
-        help="Parquet, JSON Lines, .npy or .npz files, folders of them, or globs",
+        help="Parquet, Arrow, CSV, JSON, text or NumPy files; folders, globs, or URIs such as s3://",
     )
     parser.add_argument(
         "--output", required=True, metavar="DIR", help="for Parquet shards; use it again to resume"
     )
-    parser.add_argument("--address", help="HOST:PORT or auto; by default, a private local Ray")
+    parser.add_argument("--encoding", help="of text files; by default UTF-8")
+    _add_columns(parser)
+    parser.add_argument(
+        "--address", help="HOST:PORT or auto; by default RAY_ADDRESS, or a private Ray"
+    )
     for flag, meaning in _COUNTS.items():
         parser.add_argument(flag, type=shared.natural, metavar="N", help=meaning)
     parser.add_argument(
@@ -42,7 +53,51 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="after which a worker that has not answered a batch counts as dead",
     )
+    parser.add_argument(
+        "--mix-providers",
+        action="store_true",
+        help="also use nodes whose providers may give other numbers",
+    )
     parser.add_argument("--no-progress", action="store_true", help="show no progress bar")
+
+
+def _add_columns(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what is read and written").add_argument
+    add(
+        "--bind",
+        type=_binding,
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="INPUT=COLUMN,...",
+        help="feed an input from a column of another name, or from several side by side",
+    )
+    lists: dict[str, Any] = {"type": _names, "action": "extend"}
+    add("--outputs", **lists, metavar="NAME,...", help="write only these of the model's outputs")
+    add("--keep", **lists, metavar="COLUMN,...", help="write these though the model reads them")
+    add("--text", metavar="COLUMN", help="tokenize this column")
+    add("--tokenizer", metavar="FILE", help="a tokenizer.json")
+    add("--max-length", type=shared.natural, metavar="N", help="in tokens; the rest is cut off")
+    add("--pool", choices=("mean", "cls"), help="write one vector for each row, as `embedding`")
+    add("--normalize", action="store_true", help="scale that vector to length 1")
+    add(
+        "--before", metavar="FILE.py:NAME", help="a function of a batch's columns, before the model"
+    )
+    add("--after", metavar="FILE.py:NAME", help="the same, after the model")
+
+
+def _names(text: str) -> list[str]:
+    """A name that has a comma is put in double quotes."""
+    return [
+        name.strip() for row in csv.reader([text], skipinitialspace=True) for name in row if name
+    ]
+
+
+def _binding(text: str) -> tuple[str, list[str]]:
+    name, _, columns = text.partition("=")
+    if not (name and _names(columns)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not INPUT=COLUMN[,COLUMN...]")
+    return name.strip(), _names(columns)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -50,6 +105,10 @@ def run(arguments: argparse.Namespace) -> int:
     options.intra_op_num_threads = arguments.threads
     for key, value in shared.config(arguments).items():
         options.add_session_config_entry(key, value)
+    if len(bind := dict(arguments.bind)) < len(arguments.bind):
+        raise InvalidArgument(
+            "An input is bound twice. List its columns in one --bind, with commas."
+        )
     limits = _given(arguments, "cpus_per_node", "cpus_per_actor", "max_replicas", "run_timeout")
     # Ray prints its news of dead nodes to the standard output, which is for the summary.
     with contextlib.redirect_stdout(sys.stderr):
@@ -61,7 +120,8 @@ def run(arguments: argparse.Namespace) -> int:
             sess_options=options,
             cluster_options=ortcore.cluster.ClusterOptions(**limits),
             progress=not arguments.no_progress,
-            **_given(arguments, "address", "batch_size"),
+            bind=bind,
+            **_given(arguments, *_PASSED_ON),
         )
     show(arguments, summary.to_dict(), _lines(summary))
     return ROWS_FAILED if summary.errors else 0
@@ -82,5 +142,9 @@ def _lines(summary: "ortcore.cluster.JobSummary") -> Iterator[str]:
     if summary.seconds:
         new = summary.rows - summary.resumed
         yield f"{new} took {summary.seconds:.1f} s: {summary.rows_per_second:.1f} rows a second"
+    if relayed := [node.name for node in summary.nodes if node.relayed]:
+        yield f"The driver read or wrote for {len(relayed)} of the nodes, such as {relayed[0]}"
+    if summary.truncated:
+        yield f"{summary.truncated} were truncated to the maximum length"
     if summary.errors:
         yield f"{summary.errors} failed: the column `error` has each one's reason"

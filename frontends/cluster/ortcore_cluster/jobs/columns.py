@@ -1,44 +1,67 @@
-"""Converting between Arrow columns and lists with one value for each row."""
+"""Converting between Arrow's columns and cells, which are NumPy's or Python's values."""
 
-import json
+import contextlib
 import math
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from ortcore.frontend import Array, Port, dtype_of
+from ortcore_cluster.jobs.types import MISFIT, as_text, children
 
 SEQUENCE_OF_MAPS = re.compile(r"seq\(map\((\w+),tensor\((\w+)\)\)\)")
-# What Arrow raises for values that fit no type, or not the one asked for.
-MISFIT = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
+
+# A value for each row: the entries along an array's first axis, or a list's.
+Cells: TypeAlias = Sequence[Any] | Array
 
 
-def cells_of(column: pa.Array) -> Sequence[Any] | Array:
+@dataclass(frozen=True)
+class BadCell:
+    """Stands for a value that its reader could not make sense of."""
+
+    # Follows the column's name in a message.
+    fault: str
+
+
+def take(cells: Cells, rows: Sequence[int]) -> Cells:
+    return cells[list(rows)] if isinstance(cells, np.ndarray) else [cells[at] for at in rows]
+
+
+def cells_of(column: pa.Array) -> Cells:
     """Arrays for the rows that are full and rectangular, and Python's values for the others."""
     if (whole := _dense(column)) is not None:
         return whole
+    if not pa.types.is_nested(getattr(column.type, "storage_type", column.type)):
+        return column.to_pylist()
     rows = (_dense(column.slice(at, 1)) for at in range(len(column)))
     return [column[at].as_py() if row is None else row[0] for at, row in enumerate(rows)]
 
 
 def _dense(column: pa.Array) -> Array | None:
-    if column.null_count:
-        return None
-    if isinstance(column.type, pa.FixedShapeTensorType):
-        return column.to_numpy_ndarray()
-    if isinstance(column, pa.ExtensionArray):
-        return _dense(column.storage)
-    if pa.types.is_dictionary(column.type):
+    kind = column.type
+    if pa.types.is_dictionary(kind):
         return _dense(column.dictionary_decode())
-    if hasattr(column, "value_lengths") and not pa.types.is_map(column.type):
+    # pandas stores NaN as null, and Arrow gives it back as NaN.
+    if column.null_count and not pa.types.is_floating(kind):
+        return None
+    if isinstance(column, pa.ExtensionArray):
+        flat = _dense(column.storage)
+        if flat is None or not isinstance(kind, pa.FixedShapeTensorType):
+            return flat
+        axes = kind.permutation or range(len(kind.shape))
+        return flat.reshape(len(column), *kind.shape).transpose(0, *(axis + 1 for axis in axes))
+    if hasattr(column, "value_lengths") and not pa.types.is_map(kind):
         lengths = column.value_lengths().to_numpy()
         if not lengths.size or (lengths != lengths[0]).any():
             return None
         inner = _dense(column.flatten())
         return None if inner is None else inner.reshape(len(column), lengths[0], *inner.shape[1:])
+    if pa.types.is_nested(kind):
+        return np.fromiter(column.to_pylist(), object, len(column))
     return column.to_numpy(zero_copy_only=False)
 
 
@@ -46,11 +69,23 @@ def _storable(dtype: np.dtype[Any]) -> pa.DataType:
     """Parquet has no bfloat16, float8 or 4-bit types, so those are widened."""
     if dtype.kind in "OU":
         return pa.string()
-    if dtype.kind == "S":
-        return pa.binary()
     if dtype.type.__module__ != "numpy":
         return pa.int8() if "int" in dtype.name else pa.float32()
+    if dtype.kind == "S" or (dtype.kind == "V" and not dtype.names):
+        return pa.binary()
     return pa.from_numpy_dtype(dtype.newbyteorder("="))
+
+
+def _flat_column(values: Array) -> pa.Array:
+    if values.dtype.kind in "Mm" and np.datetime_data(values.dtype)[0] in ("m", "h", "W", "M", "Y"):
+        values = values.astype(f"{values.dtype.kind}8[s]")
+    kind = _storable(values.dtype)
+    if kind in (pa.string(), pa.binary()):
+        # Arrow would end each of NumPy's strings at its first zero.
+        return pa.array(values.tolist(), kind)
+    is_number = pa.types.is_floating(kind) or pa.types.is_integer(kind)
+    native = kind.to_pandas_dtype() if is_number else values.dtype.newbyteorder("=")
+    return pa.array(values.astype(native, copy=False), kind)
 
 
 def column_type(port: Port, rank: int | None) -> pa.DataType:
@@ -66,71 +101,54 @@ def column_type(port: Port, rank: int | None) -> pa.DataType:
     return found
 
 
-def tensor_column(rows: Sequence[Array | None], otherwise: pa.DataType) -> pa.Array:
-    """Nested lists, null for None. The rows have one type and rank, and any sizes."""
-    present = [row for row in rows if row is not None]
-    if not present:
-        return pa.nulls(len(rows), otherwise)
-    rank, element = present[0].ndim, _storable(present[0].dtype)
-    missing = np.array([row is None for row in rows])
-    values = np.concatenate([row.reshape(-1) for row in present])
-    if pa.types.is_floating(element) or pa.types.is_integer(element):
-        values = values.astype(element.to_pandas_dtype(), copy=False)
-    column = pa.array(values, element)
-    if not rank:
-        return column.take(pa.array(np.cumsum(~missing) - 1, mask=missing))
-    shapes = [(0,) * rank if row is None else row.shape for row in rows]
-    for axis in reversed(range(rank)):
-        lengths = np.repeat([s[axis] for s in shapes], [math.prod(s[:axis]) for s in shapes])
-        offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
-        column = pa.ListArray.from_arrays(offsets, column, mask=None if axis else pa.array(missing))
+def tensor_column(rows: Array) -> pa.Array:
+    """Nested lists, one for each entry along the first axis. It may share the array's memory."""
+    column = _flat_column(rows.reshape(-1))
+    for axis in range(rows.ndim - 1, 0, -1):
+        offsets = np.arange(math.prod(rows.shape[:axis]) + 1) * rows.shape[axis]
+        column = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), column)
     return column
 
 
-def python_column(values: Sequence[Any]) -> pa.Array:
-    """Values that share no type that Parquet has, such as numbers and words, become text."""
+def column_of(cells: Any) -> pa.Array:
+    """From any sequence. Values that share no type that Parquet has become text."""
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
+        return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    if hasattr(cells, "__array__") and not (array := np.array(cells)).dtype.hasobject:
+        return tensor_column(array)
     try:
-        column = pa.array(values)
+        if all(isinstance(cell, np.ndarray) and not cell.dtype.hasobject for cell in cells):
+            return pa.concat_arrays([tensor_column(cell[None]) for cell in cells])
+        column = pa.array([_plain(cell) for cell in cells])
     except MISFIT:
-        return _as_text(values)
-    return _as_text(values) if _has_empty_struct(column.type) else column
+        return as_text(map(_plain, cells))
+    return as_text(map(_plain, cells)) if _has_empty_struct(column.type) else column
+
+
+def _plain(cell: Any) -> Any:
+    """Arrow takes flat arrays as cells, and no others."""
+    is_awkward = isinstance(cell, np.ndarray) and (cell.ndim != 1 or cell.dtype.hasobject)
+    return cell.tolist() if is_awkward else cell
 
 
 def _has_empty_struct(kind: pa.DataType) -> bool:
-    inner = [kind.field(at).type for at in range(kind.num_fields)]
+    inner = children(kind)
     return any(map(_has_empty_struct, inner)) if inner else bool(pa.types.is_struct(kind))
 
 
-def _as_text(values: Iterable[Any]) -> pa.Array:
-    texts = (v if v is None or isinstance(v, str) else json.dumps(v, default=str) for v in values)
-    return pa.array([text and writable(text) for text in texts], pa.string())
+def copy_of(column: Any) -> Cells:
+    """From any sequence, whose owner may go on to reuse it."""
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return cells_of(column_of(column))
+    return np.array(column) if hasattr(column, "__array__") else list(column)
 
 
-def writable(text: str) -> str:
-    """Escapes what UTF-8 lacks: JSON and file names can both hold half a surrogate pair."""
-    return text.encode(errors="backslashreplace").decode()
-
-
-def common_type(kinds: Iterable[pa.DataType]) -> pa.DataType:
-    schemas = [pa.schema([("column", kind)]) for kind in dict.fromkeys(kinds)]
-    try:
-        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-    except MISFIT:
-        return pa.string()
-
-
-def converted(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Raises one of MISFIT if a value would change. Anything can become text."""
-    if column.type == kind:
-        return column
-    if column.null_count == len(column):
-        return pa.nulls(len(column), kind)
-    return _as_text(column.to_pylist()) if kind == pa.string() else column.cast(kind)
-
-
-def joined(pieces: Sequence[pa.Array]) -> pa.ChunkedArray:
-    kind = common_type(piece.type for piece in pieces)
-    try:
-        return pa.chunked_array([converted(piece, kind) for piece in pieces])
-    except MISFIT:
-        return pa.chunked_array([converted(piece, pa.string()) for piece in pieces])
+def array_of(cells: Cells) -> Array:
+    """A new array: of numbers where the cells are numbers of one shape, and else of objects."""
+    if isinstance(cells, np.ndarray):
+        return np.array(cells, object if cells.dtype.kind == "U" else None)
+    if not any(isinstance(cell, str | bytes | BadCell) for cell in cells):
+        with contextlib.suppress(ValueError):
+            if (array := np.array(cells)).dtype.kind not in "OUS":
+                return array
+    return np.fromiter(cells, object, len(cells))

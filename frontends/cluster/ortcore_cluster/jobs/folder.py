@@ -1,126 +1,170 @@
 """A job's output folder: a manifest that says which job it is, and a file for each shard.
 
-A shard's name gives its rows, and it gets that name only when it is whole. So the files
-themselves are the record of what is done, and there is no second record to fall out of step.
+A shard's name gives its rows, and only the driver gives it that name, once it is whole. So the
+files themselves are the record of what is done, and a worker that finishes late changes nothing.
 """
 
 import contextlib
 import json
-import os
-import re
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from typing import IO, Any
+import secrets
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
 
-import filelock
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import fs
 
 from ortcore.errors import Fail, InvalidArgument, warn
-from ortcore_cluster.jobs.columns import MISFIT, common_type, converted
-from ortcore_cluster.jobs.signature import ERROR
+from ortcore_cluster.jobs.claim import Claim
+from ortcore_cluster.jobs.manifest import difference
+from ortcore_cluster.jobs.shards import Shard, rows_of, shard_name
+from ortcore_cluster.jobs.storage import Location
 
-FORMAT_VERSION = 1
+MANIFEST = "_manifest.json"
 
-# Arrow, Spark and pandas all pass over names that start with an underscore.
-MANIFEST, _LOCK, _PARTIAL = "_manifest.json", "_lock", "_partial"
-_SHARD = re.compile(r"part-(\d{12})-(\d{12})\.parquet")
+# A store takes a while to copy a shard, and can copy many at a time.
+_THREADS = 128
+# Commits that may be waiting, where each holds a shard in this process's memory.
+_RELAYED_COMMITS = 2
 
 
 class OutputFolder:
-    def __init__(self, path: Path, job: Mapping[str, Any]) -> None:
-        """`job` has the `model`, `options` and `inputs` that the folder must belong to."""
-        self.path = path
-        self._manifest = json.loads(json.dumps({"version": FORMAT_VERSION, **job}, default=str))
-        # The number of rows with an error in each shard, by its rows.
-        self.shards: dict[range, int] = {}
+    def __init__(self, location: Location, job: Mapping[str, Any]) -> None:
+        """Refuses a folder that is not empty or this job's, as far as the job is known yet."""
+        self.location = location
+        self._claim = Claim(location)
+        self.staging = self._claim.staging
+        self.manifest: dict[str, Any] = dict(job)
+        # The manifest that the folder has, if it has one.
+        self.stored = self._checked_manifest()
+        self.shards: dict[range, Shard] = {}
+        # Provisional shards stay until their rows have been done again.
+        self._superseded: list[range] = []
+        self._schemas: dict[bytes, bytes] = {}
+        self._pool = ThreadPoolExecutor(_THREADS, "ortcore-folder")
+        self._commits: deque[Future[None]] = deque()
 
     @contextlib.contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Hold the folder for this job, or refuse it and change nothing."""
-        self._check()
-        lock = filelock.FileLock(self.path / _LOCK)
-        with self._writing():
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(blocking=False)
-            except filelock.Timeout:
-                raise Fail(f"Another job is writing to {str(self.path)!r}.") from None
-        try:
-            self._check()
-            (self.path / _PARTIAL).unlink(missing_ok=True)
-            self._read_shards()
+    def claimed(self, inputs: Mapping[str, Any]) -> Iterator[None]:
+        """Hold the folder for the job with this input, or refuse it and change nothing."""
+        self.manifest |= inputs
+        self._checked_manifest()
+        with contextlib.ExitStack() as stack:
+            with self._writing():
+                stack.enter_context(self._claim.held())
+                stack.enter_context(self._pool)
+                self.stored = self._checked_manifest()
+                self._read_shards()
             yield
-        finally:
-            lock.release()
 
     def _refuse(self, reason: str) -> Exception:
         return InvalidArgument(
-            f"The output {str(self.path)!r} {reason}. Nothing was changed; choose another folder."
+            f"The output {str(self.location)!r} {reason}. Nothing was changed; choose another "
+            "folder."
         )
 
-    def _check(self) -> None:
-        if not self.path.exists():
-            return
-        if not self.path.is_dir():
-            raise self._refuse("is not a folder")
-        if not (self.path / MANIFEST).exists():
-            if found := [n for n in os.listdir(self.path) if not n.startswith((".", "_", "lost+"))]:
-                raise self._refuse(f"holds {min(found)!r}, and no job's {MANIFEST}")
-            return
+    def _checked_manifest(self) -> dict[str, Any] | None:
+        with self._writing():
+            if self.location.info().type == fs.FileType.File:
+                raise self._refuse("is not a folder")
+            if not (self.location / MANIFEST).exists():
+                names = (entry.base_name for entry in self.location.entries())
+                if found := [name for name in names if not name.startswith((".", "_", "lost+"))]:
+                    raise self._refuse(f"holds {min(found)!r}, and no job's {MANIFEST}")
+                return None
+            text = (self.location / MANIFEST).read()
         try:
-            manifest = json.loads((self.path / MANIFEST).read_bytes())
-            difference = _difference(manifest, self._manifest)
+            stored = json.loads(text)
+            reason = difference(stored, self.manifest)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise self._refuse(f"has a damaged {MANIFEST} ({error!r})") from None
-        if difference:
-            raise self._refuse(difference)
+        if reason:
+            raise self._refuse(reason)
+        return stored
 
-    def _file(self, rows: range) -> Path:
-        return self.path / f"part-{rows.start:012}-{rows.stop:012}.parquet"
+    def _file(self, rows: range) -> Location:
+        return self.location / shard_name(rows)
 
     def _read_shards(self) -> None:
-        end = 0
-        for match in filter(None, map(_SHARD.fullmatch, sorted(os.listdir(self.path)))):
-            rows = range(int(match[1]), int(match[2]))
-            if rows.start < end or rows.stop > self._manifest["rows"]:
-                raise self._refuse(f"has {match[0]}, whose rows are another's or not this job's")
+        names = sorted(entry.base_name for entry in self.location.entries())
+        spans = [rows for rows in map(rows_of, names) if rows is not None]
+        for end, rows in zip([0, *(rows.stop for rows in spans)], spans):
+            if rows.start < end or rows.stop > self.manifest["rows"]:
+                name = shard_name(rows)
+                raise self._refuse(f"has {name}, whose rows are another's or not this job's")
+        readings = [self._pool.submit(Shard.read, self._file(rows), rows) for rows in spans]
+        for rows, reading in zip(spans, readings):
             try:
-                with pq.ParquetFile(self._file(rows)) as file:
-                    errors = file.read([ERROR], use_threads=False)[ERROR]
-                if len(errors) != len(rows):
-                    raise ValueError(f"it has {len(errors)} rows")
-            except (pa.ArrowException, OSError, ValueError, KeyError) as error:
-                warn(f"{match[0]} is damaged, so its rows are run again: {error}")
-                self._file(rows).replace(self.path / f"_damaged-{match[0]}")
+                shard = reading.result()
+            except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+                warn(f"{shard_name(rows)} is damaged, so its rows are run again: {error}")
+                self._file(rows).move(self.location / f"_damaged-{shard_name(rows)}")
+                continue
+            if shard.notes.provisional:
+                self._superseded.append(rows)
             else:
-                self.shards[rows], end = len(errors) - errors.null_count, rows.stop
+                self._record(shard)
+
+    def _record(self, shard: Shard) -> None:
+        schema = self._schemas.setdefault(shard.schema, shard.schema)
+        self.shards[shard.rows] = replace(shard, schema=schema, data=None)
 
     def missing(self) -> list[range]:
         edges = sorted(edge for rows in self.shards for edge in (rows.start, rows.stop))
-        edges = [0, *edges, self._manifest["rows"]]
+        edges = [0, *edges, self.manifest["rows"]]
         return [range(a, b) for a, b in zip(edges[::2], edges[1::2]) if a < b]
 
-    def write(self, first: int, table: pa.Table) -> None:
-        # The manifest waits for the first shard, so a failed first attempt leaves the folder free.
-        if not (self.path / MANIFEST).exists():
-            text = json.dumps(self._manifest, indent=2)
-            self._publish(self.path / MANIFEST, lambda file: file.write(text.encode()))
-        rows = range(first, first + table.num_rows)
-        self._publish(self._file(rows), lambda file: write_parquet(table, file))
-        self.shards[rows] = table.num_rows - table[ERROR].null_count
-
-    def _publish(self, target: Path, write: Callable[[IO[bytes]], object]) -> None:
-        partial = self.path / _PARTIAL
+    def commit(self, shards: Sequence[Shard]) -> None:
+        """Begin to give the shards their names. `flush` waits until they have them."""
+        is_relayed = any(shard.data is not None for shard in shards)
+        self._await_commits(_RELAYED_COMMITS if is_relayed else 4 * _THREADS)
+        if not shards:
+            return
         with self._writing():
-            try:
-                with partial.open("wb") as file:
-                    write(file)
-                    file.flush()
-                    os.fsync(file.fileno())
-                partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
+            self._claim.check()
+            # The manifest waits for a shard, so that a failed first attempt leaves the folder free.
+            if self.stored is None:
+                text = json.dumps(self.manifest, indent=2)
+                self._publish(text.encode(), self.location / MANIFEST)
+                self.stored = self.manifest
+            for shard in shards:
+                self._remove_superseded(shard.rows)
+                self._record(shard)
+                if shard.staged and self.location.is_local:
+                    self._commit(shard)
+                else:
+                    self._commits.append(self._pool.submit(self._commit, shard))
+
+    def _remove_superseded(self, rows: range) -> None:
+        for old in [o for o in self._superseded if o.start < rows.stop and rows.start < o.stop]:
+            self._file(old).delete()
+            self._superseded.remove(old)
+
+    def _commit(self, shard: Shard) -> None:
+        if shard.staged:
+            (self.staging / shard.staged).move(self._file(shard.rows))
+        else:
+            self._publish(shard.data, self._file(shard.rows))
+
+    def _publish(self, data: "bytes | pa.Buffer", target: Location) -> None:
+        staged = self.staging / secrets.token_hex(8)
+        staged.write(data)
+        staged.move(target)
+
+    def _await_commits(self, most: int) -> None:
+        with self._writing():
+            while self._commits and (len(self._commits) >= most or self._commits[0].done()):
+                self._commits.popleft().result()
+
+    def flush(self) -> None:
+        self._await_commits(0)
+
+    def read(self, rows: range) -> pa.Table:
+        with self._file(rows).open() as stream:
+            return pq.ParquetFile(stream).read()
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -128,77 +172,6 @@ class OutputFolder:
             yield
         except OSError as error:
             raise Fail(
-                f"Cannot write to {str(self.path)!r}: {error.strerror or error}. The finished "
+                f"Cannot write to {str(self.location)!r}: {error.strerror or error}. The finished "
                 "shards are kept; when that is cured, run the job again to resume."
             ) from None
-
-    def unify_schemas(self) -> None:
-        """Give all shards one schema, since readers take the first file's for all.
-
-        Shards differ where input files or JSON lines differ in their columns, and where a type
-        that the model does not declare was unknown until some row succeeded.
-        """
-        schemas: dict[pa.Schema, list[range]] = {}
-        for rows in sorted(self.shards, key=lambda rows: rows.start):
-            schemas.setdefault(pq.read_schema(self._file(rows)), []).append(rows)
-        if len(schemas) < 2:
-            return
-        names = dict.fromkeys(name for schema in schemas for name in schema.names)
-        kinds = {
-            name: common_type(s.field(name).type for s in schemas if name in s.names)
-            for name in sorted(names, key=lambda name: name == ERROR)
-        }
-        # Nothing is rewritten until it is known that every value keeps its meaning.
-        for rows in _unlike(schemas, kinds):
-            table = self._read(rows)
-            for name in table.column_names:
-                try:
-                    _conformed(table, name, kinds[name])
-                except MISFIT:
-                    kinds[name] = pa.string()
-        for rows in _unlike(schemas, kinds):
-            table = self._read(rows)
-            self.write(rows.start, pa.table({n: _conformed(table, n, k) for n, k in kinds.items()}))
-
-    def _read(self, rows: range) -> pa.Table:
-        with pq.ParquetFile(self._file(rows)) as file:
-            return file.read()
-
-
-def write_parquet(table: pa.Table, file: IO[bytes]) -> None:
-    """Computed floats neither repeat nor compress, and trying takes most of a write's time."""
-    plain = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
-    codecs = dict.fromkeys(plain, "snappy")
-    pq.write_table(table, file, use_dictionary=plain, write_statistics=plain, compression=codecs)
-
-
-def _unlike(schemas: Mapping[pa.Schema, list[range]], kinds: Mapping[str, Any]) -> list[range]:
-    return [rows for s, shards in schemas.items() if s != pa.schema(kinds) for rows in shards]
-
-
-def _conformed(table: pa.Table, name: str, kind: pa.DataType) -> pa.Array:
-    if name not in table.column_names:
-        return pa.nulls(table.num_rows, kind)
-    return converted(table[name].combine_chunks(), kind)
-
-
-def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
-    if old["version"] != FORMAT_VERSION:
-        return (
-            f"has a manifest of version {old['version']}, and this ortcore reads {FORMAT_VERSION}"
-        )
-    if old["model"]["digest"] != new["model"]["digest"]:
-        return f"belongs to a job with a different model ({old['model']['path'] or 'from bytes'})"
-    for key, value in new["options"].items():
-        if (before := old["options"].get(key)) != value:
-            return f"belongs to a job with different options: {key} was {before} and is now {value}"
-    then, now = old["inputs"], new["inputs"]
-    for before, after in zip(then, now):
-        if before["digest"] != after["digest"]:
-            return (
-                f"belongs to a job with different input: {after['path']!r} does not hold what "
-                f"{before['path']!r} held"
-            )
-    if len(then) != len(now):
-        return f"belongs to a job with different input: {len(then)} files then, {len(now)} now"
-    return None

@@ -1,19 +1,21 @@
 """An adapter for `ray.data.Dataset.map_batches`."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from ortcore import InferenceSession, SessionOptions
-from ortcore.errors import Fail, InvalidArgument, RuntimeException
-from ortcore.frontend import Array, Source
-from ortcore_cluster.jobs.columns import python_column, tensor_column
-from ortcore_cluster.jobs.parquet import block_of
-from ortcore_cluster.jobs.shard import Shard
-from ortcore_cluster.jobs.signature import Signature
-from ortcore_cluster.jobs.source import Block
+from ortcore.frontend import Source, Value
+from ortcore_cluster.jobs.columns import Cells, cells_of, column_of
+from ortcore_cluster.jobs.compute.plan import Plan
+from ortcore_cluster.jobs.compute.recipe import Recipe
+from ortcore_cluster.jobs.compute.results import Results
+from ortcore_cluster.jobs.compute.window import Window
+from ortcore_cluster.jobs.inputs.source import Rows
 from ortcore_cluster.options import DEFAULT_BATCH_SIZE
+from ortcore_cluster.spec import SessionSpec
 
 
 class BatchPredictor:
@@ -31,39 +33,34 @@ class BatchPredictor:
         batch_size: int = DEFAULT_BATCH_SIZE,
         sess_options: SessionOptions | None = None,
     ) -> None:
+        spec = SessionSpec(model, providers, sess_options)
+        self._plan = Plan(spec.model, spec.planner.context, Recipe(), batch_size)
         self._session = InferenceSession(model, sess_options, providers)
-        self._signature = Signature(self._session._engine.model, batch_size)
+        self._outputs = [port.name for port in spec.model.outputs]
 
     def __call__(self, batch: Any) -> pa.Table:
         """Takes a batch in any of Ray Data's formats: NumPy, PyArrow or pandas."""
-        block = self._block(batch)
-        shard = Shard(self._signature, 0)
-        shard.extend(block, block.count)
-        batches = shard.batches()
-        while batches:
-            rows = batches.pop()
-            try:
-                outputs = self._session.run(None, rows.feed())
-            except (InvalidArgument, Fail, RuntimeException) as error:
-                batches += rows.fail(error)
-            else:
-                rows.succeed(dict(zip(self._signature.outputs, outputs)))
-        return shard.table()
+        rows = self._rows(batch)
+        schema = pa.schema({name: column.type for name, column in rows.columns.items()})
+        everything = range(rows.count)
+        results = Results(rows, schema, self._plan.outputs.types, [everything])
+        with contextlib.closing(results):
+            for _ in Window(self._plan, self._run, rows, results).calls():
+                pass
+            return results.table(everything)
 
-    def _block(self, batch: Any) -> Block:
-        inputs = self._signature.inputs
+    def _run(self, feed: Mapping[str, Value]) -> Mapping[str, Value]:
+        return dict(zip(self._outputs, self._session.run(None, feed)))
+
+    def _rows(self, batch: Any) -> Rows:
+        inputs = self._plan.feeds.columns
         names = batch.schema.names if isinstance(batch, pa.Table) else list(batch)
         self._session._engine.checker.check_required(dict.fromkeys(names))
-        if isinstance(batch, pa.Table):
-            whole = [column.combine_chunks() for column in batch.columns]
-            return block_of(pa.record_batch(whole, names), inputs)
-        if not isinstance(batch, Mapping):
+        if not isinstance(batch, pa.Table | Mapping):
             batch = {name: batch[name].to_numpy() for name in names}
-        others = {name: _column(batch[name]) for name in names if name not in inputs}
-        return Block(0, len(batch[inputs[0]]), [batch[name] for name in inputs], others)
-
-
-def _column(array: Array) -> pa.Array:
-    if array.dtype.hasobject:
-        return python_column([row.tolist() if hasattr(row, "tolist") else row for row in array])
-    return tensor_column([array[at, ...] for at in range(len(array))], pa.null())
+        cells: dict[str, Cells] = {
+            name: cells_of(column_of(batch[name])) if isinstance(batch, pa.Table) else batch[name]
+            for name in inputs
+        }
+        others = {name: column_of(batch[name]) for name in names if name not in inputs}
+        return Rows(len(cells[inputs[0]]), cells, others)

@@ -1,24 +1,31 @@
-"""Keeping a fleet busy with a job's rows, in bounded memory, until each succeeds or fails."""
+"""Keeping a crew busy with a job's windows, until each row is in a shard."""
 
+import contextlib
+import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from ortcore.errors import Fail
-from ortcore.frontend import Value
 from ortcore_cluster.calls import Lost
-from ortcore_cluster.dispatch import Dispatcher, Ticket
-from ortcore_cluster.jobs.dataset import Dataset
+from ortcore_cluster.jobs.compute.window import Call
+from ortcore_cluster.jobs.crew import Crew
 from ortcore_cluster.jobs.folder import OutputFolder
-from ortcore_cluster.jobs.shard import Batch, Shard
-from ortcore_cluster.jobs.signature import Signature
+from ortcore_cluster.jobs.inputs.dataset import Dataset
+from ortcore_cluster.jobs.inputs.reader import Reader
+from ortcore_cluster.jobs.inputs.scan import Unseen
+from ortcore_cluster.jobs.schedule import Schedule, Todo
+from ortcore_cluster.jobs.tasks import Step, Task
+from ortcore_cluster.pipeline import Worker
 
-# A shard's limits. It is held in memory, and it is what an interruption loses.
-SHARD_ROWS, SHARD_BYTES, SHARD_SECONDS = 4096, 32 * 2**20, 30
-# If this many rows kill their workers before any succeeds, the rows are not the cause.
-_MAX_CRASHES = 3
+# A worker's steps last a quarter of the job's age, within these limits: results show early, and
+# later the driver has little to do.
+_MIN_STEP_SECONDS, _MAX_STEP_SECONDS = 2, 10
+# A node may die at any time. A window that loses this many workers is run call by call.
+_LOSSES_BY_CHANCE = 2
+# If this many rows kill their workers while no batch succeeds, the rows are not the cause.
+_MAX_BLAMED = 3
 
 
 @dataclass
@@ -30,140 +37,151 @@ class NodeSummary:
     rows: int = 0
     batches: int = 0
     busy_seconds: float = 0
+    # Whether the driver had to read or write for it.
+    relayed: bool = False
+
+
+@dataclass
+class _Assignment:
+    """The windows that a worker has in hand."""
+
+    windows: deque[Todo]
+    is_careful: bool
+    seconds: float = 0
+    settled: int = 0
+    next_call: Call | None = None
+    count: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.count = len(self.windows)
 
 
 class Runner:
     def __init__(
         self,
-        signature: Signature,
-        dispatcher: Dispatcher,
+        dataset: Dataset,
+        crew: Crew,
         folder: OutputFolder,
+        windows: Sequence[Todo],
         advance: Callable[[int], object],
     ) -> None:
-        self._signature = signature
-        self._dispatcher = dispatcher
-        self._folder = folder
-        self._advance = advance
-        self._queue: deque[Batch] = deque()
-        # Batches under which a replica died at every attempt. Each is retried alone.
-        self._suspects: deque[Batch] = deque()
-        self._in_flight: dict[Ticket, Batch] = {}
-        self._is_isolating = False
-        self._crashes = 0
-        self._known_good: Mapping[str, Value] | None = None
-        self._writer = ThreadPoolExecutor(1, "ortcore-writer")
-        self._writing: Future[None] | None = None
-        self._began = time.monotonic()
-        self._rows_done = self._rows_failed = self._output_bytes = 0
+        self._dataset, self._crew, self._folder, self._advance = dataset, crew, folder, advance
+        self._schedule = Schedule(windows)
+        self._suspects: deque[Todo] = deque()
+        self._busy: dict[Worker, _Assignment] = {}
+        # How many windows each worker does in about a step.
+        self._appetites: dict[Worker, int] = {}
+        # The nodes that do not see the input, for which this process reads.
+        self._blind: set[str] = set()
+        self._reader = Reader(dataset.request, dataset.schema)
+        self._blamed = 0
+        self._has_shown_error = False
+        # When the first window was handed out.
+        self.began = 0.0
         self.nodes: dict[str, NodeSummary] = {}
 
-    def run(self, dataset: Dataset, missing: Sequence[range]) -> None:
-        shards = self._shards(dataset, missing)
-        with self._writer:
-            while self._fill(shards):
-                self._dispatcher.advance(self._in_flight)
-                for ticket in [ticket for ticket in self._in_flight if ticket.done]:
-                    self._settle(ticket, self._in_flight.pop(ticket))
-            self._await_write()
+    def run(self) -> None:
+        with contextlib.closing(self._reader):
+            while self._schedule.left or self._suspects or self._busy:
+                self._assign(self._crew.workers())
+                for worker, answer in self._crew.answers():
+                    if isinstance(answer, Step):
+                        self._take_step(worker, answer)
+                    else:
+                        self._take_back(worker, answer)
 
-    def _shards(self, dataset: Dataset, missing: Sequence[range]) -> Iterator[Shard]:
-        blocks = dataset.blocks(missing[0].start)
-        block = next(blocks)
-        for gap in missing:
-            start = gap.start
-            while start < gap.stop:
-                shard = Shard(self._signature, start)
-                stop = min(gap.stop, start + self._shard_rows())
-                while shard.stop < stop and shard.input_bytes < SHARD_BYTES:
-                    while block.first + block.count <= shard.stop:
-                        block = next(blocks)
-                    shard.extend(block, stop)
-                start = shard.stop
-                yield shard
+    @property
+    def _step_seconds(self) -> float:
+        age = time.perf_counter() - self.began
+        return min(max(age / 4, _MIN_STEP_SECONDS), _MAX_STEP_SECONDS)
 
-    def _shard_rows(self) -> int:
-        """Shards start small, and grow as the size and cost of a row's results become known."""
-        size, done = self._signature.batch_size, self._rows_done
-        limits = [SHARD_ROWS, done or self._rows_failed]
-        if done:
-            limits.append(SHARD_BYTES * done // max(self._output_bytes, 1))
-            limits.append(int(SHARD_SECONDS * done / (time.monotonic() - self._began + 1e-3)))
-        return size * max(min(limits) // size, 1)
+    def _assign(self, workers: Sequence[Worker]) -> None:
+        for worker in (worker for worker in workers if worker not in self._busy):
+            # A death can be blamed on a call only if its replica was doing nothing else.
+            mates = [self._busy[mate] for mate in worker.pipeline.workers if mate in self._busy]
+            if self._suspects and not mates:
+                self._begin(worker, _Assignment(deque([self._suspects.popleft()]), True))
+            elif not self._suspects and not any(mate.is_careful for mate in mates):
+                is_blind = worker.host.node in self._blind
+                most = 1 if is_blind else self._appetites.get(worker, 1)
+                if windows := self._schedule.take(self if is_blind else worker, most):
+                    self._begin(worker, _Assignment(deque(windows), False))
 
-    def _fill(self, shards: Iterator[Shard]) -> bool:
-        """Send what there is room for. False when all is done."""
-        if self._in_flight and (self._suspects or self._is_isolating):
-            return True
-        self._is_isolating = bool(self._suspects)
-        if self._is_isolating:
-            batch = self._suspects.popleft()
-            # A row is blamed only if it happens twice: a node may die at any time.
-            self._send(batch, attempts=2 if len(batch.rows) == 1 else 1)
-            return True
-        while len(self._in_flight) < self._dispatcher.capacity():
-            if self._queue:
-                self._send(self._queue.popleft(), attempts=2)
-            elif shard := next(shards, None):
-                self._queue += shard.batches()
-                self._count_failures(len(shard.rows) - shard.unsettled)
-                self._write_if_settled(shard)
-            else:
-                break
-        return bool(self._in_flight)
+    def _begin(self, worker: Worker, assignment: _Assignment) -> None:
+        self._busy[worker] = assignment
+        self.began = self.began or time.perf_counter()
+        self._send(worker, [self._task(worker, todo) for todo in assignment.windows])
 
-    def _send(self, batch: Batch, attempts: int) -> None:
-        self._in_flight[self._dispatcher.submit(Ticket(batch.feed(), attempts))] = batch
+    def _send(self, worker: Worker, tasks: Sequence[Task] | None) -> None:
+        self._crew.send(worker, tasks, 0 if self._busy[worker].is_careful else self._step_seconds)
 
-    def _settle(self, ticket: Ticket, batch: Batch) -> None:
-        if ticket.error is None:
-            self._output_bytes += batch.succeed(ticket.outputs)
-            self._rows_done += len(batch.rows)
-            self._known_good = ticket.inputs
-            self._advance(len(batch.rows))
-            self._credit(ticket, len(batch.rows))
-        elif not isinstance(ticket.error, Lost):
-            halves = batch.fail(ticket.error)
-            self._queue.extendleft(halves)
-            self._count_failures(0 if halves else 1)
-        elif not self._is_isolating:
-            self._suspects.append(batch)
-        elif halves := batch.fail(Fail(f"The row killed its worker twice. {ticket.error}")):
-            self._suspects += halves
+    def _task(self, worker: Worker, todo: Todo) -> Task:
+        first, pieces = todo.rows.start, self._dataset.pieces(todo.rows)
+        source = self._reader.read(pieces) if worker.host.node in self._blind else pieces
+        wanted = [range(gap.start - first, gap.stop - first) for gap in todo.missing]
+        fatal = [call for call, deaths in todo.deaths.items() if call and _is_fatal(call, deaths)]
+        return Task(first, source, wanted, fatal)
+
+    def _take_step(self, worker: Worker, step: Step) -> None:
+        assignment = self._busy[worker]
+        for shard in step.shards:
+            assignment.windows[0].done(shard.rows)
+            if not assignment.windows[0].missing:
+                assignment.windows.popleft()
+        rows = sum(len(shard.rows) for shard in step.shards)
+        self._advance(rows + step.settled - assignment.settled)
+        assignment.settled, assignment.next_call = step.settled, step.next_call
+        assignment.seconds += step.seconds
+        self._blamed = 0 if step.batches else self._blamed
+        if assignment.windows:
+            self._send(worker, None)
         else:
-            if not self._workers_are_sound():
-                raise Fail(f"Workers die whichever rows they are given. {ticket.error}")
-            self._count_failures(1)
-        self._write_if_settled(batch.shard)
+            del self._busy[worker]
+            fitting = int(assignment.count * self._step_seconds / (assignment.seconds + 1e-3) * 0.9)
+            self._appetites[worker] = max(1, min(4 * assignment.count, fitting))
+        self._folder.commit(step.shards)
+        self._credit(worker, step, rows)
+        self._show_first_error(step)
 
-    def _workers_are_sound(self) -> bool:
-        """Before a row is blamed, see that a batch which worked once still does."""
-        if self._known_good is None:
-            self._crashes += 1
-            return self._crashes < _MAX_CRASHES
-        return self._dispatcher.complete(Ticket(self._known_good, attempts=2)).error is None
+    def _take_back(self, worker: Worker, error: Lost | Unseen) -> None:
+        assignment = self._busy.pop(worker)
+        self._advance(-assignment.settled)
+        self._schedule.release(worker)
+        if isinstance(error, Unseen):
+            self._blind.add(worker.host.node)
+        else:
+            for todo in assignment.windows:
+                todo.losses += 1
+            if assignment.is_careful:
+                self._blame(assignment.windows[0], assignment.next_call, error)
+        self._suspects += (t for t in assignment.windows if t.losses >= _LOSSES_BY_CHANCE)
+        self._schedule.put_back(t for t in assignment.windows if t.losses < _LOSSES_BY_CHANCE)
 
-    def _count_failures(self, rows: int) -> None:
-        self._rows_failed += rows
-        self._advance(rows)
+    def _blame(self, todo: Todo, call: Call | None, error: Lost) -> None:
+        todo.deaths[call] += 1
+        self._blamed += call is None or (len(call.rows) == 1 and _is_fatal(call, todo.deaths[call]))
+        if self._blamed >= _MAX_BLAMED or todo.deaths[None] >= _MAX_BLAMED:
+            raise Fail(f"Workers die whichever rows they are given. {error}")
 
-    def _credit(self, ticket: Ticket, rows: int) -> None:
-        for host in ticket.pipeline.replica.hosts if ticket.pipeline else ():
+    def _credit(self, worker: Worker, step: Step, rows: int) -> None:
+        for host in dict.fromkeys(worker.pipeline.replica.hosts):
             node = self.nodes.setdefault(host.node, NodeSummary(host.node, host.name))
             node.rows += rows
-            node.batches += 1
-            node.busy_seconds += ticket.seconds[host]
+            node.batches += step.batches
+        node = self.nodes[worker.host.node]
+        node.busy_seconds += step.seconds
+        node.relayed |= node.host in self._blind or any(not shard.staged for shard in step.shards)
 
-    def _write_if_settled(self, shard: Shard) -> None:
-        """On another thread, so that the workers are fed meanwhile; but one at a time."""
-        if not shard.unsettled:
-            self._await_write()
-            self._writing = self._writer.submit(
-                lambda: self._folder.write(shard.first, shard.table())
-            )
-        elif self._writing and self._writing.done():
-            self._await_write()
+    def _show_first_error(self, step: Step) -> None:
+        """A mistake that fails every row should show before the job has run for hours."""
+        for shard in step.shards:
+            if shard.errors and not self._has_shown_error:
+                self._has_shown_error = True
+                logging.getLogger("ortcore").warning(
+                    "Some rows have errors. The first: %s", shard.first_error
+                )
 
-    def _await_write(self) -> None:
-        writing, self._writing = self._writing, None
-        if writing:
-            writing.result()
+
+def _is_fatal(call: Call, deaths: int) -> bool:
+    """A batch is halved at once, and a row is blamed only the second time."""
+    return deaths >= (2 if len(call.rows) == 1 else 1)
