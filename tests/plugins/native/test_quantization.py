@@ -77,7 +77,7 @@ def test_no_form_saturates(form, monkeypatch):
 def test_smaller_weights_get_a_faster_form(spread, form):
     weights = (random(256, 256) * spread).clip(-127, 127).astype(I8)
     haswell = target.named("haswell", "x86_64-unknown-linux-gnu")
-    assert integer_packing.fastest_form(weights, 0, haswell) == form
+    assert integer_packing.fastest_form(weights, 0, haswell, few_rows=1) == form
 
 
 def test_dynamic_quantization_follows_the_definition():

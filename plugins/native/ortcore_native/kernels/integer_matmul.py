@@ -2,16 +2,18 @@
 
 The weights are int8, in panels of one tile's width. The left operand is bytes, or int16 where the
 CPU's products of bytes would overflow for many of the weights. If they would for only a few, those
-are left out of the panels, and their products are added one by one.
+are left out of the panels, and their products are added afterwards.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from ortcore_native.kernels.integer_rest import add_rest
 from ortcore_native.kernels.integer_tiles import (
+    GROUP,
     SCRATCH_BYTES,
     TASK_COLUMNS,
     TASK_ROWS,
+    Product,
     Task,
     task_count,
     tiles,
@@ -19,7 +21,6 @@ from ortcore_native.kernels.integer_tiles import (
 from ortcore_native.language import (
     I16,
     I32,
-    I64,
     Builder,
     DType,
     Pointer,
@@ -32,8 +33,6 @@ from ortcore_native.language import (
 )
 from ortcore_native.target import Target
 
-# The weights that are left out are listed for each group of so many columns: the narrowest task.
-GROUP = TASK_COLUMNS // 2
 # Scratch memory has a task's results, then its rows' sums, and from here any gathered rows.
 GATHERED_OFFSET = SCRATCH_BYTES + 4 * TASK_ROWS
 _PREFETCH_BYTES = 2048
@@ -59,17 +58,6 @@ class Form(NamedTuple):
     def step(self) -> int:
         """The inner axis is padded to a multiple of this."""
         return max(8, self.depth * self.run)
-
-
-class Product(NamedTuple):
-    """One task's, in the order in which `rows_by_panels` takes it."""
-
-    a: Pointer
-    stride: Value
-    panels: Pointer
-    results: Pointer
-    rows: Value
-    columns: Value
 
 
 def panel_columns(target: Target) -> int:
@@ -175,17 +163,6 @@ def rows_by_panels(k: Builder, depth: Value, *, form: Form, left: DType, right: 
     multiply(k, task, depth, form)
 
 
-def add_rest(k: Builder, task: Product, first: Value, rest: Sequence[Pointer]) -> None:
-    """Add the weights that are left out of the panels. `first` is the task's column among those."""
-    starts, entries = rest
-    end = (first + task.columns + GROUP - 1) // GROUP
-    for number in k.range(starts[first // GROUP], starts[end]):
-        position, column, weight = (entries[3 * number + field] for field in range(3))
-        factors, results = task.a + position, task.results + (column.to(I64) - first)
-        for row in k.range(task.rows):
-            results[row * TASK_COLUMNS] += factors[row * task.stride].to(I32) * weight
-
-
 def _sum_rows(
     k: Builder, a: Pointer, stride: Value, rows: Value, depth: Value, sums: Pointer
 ) -> None:
@@ -209,6 +186,7 @@ def by_weights(
     depth: Value,
     weights: tuple[Pointer, list[Pointer] | None, Pointer | None],
     shape: list[Value],
+    spare: Value,
     multiply: Routine,
     finish: Routine,
 ) -> None:
@@ -219,6 +197,7 @@ def by_weights(
         weights: the panels of `integer_packing.packed`, the weights that are left out of them, and
             a number for each column that is still to be taken from its weights.
         shape: that of one group, as a `Task` takes it.
+        spare: where the scratch memory for `integer_rest` begins.
     """
     (a, stride, gather), (panels, rest, zeros) = left, weights
     columns, each = shape[1], task_count(shape)
@@ -239,7 +218,7 @@ def by_weights(
         )
         multiply(*product)
         if rest:
-            add_rest(k, product, first, rest)
+            add_rest(k, product, depth, first, rest, (k.scratch() + spare).cast(I32))
         if zeros:
             _subtract_zeros(k, task, row_sums, zeros + column)
         task.finish(finish, group * columns)

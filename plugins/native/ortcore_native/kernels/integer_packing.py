@@ -5,17 +5,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ortcore.plugin import Array
-from ortcore_native.kernels.integer_matmul import GROUP, Form, panel_columns
-from ortcore_native.language import I8, I16, I32, I64, U8, dot
+from ortcore_native.kernels.integer_matmul import Form, panel_columns
+from ortcore_native.kernels.integer_rest import COLUMN_SHIFT, MAX_ROWS, ROW_SHIFT
+from ortcore_native.kernels.integer_tiles import GROUP
+from ortcore_native.language import I8, I16, I64, U8, U32, dot
 from ortcore_native.runtime import memory
 from ortcore_native.target import Target
 
 # Bytes up to 255, times weights of one sign that add up to this, fit int16.
 _LIMIT = 128
-# A weight that is left out costs as much as so many in a panel.
-_REST_COST = 64
+# A weight that is left out costs as much as so many in a panel: one by one, and by vectors.
+_SCALAR_COST, _VECTOR_COST = 72, 7
+# Transposing for those vectors costs as much as this share of the products, and so many more rows.
+_TURNING_SHARE, _TURNING_ROWS = 0.05, 12
 # For each length of a run, the time of a product, where one in int16 takes 1.
-_RUN_COSTS = {4: 0.57, 2: 0.63, 1: 0.77}
+_RUN_COSTS = {4: 0.56, 2: 0.63, 1: 0.75}
 # Weights are read in pieces of about this many, which fit a cache.
 _PIECE = 2**17
 
@@ -24,7 +28,7 @@ class Packed(NamedTuple):
     panels: Array
     # For each group of columns, its first entry.
     starts: Array
-    # The row, column and value of each weight that is left out of the panels.
+    # The weights that are left out of the panels, as `integer_rest` reads them.
     entries: Array
 
 
@@ -67,9 +71,18 @@ def _take_rest(weights: Array, run: int) -> Array:
     return np.concatenate(entries)
 
 
-def fastest_form(weights: Array, centre: int, target: Target) -> Form:
-    """Judged by a sample of the columns. Every form is exact for any weights."""
-    if not dot.sums_pairs(target):
+def _rest_cost(density: float, inner: int, few_rows: float) -> float:
+    by_vectors = _VECTOR_COST * density + _TURNING_SHARE + _TURNING_ROWS / inner
+    one_by_one = _SCALAR_COST * density
+    return few_rows * one_by_one + (1 - few_rows) * min(one_by_one, by_vectors)
+
+
+def fastest_form(weights: Array, centre: int, target: Target, few_rows: float) -> Form:
+    """Judged by a sample of the columns. Every form is exact for any weights.
+
+    `few_rows` is the chance that the left operand has too few rows to fill vectors.
+    """
+    if not dot.sums_pairs(target) or len(weights) > MAX_ROWS:
         return Form(is_wide=not dot.sums_bytes(target))
     sample = weights[:, :: max(4 * weights.size // _PIECE, 1)]
     costs = {Form(is_wide=True): 1.0}
@@ -78,7 +91,7 @@ def fastest_form(weights: Array, centre: int, target: Target) -> Form:
         # A longer step must not add padding.
         if -len(weights) % form.step < 8:
             rest = np.count_nonzero(_overflows(_signed(sample, centre, form.step), run))
-            costs[form] = cost + _REST_COST * rest / sample.size
+            costs[form] = cost + _rest_cost(rest / sample.size, len(weights), few_rows)
     return min(costs, key=costs.__getitem__)
 
 
@@ -90,19 +103,19 @@ def packed(weights: Array, centre: int, form: Form, target: Target) -> Packed:
     # A word holds the weights of one column that lie side by side.
     word = np.dtype(f"<u{form.depth}")
     panels = memory.aligned_empty([padded // width, depth // form.depth, width], word)
-    entries = [np.empty((0, 3), I64)]
+    entries, counts = [np.empty(0, U32)], np.zeros(padded // GROUP + 1, I64)
     step = max(_PIECE // depth // GROUP, 1) * GROUP
     for first in range(0, columns, step):
         piece = _signed(weights[:, first : first + step], centre, form.step)
         if dot.sums_pairs(target) and not form.is_wide:
-            entries.append(_take_rest(piece, form.run) + np.array([0, first, 0]))
+            row, column, weight = _take_rest(piece, form.run).T
+            listed = row << ROW_SHIFT | column % GROUP << COLUMN_SHIFT | weight & 255
+            entries.append(np.sort(column // GROUP << 32 | listed).astype(U32))
+            counts += np.bincount((first + column) // GROUP + 1, minlength=len(counts))
         parts = piece.view(U8).reshape(-1, form.depth, piece.shape[1])
         words = np.zeros_like(parts[:, 0], word)
         for part in range(form.depth):
             words |= parts[:, part].astype(word) << 8 * part
         in_panels = words.reshape(len(words), -1, width).swapaxes(0, 1)
         panels[first // width : (first + step) // width] = in_panels
-    rest = np.concatenate(entries)
-    rest = rest[np.argsort(rest[:, 1], kind="stable")]
-    starts = np.searchsorted(rest[:, 1], np.arange(0, padded + 1, GROUP)).astype(I64)
-    return Packed(panels, starts, rest.astype(I32))
+    return Packed(panels, counts.cumsum(), np.concatenate(entries))

@@ -4,8 +4,8 @@ A sequence's spare state vector holds its codes, and in its last three words, th
 zero point and their sum.
 """
 
-from ortcore_native.kernels.integer_matmul import Product, add_rest
-from ortcore_native.kernels.integer_tiles import TASK_COLUMNS
+from ortcore_native.kernels.integer_rest import add_one_by_one
+from ortcore_native.kernels.integer_tiles import TASK_COLUMNS, Product
 from ortcore_native.kernels.quantization import quantized, range_parameters
 from ortcore_native.kernels.recurrent import GATE_ALIGNMENT, STATE_VECTORS, Recall, padded
 from ortcore_native.language import (
@@ -58,7 +58,7 @@ def encode(k: Builder, hidden: Value, *, left: DType) -> None:
 def recall_columns(
     k: Builder,
     shape: list[Value],
-    weights: tuple[Pointer, list[Pointer], Pointer | None],
+    weights: tuple[Pointer, list[Pointer] | None, Pointer | None],
     totals: Pointer,
     scales: Pointer,
     multiply: Routine,
@@ -79,7 +79,8 @@ def recall_columns(
         count = k.constant(TASK_COLUMNS)
         product = Product(codes, stride, panels + first * depth, sums, job.rows, count)
         multiply(*product)
-        add_rest(k, product, first, rest)
+        if rest:
+            add_one_by_one(k, product, first, rest)
         for row in k.range(job.rows):
             end, line = _end(states, row, width), sums + row * TASK_COLUMNS
             for span in k.spans(TASK_COLUMNS, k.target.lanes):

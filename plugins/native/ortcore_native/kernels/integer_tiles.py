@@ -1,11 +1,25 @@
 """How a product of quantized operands is divided into tasks, and a task into tiles."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ortcore_native.language import Builder, DType, Pointer, Routine, Value, minimum
 
 TASK_ROWS, TASK_COLUMNS = 96, 64
 SCRATCH_BYTES = TASK_ROWS * TASK_COLUMNS * 4
+# The weights that are left out are listed for each group of so many columns: the narrowest task.
+GROUP = TASK_COLUMNS // 2
+
+
+class Product(NamedTuple):
+    """One task's, in the order in which `integer_matmul.rows_by_panels` takes it."""
+
+    a: Pointer
+    stride: Value
+    panels: Pointer
+    results: Pointer
+    rows: Value
+    columns: Value
 
 
 def task_count(shape: list[Value]) -> Value:

@@ -15,6 +15,7 @@ from ortcore_native.language import I16, I32
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.formulas import Formula, Tiled
 from ortcore_native.lowering.program import Program
+from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.steps import Call
 from ortcore_native.lowering.table import FLOAT32, FUSED, lowers
 from ortcore_native.lowering.tensors import Constant, Tensor, View
@@ -82,7 +83,7 @@ def _as_matrix(p: Program, w: Tensor) -> View:
     return rows.restrided((inner, w.shape[0]), (1, inner))
 
 
-def _weights(p: Program, w: Tensor, zero: Tensor, groups: int) -> Weights:
+def _weights(p: Program, w: Tensor, zero: Tensor, groups: int, pixels: Dim) -> Weights:
     filters, zero_point = w.constant, zero.constant
     if filters is None or zero_point is None or not filters.size:
         return products.fed_weights(p, _as_matrix(p, w), zero, groups)
@@ -91,7 +92,9 @@ def _weights(p: Program, w: Tensor, zero: Tensor, groups: int) -> Weights:
     joined = max(count for count in range(1, most + 1) if groups % count == 0)
     arrange = functools.partial(_matrix, filters, zero_point, groups, joined)
     layout = "filters", joined, zero_point.tobytes()
-    return products.constant_weights(p, [filters], layout, arrange, zero_point, groups // joined)
+    return products.constant_weights(
+        p, [filters], layout, arrange, zero_point, groups // joined, rows=pixels
+    )
 
 
 def _depthwise_weights(p: Program, w: Tensor, zero: Tensor, taps: int) -> tuple[View, Tensor]:
@@ -170,7 +173,7 @@ def _sums(
         taps, totals = _depthwise_weights(p, w, w_zero, math.prod(a.kernel for a in axes))
         launch = _depthwise(p, _padded_image(p, x, x_zero, axes), axes, taps, group)
     else:
-        weights = _weights(p, w, w_zero, group)
+        weights = _weights(p, w, w_zero, group, math.prod(axis.output for axis in axes))
         x, x_zero = (products.converted_codes(p, y, weights.left_type(p)) for y in (x, x_zero))
         launch = _dense(p, _padded_image(p, x, x_zero, axes), axes, weights)
         totals = weights.totals

@@ -1,5 +1,7 @@
 """MatMulInteger, and the operators that wrap it in scales."""
 
+import math
+
 from ortcore.plugin import Unsupported
 from ortcore_native.language import F32, I32
 from ortcore_native.lowering import sizes
@@ -69,7 +71,7 @@ def integer_sums(
     if source is not None and b_zero.constant is not None and is_packable:
         matrix = source.T if transposed else source
         weights = products.constant_weights(
-            p, [source], transposed, lambda: matrix, b_zero.constant
+            p, [source], transposed, lambda: matrix, b_zero.constant, rows=math.prod(a.shape[:-1])
         )
         return by_packed(p, a, weights, a_zero, bias)
     dtype = F32 if a.rank and sizes.at_most(a.shape[-1], _EXACT_TERMS) else I32

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ortcore.plugin import Array, release_pages
-from ortcore_native.kernels import integer_matmul, integer_packing, integer_windows
-from ortcore_native.kernels.integer_matmul import GATHERED_OFFSET, GROUP, Form, panel_columns
-from ortcore_native.kernels.integer_tiles import TASK_ROWS
+from ortcore_native.kernels import integer_matmul, integer_packing, integer_rest, integer_windows
+from ortcore_native.kernels.integer_matmul import GATHERED_OFFSET, Form, panel_columns
+from ortcore_native.kernels.integer_tiles import GROUP, SCRATCH_BYTES, TASK_ROWS
 from ortcore_native.kernels.integer_windows import COPIED_BYTES
-from ortcore_native.language import I8, I16, I32, I64, U8, DType, Value, dot
+from ortcore_native.language import I8, I16, I32, I64, U8, U32, DType, Value, dot
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
@@ -97,6 +97,13 @@ def _in_whole_groups(matrix: Array, groups: int, fill: int) -> Array:
     return np.pad(parts, widths, constant_values=fill).reshape(len(matrix), -1)
 
 
+def _chance_of_few(rows: Dim) -> float:
+    if isinstance(rows, int):
+        return float(rows < integer_rest.FEW_ROWS)
+    # Calls with few rows are seldom those that take long.
+    return 0.1
+
+
 def constant_weights(
     p: Program,
     sources: Sequence[Array],
@@ -104,17 +111,20 @@ def constant_weights(
     arrange: Callable[[], Array],
     zero_point: Array,
     groups: int = 1,
+    *,
+    rows: Dim,
 ) -> Weights:
     """`arrange` makes the groups' matrices, side by side, from the constants `sources`.
 
     `layout` names what it does. The matrix must not be empty, and is not kept until it is packed.
+    `rows`, the left operand's, only help to choose the form.
     """
     matrix = arrange()
     (inner, columns), centre = matrix.shape, _centre(matrix, zero_point)
     zeros = np.broadcast_to(zero_point.astype(I32).ravel(), columns)
     form, totals = Form(is_wide=True), zeros
     if not p.is_trial:
-        form = integer_packing.fastest_form(matrix, centre, p.target)
+        form = integer_packing.fastest_form(matrix, centre, p.target, _chance_of_few(rows))
         totals = matrix.sum(0, I32) - np.int64(inner).astype(I32) * zeros
 
     @functools.cache
@@ -125,10 +135,11 @@ def constant_weights(
         return packed
 
     def part(index: int, dtype: DType) -> View:
-        key = "int8", layout, groups, centre, index
+        key = "int8", layout, groups, centre, form, index
         return p.weights(sources, key, dtype, lambda: pack()[index])
 
-    panels, *rest = (part(*described) for described in enumerate((I8, I64, I32)))
+    has_rest = dot.sums_pairs(p.target) and not form.is_wide
+    panels, rest = part(0, I8), [part(1, I64), part(2, U32)] if has_rest else None
     excess = p.view(Constant.of(zeros - centre)) if (zeros != centre).any() else None
     return Weights(
         groups, inner, columns // groups, form, panels, rest, excess, Constant.of(totals)
@@ -156,6 +167,7 @@ def _launcher(
 ) -> Callable[[Call], None]:
     shape, tasks = tile_tasks(rows, w.columns)
     gathered = sizes.minimum(rows, TASK_ROWS) * stride * left.dtype.itemsize if gather else 0
+    spare = GATHERED_OFFSET + gathered
 
     def launch(epilogue: Call) -> None:
         p.launch(
@@ -164,11 +176,12 @@ def _launcher(
             w.depth,
             [w.panels, w.rest, w.zeros],
             shape,
+            spare,
             w.multiplier(p),
             epilogue,
             tasks=w.groups * tasks,
             work=w.groups * (sizes.sealed(rows) + 8) * (w.inner + 32) * w.columns // 8,
-            scratch=GATHERED_OFFSET + gathered,
+            scratch=spare + (SCRATCH_BYTES + TASK_ROWS * w.depth if w.rest else 0),
         )
 
     return launch

@@ -54,7 +54,14 @@ class _QuantizedLayer(Layer):
 
     def _projected(self, p: Program, x: Tensor, w: Tensor) -> Tensor:
         codes, scales, zeros = self.w
-        weights = constant_weights(p, [codes], "inputs", lambda: np.hstack(list(codes)), zeros)
+        weights = constant_weights(
+            p,
+            [codes],
+            "inputs",
+            lambda: np.hstack(list(codes)),
+            zeros,
+            rows=x.shape[0] * x.shape[1],
+        )
         left, scale, zero_point = dynamic_quantize_linear(p, x)
         sums = by_packed(p, left, weights, zero_point)
         return rescaled(p, sums, scale, Constant.of(scales.ravel()))
@@ -67,7 +74,7 @@ class _QuantizedLayer(Layer):
         codes, hidden = self.r.codes, r.shape[2]
         scales, zeros = (side_by_side(x[..., None], _GATES)[0] for x in self.r[1:])
         weights = constant_weights(
-            p, [codes], "states", lambda: side_by_side(codes.swapaxes(1, 2), _GATES), zeros
+            p, [codes], "states", lambda: side_by_side(codes.swapaxes(1, 2), _GATES), zeros, rows=1
         )
         arguments = [
             [weights.depth, columns],
