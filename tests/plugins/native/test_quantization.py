@@ -80,6 +80,18 @@ def test_smaller_weights_get_a_faster_form(spread, form):
     assert integer_packing.fastest_form(weights, 0, haswell, few_rows=1) == form
 
 
+def test_large_weights_are_added_for_rows_at_any_distance(monkeypatch):
+    monkeypatch.setattr(integer_packing, "fastest_form", lambda *_: Form(False, 2))
+    a, b = integers(U8, 30, 67), integers(I8, 64, 40)
+    constants = {"b": b, "start": np.array([1]), "end": np.array([65])}
+    nodes = [
+        make_node("Slice", ["a", "start", "end", "start"], ["part"]),
+        make_node("MatMulInteger", ["part", "b"], ["y"]),
+    ]
+    found = run(make_model(nodes, {"a": a}, ["y"], constants), {"a": a})
+    assert_same_bits(found, [a[:, 1:65].astype(np.int32) @ b])
+
+
 def test_dynamic_quantization_follows_the_definition():
     node = make_node("DynamicQuantizeLinear", ["x"], ["y", "scale", "zero"])
     model = make_model([node], {"x": (np.float32, [None])})

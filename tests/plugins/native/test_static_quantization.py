@@ -105,9 +105,50 @@ def test_codes_with_another_scale_are_rounded_again():
     assert_same_bits(run(model, feed), numpy_answer(model, feed))
 
 
+@pytest.mark.parametrize(("dtype", "cpu"), [(U8, ""), (I8, ""), (I8, runnable_cpus()[1])])
+def test_a_long_formula_of_codes_is_looked_up(dtype, cpu):
+    net, feed = Network(dtype), {"x": np.linspace(-60, 60, 9001, dtype=F32).reshape(1, 1, -1)}
+    x = net.rounded("x")
+    shares = net.rounded(net.add("Sigmoid", [x]), 1 / 256, np.iinfo(dtype).min)
+    swish = net.rounded(net.add("Mul", [x, shares]), 0.2, 3)
+    padded = net.rounded(net.add("Pad", [swish, net.constant([0, 0, 1, 0, 0, 2])]), 0.2, 3)
+    model = net.model(feed, [padded])
+    opened = session(model, cpu=cpu)
+    assert "looked up in a table" in notes(opened)
+    assert_same_bits(opened.run(None, feed), numpy_answer(model, feed))
+
+
+def test_a_spelled_instance_normalization_follows_a_convolution():
+    net, feed = Network(U8), {"x": random(2, 8, 50)}
+    y = net.product("Conv", net.rounded("x"), (20, 8, 3))
+    last = net.constant([2])
+    centred = net.add("Sub", [y, net.add("ReduceMean", [y, last])])
+    variance = net.add("ReduceMean", [net.add("Mul", [centred, centred]), last])
+    deviation = net.add("Sqrt", [net.add("Add", [variance, net.constant(F32(1e-5))])])
+    model = net.model(feed, [net.add("Div", [centred, deviation])])
+    assert "1 layer normalizations" in notes(session(model))
+    np.testing.assert_allclose(*run(model, feed), *numpy_answer(model, feed), atol=2e-6)
+
+
+@pytest.mark.parametrize(("dtype", "batch", "spread"), [(I8, 1, 4), (U8, 30, 1)])
+def test_a_quantized_lstm_shares_each_scale_across_its_batch(dtype, batch, spread):
+    net, feed = Network(dtype), {"x": random(4, batch, 10)}
+    w, r = (net.constant(integers(dtype, 2, size, 4 * 19) // spread) for size in (10, 19))
+    scales = net.constant(abs(random(2, 4 * 19)) / 300)
+    zeros = net.constant(np.full((2, 4 * 19), 121 if dtype == U8 else 0, dtype))
+    lengths = net.constant(np.int32(4 - np.arange(batch) % 3))
+    inputs = ["x", w, r, net.constant(random(2, 8 * 19)), lengths, "", "", "", *[scales, zeros] * 2]
+    form = {"direction": "bidirectional", "hidden_size": 19}
+    model = net.model(feed, [net.add("DynamicQuantizeLSTM", inputs, domain=MICROSOFT, **form)])
+    np.testing.assert_allclose(*run(model, feed), *numpy_answer(model, feed), atol=1e-5)
+
+
 def test_operators_on_codes_follow_their_definitions():
     net, feed = Network(I8), {"x": integers(I8, 2, 9, 4, 4)}
-    fine, coarse = ([net.constant(F32(s)), net.constant(I8(z))] for s, z in ((0.03, 5), (0.07, -9)))
+    # No mean of four codes is a tie in the other scale, where the order of a sum would show.
+    fine, coarse = (
+        [net.constant(F32(s)), net.constant(I8(z))] for s, z in ((0.031, 5), (0.07, -9))
+    )
     filters = [net.constant(x) for x in (integers(I8, 9, 9, 1, 1), abs(random(9)) / 99, I8(3))]
     bias = net.constant(integers(np.int16, 9).astype(np.int32))
     conv = net.add("QLinearConv", ["x", *fine, *filters, *coarse, bias])
@@ -123,5 +164,10 @@ def test_operators_on_codes_follow_their_definitions():
     flat = net.add("Flatten", [means])
     matrix = net.constant(integers(I8, 9, 9))
     scores = add("QGemm", flat, *fine, matrix, *filters[1:], bias, alpha=0.5, transB=1)
-    model = net.model(feed, [joined, scores])
+    leaky = add("QLinearLeakyRelu", "x", *fine, *coarse, alpha=0.3)
+    pooled = add("QLinearAveragePool", leaky, *coarse, *fine, kernel_shape=[2, 2], channels_last=1)
+    odds = add("QLinearSoftmax", pooled, *coarse, *fine, opset=13)
+    is_first = net.constant(random(4) > 0)
+    chosen = add("QLinearWhere", is_first, odds, *fine, pooled, *fine, *coarse)
+    model = net.model(feed, [joined, scores, chosen])
     assert_same_bits(run(model, feed), numpy_answer(model, feed))

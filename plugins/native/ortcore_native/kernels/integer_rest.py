@@ -7,7 +7,7 @@ with the weight in its lowest byte, then its column within the group, and then i
 from collections.abc import Iterator, Sequence
 
 from ortcore_native.kernels.integer_tiles import GROUP, TASK_COLUMNS, TASK_ROWS, Product
-from ortcore_native.kernels.transposing import turn
+from ortcore_native.kernels.transposing import transpose_tile
 from ortcore_native.language import I8, I32, I64, U8, Builder, Pointer, Span, Value, dot
 
 COLUMN_SHIFT = 8
@@ -47,8 +47,8 @@ def _add_by_vectors(
     """With both matrices transposed, so that one instruction takes an entry through many rows."""
     sums, words, lanes = room, room + TASK_ROWS * TASK_COLUMNS, k.target.lanes
     height, width = (task.rows + lanes - 1) & -lanes, k.constant(TASK_COLUMNS)
-    turn(k, task.a.cast(I32), task.stride // 4, words, height, [depth // 4, task.rows])
-    turn(k, task.results, width, sums, height, [task.columns, height])
+    transpose_tile(k, task.a.cast(I32), task.stride // 4, words, height, [depth // 4, task.rows])
+    transpose_tile(k, task.results, width, sums, height, [task.columns, height])
     for position, column, weight in _entries(k, task, first, rest):
         word = weight.to(U8).to(I32) << (8 * (position & 3)).to(I32)
         weights, factors = word.splat(lanes).bits_as(I8), words + (position >> 2) * height
@@ -56,7 +56,7 @@ def _add_by_vectors(
             total = dot.ByteSum(1, (sums + column * height)[span])
             total.add(factors[span].bits_as(U8), weights)
             (sums + column * height)[span] = total.total()
-    turn(k, sums, height, task.results, width, [height, task.columns])
+    transpose_tile(k, sums, height, task.results, width, [height, task.columns])
 
 
 def add_rest(

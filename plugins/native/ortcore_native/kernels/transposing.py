@@ -30,7 +30,7 @@ def _transposed_parts(vectors: list[Value]) -> list[Value]:
     return vectors
 
 
-def turn(
+def transpose_tile(
     k: Builder, source: Pointer, across: Value, target: Pointer, down: Value, tile: list[Value]
 ) -> None:
     """target[row * down + column] = source[column * across + row]."""
@@ -113,7 +113,7 @@ def transposing(
         elif joins:
             _join_pixels(k, source, step, target, tile[0], joins)
         else:
-            turn(k, source, step, target, pitch, tile)
+            transpose_tile(k, source, step, target, pitch, tile)
 
     *batch, rows, columns = shape
     height, width = largest_tile
