@@ -157,8 +157,8 @@ class SessionCache:
             graph = engine.reusable_model().graph
             first, second = dump_blobs(entry, (flatten(graph), weights_of(graph)))
             if sum(map(len, (*first, *second))) < self._cache.max_bytes:
-                blobs = (entry.model_key, *second), (key, *first)
-                side_by_side([functools.partial(self._cache.put, *blob) for blob in blobs], 2)
+                blobs = {entry.model_key: second, key: first}.items()
+                side_by_side([functools.partial(self._cache.put, k, *b) for k, b in blobs], 2)
                 self._cache.put(self._choices, b"")
 
 
