@@ -2,9 +2,7 @@
 
 Each lane of a vector holds another signal, so a signal has the same bits in any batch and at any
 vector width. A task copies its signals into scratch memory, transforms them, and copies them out.
-
-It computes in float64. In float32, a weak bin of a steady frame can round to exactly zero, and a
-model that takes its phase as atan(imaginary / real), as Kokoro does, would get NaN.
+It computes in the type of the roots.
 """
 
 import math
@@ -12,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ortcore_native.kernels.elementwise import matrix_starts
-from ortcore_native.language import F64, Builder, Pointer, Value, computed_in, fma, minimum, where
+from ortcore_native.language import Builder, DType, Pointer, Value, computed_in, fma, minimum, where
 from ortcore_native.target import Target
 
 # These have butterflies of their own. Any other radix takes time in proportion to its size.
@@ -22,8 +20,8 @@ _FAST_RADICES = (2, 3, 4, 5)
 Signals = tuple[Pointer, list[Value]]
 
 
-def signals_per_task(target: Target) -> int:
-    return target.vector_bytes // F64.itemsize
+def signals_per_task(target: Target, dtype: DType) -> int:
+    return target.vector_bytes // dtype.itemsize
 
 
 class _Complex(NamedTuple):
@@ -180,8 +178,8 @@ def transform(
     `parts` tells whether the input is real (1) or complex (2).
     """
     given, length, wanted = counts
-    lanes = signals_per_task(k.target)
-    points, zero = _Points(k.scratch(F64), lanes), k.constant(0, F64, lanes)
+    lanes = signals_per_task(k.target, roots.dtype)
+    points, zero = _Points(k.scratch(roots.dtype), lanes), k.constant(0, roots.dtype, lanes)
     # Swapping the parts before and after a transform inverts it.
     real, imaginary = (1, 0) if is_inverse else (0, 1)
     signals = math.prod(batch, start=k.constant(1))
@@ -194,8 +192,9 @@ def transform(
             for part in k.range(parts):
                 held = points.place(0, part ^ real) + lane
                 for index in k.range(given):
-                    value = source[index * x[1][-2] + part * x[1][-1]].to(F64)
-                    held[index * 2 * lanes] = value * window[index].to(F64) if window else value
+                    value = source[index * x[1][-2] + part * x[1][-1]].to(roots.dtype)
+                    weighted = value * window[index].to(roots.dtype) if window else value
+                    held[index * 2 * lanes] = weighted
         if gives_real:
             _mirror(k, points, length, imaginary)
         result = _transformed(k, points, length, radices, roots)
@@ -207,5 +206,5 @@ def transform(
             for index in k.range(wanted):
                 for offset, half in enumerate([real] if gives_real else [real, imaginary]):
                     value = result.place(index, half)[lane]
-                    scaled = value / length.to(F64) if is_inverse else value
+                    scaled = value / length.to(roots.dtype) if is_inverse else value
                     target[index * y[1][-2] + offset] = scaled.to(computed_in(target.dtype))

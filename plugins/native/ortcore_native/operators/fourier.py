@@ -4,7 +4,7 @@ import numpy as np
 
 from ortcore.plugin import Array, Unsupported
 from ortcore_native.kernels import fourier
-from ortcore_native.language import F64, I64
+from ortcore_native.language import F64, I64, DType, computed_in
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
@@ -53,20 +53,23 @@ def _radices(length: int) -> list[int]:
     return found
 
 
-def _roots(length: int) -> Array:
+def _roots(length: int, dtype: DType) -> Array:
     """The powers of exp(-2 pi i / length), as pairs. Those on an axis are exact."""
     quarters, rest = np.divmod(4 * np.arange(length), length)
     roots = np.exp(-0.5j * np.pi * rest / length) * np.array([1, -1j, -1, 1j])[quarters]
-    return np.stack([roots.real, roots.imag], -1)
+    return np.stack([roots.real, roots.imag], -1).astype(dtype)
 
 
 def _transform(
     p: Program, x: View, y: View, length: int, window: View | None = None, *, is_inverse: bool
 ) -> None:
     """Along the axis before the last. A signal is cut or padded with zeros to `length`."""
-    tables = Constant.of(_radices(length), I64), Constant.of(_roots(length))
+    # In float32, a weak bin of a steady frame can round to exactly zero, and a model that takes
+    # its phase as atan(imaginary / real), as Kokoro does, would get NaN.
+    dtype = computed_in(x.dtype) if is_inverse else F64
+    tables = Constant.of(_radices(length), I64), Constant.of(_roots(length, dtype))
     batch, (x_strides, y_strides) = merged_axes(x.shape[:-2], x.strides, y.strides)
-    lanes = fourier.signals_per_task(p.target)
+    lanes = fourier.signals_per_task(p.target, dtype)
     p.launch(
         fourier.transform,
         batch,
@@ -78,7 +81,7 @@ def _transform(
         *map(p.view, tables),
         tasks=sizes.ceil_div(product(batch), lanes),
         work=product(batch) * length * 32,
-        scratch=4 * length * lanes * F64.itemsize,
+        scratch=4 * length * lanes * dtype.itemsize,
         gives_real=y.shape[-1] == 1,
         is_inverse=is_inverse,
     )
