@@ -2,6 +2,7 @@
 
 import _thread
 import gc
+import json
 import os
 import pickle
 import threading
@@ -117,12 +118,25 @@ def test_memory_levels_off_across_shapes(open_on):
     assert used[1] - used[0] < 30
 
 
-def test_dropped_sessions_leave_no_memory_or_threads(open_on):
-    data, x = matmul(whole(1024, 1024)).SerializeToString(), whole(2, 1024)
-    used = []
-    for count in (5, 25):
-        for _ in range(count):
-            open_on(data).run(None, {"x": x})
-        used.append((_resident_mib(), psutil.Process().num_threads()))
+DROPPING = """
+import gc, json, sys
+import psutil
+import ortcore
+from tests.core.api.support import matmul, whole
+
+data, x = matmul(whole(1024, 1024)).SerializeToString(), whole(2, 1024)
+process, used = psutil.Process(), []
+for count in (5, 25):
+    for _ in range(count):
+        ortcore.InferenceSession(data, providers=sys.argv[1:]).run(None, {"x": x})
+    gc.collect()
+    used.append((process.memory_info().rss / 2**20, process.num_threads()))
+print(json.dumps(used))
+"""
+
+
+def test_dropped_sessions_leave_no_memory_or_threads(provider):
+    """In a new process: in this one, the heap's free pages depend on the tests before."""
+    used = json.loads(python("-c", DROPPING, provider)[0])
     assert used[1][0] - used[0][0] < 40  # The weights of 25 sessions are 100 MiB.
     assert used[1][1] <= used[0][1] + 2

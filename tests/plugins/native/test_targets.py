@@ -8,7 +8,7 @@ from ortcore.testing import assert_close
 from ortcore_native import target
 from ortcore_native.compiler import Kernel, assembly
 from ortcore_native.kernels import driver, pool
-from tests.plugins.native import aarch64
+from tests.plugins.native import aarch64, avx512
 from tests.plugins.native.samples import SAMPLES
 from tests.plugins.native.support import assert_same_bits, run
 
@@ -56,3 +56,12 @@ def test_a_cpu_with_no_vector_extensions_is_right(sample):
     model, feed = sample()
     for actual, expected in zip(run(model, feed, cpu="x86-64"), run(model, feed)):
         assert_close(actual, expected, 1e-5, 1e-5 * float(abs(expected).max()))
+
+
+@pytest.mark.skipif(not target.host().has("avx2"), reason="the stand-in needs AVX2")
+@pytest.mark.parametrize("cpu", ["skylake-avx512", "znver4"])
+def test_avx512_and_vnni_give_the_same_bits(sample, cpu):
+    model, feed = sample()
+    expected = run(model, feed)
+    with avx512.standing_in_for(cpu):
+        assert_same_bits(run(model, feed), expected)
