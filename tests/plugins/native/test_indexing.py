@@ -1,12 +1,15 @@
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
+from onnx.helper import make_node
 
 from ortcore import InvalidArgument
+from ortcore.testing import make_model
 from tests.core.api.support import parse
 from tests.plugins.native.single_nodes import assert_as_numpy, int64, single
-from tests.plugins.native.support import random, run, run_every_way, session
+from tests.plugins.native.support import assert_same_bits, random, run, run_every_way, session
 
 
 def indices(length, *shape):
@@ -26,6 +29,18 @@ def test_threads_share_a_gather():
     feed = {"x": random(3001, 30), "i": indices(30, 7)}
     (y,) = run_every_way(single("Gather", feed, axis=1), feed)
     assert np.array_equal(y, feed["x"][:, feed["i"]])
+
+
+@pytest.mark.parametrize("held_as", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_large_table_is_held_in_16_bits_only_if_they_are_exact(held_as, axis):
+    table, ids = random(1030, 1027), np.int64([[3, -1], [0, 700]])
+    table[3, :4] = np.inf, -0.0, 1e-7, -np.inf
+    table = table.astype(held_as).astype(np.float32)
+    nodes = [make_node("Gather", ["table", "ids"], ["y"], axis=axis)]
+    opened = session(make_model(nodes, {"ids": (np.int64, ["n", 2])}, None, {"table": table}))
+    assert_same_bits(opened.run(None, {"ids": ids}), [table.take(ids, axis)])
+    assert ("16 bits" in str(opened.explain())) == (held_as is not np.float32)
 
 
 def test_a_constant_index_is_checked_against_each_call():

@@ -1,4 +1,4 @@
-"""Laying out weights for `products.by_panels`, in the narrowest type that holds them exactly."""
+"""Laying out weights, in the narrowest type that holds them exactly."""
 
 import numpy as np
 
@@ -25,8 +25,16 @@ def narrowest(weights: Array) -> DType:
     return F16 if is_half else F32
 
 
+def narrowed(weights: Array, dtype: DType) -> Array:
+    """In the type that `narrowest` gave."""
+    if dtype != BF16:
+        return weights.astype(dtype, order="C")
+    # The upper halves, which is several times as fast as a conversion that rounds.
+    return np.ascontiguousarray(weights).view(BF16)[:, 1::2].copy()
+
+
 def panels(weights: Array, tile: Tile, dtype: DType) -> Array:
-    """In the order in which they are read: by task, by block of the inner axis, then by panel."""
+    """As `products.by_panels` reads them: by task, by block of the inner axis, then by panel."""
     inner, columns = weights.shape
     packed = memory.aligned_empty([inner * -(-columns // tile.columns) * tile.columns], dtype)
     whole = columns - columns % TASK_COLUMNS

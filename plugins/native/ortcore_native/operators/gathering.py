@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from ortcore.plugin import Unsupported
-from ortcore_native.kernels import indexing
-from ortcore_native.language import BOOL, I64, Value
+from ortcore_native.kernels import indexing, packing
+from ortcore_native.language import BOOL, F32, I64, Value
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
@@ -21,6 +21,8 @@ from ortcore_native.operators.reductions import reduced
 
 # What an index costs, counted as elements that are copied.
 _INDEX_COST = 4
+# Below this, halving a table saves too little to pay for the pass that widens its rows.
+_LARGE_TABLE = 2**20
 
 
 def as_bits(x: View) -> View:
@@ -71,12 +73,25 @@ def _take(
     return result
 
 
+def _narrowed(p: Program, x: Tensor) -> Tensor:
+    """A large embedding in 16 bits, if those hold it exactly."""
+    table = x.constant
+    if table is None or p.is_trial or (x.dtype, x.rank) != (F32, 2) or table.size < _LARGE_TABLE:
+        return x
+    if (dtype := packing.narrowest(table)) == F32:
+        return x
+    p.fused["tables of float32 weights held in 16 bits, exactly"] += 1
+    flat = p.weights([table], "narrowed", dtype, lambda: packing.narrowed(table, dtype))
+    return flat.restrided(x.shape, packed_strides(x.shape))
+
+
 @lowers("Gather", types=MOVABLE)
 def gather(p: Program, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = x.axis(axis)
     length = x.shape[axis]
     if indices.size != 1 or not (isinstance(indices, Known) or indices.constant is not None):
-        return _take(p, x, axis, axis + 1, indices, indices.shape, is_batched=False)
+        rows = _take(p, _narrowed(p, x), axis, axis + 1, indices, indices.shape, is_batched=False)
+        return cast(p, rows, x.dtype)
     (index,) = p.integers(indices)
     position = p.natural(index + length * sizes.less(index, 0), "an index is out of range")
     p.require(sizes.less(position, length), "an index is out of range")
