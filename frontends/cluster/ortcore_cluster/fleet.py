@@ -11,14 +11,14 @@ import ray
 
 from ortcore.errors import Fail, FallbackWarning, OrtcoreError, warn
 from ortcore.frontend import CPU, multiline
-from ortcore_cluster.calls import stop_if_closed
+from ortcore_cluster.calls import Lost, fetch, stop_if_closed
 from ortcore_cluster.connection import connected
 from ortcore_cluster.deployment import Deployment
 from ortcore_cluster.options import ClusterOptions
 from ortcore_cluster.pipeline import Pipeline
 from ortcore_cluster.planning.offers import Host
 from ortcore_cluster.planning.planner import Replica
-from ortcore_cluster.resources import await_release
+from ortcore_cluster.resources import LENDING, await_release
 from ortcore_cluster.spec import SessionSpec
 from ortcore_cluster.survey import Survey
 from ortcore_cluster.worker import OrtcoreWorker
@@ -121,6 +121,18 @@ class Fleet:
         self._log.warning(
             "The replica on %s is lost (%s). Planning again.", pipeline.host_names(), fault
         )
+
+    def retire_dead(self) -> None:
+        """Find the replicas that died while no batch was there to notice."""
+        pings = {
+            worker.actor.clock.options(concurrency_group=LENDING).remote(): pipeline
+            for pipeline in self.pipelines
+            for worker in pipeline.workers
+        }
+        answered = ray.wait([*pings], num_returns=len(pings), timeout=1)[0] if pings else ()
+        for ref in answered:
+            if isinstance(answer := fetch(ref, None), Lost):
+                self.retire(pings[ref], str(answer))
 
     def grow_if_due(self) -> None:
         """Every few seconds, add replicas on idle nodes, in the background."""

@@ -103,6 +103,15 @@ class InferenceSession:
         if ending and not isinstance(ending, StopIteration):
             raise ending
 
+    def capacity(self) -> int:
+        """How many concurrent calls keep every actor busy. It is a health check too: it replaces
+        replicas that have died, and raises if the nodes that are left cannot run the model."""
+        with self._fleet.in_use():
+            self._fleet.retire_dead()
+            self._fleet.grow_if_due()
+            self._fleet.least_busy()
+        return self._dispatcher.capacity()
+
     def explain(self) -> report.ClusterExplanation:
         """Which node runs what and why, and the bytes that cross between them."""
         fleet = self._fleet
