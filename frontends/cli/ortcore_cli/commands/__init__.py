@@ -54,6 +54,7 @@ def ortcore_commands() -> Iterable[Command]:
         _BuiltIn("compile", "save a model's compiled form, which opens without compiling"),
         _BuiltIn("cache", "show the cache's place and size, or clear it"),
         _BuiltIn("job", "run a model over a data set, on a Ray cluster"),
+        _BuiltIn("serve", "serve models over HTTP and gRPC, by the Open Inference Protocol"),
     ]
 
 

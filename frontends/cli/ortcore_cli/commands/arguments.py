@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import ortcore
 from ortcore.frontend import (
     PROVIDERS_VARIABLE,
     STRICT_ENTRY,
@@ -19,9 +20,19 @@ from ortcore.frontend import (
 from ortcore_cli.tools.inputs import random_inputs, read_inputs, resolve_sizes
 from ortcore_cli.tools.setup import Setup
 
+_CLUSTER_COUNTS = {
+    "--cpus-per-node": "by default, all that are free",
+    "--cpus-per-actor": "by default, all of a node's",
+    "--max-replicas": "by default, as many as fit",
+}
+
 
 def add_session(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an .onnx file")
+    add_settings(parser)
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--providers",
         default=os.environ.get(PROVIDERS_VARIABLE, ""),
@@ -36,6 +47,18 @@ def add_session(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="KEY=VALUE",
         help="a session config entry",
+    )
+
+
+def add_cluster_limits(parser: argparse._ActionsContainer) -> None:
+    for flag, meaning in _CLUSTER_COUNTS.items():
+        parser.add_argument(flag, type=natural, metavar="N", help=meaning)
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        dest="run_timeout",
+        metavar="SECONDS",
+        help="after which a worker that has not answered a batch counts as dead",
     )
 
 
@@ -69,6 +92,19 @@ def config(arguments: argparse.Namespace) -> dict[str, str]:
     return dict(arguments.config) | ({STRICT_ENTRY: "1"} if arguments.strict else {})
 
 
+def session_options(arguments: argparse.Namespace) -> "ortcore.SessionOptions":
+    options = ortcore.SessionOptions()
+    options.intra_op_num_threads = arguments.threads
+    for key, value in config(arguments).items():
+        options.add_session_config_entry(key, value)
+    return options
+
+
+def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """The arguments that the user set. The others keep the library's defaults."""
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
 def setup(arguments: argparse.Namespace) -> Setup:
     requests = requests_from(parse_providers(arguments.providers), environment=False)
     return Setup(load(arguments.model), requests, Settings(config(arguments), arguments.threads))
@@ -86,6 +122,11 @@ def cluster_providers(arguments: argparse.Namespace) -> list[Any]:
     """The cluster would let the environment's list win, but here that is only the default."""
     os.environ.pop(PROVIDERS_VARIABLE, None)
     return parse_providers(arguments.providers)
+
+
+def cluster_limits(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `ClusterOptions`."""
+    return given(arguments, "cpus_per_node", "cpus_per_actor", "max_replicas", "run_timeout")
 
 
 def feed(arguments: argparse.Namespace, ports: Sequence[Port]) -> dict[str, Array]:

@@ -13,12 +13,6 @@ from ortcore_cli.commands import arguments as shared
 from ortcore_cli.output import format_table, show
 
 ROWS_FAILED = 3
-_COUNTS = {
-    "--batch-size": "rows in each call",
-    "--cpus-per-node": "by default, all that are free",
-    "--cpus-per-actor": "by default, all of a node's",
-    "--max-replicas": "by default, as many as fit",
-}
 # `run_job` takes these under the same names.
 _PASSED_ON = (
     *("address", "batch_size", "encoding", "mix_providers", "outputs", "keep"),
@@ -44,15 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--address", help="HOST:PORT or auto; by default RAY_ADDRESS, or a private Ray"
     )
-    for flag, meaning in _COUNTS.items():
-        parser.add_argument(flag, type=shared.natural, metavar="N", help=meaning)
-    parser.add_argument(
-        "--timeout",
-        type=float,
-        dest="run_timeout",
-        metavar="SECONDS",
-        help="after which a worker that has not answered a batch counts as dead",
-    )
+    parser.add_argument("--batch-size", type=shared.natural, metavar="N", help="rows in each call")
+    shared.add_cluster_limits(parser)
     parser.add_argument(
         "--mix-providers",
         action="store_true",
@@ -101,15 +88,10 @@ def _binding(text: str) -> tuple[str, list[str]]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options = ortcore.SessionOptions()
-    options.intra_op_num_threads = arguments.threads
-    for key, value in shared.config(arguments).items():
-        options.add_session_config_entry(key, value)
     if len(bind := dict(arguments.bind)) < len(arguments.bind):
         raise InvalidArgument(
             "An input is bound twice. List its columns in one --bind, with commas."
         )
-    limits = _given(arguments, "cpus_per_node", "cpus_per_actor", "max_replicas", "run_timeout")
     # Ray prints its news of dead nodes to the standard output, which is for the summary.
     with contextlib.redirect_stdout(sys.stderr):
         summary = ortcore.cluster.run_job(
@@ -117,19 +99,14 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.input,
             arguments.output,
             providers=shared.cluster_providers(arguments),
-            sess_options=options,
-            cluster_options=ortcore.cluster.ClusterOptions(**limits),
+            sess_options=shared.session_options(arguments),
+            cluster_options=ortcore.cluster.ClusterOptions(**shared.cluster_limits(arguments)),
             progress=not arguments.no_progress,
             bind=bind,
-            **_given(arguments, *_PASSED_ON),
+            **shared.given(arguments, *_PASSED_ON),
         )
     show(arguments, summary.to_dict(), _lines(summary))
     return ROWS_FAILED if summary.errors else 0
-
-
-def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
-    """The arguments that the user set. The others keep the cluster's defaults."""
-    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
 
 def _lines(summary: "ortcore.cluster.JobSummary") -> Iterator[str]:

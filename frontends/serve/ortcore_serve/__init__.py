@@ -1,0 +1,1 @@
+"""A server for the Open Inference Protocol, over HTTP and gRPC. Reached through `ortcore.serve`."""

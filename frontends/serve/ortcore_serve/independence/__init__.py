@@ -1,0 +1,1 @@
+"""Proving from a graph that no row of a batch affects another."""
