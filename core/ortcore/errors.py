@@ -18,6 +18,7 @@ from ortcore.contract.errors import (
     OrtcoreError,
     OrtcoreWarning,
     RuntimeException,
+    StateLost,
     warn,
 )
 from ortcore.contract.text import printable
@@ -26,5 +27,5 @@ __all__ = [
     "CompileError", "Declined", "EPFail", "EngineError", "Fail", "FallbackWarning",
     "InvalidArgument", "InvalidGraph", "InvalidProtobuf", "ModelLoaded", "NeedsShapes", "NoModel",
     "NoSuchFile", "NotImplemented", "OrtcoreError", "OrtcoreWarning", "RuntimeException",
-    "printable", "warn",
+    "StateLost", "printable", "warn",
 ]  # fmt: skip

@@ -22,6 +22,10 @@ class Fail(OrtcoreError):
     """A run or a load failed for a reason that has no class of its own."""
 
 
+class StateLost(Fail):
+    """The cluster node that kept part of a `stateful` sequence is gone. A new sequence can run."""
+
+
 class InvalidArgument(OrtcoreError):
     """An input, an output name or an option is wrong."""
 

@@ -50,10 +50,19 @@ class State(ABC):
 
         The first call feeds the carried inputs. A later one may feed one to replace it.
         """
+        self._checker.output_positions(output_names or ())
+        return self._run(list(output_names or self._uncarried), input_feed, run_options)
+
+    def advance(self, input_feed: Mapping[str, Any], run_options: Any = None) -> None:
+        """As `run`, for a call whose outputs are not needed, such as one on part of a prompt."""
+        self._run([], input_feed, run_options)
+
+    def _run(
+        self, names: Sequence[str], input_feed: Mapping[str, Any], run_options: Any
+    ) -> list[Value]:
+        # `_values` is replaced and never changed, so a shallow copy of a state is a snapshot.
         if self._values is None:
             raise Fail("The state is closed.")
-        self._checker.output_positions(output_names or ())
-        names = list(output_names or self._uncarried)
         transfers = self._transfers()
         fed = {name: _device_copy(value, transfers) for name, value in {**input_feed}.items()}
         feed = self._values | fed

@@ -37,6 +37,19 @@ class Ticket:
         self.sent = 0.0
         self.awaited: list[Ref] = []
 
+    def choose(self, fleet: Fleet) -> Pipeline:
+        return fleet.least_busy()
+
+    def send(self, pipeline: Pipeline) -> list[Ref]:
+        return pipeline.send(self.inputs)
+
+    def loss(self, pipeline: Pipeline) -> Exception:
+        """The error when its last attempt is lost with this pipeline."""
+        return Lost(
+            f"Each replica that was given this batch was lost, the last on "
+            f"{pipeline.host_names()}: {pipeline.fault}"
+        )
+
 
 class Dispatcher:
     def __init__(self, fleet: Fleet) -> None:
@@ -71,13 +84,13 @@ class Dispatcher:
                 self._step(unfinished)
 
     def _send(self, ticket: Ticket) -> None:
-        ticket.pipeline = pipeline = self._fleet.least_busy()
+        ticket.pipeline = pipeline = ticket.choose(self._fleet)
         ticket.attempts -= 1
         ticket.sent, ticket.error = time.monotonic(), None
         # A model's output may be one of its inputs or weights.
         ticket.outputs = {**ticket.inputs, **self._fleet.spec.constant_outputs}
         pipeline.in_flight.add(ticket)
-        ticket.awaited = pipeline.send(ticket.inputs)
+        ticket.awaited = ticket.send(pipeline)
         if not ticket.awaited:
             self._finish(ticket)
 
@@ -124,10 +137,7 @@ class Dispatcher:
         if ticket.attempts:
             self._send(ticket)
         else:
-            ticket.error = Lost(
-                f"Each replica that was given this batch was lost, the last on "
-                f"{pipeline.host_names()}: {pipeline.fault}"
-            )
+            ticket.error = ticket.loss(pipeline)
             self._finish(ticket)
 
     def _finish(self, ticket: Ticket) -> None:

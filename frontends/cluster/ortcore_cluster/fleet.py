@@ -100,13 +100,13 @@ class Fleet:
                 self._users -= 1
                 self._lock.notify_all()
 
-    def least_busy(self) -> Pipeline:
+    def least_busy(self, load: Callable[[Pipeline], int] = lambda p: len(p.in_flight)) -> Pipeline:
         """Plans again first if no pipeline is left, and raises if the survivors cannot serve."""
         while not (pipelines := self.pipelines):
             with self._planning:
                 if not self.pipelines:
                     self._establish()
-        return min(pipelines, key=lambda p: len(p.in_flight) / max(len(p.workers), 1))
+        return min(pipelines, key=lambda p: load(p) / max(len(p.workers), 1))
 
     def retire(self, pipeline: Pipeline, fault: str) -> None:
         with self._lock:

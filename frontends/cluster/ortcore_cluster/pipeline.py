@@ -3,7 +3,7 @@
 import itertools
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from ortcore_cluster.calls import Ref
 from ortcore_cluster.planning.planner import Replica
 from ortcore_cluster.resources import RayNode, ReservedActor, Resources
 from ortcore_cluster.spec import SessionSpec
+from ortcore_cluster.stage_state import Turn
 from ortcore_cluster.wiring import Wiring
 from ortcore_cluster.worker import Assignment, OrtcoreWorker, Reply, StageSpec
 
@@ -45,6 +46,8 @@ class Pipeline:
         # Why it is out of service.
         self.fault: str | None = None
         self.in_flight: weakref.WeakSet[Any] = weakref.WeakSet()
+        # The `stateful` sequences whose state is on its stages.
+        self.sequences: weakref.WeakSet[Any] = weakref.WeakSet()
         self.last_answer = time.monotonic()
         # The latest report of each stage, and the latest size of each value that crosses hosts.
         self.reports: dict[int, Explanation] = {}
@@ -70,6 +73,10 @@ class Pipeline:
 
     def send(self, inputs: Mapping[str, Value]) -> list[Ref]:
         return self.wiring.send([worker.actor for worker in self.workers], inputs)
+
+    def send_turns(self, feeds: Sequence[Mapping[str, Value]], turns: Sequence[Turn]) -> list[Ref]:
+        """One call of a sequence, as a feed and a turn for each stage."""
+        return self.wiring.send_each([worker.actor for worker in self.workers], feeds, turns)
 
     def record(self, worker: Worker, reply: Reply) -> None:
         """Take what a reply has besides results: sizes, warnings and profile events."""

@@ -11,13 +11,14 @@ from typing import Any, Self
 
 from ortcore import ModelMetadata, NodeArg, SessionOptions
 from ortcore.errors import InvalidArgument, OrtcoreError
-from ortcore.frontend import Source, State, Transfers, Value, owned
+from ortcore.frontend import Source, State, owned
 from ortcore_cluster import report
 from ortcore_cluster.calls import gather
 from ortcore_cluster.dispatch import Dispatcher, Ticket
 from ortcore_cluster.fleet import Fleet
 from ortcore_cluster.options import ClusterOptions
 from ortcore_cluster.spec import SessionSpec
+from ortcore_cluster.state import ClusterState
 
 # A busy worker is not waited for longer than this; what it said earlier is shown instead.
 _REPORT_SECONDS = 5
@@ -59,8 +60,8 @@ class InferenceSession:
         return _outputs(ticket, names)
 
     def stateful(self, carry: Mapping[str, str]) -> State:
-        """Calls in which these outputs come back as those inputs. The driver holds them."""
-        return _DriverState(self, carry)
+        """Calls in which these outputs come back as those inputs, staying on their stages."""
+        return ClusterState(self, self._fleet, carry)
 
     def map(
         self,
@@ -165,25 +166,6 @@ class InferenceSession:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-class _DriverState(State):
-    """The carried values go out with each call, so they outlive any replica."""
-
-    def __init__(self, session: InferenceSession, carry: Mapping[str, str]) -> None:
-        super().__init__(session._spec.model, carry)
-        self._session = session
-
-    def _transfers(self) -> Transfers:
-        return Transfers(())
-
-    def _execute(
-        self, names: Sequence[str], feed: Mapping[str, Any], run_options: Any
-    ) -> tuple[Sequence[Value], Sequence[Value], Transfers]:
-        if run_options is not None:
-            raise InvalidArgument("A cluster session takes no RunOptions.")
-        # What `run` returns shares no memory with its inputs, so those need not be listed.
-        return (), self._session.run(names, feed), self._transfers()
 
 
 def _outputs(ticket: Ticket, names: Sequence[str]) -> list[Any]:

@@ -1,7 +1,7 @@
 """The driver's description of a session: its prepared model, providers and settings."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -48,15 +48,23 @@ class SessionSpec:
         self.pickled_choices = _pickled(self.requests, self.settings)
         self._checker = FeedChecker(self.model)
 
-    def checked(self, feed: Mapping[str, Any]) -> dict[str, Value]:
-        """The feed as the stages take it. Faults are found here, before anything is sent."""
-        values, initializers = self._checker.inputs(feed)
+    def checked(self, feed: Mapping[str, Any], absent: Collection[str] = ()) -> dict[str, Value]:
+        """The feed as the stages take it. Faults are found here, before anything is sent.
+
+        Args:
+            absent: inputs that the stages have already.
+        """
+        ports, checker = self.model.inputs, self._checker
+        if absent:
+            ports = tuple(port for port in ports if port.name not in absent)
+            checker = FeedChecker(replace(self.model, inputs=ports))
+        values, initializers = checker.inputs(feed)
         if initializers:
             raise InvalidArgument(
                 f"{initializers[0]!r} is an initializer, and a cluster's weights are sent once. "
                 "Replace it for the whole session with SessionOptions.add_initializer."
             )
-        return {port.name: value for port, value in zip(self.model.inputs, values)}
+        return {port.name: value for port, value in zip(ports, values)}
 
     def output_names(self, names: Sequence[str] | None) -> list[str]:
         self._checker.output_positions(names or ())

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ortcore.frontend import Step, Value
 from ortcore_cluster.calls import Ref, sending
+from ortcore_cluster.stage_state import Turn
 
 
 class Wiring:
@@ -22,14 +23,23 @@ class Wiring:
 
     def send(self, actors: Sequence[Ref], inputs: Mapping[str, Value]) -> list[Ref]:
         """Call every stage now, each with references to what it will read. Gives the replies."""
+        feeds = [{name: inputs[name] for name in names if name in inputs} for names in self._inputs]
+        return self.send_each(actors, feeds, [None] * len(feeds))
+
+    def send_each(
+        self,
+        actors: Sequence[Ref],
+        feeds: Sequence[Mapping[str, Value]],
+        turns: Sequence[Turn | None],
+    ) -> list[Ref]:
+        """As `send`, with a feed for each stage, and its turn if the batch is of a sequence."""
         inboxes: list[list[Ref]] = [[] for _ in self.bundles]
         replies = []
         for number, (owner, bundles) in enumerate(zip(self.owners, self.bundles)):
-            fed = {name: inputs[name] for name in self._inputs[number] if name in inputs}
             run = actors[owner].run
             run = run.options(num_returns=1 + len(bundles)) if bundles else run
             with sending():
-                returned = run.remote(number, fed, *inboxes[number])
+                returned = run.remote(number, turns[number], feeds[number], *inboxes[number])
             reply, *onward = returned if bundles else [returned]
             for readers, bundle in zip(bundles, onward):
                 for reader in readers:

@@ -22,9 +22,10 @@ from ortcore.frontend import (
     Profiler,
     RunContext,
     Value,
-    total_bytes,
     unflatten,
 )
+from ortcore_cluster.compact import bytes_sent, compacted, expanded
+from ortcore_cluster.stage_state import StageStates, Turn
 
 # Values by name. None stands for those of a stage that failed, or that never ran.
 Bundle: TypeAlias = Mapping[str, Value] | None
@@ -78,6 +79,7 @@ class OrtcoreWorker:
     def __init__(self) -> None:
         self._weights: dict[str, Array] = {}
         self._stages: dict[int, tuple[ModelEngine, StageSpec]] = {}
+        self._states: dict[int, StageStates] = {}
         self._profiler: Profiler | None = None
         self._warnings: list[Warning] = []
         warnings.simplefilter("always", errors.OrtcoreWarning)
@@ -125,12 +127,13 @@ class OrtcoreWorker:
         try:
             for number, stage in assignment.stages.items():
                 model = assignment.model.with_graph(unflatten(stage.graph, self._weights))
-                self._stages[number] = ModelEngine(model, requests, settings), stage
+                engine = ModelEngine(model, requests, settings)
+                self._stages[number], self._states[number] = (engine, stage), StageStates(engine)
         except Exception as error:
             return self._reply(start, error)
         return self._reply(start)
 
-    def run(self, number: int, *bundles: Bundle) -> Any:
+    def run(self, number: int, turn: Turn | None, *bundles: Bundle) -> Any:
         """A reply, then the stage's bundles. Only the stage that fails reports the error."""
         _, stage = self._stages[number]
         start = time.perf_counter()
@@ -139,14 +142,29 @@ class OrtcoreWorker:
         if all(bundle is not None for bundle in bundles):
             given = {name: value for bundle in bundles for name, value in (bundle or {}).items()}
             try:
-                outputs = self._run_stage(number, given)
+                if turn:
+                    outputs = self._take_turn(number, turn, given)
+                else:
+                    outputs = self._run_stage(number, given)
             except Exception as error:
                 failure = error
-        onward = [{n: outputs[n] for n in names} if outputs else None for names in stage.bundles]
-        results = {name: outputs[name] for name in stage.results if outputs}
-        sent = {n: total_bytes(outputs[n]) for names in stage.bundles for n in names if outputs}
+        encode = compacted if turn else lambda value: value
+        onward = [{n: encode(outputs[n]) for n in ns} if outputs else None for ns in stage.bundles]
+        sent = {n: bytes_sent(value) for bundle in onward for n, value in (bundle or {}).items()}
+        wanted = (*turn.wanted, *turn.measured) if turn else stage.results
+        results = {name: outputs[name] for name in wanted if outputs}
         reply = self._reply(start, failure)._replace(results=results, sent=sent)
         return (reply, *onward) if onward else reply
+
+    def _take_turn(self, number: int, turn: Turn, given: Mapping[str, Value]) -> dict[str, Value]:
+        _, stage = self._stages[number]
+        feed = {name: expanded(value) for name, value in given.items()}
+        return self._states[number].run(turn, feed, [n for names in stage.bundles for n in names])
+
+    def forget(self, sequence: int, *_awaited: Reply) -> None:
+        """Free a sequence's state. Ray starts this only when the `_awaited` calls have ended."""
+        for states in self._states.values():
+            states.forget(sequence)
 
     def _run_stage(self, number: int, given: Mapping[str, Value]) -> dict[str, Value]:
         engine, stage = self._stages[number]

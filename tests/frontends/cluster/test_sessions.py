@@ -136,7 +136,7 @@ class TestTwoStages:
                 psutil.Process(live_actors()[0]["Pid"]).kill()
         assert at == 19 and len(live_actors()) == 2
 
-    def test_state_is_carried_past_a_bad_call_and_a_killed_actor(self, session):
+    def test_state_that_crosses_stages_outlives_a_bad_call_and_a_killed_actor(self, session):
         x = rows(2)
         with session.stateful({"y": "x"}) as state, session.stateful({"y": "x"}) as other:
             (y,) = state.run(["y"], {"x": x})

@@ -1,15 +1,20 @@
 """The cost model: rough seconds for each node and each hop. Only its ratios decide anything."""
 
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from ortcore.errors import InvalidGraph
 from ortcore.frontend import Context, port_of, reads, static_shape, walk
 
 # The sizes assumed for an input's free dimensions: the first, and the others.
 NOMINAL_BATCH, NOMINAL_LENGTH = 16, 128
+
+# How many times the nominal length a decoder's context is taken to reach.
+CONTEXT_GROWTH = 64
 
 FLOPS_PER_CPU = 50e9
 MEMORY_BYTES_PER_SECOND = 5e9
@@ -35,8 +40,7 @@ def hop_seconds(size: float) -> float:
 
 def estimate(graph: ir.Graph, context: Context) -> Costs:
     """Infer shapes for inputs of nominal size. A value of unknown size is like its node's input."""
-    nominal = {str(value.name): _nominal(value) for value in graph.inputs}
-    fixed = context.simplify(graph, nominal)
+    fixed = _with_nominal_sizes(graph, context)
     values = [*fixed.inputs, *(value for node in walk(fixed) for value in node.outputs)]
     shapes = {value.name: static_shape(value) for value in (*values, *fixed.initializers.values())}
     counts: dict[ir.Value, int] = {}
@@ -65,6 +69,16 @@ def estimate(graph: ir.Graph, context: Context) -> Costs:
         [sum(map(seconds, walk([node]))) for node in graph],
         {str(v.name): size(v) for v in (*graph.inputs, *(v for n in graph for v in n.outputs))},
     )
+
+
+def _with_nominal_sizes(graph: ir.Graph, context: Context) -> ir.Graph:
+    """A guess may not suit the model, as for a cache's free head size. Then fewer are made."""
+    nominal = {str(value.name): _nominal(value) for value in graph.inputs}
+    matrices = {name: shape for name, shape in nominal.items() if len(shape or ()) <= 2}
+    for shapes in (nominal, matrices):
+        with contextlib.suppress(InvalidGraph):
+            return context.simplify(graph, shapes)
+    return graph
 
 
 def _nominal(value: ir.Value) -> list[int] | None:

@@ -7,7 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.frontend import Array, Group, IndexedGraph, constant_bytes, partition, reads, tangled
-from ortcore_cluster.planning.costs import SLOWDOWN, Costs
+from ortcore_cluster.planning.caches import find_caches
+from ortcore_cluster.planning.costs import CONTEXT_GROWTH, SLOWDOWN, Costs
 from ortcore_cluster.planning.offers import Host, Offer
 
 
@@ -75,9 +76,13 @@ def linearizations(
     sources = indexed.sources(units)
     depth_first = _depth_first(sources, range(len(units) - 1, -1, -1))
     waves = partition(_owners(units, sources, depth_first, offers), sources)
+    endings = find_caches(indexed).endings
     orders = []
     for order in (depth_first, _depth_first(sources, range(len(units)))):
-        place = {unit: position for position, unit in enumerate(order)}
+        place = {unit: (position, 0) for position, unit in enumerate(order)}
+        for position, unit in enumerate(order):
+            if units[unit][0] in endings:  # It follows its cache at once, to share its stage.
+                place[unit] = max(place[source] for source in sources[unit])[0], position
         orders.append(tuple(u for wave in waves for u in sorted(wave, key=place.__getitem__)))
     for found in dict.fromkeys(orders):
         yield LinearGraph(indexed, [units[unit] for unit in found], costs, offers)
@@ -137,9 +142,10 @@ def _crossing(indexed: IndexedGraph, units: Sequence[Group], costs: Costs) -> Ar
     place = {node: position for position, unit in enumerate(units) for node in unit}
     last_read = {v: at for at, unit in enumerate(units) for n in unit for v in indexed.reads[n]}
     change = np.zeros(len(units) + 1)
+    growing = find_caches(indexed).growing
     for value, end in last_read.items():
         if value in indexed.producer:
-            size = costs.value_bytes[str(value.name)]
+            size = costs.value_bytes[str(value.name)] * (CONTEXT_GROWTH if value in growing else 1)
             change[place[indexed.producer[value]] + 1] += size
             change[end + 1] -= size
     return np.cumsum(change)
