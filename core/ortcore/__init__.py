@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 
 # Public names from outside `ortcore.api`, and the modules that define them.
 _EXTENSIONS = {
+    "TextModel": "ortcore_generate.model",
     "check": "ortcore_cli.tools.check",
     "custom_op": "ortcore.graph.custom_operators",
+    "generate": "ortcore_generate.model",
     "install_as_onnxruntime": "ortcore.api.alias",
     "memory_profile": "ortcore_cli.tools.memory",
     "register_plugin": "ortcore.planning.discovery",
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
     from ortcore_cli.tools.check import check as check
     from ortcore_cli.tools.memory import memory_profile as memory_profile
     from ortcore_cli.tools.tune import tune as tune
+    from ortcore_generate.model import TextModel as TextModel
+    from ortcore_generate.model import generate as generate
 
     __version__: str
 else:

@@ -41,7 +41,9 @@ def standard_operators(out, have):
 
 
 def _genai_files(folder):
-    return [f"{folder}/{name}" for name in ("model.onnx.data", "model.onnx", "tokenizer.json")]
+    settings = "genai_config.json", "tokenizer_config.json", "chat_template.jinja"
+    names = *settings, "model.onnx.data", "model.onnx", "tokenizer.json"
+    return [f"{folder}/{name}" for name in names]
 
 
 RECIPES = {

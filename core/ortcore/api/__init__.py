@@ -68,6 +68,7 @@ from ortcore.contract.errors import (
     OrtcoreError,
     OrtcoreWarning,
     RuntimeException,
+    StateLost,
 )
 
 # Not in `__all__`, where it would hide Python's own NotImplemented from `import *`.
@@ -82,7 +83,7 @@ __all__ = [
     "OrtDeviceVendorId", "OrtEpAssignedNode", "OrtEpAssignedSubgraph", "OrtEpDevice",
     "OrtExecutionProviderDevicePolicy", "OrtHardwareDevice", "OrtHardwareDeviceType", "OrtMemType",
     "OrtMemoryInfo", "OrtMemoryInfoDeviceType", "OrtValue", "OrtcoreError", "OrtcoreWarning",
-    "RunOptions", "RuntimeException", "SessionOptions", "copy_tensors",
+    "RunOptions", "RuntimeException", "SessionOptions", "StateLost", "copy_tensors",
     "create_and_register_allocator", "create_and_register_allocator_v2", "disable_telemetry_events",
     "enable_telemetry_events", "get_all_providers", "get_available_providers", "get_build_info",
     "get_device", "get_ep_devices", "get_version_string", "has_collective_ops", "preload_dlls",

@@ -1,0 +1,1 @@
+"""Text generation with a decoder model, locally or on a cluster."""

@@ -1,0 +1,4 @@
+import pytest
+
+for package in ("tokenizers", "jinja2"):
+    pytest.importorskip(package, reason="the `text` extra is not installed")
