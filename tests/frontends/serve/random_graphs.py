@@ -9,7 +9,7 @@ from onnx.helper import make_node
 
 import ortcore
 from ortcore.frontend import make_context, prepare, read_arguments
-from ortcore.testing import make_model
+from ortcore.testing import make_model, run_model
 from ortcore_serve.independence.facts import NotProven
 from ortcore_serve.independence.proof import prove_independence
 
@@ -129,7 +129,10 @@ def check(seed):
     feeds = [{"x": rng.standard_normal((count, 4, 4), np.float32)} for count in counts]
     try:
         session = peer(model)
-        session.run(None, {"x": np.concatenate([feed["x"] for feed in feeds])})
+        joined = {"x": np.concatenate([feed["x"] for feed in feeds])}
+        session.run(None, joined)
+        # ONNX Runtime lets an empty operand of the wrong shape into Concat, and returns garbage.
+        run_model(model, joined, ["NumPyExecutionProvider"])
     except Exception:  # The server would run each request alone.
         return False
     try:

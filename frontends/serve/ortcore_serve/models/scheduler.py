@@ -176,9 +176,10 @@ class Scheduler:
             for job, outputs in zip(batch.jobs, batch.results):
                 if not job.future.done():
                     job.future.set_result(outputs)
-        elif len(batch.jobs) > 1:  # Each runs again alone, so that only the bad ones fail.
-            for job in waiting:
-                job.key = None
+        elif len(batch.jobs) > 1:  # Each half runs again, until the bad requests are alone.
+            halves = object(), object()
+            for position, job in enumerate(waiting):
+                job.key = halves[2 * position // len(waiting)]
             self._queue = {job.future: job for job in waiting} | self._queue
         elif waiting:
             waiting[0].future.set_result(batch.results)

@@ -1,0 +1,1 @@
+"""`ortcore serve` beside KServe, and under overload."""
