@@ -6,6 +6,7 @@ import json
 
 import grpc
 import httptools
+import numpy as np
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import np_to_triton_dtype
 
@@ -36,6 +37,10 @@ class HttpClient(asyncio.Protocol):
         text = json.dumps(header).encode()
         body = b"".join([text, *(array.tobytes() for array in feed.values())])
         return post(model, body, f"Inference-Header-Content-Length: {len(text)}")
+
+    @staticmethod
+    def last_output(body, like):
+        return np.frombuffer(body[-like.nbytes :], like.dtype)
 
     @classmethod
     async def connect(cls, server):
@@ -73,8 +78,23 @@ class HttpClient(asyncio.Protocol):
         self._transport.abort()
 
 
+class JsonClient(HttpClient):
+    @staticmethod
+    def request(model, feed, request_id=""):
+        inputs = [
+            {**_described(n, array), "data": array.ravel().tolist()} for n, array in feed.items()
+        ]
+        text = json.dumps({"id": request_id, "inputs": inputs}).encode()
+        return post(model, text, "Content-Type: application/json")
+
+    @staticmethod
+    def last_output(body, like):
+        return np.array(json.loads(body)["outputs"][-1]["data"], like.dtype)
+
+
 class GrpcClient:
     is_open = True
+    last_output = staticmethod(HttpClient.last_output)
 
     @staticmethod
     def request(model, feed, request_id=""):

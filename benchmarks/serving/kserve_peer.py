@@ -22,11 +22,13 @@ class OnLoop(kserve.Model):
 
     def predict(self, request, headers=None):
         arrays = self.session.run(None, {each.name: each.as_numpy() for each in request.inputs})
-        outputs = []
+        outputs, is_binary = [], bool(request.from_grpc or request.use_binary_outputs)
         for name, array in zip(self.names, arrays):
             outputs.append(kserve.InferOutput(name, list(array.shape), from_np_dtype(array.dtype)))
-            outputs[-1].set_data_from_numpy(array, binary_data=True)
-        return kserve.InferResponse(request.id or "", self.name, outputs, use_binary_outputs=True)
+            outputs[-1].set_data_from_numpy(array, binary_data=is_binary)
+        return kserve.InferResponse(
+            request.id or "", self.name, outputs, use_binary_outputs=is_binary
+        )
 
 
 class OnThreads(OnLoop):

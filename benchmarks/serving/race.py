@@ -9,10 +9,10 @@ import onnxruntime
 
 from benchmarks import forest, models
 from benchmarks.serving import servers
-from benchmarks.serving.clients import GrpcClient, HttpClient
+from benchmarks.serving.clients import GrpcClient, HttpClient, JsonClient
 from benchmarks.serving.load import closed_loop
 
-PROTOCOLS = {"HTTP": HttpClient, "gRPC": GrpcClient}
+PROTOCOLS = {"binary HTTP": HttpClient, "JSON": JsonClient, "gRPC": GrpcClient}
 FEEDS = 64
 
 
@@ -46,7 +46,7 @@ async def _check(server, model, kind, feed, expected):
     client = await kind.connect(server)
     _, body = await client.send(kind.request(model, feed))
     await client.close()
-    found = np.frombuffer(body[-expected.nbytes :], expected.dtype)
+    found = kind.last_output(body, expected)
     np.testing.assert_allclose(found, expected.ravel(), atol=1e-4)
 
 

@@ -6,7 +6,7 @@ from ortcore.errors import Fail
 from ortcore_serve.options import ServerOptions as ServerOptions
 from ortcore_serve.options import Started as Started
 
-_EXTRA = ("uvicorn", "httptools", "starlette", "grpc", "prometheus_client")
+_EXTRA = ("uvicorn", "httptools", "starlette", "grpc", "orjson", "prometheus_client")
 
 
 def serve(options: ServerOptions, on_start: Started) -> None:

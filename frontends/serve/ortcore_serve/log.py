@@ -1,7 +1,7 @@
 """The server's log: a line of JSON for each event, so that clients' text stays text."""
 
 import contextlib
-import datetime
+import functools
 import json
 import logging
 import sys
@@ -67,5 +67,10 @@ class JsonLog(logging.Handler):
 
 
 def _line(when: float, level: str, fields: dict[str, Any]) -> str:
-    stamp = datetime.datetime.fromtimestamp(when, datetime.UTC).isoformat(timespec="milliseconds")
+    stamp = f"{_second(int(when))}.{int(when % 1 * 1000):03}Z"
     return json.dumps({"time": stamp, "level": level, **fields}) + "\n"
+
+
+@functools.lru_cache(1)
+def _second(when: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(when))

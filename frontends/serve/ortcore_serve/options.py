@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from ortcore import SessionOptions
@@ -50,20 +51,20 @@ class ServerOptions:
     # Log only the requests that fail.
     quiet: bool = False
 
-    @property
+    @cached_property
     def max_request_bytes(self) -> int:
         return self.max_request_mib * MIB
 
-    @property
+    @cached_property
     def max_response_bytes(self) -> int:
         return 4 * self.max_request_bytes
 
-    @property
+    @cached_property
     def max_held_bytes(self) -> int:
         """For all the requests and responses that are in memory at once."""
         return 4 * self.max_request_bytes
 
-    @property
+    @cached_property
     def max_objects(self) -> int:
         """JSON values and strings in one message. Each is an object many times its encoded size."""
         return self.max_request_bytes // 16

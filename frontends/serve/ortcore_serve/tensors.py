@@ -61,12 +61,13 @@ class InputReader:
     def _count(self, shape: Sequence[Any], dtype: np.dtype[Any]) -> int:
         if len(shape) > MAX_RANK:
             raise RequestError(f"it has {len(shape)} axes, of at most {MAX_RANK}")
-        if not all(type(size) is int and size >= 0 for size in shape):
-            raise RequestError("its shape must hold whole numbers, none of them negative")
-        # An empty tensor's other sizes count too: a model may make outputs of that size.
-        if math.prod(filter(None, shape)) > self._max_elements:
-            raise RequestError(f"its shape spans more than {self._max_elements} elements")
+        for size in shape:
+            if type(size) is not int or size < 0:
+                raise RequestError("its shape must hold whole numbers, none of them negative")
         count = math.prod(shape)
+        # An empty tensor's other sizes count too: a model may make outputs of that size.
+        if (count or math.prod(filter(None, shape))) > self._max_elements:
+            raise RequestError(f"its shape spans more than {self._max_elements} elements")
         if dtype.hasobject:
             self._strings_left -= count
             if self._strings_left < 0:

@@ -5,7 +5,7 @@ import functools
 import math
 import time
 import traceback
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -23,7 +23,7 @@ Outcome: TypeAlias = dict[str, Array] | RequestError
 
 # Inputs and outputs together. A larger batch would be no quicker.
 _MAX_BATCH_BYTES = 32 * MIB
-# A call of less CPU time runs on the event loop: a hand-off to a thread would cost about as much.
+# A call that costs less runs on the event loop: a hand-off to a thread would cost about as much.
 _QUICK_NS = 500_000
 # Threads start only when they are needed.
 _MAX_THREADS = 1024
@@ -50,7 +50,7 @@ class _Batch:
     run_options: RunOptions | None = None
     results: list[dict[str, Array]] | RequestError = field(default_factory=list)
     elapsed: int = 0
-    cpu_time: int = 0
+    cost: int = 0
 
 
 class Scheduler:
@@ -119,7 +119,7 @@ class Scheduler:
             if (batch := self._take()) is None:
                 continue
             if batch.size <= self._quick_size:
-                self._execute(batch)
+                self._execute(batch, time.perf_counter_ns)
                 self._settle(batch)
             else:
                 batch.run_options = RunOptions()
@@ -155,13 +155,14 @@ class Scheduler:
                 jobs.append(job)
         return jobs
 
-    def _execute(self, batch: _Batch) -> None:
-        cpu_time = time.thread_time_ns()
+    def _execute(self, batch: _Batch, clock: Callable[[], int] = time.thread_time_ns) -> None:
+        """A thread's cost is its CPU time, which leaves out its waits for the GIL."""
+        began = clock()
         try:
             batch.results = self._runner.run([job.feed for job in batch.jobs], batch.run_options)
         except Exception as error:
             batch.results = _for_client(error, is_remote=self._runner.is_remote)
-        batch.cpu_time = time.thread_time_ns() - cpu_time
+        batch.cost = clock() - began
         batch.elapsed = time.perf_counter_ns() - batch.began
 
     def _on_return(self, batch: _Batch, _: object) -> None:
@@ -193,7 +194,7 @@ class Scheduler:
         if first.key is None:
             return
         self._growth = 1 + sum(array.nbytes for array in results[0].values()) / first.size
-        if batch.cpu_time > _QUICK_NS:
+        if batch.cost > _QUICK_NS:
             self._quick_size = min(self._quick_size, batch.size // 2)
         elif self._runner.is_predictable:
             self._quick_size = max(self._quick_size, batch.size)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any, TypeAlias
 
+import orjson
 from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
@@ -88,6 +89,7 @@ class Application:
         try:
             reply = await self._answer(_Asked(call, dict(scope["headers"]), receive), scope)
             call.hold_accepted(len(reply.body))
+            connection.transport.joins_next = scope["method"] != "HEAD"
             await _send(reply, send)
         except asyncio.CancelledError:
             call.abandoned()
@@ -109,7 +111,7 @@ class Application:
                 reply.headers.append((b"content-encoding", encoding))
         except Exception as error:
             told = call.failed(error)
-            reply = _Reply(codec.to_json({"error": str(told)}), status=told.status)
+            reply = _Reply(orjson.dumps({"error": str(told)}), status=told.status)
             reply.headers += _ERROR_HEADERS.get(told.status, ())
         return reply
 
@@ -172,7 +174,7 @@ class Application:
 
     async def _index(self, asked: _Asked) -> _Reply:
         only_ready = codec.member(await self._arguments(asked), "ready", bool, False)
-        return _Reply(codec.to_json(await self._service.repository.index(only_ready=only_ready)))
+        return _Reply(orjson.dumps(await self._service.repository.index(only_ready=only_ready)))
 
     async def _load(self, asked: _Asked) -> _Reply:
         parameters = codec.member(await self._arguments(asked), "parameters", dict, {})
@@ -196,7 +198,7 @@ def _for_model(method: str, ending: str, handler: _Handler) -> list[tuple[str, s
 
 def _describing(describe: Callable[[str, str], Any]) -> _Handler:
     async def handler(asked: _Asked) -> _Reply:
-        return _Reply(codec.to_json(describe(asked.name, asked.version)))
+        return _Reply(orjson.dumps(describe(asked.name, asked.version)))
 
     return handler
 
@@ -204,7 +206,7 @@ def _describing(describe: Callable[[str, str], Any]) -> _Handler:
 def _health(answer: dict[str, Any], *, is_true: bool) -> _Reply:
     """The protocol says "false" with a status in the 400s."""
     status = HTTPStatus.OK if is_true else HTTPStatus.BAD_REQUEST
-    return _Reply(codec.to_json(answer), status=status)
+    return _Reply(orjson.dumps(answer), status=status)
 
 
 async def _send(reply: _Reply, send: Send) -> None:
@@ -213,5 +215,5 @@ async def _send(reply: _Reply, send: Send) -> None:
     await send({"type": "http.response.start", "status": reply.status, "headers": headers})
     for start in range(0, len(body) or 1, _PIECE_BYTES):
         end = start + _PIECE_BYTES
-        piece = {"body": body[start:end], "more_body": end < len(body)}
-        await send({"type": "http.response.body", **piece})
+        more = end < len(body)
+        await send({"type": "http.response.body", "body": body[start:end], "more_body": more})

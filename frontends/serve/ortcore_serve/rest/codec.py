@@ -5,6 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
+import orjson
+
+from ortcore.frontend import Array
 from ortcore_serve.errors import RequestError, TooLarge, quoted
 from ortcore_serve.options import ServerOptions
 from ortcore_serve.service import Request, Response, check_no_shared_memory
@@ -19,7 +23,6 @@ _KINDS = {
     int: "a whole number that is not negative",
     bool: "true or false",
 }
-_to_text = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 @dataclass(slots=True)
@@ -30,17 +33,12 @@ class BinaryChoice:
     named: dict[str, bool]
 
 
-def to_json(value: Any) -> bytes:
-    """NaN and the infinities are spelled as in JavaScript, which is how tritonclient has them."""
-    return _to_text(value).encode()
-
-
 def parse_object(text: bytes | bytearray, options: ServerOptions) -> dict[str, Any]:
     limit = options.max_objects
     if len(text) > limit and sum(map(text.count, (b",", b"[", b"{"))) > limit:
         raise TooLarge(f"The JSON has more than {limit} values. Send the tensors as binary data.")
     try:
-        found = json.loads(text.decode("utf-8-sig" if text[:1] == b"\xef" else "utf-8"))
+        found = _loads(text)
     except RecursionError:
         raise RequestError("The JSON is nested too deeply.") from None
     except ValueError as error:
@@ -48,6 +46,14 @@ def parse_object(text: bytes | bytearray, options: ServerOptions) -> dict[str, A
     if type(found) is not dict:
         raise RequestError("The JSON must be an object.")
     return found
+
+
+def _loads(text: bytes | bytearray) -> Any:
+    """orjson is many times quicker, but refuses the bare NaN and Infinity that clients send."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return json.loads(text.decode("utf-8-sig"))
 
 
 def member(owner: Any, key: str, kind: type[Member], default: Member | None = None) -> Member:
@@ -70,7 +76,8 @@ def decode_request(
     if json_length > len(body):
         raise RequestError(f"The JSON is to have {json_length} bytes, of a body of {len(body)}.")
     header = parse_object(body if json_length == len(body) else body[:json_length], options)
-    request_id = member(header, "id", str, "")
+    # Half a surrogate pair could not be sent back.
+    request_id = member(header, "id", str, "").encode(errors="replace").decode()
     try:
         return _request(request_id, header, memoryview(body)[json_length:], options)
     except RequestError as error:
@@ -123,16 +130,32 @@ def encode_response(
     """The body, and the JSON's length if binary tensors follow it."""
     entries, blobs, listed = [], [], 0
     for name, array in response.outputs.items():
-        entry = {"name": name, "datatype": DATATYPES[array.dtype], "shape": array.shape}
+        entry: dict[str, Any] = {
+            "name": name,
+            "datatype": DATATYPES[array.dtype],
+            "shape": array.shape,
+        }
         if choice.named.get(name, choice.default):
             blobs.append(to_binary(array))
-            entries.append({**entry, "parameters": {"binary_data_size": len(blobs[-1])}})
+            entry["parameters"] = {"binary_data_size": len(blobs[-1])}
         elif (listed := listed + array.size) <= options.max_objects:
-            entries.append({**entry, "data": array.ravel().tolist()})
+            entry["data"] = _listed(array.ravel())
         else:
             raise TooLarge(
                 f"The outputs have more than {options.max_objects} values, too many for JSON. "
                 "Set the request's parameter `binary_data_output`."
             )
-    header = to_json({**response.heading, "outputs": entries})
+        entries.append(entry)
+    header = orjson.dumps(
+        {**response.heading, "outputs": entries}, option=orjson.OPT_SERIALIZE_NUMPY
+    )
     return (b"".join([header, *blobs]), len(header)) if blobs else (header, None)
+
+
+def _listed(flat: Array) -> Any:
+    """Floats are written as float64, which every parser reads back to the same bits."""
+    if flat.dtype.kind in "biuO":
+        return flat.tolist()
+    wide = flat.astype(np.float64)
+    # orjson would write null for NaN and the infinities.
+    return wide if np.isfinite(wide).all() else orjson.Fragment(json.dumps(wide.tolist()))

@@ -8,10 +8,10 @@ from http import HTTPStatus
 from typing import Any, cast
 
 import httptools
+import orjson
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ortcore_serve.options import ServerOptions
-from ortcore_serve.rest.codec import to_json
 
 MAX_HEADER_BYTES = 32 * 1024
 # Longer than the minute for which proxies and clients commonly keep an idle connection.
@@ -21,6 +21,27 @@ _MIN_BYTES_PER_SECOND = 16 * 1024
 _MAX_PIPELINED = 128
 # At the limit of connections, one that has been idle or unfinished for so long makes way.
 _EVICTION_SECONDS = 2
+
+
+class _JoiningTransport:
+    """uvicorn writes a response's head and body apart, and each write costs a system call."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self.is_closing = transport.is_closing
+        # Set before a head is written, if a body will follow it at once.
+        self.joins_next = False
+        self._held = b""
+
+    def write(self, data: bytes) -> None:
+        if self.joins_next:
+            self.joins_next, self._held = False, data
+        elif not self.is_closing():
+            self._transport.write(self._held + data)
+            self._held = b""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 class Connection(HttpToolsProtocol):
@@ -40,7 +61,7 @@ class Connection(HttpToolsProtocol):
         self._write_deadline = math.inf
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        super().connection_made(cast(asyncio.Transport, _JoiningTransport(transport)))
         if len(self.connections) <= self._options.max_connections:
             return
         others = cast(Iterable[Connection], self.connections)
@@ -141,7 +162,7 @@ class Connection(HttpToolsProtocol):
     def _refuse(self, status: HTTPStatus, message: str) -> None:
         if self.transport.is_closing():
             return
-        body = to_json({"error": message})
+        body = orjson.dumps({"error": message})
         head = (
             f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\n"
             f"content-length: {len(body)}\r\nconnection: close\r\n\r\n"
