@@ -25,6 +25,8 @@ Outcome: TypeAlias = dict[str, Array] | RequestError
 _MAX_BATCH_BYTES = 32 * MIB
 # A call that costs less runs on the event loop: a hand-off to a thread would cost about as much.
 _QUICK_NS = 500_000
+# After a call there that was not quick, so many times its cost pass before its size is tried again.
+_WARY_TIMES = 100
 # Threads start only when they are needed.
 _MAX_THREADS = 1024
 _MAX_MESSAGE = 1000
@@ -66,8 +68,11 @@ class Scheduler:
         self._running: set[_Batch] = set()
         self._is_due = False
         self._idle = asyncio.Event()
-        # The largest input that is known to be quick, and the last call's bytes for each of those.
-        self._quick_size = -1
+        # The bytes of the largest input that is known to be quick.
+        self._quick_size = self._wary_until = -1
+        self._calling_thread_only = RunOptions()
+        self._calling_thread_only.add_run_config_entry("native.calling_thread_only", "1")
+        # The last call's inputs and outputs, in bytes for each byte of input.
         self._growth = 1.0
 
     @property
@@ -119,8 +124,7 @@ class Scheduler:
             if (batch := self._take()) is None:
                 continue
             if batch.size <= self._quick_size:
-                self._execute(batch, time.perf_counter_ns)
-                self._settle(batch)
+                self._run_here(batch)
             else:
                 batch.run_options = RunOptions()
                 self._running.add(batch)
@@ -128,6 +132,14 @@ class Scheduler:
                 call.add_done_callback(functools.partial(self._on_return, batch))
         if not self._queue and not self._running:
             self._idle.set()
+
+    def _run_here(self, batch: _Batch) -> None:
+        batch.run_options = self._calling_thread_only
+        self._execute(batch, time.perf_counter_ns)
+        if batch.cost > _QUICK_NS:
+            self._quick_size = batch.size // 2
+            self._wary_until = time.perf_counter_ns() + _WARY_TIMES * batch.cost
+        self._settle(batch)
 
     def _take(self) -> _Batch | None:
         """The oldest job, and those that can join it. None if nobody wants their answers."""
@@ -194,9 +206,11 @@ class Scheduler:
         if first.key is None:
             return
         self._growth = 1 + sum(array.nbytes for array in results[0].values()) / first.size
-        if batch.cost > _QUICK_NS:
-            self._quick_size = min(self._quick_size, batch.size // 2)
-        elif self._runner.is_predictable:
+        if (
+            self._runner.is_predictable
+            and batch.cost <= _QUICK_NS
+            and batch.began > self._wary_until
+        ):
             self._quick_size = max(self._quick_size, batch.size)
 
 

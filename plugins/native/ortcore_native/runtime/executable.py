@@ -17,6 +17,8 @@ from ortcore_native.runtime.outputs import Outputs
 _WORK_BETWEEN_PAUSES = 2**29
 _FIRST_INSTRUCTION = 1
 _RESUME_AT, _PAUSES = int(Header.RESUME_AT), int(Header.WORK_BETWEEN_PAUSES)
+_THREADS = int(Header.THREADS)
+_ONE_THREAD_ENTRY = "native.calling_thread_only"
 _DRIVER = ctypes.c_int64, ctypes.c_void_p, ctypes.py_object
 
 
@@ -68,6 +70,9 @@ class NativeExecutable(Executable):
         except IndexError:
             image = self._image
             workspace = Workspace(self._registers, self._header, image.slots, image.arguments)
+        is_alone = run.config and run.config.get(_ONE_THREAD_ENTRY) == "1"
+        if is_alone:
+            workspace.registers[_THREADS] = 1
         try:
             if not run.carried:
                 results = self._run(workspace, tuple(inputs), run)
@@ -78,6 +83,8 @@ class NativeExecutable(Executable):
             finally:
                 self._outputs.forget_rooms(workspace.registers)
         finally:
+            if is_alone:
+                workspace.registers[_THREADS] = self._header[Header.THREADS]
             self._idle.append(workspace)
 
     def _run(self, workspace: Workspace, inputs: tuple[Array, ...], run: RunContext) -> list[Any]:
