@@ -31,6 +31,7 @@ from ortcore.graph.nodes import (
 )
 from ortcore.graph.serialize import to_proto
 from ortcore.graph.types import parse_type
+from ortcore.graph.wire import wire_fields
 from ortcore.planning.deferral import has_huge_tensor
 from ortcore.planning.discovery import PLUGINS_VARIABLE, catalog, why_unavailable
 from ortcore.planning.inventory import local_inventory
@@ -93,5 +94,5 @@ __all__ = [
     "owner", "parse_providers", "parse_type", "partition", "port_of", "prepare", "read_arguments",
     "reads", "remove_dead_nodes", "requests_from", "save_arrays", "start", "static_shape",
     "tangled", "tensors", "to_proto", "total_bytes", "unflatten", "unplaceable", "walk",
-    "weights_of", "why_unavailable", "write_model", "write_trace",
+    "weights_of", "why_unavailable", "wire_fields", "write_model", "write_trace",
 ]  # fmt: skip

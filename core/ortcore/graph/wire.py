@@ -21,18 +21,18 @@ def split_weights(data: Any) -> tuple[bytes, dict[int, Extent]]:
     extents: dict[int, Extent] = {}
     position = 0
     model: list[bytes] = []
-    for number, start, payload, end in _fields(data, 0, len(data)):
+    for number, start, payload, end in wire_fields(data, 0, len(data)):
         if number != _GRAPH:
             model.append(data[start:end])
             continue
         graph: list[bytes] = []
         copied = payload
-        for inner, tensor_start, tensor_payload, tensor_end in _fields(data, payload, end):
+        for inner, tensor_start, tensor_payload, tensor_end in wire_fields(data, payload, end):
             if inner != _INITIALIZER:
                 continue
             if tensor_end - tensor_payload >= _LARGE_BYTES:
                 tensor = []
-                for field, first, raw, last in _fields(data, tensor_payload, tensor_end):
+                for field, first, raw, last in wire_fields(data, tensor_payload, tensor_end):
                     if field == _RAW_DATA:
                         extents[position] = Extent(raw, last - raw)
                     else:
@@ -44,7 +44,7 @@ def split_weights(data: Any) -> tuple[bytes, dict[int, Extent]]:
     return b"".join(model), extents
 
 
-def _fields(data: Any, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+def wire_fields(data: Any, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
     """Each field's number (0 unless length-delimited), start, start of payload, and end."""
     while at < end:
         start = at

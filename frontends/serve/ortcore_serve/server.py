@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import ipaddress
+import os
 import signal
 import socket
 import ssl
@@ -26,6 +27,10 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def run(options: ServerOptions, on_start: Started) -> None:
+    # Ray's handler would print a stack on SIGTERM, and replace the server's when it disconnects.
+    os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"
+    # While a thread loads a model, the event loop waits this long after each system call.
+    sys.setswitchinterval(0.0005)
     log = JsonLog()
     with log.installed(), asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
         runner.run(_Server(options, log).run(on_start))
@@ -74,7 +79,6 @@ class _Server:
         models: list[dict[str, Any]] = await self._repository.index(only_ready=False)
         if self._stop.is_set():
             return
-        self._handle_signals()  # Ray installs its own when it connects.
         for entry in models:
             if entry["state"] == "READY":
                 entry["batching"] = self._repository.find(entry["name"], entry["version"]).batching

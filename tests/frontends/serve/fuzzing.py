@@ -85,7 +85,7 @@ def over_grpc(rng, tensors, damage):
         message.raw_input_contents.append(damage_bytes(rng, binary) if damage == "data" else binary)
     data = message.SerializeToString()
     data = damage_bytes(rng, data) if damage == "anywhere" else data
-    return rpc.decode_request(rpc.parse("ModelInferRequest", data), OPTIONS).feed, len(data)
+    return rpc.decode_request(rpc.parse_inference(data, OPTIONS), OPTIONS).feed, len(data)
 
 
 def check(seed):

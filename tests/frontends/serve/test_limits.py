@@ -64,6 +64,7 @@ def test_oversized_requests_are_refused(server):
     with server.connect() as connection:
         connection.sendall(head(INFER, 2**40))
         assert answer_on(connection)[0] == 413
+    assert server.ask(INFER, bytes(20 * MIB), {"Connection": "close"})[0] == 413
     assert server.ask(INFER, iter([b" " * MIB] * 5))[0] == 413
     assert server.ask(INFER, gzip.compress(bytes(5 * MIB)), {"Content-Encoding": "gzip"})[0] == 413
     assert server.ask(INFER, b'{"inputs": [%s]}' % (b"[]," * MIB))[0] == 413
@@ -74,6 +75,14 @@ def test_oversized_requests_are_refused(server):
             with pytest.raises(InferenceServerException, match="RESOURCE_EXHAUSTED"):
                 feed = {"x": np.zeros((MIB, 2), np.float32)}
                 infer(client, "double", feed, compression_algorithm=algorithm)
+
+
+def test_a_grpc_message_of_countless_fields_is_not_parsed(server):
+    with (
+        grpc.insecure_channel(server.grpc) as channel,
+        pytest.raises(grpc.RpcError, match="fields"),
+    ):
+        channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")(b"\x2a\x00" * 100_000)
 
 
 def test_oversized_responses_are_refused(server):

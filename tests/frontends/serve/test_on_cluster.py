@@ -33,6 +33,7 @@ def test_the_server_outlives_a_node_and_is_ready_only_while_the_model_fits(tmp_p
             nodes[0].kill()
             eventually(lambda: server.ask("/v2/health/ready")[0] == 400)
             assert server.ask("/v2/health/live")[0] == 200
+            assert server.ask("/v2/models/m/infer", as_json({"x": rows(1)}))[0] == 503
             cluster.add_node(cpus=1, env=settings)
             eventually(lambda: server.ask("/v2/health/ready")[0] == 200)
             assert_answers()

@@ -7,7 +7,7 @@ import pytest
 from onnx.helper import make_node
 
 from ortcore.testing import make_model
-from ortcore_serve.errors import RequestError, Unavailable
+from ortcore_serve.errors import RequestError, TooLarge, Unavailable
 from ortcore_serve.models.runner import Runner
 from ortcore_serve.models.scheduler import Scheduler
 from ortcore_serve.options import ServerOptions
@@ -76,6 +76,14 @@ def test_a_bad_request_fails_alone(lookup):
     assert type(bad) is RequestError and "99" in str(bad)
     assert_own(first, feeds[0])
     assert_own(last, feeds[2])
+
+
+def test_a_large_request_runs_in_parts_and_ends_early_if_its_outputs_are_too_large(lookup):
+    ids = np.arange(900_000).reshape(-1, 3) % 10
+    small, large = feed(ids[:20_000]), feed(ids)
+    (answer, refusal), _ = together(lookup, [small, large], providers=[], max_request_mib=1)
+    assert_own(answer, small)
+    assert type(refusal) is TooLarge
 
 
 def test_cancelled_and_expired_requests_are_not_computed(lookup):

@@ -18,6 +18,7 @@ from ortcore_native import codegen, target
 from ortcore_native.compiler import Kernel
 from ortcore_native.kernels import driver, pool
 from ortcore_native.runtime import memory, threads
+from ortcore_native.runtime.layout import Pool
 from tests.core.api.support import python, script
 from tests.plugins.native.support import NATIVE, assert_same_bits, random, run, session
 
@@ -30,6 +31,17 @@ def layers(count):
     names = ["x", *(f"y{n}" for n in range(count))]
     nodes = [make_node("MatMul", [a, "w"], [b], name=f"to_{b}") for a, b in pairwise(names)]
     return make_model(nodes, {"x": (np.float32, [None, 256])}, None, {"w": random(256, 256) / 16})
+
+
+def test_a_call_can_keep_to_its_own_thread():
+    opened, options = session(layers(3), num_of_threads=2), ortcore.RunOptions()
+    options.add_run_config_entry("native.calling_thread_only", "1")
+    jobs, results = [], []
+    for given in (None, options, None):
+        results.append(opened.run(None, {"x": X}, given))
+        jobs.append(threads.pool._fields[Pool.LAST_JOB])
+    assert jobs[0] == jobs[1] != jobs[2]
+    assert_same_bits(results[0], results[1])
 
 
 def test_concurrent_calls_and_sessions_share_the_pool():

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ortcore import RunOptions
-from ortcore.errors import Fail, InvalidArgument
+from ortcore.errors import InvalidArgument
 from ortcore.frontend import Array
 from ortcore_serve.errors import Internal, RequestError, Unavailable
 from ortcore_serve.models.runner import Runner
@@ -30,6 +30,7 @@ _WARY_TIMES = 100
 # Threads start only when they are needed.
 _MAX_THREADS = 1024
 _MAX_MESSAGE = 1000
+_CANNOT_RUN = "The cluster cannot run the model now. Try again later."
 
 
 @dataclass(eq=False, slots=True)
@@ -80,10 +81,13 @@ class Scheduler:
         return len(self._queue)
 
     def set_concurrency(self, calls: int) -> None:
-        self._concurrency = self._options.concurrency or calls
+        """With 0, the model cannot run, and requests are refused."""
+        self._concurrency = calls and (self._options.concurrency or calls)
         self._dispatch()
 
     def check_room(self) -> None:
+        if not self._concurrency:
+            raise Unavailable(_CANNOT_RUN)
         if len(self._queue) >= self._options.max_queue:
             self._dispatch()
         if len(self._queue) >= self._options.max_queue:
@@ -120,6 +124,9 @@ class Scheduler:
 
     def _dispatch(self) -> None:
         self._is_due = False
+        while self._queue and not self._concurrency:
+            if not (future := self._queue.popitem()[0]).done():
+                future.set_result(Unavailable(_CANNOT_RUN))
         while self._queue and len(self._running) < self._concurrency:
             if (batch := self._take()) is None:
                 continue
@@ -173,7 +180,7 @@ class Scheduler:
         try:
             batch.results = self._runner.run([job.feed for job in batch.jobs], batch.run_options)
         except Exception as error:
-            batch.results = _for_client(error, is_remote=self._runner.is_remote)
+            batch.results = _for_client(error, self._runner)
         batch.cost = clock() - began
         batch.elapsed = time.perf_counter_ns() - batch.began
 
@@ -214,11 +221,13 @@ class Scheduler:
             self._quick_size = max(self._quick_size, batch.size)
 
 
-def _for_client(error: Exception, *, is_remote: bool) -> RequestError:
+def _for_client(error: Exception, runner: Runner) -> RequestError:
     """Only InvalidArgument speaks of the request alone. Other errors may name files or hosts."""
+    if isinstance(error, RequestError):
+        return type(error)(str(error))
     if isinstance(error, InvalidArgument):
         return RequestError(str(error)[:_MAX_MESSAGE])
     detail = "".join(traceback.format_exception(error))
-    if is_remote and isinstance(error, Fail):
-        return Unavailable("The cluster could not run the request.", detail)
+    if not runner.health()[0]:
+        return Unavailable(_CANNOT_RUN, detail)
     return Internal(f"The model failed ({type(error).__name__}).", detail)

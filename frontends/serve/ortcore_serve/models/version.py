@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
@@ -29,7 +30,7 @@ class ModelVersion:
         self._runner = runner
         self._watcher = asyncio.create_task(self._watch_cluster()) if runner.is_remote else None
         if not runner.is_remote:
-            self.scheduler.set_concurrency(runner.concurrency())
+            self.scheduler.set_concurrency(runner.health()[0])
 
     @classmethod
     async def load(
@@ -50,8 +51,10 @@ class ModelVersion:
 
     async def _watch_cluster(self) -> None:
         """Readiness, and the number of calls at once, follow the nodes that leave and join."""
+        # A thread of its own, since a probe may wait a long time for nodes.
+        thread, loop = ThreadPoolExecutor(1, "ortcore-probe"), asyncio.get_running_loop()
         while True:
-            probe = asyncio.ensure_future(asyncio.to_thread(self._probe))
+            probe = loop.run_in_executor(thread, self._runner.health)
             await asyncio.wait([probe], timeout=_PROBE_SECONDS)
             if not probe.done():
                 self._set_fault("no replica is running")
@@ -59,12 +62,6 @@ class ModelVersion:
             self._set_fault(fault)
             self.scheduler.set_concurrency(calls)
             await asyncio.sleep(_PROBE_EVERY_SECONDS)
-
-    def _probe(self) -> tuple[int, str]:
-        try:
-            return self._runner.concurrency(), ""
-        except Exception as error:
-            return 1, f"{type(error).__name__}: {error}"
 
     def _set_fault(self, fault: str) -> None:
         if fault and self.is_ready:

@@ -89,7 +89,7 @@ class Application:
         try:
             reply = await self._answer(_Asked(call, dict(scope["headers"]), receive), scope)
             call.hold_accepted(len(reply.body))
-            connection.transport.joins_next = scope["method"] != "HEAD"
+            connection.output.joins_next = scope["method"] != "HEAD"
             await _send(reply, send)
         except asyncio.CancelledError:
             call.abandoned()
@@ -113,6 +113,8 @@ class Application:
             told = call.failed(error)
             reply = _Reply(orjson.dumps({"error": str(told)}), status=told.status)
             reply.headers += _ERROR_HEADERS.get(told.status, ())
+            if b"expect" in headers:  # Its client may or may not go on to send the body.
+                reply.headers.append((b"connection", b"close"))
         return reply
 
     def _route(self, asked: _Asked, method: str, path: str) -> _Handler:

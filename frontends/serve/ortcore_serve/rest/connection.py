@@ -23,15 +23,28 @@ _MAX_PIPELINED = 128
 _EVICTION_SECONDS = 2
 
 
-class _JoiningTransport:
-    """uvicorn writes a response's head and body apart, and each write costs a system call."""
+class _Transport:
+    """What uvicorn writes to. It sends a response's head and body in one system call, and stays
+    open while a refused request is still arriving: a reset would destroy the answer."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
         self.is_closing = transport.is_closing
         # Set before a head is written, if a body will follow it at once.
         self.joins_next = False
+        self.is_in_body = False
         self._held = b""
+        self._must_close = False
+
+    def close(self) -> None:
+        self._must_close = True
+        if not self.is_in_body:
+            self._transport.close()
+
+    def end_body(self) -> None:
+        self.is_in_body = False
+        if self._must_close:
+            self._transport.close()
 
     def write(self, data: bytes) -> None:
         if self.joins_next:
@@ -61,7 +74,8 @@ class Connection(HttpToolsProtocol):
         self._write_deadline = math.inf
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, _JoiningTransport(transport)))
+        self.output = _Transport(transport)
+        super().connection_made(cast(asyncio.Transport, self.output))
         if len(self.connections) <= self._options.max_connections:
             return
         others = cast(Iterable[Connection], self.connections)
@@ -122,14 +136,20 @@ class Connection(HttpToolsProtocol):
         self._is_receiving, self._since = True, time.monotonic()
         self._read_deadline = self._since + self._options.client_timeout
 
+    def on_headers_complete(self) -> None:
+        super().on_headers_complete()
+        self.output.is_in_body = True
+
     def on_body(self, body: bytes) -> None:
         super().on_body(body)
         self._framing = 0
-        earned = self._read_deadline + len(body) / _MIN_BYTES_PER_SECOND
-        self._read_deadline = min(earned, time.monotonic() + self._options.client_timeout)
+        if not self.cycle.response_complete:
+            earned = self._read_deadline + len(body) / _MIN_BYTES_PER_SECOND
+            self._read_deadline = min(earned, time.monotonic() + self._options.client_timeout)
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
+        self.output.end_body()
         self._is_receiving, self._framing = False, 0
         self._read_deadline = time.monotonic() + KEEP_ALIVE_SECONDS
 
@@ -167,5 +187,6 @@ class Connection(HttpToolsProtocol):
             f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: application/json\r\n"
             f"content-length: {len(body)}\r\nconnection: close\r\n\r\n"
         )
-        self.transport.write(head.encode() + body)
-        self.transport.close()
+        self.output.joins_next = self.output.is_in_body = False
+        self.output.write(head.encode() + body)
+        self.output.close()

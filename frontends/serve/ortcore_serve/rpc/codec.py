@@ -1,9 +1,12 @@
 """An inference request and its response, as protobuf messages."""
 
+import itertools
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
+from ortcore.frontend import wire_fields
+from ortcore_serve.calls import SMALL_BYTES
 from ortcore_serve.errors import RequestError, TooLarge, quoted
 from ortcore_serve.options import ServerOptions
 from ortcore_serve.rpc.messages import message_class
@@ -16,6 +19,8 @@ from ortcore_serve.tensors import (
     to_binary,
 )
 
+_INPUTS, _OUTPUTS, _RAW_CONTENTS = 5, 6, 7
+_MAX_FIELDS = 65536
 # The field of typed contents that holds each datatype. FP16 and BF16 have none.
 _CONTENTS = {
     "BOOL": "bool_contents",
@@ -34,6 +39,29 @@ def parse(name: str, data: bytes) -> Any:
         return message_class(name).FromString(data)
     except DecodeError:
         raise RequestError(f"The message is not a {name}.") from None
+
+
+def parse_inference(data: bytes, options: ServerOptions) -> Any:
+    if len(data) > SMALL_BYTES:
+        try:
+            _check_bulk(data, options.max_request_bytes // 4)
+        except ValueError:
+            raise RequestError("The message is not a ModelInferRequest.") from None
+    return parse("ModelInferRequest", data)
+
+
+def _check_bulk(data: bytes, max_typed_bytes: int) -> None:
+    """Protobuf spends up to a hundred bytes on a field of two, so fields are counted first."""
+    count = typed_bytes = 0
+    for number, start, payload, end in wire_fields(data, 0, len(data)):
+        inner = wire_fields(data, payload, end) if number in (_INPUTS, _OUTPUTS) else iter(())
+        count += 1 + sum(1 for _ in itertools.islice(inner, _MAX_FIELDS))
+        typed_bytes += 0 if number == _RAW_CONTENTS else end - start
+        if count > _MAX_FIELDS or typed_bytes > max_typed_bytes:
+            raise TooLarge(
+                f"Besides its raw contents, a request may have {_MAX_FIELDS} fields and "
+                f"{max_typed_bytes} bytes."
+            )
 
 
 def decode_request(message: Any, options: ServerOptions) -> Request:

@@ -1,9 +1,10 @@
 """The protocol's methods, on `grpc.aio`."""
 
 import asyncio
+import contextlib
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -22,8 +23,8 @@ _PROBES = ("ServerLive", "ServerReady")
 # gRPC tells a message's size only once it has arrived, so few are received at once. One that is
 # slow to come gives up its turn, so that stalled clients cannot keep others out.
 _RECEIVED_AT_ONCE = 16
-_TURN_SECONDS = 0.2
-_IDLE_MS = 300_000
+_TURN_SECONDS = 0.5
+_IDLE_MS, _PING_MS = 300_000, 60_000
 _FOREVER_SECONDS = 10**7
 
 
@@ -35,13 +36,14 @@ class GrpcListener:
         self._service, self._options = service, service.options
         self._turns = asyncio.Semaphore(_RECEIVED_AT_ONCE)
         self._stopping = asyncio.get_running_loop().create_future()
+        self._unanswered = 0
         answers: dict[str, _Answer] = {
             name: functools.partial(self._simple_answer, name, operation)
             for name, operation in _operations(service).items()
         }
         answers["ModelInfer"] = self._infer
         handlers = {
-            name: grpc.stream_stream_rpc_method_handler(functools.partial(self._once, name, answer))
+            name: grpc.stream_unary_rpc_method_handler(functools.partial(self._once, name, answer))
             for name, answer in answers.items()
         }
         handlers["ModelStreamInfer"] = grpc.stream_stream_rpc_method_handler(self._stream)
@@ -62,6 +64,8 @@ class GrpcListener:
             "grpc.server.max_pending_requests_hard_limit": 2 * options.max_connections,
             "grpc.server_handshake_timeout_ms": int(1000 * options.client_timeout),
             "grpc.max_connection_idle_ms": _IDLE_MS,
+            # A client that has frozen or been cut off fails a ping, which ends its calls.
+            "grpc.keepalive_time_ms": _PING_MS,
             # Probing would let clients send megabytes for calls that have not had their turn.
             "grpc.http2.bdp_probe": 0,
         }
@@ -84,20 +88,36 @@ class GrpcListener:
     async def stop(self) -> None:
         """Returns once every accepted request has been answered."""
         self._stopping.set_result(None)
-        await self._server.stop(_FOREVER_SECONDS)
+        stopped = asyncio.create_task(self._server.stop(_FOREVER_SECONDS))
+        while self._unanswered and not stopped.done():
+            await asyncio.wait([stopped], timeout=_TURN_SECONDS)
+        # gRPC cannot end a single call whose client does not read its answer.
+        await asyncio.wait([stopped], timeout=self._options.client_timeout)
+        await asyncio.gather(self._server.stop(0), stopped)
 
-    async def _once(self, method: str, answer: _Answer, _: Any, context: Any) -> None:
+    async def _once(self, method: str, answer: _Answer, _: Any, context: Any) -> bytes:
         call = Call(self._service.ledger, "grpc", method)
+        context.add_done_callback(lambda _: call.end())
+        reply = b""
+        with self._answering(call):
+            try:
+                self._check_access(call, context, is_probe=method in _PROBES)
+                reply = await answer(call, await self._receive(call, context))
+            except Exception as error:
+                _set_status(context, call.failed(error))
+        call.hold_accepted(len(reply))
+        return reply
+
+    @contextlib.contextmanager
+    def _answering(self, call: Call) -> Iterator[None]:
+        self._unanswered += 1
         try:
-            self._check_access(call, context, is_probe=method in _PROBES)
-            await self._send(call, context, await answer(call, await self._receive(call, context)))
+            yield
         except asyncio.CancelledError:
             call.abandoned()
             raise
-        except Exception as error:
-            _set_status(context, call.failed(error))
         finally:
-            call.end()
+            self._unanswered -= 1
 
     async def _stream(self, _: Any, context: Any) -> None:
         """Requests are answered in turn. One that fails leaves the stream open."""
@@ -123,14 +143,13 @@ class GrpcListener:
             return False
         call = Call(self._service.ledger, "grpc", "ModelStreamInfer")
         try:
-            try:
-                reply = await self._infer(call, reading.result(), is_streamed=True)
-            except Exception as error:
-                reply = codec.encode_stream_error(str(call.failed(error)), call.request_id)
-            await self._send(call, context, reply)
-        except (asyncio.CancelledError, TooSlow):
-            call.abandoned()
-            raise
+            with self._answering(call):
+                try:
+                    reply = await self._infer(call, reading.result(), is_streamed=True)
+                except Exception as error:
+                    reply = codec.encode_stream_error(str(call.failed(error)), call.request_id)
+            call.hold_accepted(len(reply))
+            await context.write(reply)
         finally:
             call.end()
         return True
@@ -163,18 +182,10 @@ class GrpcListener:
             raise RequestError("The call brought no message that could be read.")
         return data
 
-    async def _send(self, call: Call, context: Any, reply: bytes) -> None:
-        call.hold_accepted(len(reply))
-        try:
-            async with asyncio.timeout(self._options.client_timeout):
-                await context.write(reply)
-        except TimeoutError:
-            raise TooSlow("The response was read too slowly.") from None
-
     async def _infer(self, call: Call, data: bytes, *, is_streamed: bool = False) -> bytes:
         size = len(data)
         call.hold(size)
-        message = await call.convert(size, codec.parse, "ModelInferRequest", data)
+        message = await call.convert(size, codec.parse_inference, data, self._options)
         name, version = message.model_name, message.model_version
         call.name(message.id)
         self._service.admit(call, name, version)
