@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import inspect
+import logging
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -37,6 +38,7 @@ class GrpcListener:
         self._turns = asyncio.Semaphore(_RECEIVED_AT_ONCE)
         self._stopping = asyncio.get_running_loop().create_future()
         self._unanswered = 0
+        logging.getLogger("grpc._cython.cygrpc").addFilter(_is_news)
         answers: dict[str, _Answer] = {
             name: functools.partial(self._simple_answer, name, operation)
             for name, operation in _operations(service).items()
@@ -229,3 +231,8 @@ def _operations(service: Service) -> dict[str, Callable[[Any], Any]]:
 def _set_status(context: Any, error: RequestError) -> None:
     context.set_code(grpc.StatusCode[error.grpc_code])
     context.set_details(str(error))
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """gRPC logs an error and a traceback whenever a client leaves before its answer is sent."""
+    return not str(record.msg).startswith("ExecuteBatchError")
