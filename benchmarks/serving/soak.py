@@ -84,15 +84,23 @@ class Soak:
     def is_own(self, body, number):
         return body.endswith(self.answers[number % FEEDS]) and b"<%d>" % number in body[:200]
 
-    async def overload(self, rate, seconds):
-        """Returns how many requests went out, and the server's resident memory in each second."""
-        began, sent, memory = time.perf_counter(), 0, []
+    async def overload(self, capacity, seconds):
+        """Returns how many requests went out, and the server's resident memory in each second.
+
+        The load rises whenever the server beats `capacity`, as it may on a shared machine.
+        """
+        began = last = time.perf_counter()
+        sent, due, rate, memory, answered = 0, 0.0, 2 * capacity, [], []
         async with asyncio.TaskGroup() as group:
-            while (elapsed := time.perf_counter() - began) < seconds:
-                for number in range(sent, sent := int(rate * elapsed)):
+            while (now := time.perf_counter()) < began + seconds:
+                due, last = due + rate * (now - last), now
+                for number in range(sent, int(due)):
                     group.create_task(self.send(number))
-                if elapsed > len(memory):
+                sent = int(due)
+                if now - began > len(memory):
                     memory.append(self.server.process.memory_info().rss / MIB)
+                    answered = [*answered[-5:], len(self.latencies[200])]
+                    rate = 2 * max(capacity, (answered[-1] - answered[0]) / 5)
                 await asyncio.sleep(0.005)
         return sent, memory
 
@@ -104,7 +112,7 @@ async def soak(seconds):
         requests = [HttpClient.request("m", feed) for feed in run.feeds]
         latencies, elapsed = await closed_loop(server, HttpClient, requests, 128, 15)
         capacity = len(latencies) / elapsed
-        sent, memory = await run.overload(2 * capacity, seconds)
+        sent, memory = await run.overload(capacity, seconds)
     answered = len(run.latencies[200]) / seconds
     print(
         f"Capacity {capacity:.0f}, offered {sent / seconds:.0f}, answered {answered:.0f} a second"

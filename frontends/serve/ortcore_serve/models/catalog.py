@@ -1,6 +1,7 @@
 """Which models the command line names, and where their files are."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -77,7 +78,7 @@ def _models_in(repository: Path) -> Iterator[tuple[str, Files]]:
     for model in _folders_in(root, root):
         numbered = [p for p in _folders_in(model, root) if re.fullmatch(r"0|[1-9][0-9]*", p.name)]
         numbered.sort(key=lambda path: int(path.name), reverse=True)
-        files = {p.name: p / MODEL_FILE for p in numbered if _is_file(p / MODEL_FILE)}
+        files = {p.name: p / MODEL_FILE for p in numbered if os.path.isfile(p / MODEL_FILE)}
         if files and _is_name(model.name):
             yield model.name, files
 
@@ -85,12 +86,6 @@ def _models_in(repository: Path) -> Iterator[tuple[str, Files]]:
 def _folders_in(folder: Path, root: Path) -> list[Path]:
     """Leaves out links that lead out of the repository, and what cannot be read."""
     with contextlib.suppress(OSError):
-        folders = filter(Path.is_dir, folder.iterdir())
+        folders = filter(os.path.isdir, folder.iterdir())
         return sorted(path for path in folders if path.resolve().is_relative_to(root))
     return []
-
-
-def _is_file(path: Path) -> bool:
-    with contextlib.suppress(OSError):
-        return path.is_file()
-    return False

@@ -26,6 +26,8 @@ _PROBES = ("ServerLive", "ServerReady")
 _RECEIVED_AT_ONCE = 16
 _TURN_SECONDS = 0.5
 _IDLE_MS, _PING_MS = 300_000, 60_000
+# Clients drop a status whose text, once escaped, passes 8 KiB.
+_MAX_DETAILS = 600
 _FOREVER_SECONDS = 10**7
 
 
@@ -230,7 +232,7 @@ def _operations(service: Service) -> dict[str, Callable[[Any], Any]]:
 
 def _set_status(context: Any, error: RequestError) -> None:
     context.set_code(grpc.StatusCode[error.grpc_code])
-    context.set_details(str(error))
+    context.set_details(str(error)[:_MAX_DETAILS])
 
 
 def _is_news(record: logging.LogRecord) -> bool:
