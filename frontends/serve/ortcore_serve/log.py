@@ -12,6 +12,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+import orjson
+
 _MAX_WAITING = 20_000
 _FLUSH_SECONDS = 0.05
 _LAST_FLUSH_SECONDS = 2
@@ -62,13 +64,18 @@ class JsonLog(logging.Handler):
                 is_last = self._closing.wait(_FLUSH_SECONDS)
                 lines = [_line(*self._waiting.popleft()) for _ in range(len(self._waiting))]
                 with contextlib.suppress(OSError):
-                    stream.write("".join(lines).encode())
+                    stream.write("\n".join([*lines, ""]).encode())
                     stream.flush()
 
 
 def _line(when: float, level: str, fields: dict[str, Any]) -> str:
     stamp = f"{_second(int(when))}.{int(when % 1 * 1000):03}Z"
-    return json.dumps({"time": stamp, "level": level, **fields}) + "\n"
+    entry = {"time": stamp, "level": level, **fields}
+    # orjson is many times quicker, but leaves a terminal's controls above ASCII unescaped.
+    with contextlib.suppress(orjson.JSONEncodeError):
+        if (line := orjson.dumps(entry).decode()).isprintable():
+            return line
+    return json.dumps(entry, separators=(",", ":"))
 
 
 @functools.lru_cache(1)

@@ -343,13 +343,13 @@ def test_errors_are_json_whatever_went_wrong(server):
 
 
 def test_clients_text_stays_text_in_the_log_and_out_of_the_metrics(server):
-    text = 'forged\n{"level": "error"}\x1b[2J'
+    text = 'forged\n{"level": "error"}\x1b[2J\x9b\u2028'
     assert server.ask(INFER, as_json(ROW, id=text))[1]["id"] == text
     assert server.logged(text)["status"] == 200
     server.ask("/v2/models/forged%0A%1B/infer", as_json(ROW, id="refused"))
     server.ask(INFER, {"id": "undecoded", "inputs": [7]})
     assert [server.logged(name)["status"] for name in ("refused", "undecoded")] == [404, 400]
-    assert "\x1b" not in server.log_file.read_text()
+    assert server.log_file.read_text().replace("\n", "").isprintable()
     assert b"forged" not in server.ask("/metrics")[1]
     assert server.metric("responses_total", protocol="http", status="404") >= 1
     assert server.metric("inference_duration_seconds_count", model="double") >= 1

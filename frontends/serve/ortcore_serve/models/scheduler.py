@@ -5,7 +5,7 @@ import functools
 import math
 import time
 import traceback
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -23,8 +23,8 @@ Outcome: TypeAlias = dict[str, Array] | RequestError
 
 # Inputs and outputs together. A larger batch would be no quicker.
 _MAX_BATCH_BYTES = 32 * MIB
-# A call that costs less runs on the event loop: a hand-off to a thread would cost about as much.
-_QUICK_NS = 500_000
+# A call that costs less runs on the event loop, since a hand-off would be much of its time.
+_QUICK_NS = 1_000_000
 # After a call there that was not quick, so many times its cost pass before its size is tried again.
 _WARY_TIMES = 100
 # Threads start only when they are needed.
@@ -53,6 +53,7 @@ class _Batch:
     run_options: RunOptions | None = None
     results: list[dict[str, Array]] | RequestError = field(default_factory=list)
     elapsed: int = 0
+    # The thread's CPU time, which leaves out its waits for the GIL.
     cost: int = 0
 
 
@@ -142,7 +143,7 @@ class Scheduler:
 
     def _run_here(self, batch: _Batch) -> None:
         batch.run_options = self._calling_thread_only
-        self._execute(batch, time.perf_counter_ns)
+        self._execute(batch)
         if batch.cost > _QUICK_NS:
             self._quick_size = batch.size // 2
             self._wary_until = time.perf_counter_ns() + _WARY_TIMES * batch.cost
@@ -174,14 +175,13 @@ class Scheduler:
                 jobs.append(job)
         return jobs
 
-    def _execute(self, batch: _Batch, clock: Callable[[], int] = time.thread_time_ns) -> None:
-        """A thread's cost is its CPU time, which leaves out its waits for the GIL."""
-        began = clock()
+    def _execute(self, batch: _Batch) -> None:
+        began = time.thread_time_ns()
         try:
             batch.results = self._runner.run([job.feed for job in batch.jobs], batch.run_options)
         except Exception as error:
             batch.results = _for_client(error, self._runner)
-        batch.cost = clock() - began
+        batch.cost = time.thread_time_ns() - began
         batch.elapsed = time.perf_counter_ns() - batch.began
 
     def _on_return(self, batch: _Batch, _: object) -> None:
