@@ -1,7 +1,7 @@
 """KServe serving ONNX Runtime on loopback: `kserve_peer.py HTTP_PORT GRPC_PORT NAME=FILE...`.
 
-It runs in an environment of its own, with `kserve` and `onnxruntime`. Its logs are off. Each model
-is served twice: on the event loop, as KServe's own runtimes do it, and as NAME-threads.
+It runs in an environment of its own, with `kserve` and `onnxruntime`. Each model is served twice:
+on the event loop, as a plain `predict` is, and on a pool of threads as NAME-threads.
 """
 
 import asyncio
@@ -50,9 +50,7 @@ def main(http_port, grpc_port, *models):
     for name, path in (model.split("=", 1) for model in models):
         session = onnxruntime.InferenceSession(path)
         served += [OnLoop(name, session), OnThreads(f"{name}-threads", session)]
-    server = kserve.ModelServer(int(http_port), int(grpc_port), enable_latency_logging=False)
-    kserve.logging.logging.disable()
-    server.start(served)
+    kserve.ModelServer(int(http_port), int(grpc_port)).start(served)
 
 
 if __name__ == "__main__":
