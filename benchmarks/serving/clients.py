@@ -68,11 +68,13 @@ class HttpClient(asyncio.Protocol):
         self._pieces.append(piece)
 
     def on_message_complete(self):
+        if not self._parser.should_keep_alive():
+            self._transport.close()
         self._answer.set_result((self._parser.get_status_code(), b"".join(self._pieces)))
 
     def connection_lost(self, error):
         with contextlib.suppress(asyncio.InvalidStateError, AttributeError):
-            self._answer.set_result((LOST, b""))
+            self._answer.set_result((LOST, str(error).encode()))
 
     async def close(self):
         self._transport.abort()
@@ -118,7 +120,8 @@ class GrpcClient:
             return 200, await self._infer(request)
         except grpc.aio.AioRpcError as error:
             is_refusal = error.code().name != "UNAVAILABLE" or "Try again" in error.details()
-            return _STATUSES.get(error.code().name, LOST) if is_refusal else LOST, b""
+            status = _STATUSES.get(error.code().name, LOST) if is_refusal else LOST
+            return status, error.details().encode()
 
     async def close(self):
         await self._channel.close()

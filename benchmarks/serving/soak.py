@@ -73,7 +73,7 @@ class Soak:
         self.latencies[status].append(time.perf_counter() - sent)
         self.outcomes[what, status] += 1
         if status not in (KINDS[what][1], 503):
-            self.faults["lost, or a wrong status"] += 1
+            self.faults[kind.__name__, what, status, body[:100]] += 1
         if status == 200 and not self.is_own(body, number):
             self.faults["a wrong answer"] += 1
         if what == "oversized":
@@ -93,7 +93,8 @@ class Soak:
         sent, due, rate, memory, answered = 0, 0.0, 2 * capacity, [], []
         async with asyncio.TaskGroup() as group:
             while (now := time.perf_counter()) < began + seconds:
-                due, last = due + rate * (now - last), now
+                # After a stall of its own, the generator does not make up for the whole of it.
+                due, last = due + rate * min(now - last, 1), now
                 for number in range(sent, int(due)):
                     group.create_task(self.send(number))
                 sent = int(due)
@@ -113,6 +114,8 @@ async def soak(seconds):
         latencies, elapsed = await closed_loop(server, HttpClient, requests, 128, 15)
         capacity = len(latencies) / elapsed
         sent, memory = await run.overload(capacity, seconds)
+        metrics = server.get("/metrics")[1].decode().splitlines()
+    print(*(line for line in metrics if line.startswith("ortcore_responses")), sep="\n")
     answered = len(run.latencies[200]) / seconds
     print(
         f"Capacity {capacity:.0f}, offered {sent / seconds:.0f}, answered {answered:.0f} a second"

@@ -100,8 +100,11 @@ class Application:
 
     async def _answer(self, asked: _Asked, scope: Scope) -> _Reply:
         call, headers = asked.call, asked.headers
+        is_surplus = scope["state"]["connection"].is_surplus
         try:
             call.name(headers.get(b"x-request-id", b"").decode("latin-1"))
+            if is_surplus:
+                raise Unavailable("The server has too many connections. Try again later.")
             self._service.guard.check(headers, is_probe=scope["path"] in _PROBES)
             reply = await self._route(asked, scope["method"], scope["path"])(asked)
             is_long = len(reply.body) >= bodies.MIN_COMPRESSED_BYTES
@@ -113,7 +116,8 @@ class Application:
             told = call.failed(error)
             reply = _Reply(orjson.dumps({"error": str(told)}), status=told.status)
             reply.headers += _ERROR_HEADERS.get(told.status, ())
-            if b"expect" in headers:  # Its client may or may not go on to send the body.
+            # A client that expects "100 Continue" may or may not go on to send the body.
+            if is_surplus or b"expect" in headers:
                 reply.headers.append((b"connection", b"close"))
         return reply
 

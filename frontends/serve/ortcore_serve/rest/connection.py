@@ -65,6 +65,7 @@ class Connection(HttpToolsProtocol):
         self.app_state = {"connection": self}
         # The task that is answering. It is cancelled if the client goes.
         self.task: asyncio.Task[Any] | None = None
+        self.is_surplus = False
         self._options = options
         self._is_receiving = False
         # Bytes since the last one of a body: headers, or trailers.
@@ -83,8 +84,11 @@ class Connection(HttpToolsProtocol):
         if oldest._since < self._since - _EVICTION_SECONDS:
             self.connections.discard(oldest)
             oldest.transport.abort()
+        elif len(self.connections) <= 2 * self._options.max_connections:
+            # Its request is read and refused. Closing now would look like a crash to the client.
+            self.is_surplus = True
         else:
-            self._refuse(HTTPStatus.SERVICE_UNAVAILABLE, "The server has too many connections.")
+            self.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)

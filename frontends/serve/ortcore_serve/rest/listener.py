@@ -52,7 +52,9 @@ class HttpListener(uvicorn.Server):
 
     async def _close_late_connections(self) -> None:
         while True:
-            await asyncio.sleep(_SWEEP_SECONDS)
+            # Deadlines are judged as of before the sleep, so that the server has since read what
+            # had arrived by then, even if it was the one that stalled.
             now = time.monotonic()
+            await asyncio.sleep(_SWEEP_SECONDS)
             for connection in cast(Iterable[Connection], list(self.server_state.connections)):
                 connection.close_if_late(now)
