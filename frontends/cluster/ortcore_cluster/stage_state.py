@@ -73,6 +73,3 @@ class StageStates:
 
     def forget(self, sequence: int) -> None:
         self._states.pop(sequence, None)
-
-    def __len__(self) -> int:
-        return len(self._states)

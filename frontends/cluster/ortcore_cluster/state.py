@@ -24,6 +24,7 @@ _sequence_ids = itertools.count()
 class _OnStage(NamedTuple):
     """Takes the place, on the driver, of a carried value that a stage keeps."""
 
+    pipeline: Pipeline
     # Zeros of its shape, if other stages read that.
     stand_in: Compact | None
 
@@ -67,8 +68,8 @@ class _Residence:
 
     def on_stage(self, output: str, results: Mapping[str, Value]) -> _OnStage:
         if output not in self.measured:
-            return _OnStage(None)
-        return _OnStage(Compact.zeros(results[output].shape, results[output].dtype))
+            return _OnStage(self.pipeline, None)
+        return _OnStage(self.pipeline, Compact.zeros(results[output].shape, results[output].dtype))
 
     def leave(self, awaited: Sequence[Ref]) -> None:
         """Free the state, once the `awaited` replies have come."""
@@ -124,15 +125,18 @@ class _Call(Ticket):
     def __init__(
         self, sequence: _Sequence, inputs: Mapping[str, Value], asked: Sequence[str]
     ) -> None:
-        self._is_bound = any(isinstance(value, _OnStage) for value in inputs.values())
-        super().__init__(inputs, 1 if self._is_bound else ATTEMPTS)
+        keepers = (value.pipeline for value in inputs.values() if isinstance(value, _OnStage))
+        self._keeper = next(keepers, None)
+        super().__init__(inputs, 1 if self._keeper else ATTEMPTS)
         self._sequence, self._asked = sequence, asked
 
     def choose(self, fleet: Fleet) -> Pipeline:
+        if self._keeper:
+            if self._keeper.fault:
+                raise self.loss(self._keeper)
+            return self._keeper
         sequence = self._sequence
         if sequence.residence is None or sequence.residence.pipeline.fault:
-            if sequence.residence and self._is_bound:
-                raise self.loss(sequence.residence.pipeline)
             pipeline = fleet.least_busy(lambda pipeline: len(pipeline.sequences))
             sequence.residence = _Residence(pipeline, sequence.carry)
         return sequence.residence.pipeline
@@ -144,7 +148,7 @@ class _Call(Ticket):
         return residence.send(self.inputs, {*self._asked, *on_driver})
 
     def loss(self, pipeline: Pipeline) -> Exception:
-        if not self._is_bound:
+        if not self._keeper:
             return super().loss(pipeline)
         return StateLost(
             f"This sequence's state is gone: a stage of the replica on {pipeline.host_names()} was "

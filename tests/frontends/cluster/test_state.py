@@ -79,7 +79,7 @@ def session(folder):
 
 def states_held(session):
     def count(worker):
-        return sum(map(len, worker._states.values()))
+        return sum(len(stage._states) for stage in worker._states.values())
 
     (pipeline,) = session._fleet.pipelines
     return ray.get([worker.actor.__ray_call__.remote(count) for worker in pipeline.workers])
@@ -176,6 +176,10 @@ class TestTwoStages:
         for state in (first, second, first):
             with pytest.raises(errors.StateLost, match=r"a stage of the replica on .* was lost"):
                 step(state, TOKENS[:3], 2)
+        with pytest.raises(errors.InvalidArgument, match="on cue"):
+            first.run(None, feed_for(session, [FAILS]))
+        with pytest.raises(errors.StateLost):
+            step(first, TOKENS[:3], 2)
         for state in (session.stateful(CARRY), first):
             step(state, TOKENS[:4], 0)
             step(state, TOKENS[:5], 4)
