@@ -19,7 +19,7 @@ from ortcore_cluster import dispatch
 from ortcore_cluster.wiring import Wiring
 from tests.frontends.cluster.helpers import NUMPY, eventually, live_actors, node_settings, running
 from tests.frontends.cluster.operators import options_with, wait_for
-from tests.frontends.decoders import VOCABULARY, Oracle, carry, decoder, feed_for
+from tests.frontends.decoders import KINDS, VOCABULARY, Oracle, carry, decoder, feed_for
 
 LAYERS = 4
 CARRY, MODEL = carry(LAYERS), decoder("spelled", LAYERS)
@@ -41,10 +41,14 @@ def oracle():
 
 
 def with_cues(model, folder):
-    """The model with an operator after its first node and after its last, and their options."""
+    """The model with an operator after its first node and after its last, and their options.
+
+    The last one also reads the shape of a cache that the first stage keeps.
+    """
 
     @custom_op("test")
-    def Cue(x, tokens, *, last):
+    def Cue(x, tokens, mask, shape, *, last):
+        assert shape[2] + tokens.shape[1] == mask.shape[1]
         if last and tokens[0, 0] == FAILS:
             raise ValueError("on cue")
         if last and tokens[0, 0] == WAITS:
@@ -58,8 +62,11 @@ def with_cues(model, folder):
     embedding = next(node for node in model.graph.node if node.input[1:] == ["input_ids"])
     for last, node in enumerate([embedding, model.graph.node[-1]]):
         name, node.output[0] = node.output[0], f"cue{last}"
-        cue = make_node("Cue", [f"cue{last}", "input_ids"], [name], domain="test", last=last)
-        model.graph.node.insert([*model.graph.node].index(node) + 1, cue)
+        operands = f"cue{last}", "input_ids", "attention_mask", f"shape{last}"
+        after = [*model.graph.node].index(node) + 1
+        model.graph.node.insert(after, make_node("Cue", operands, [name], domain="test", last=last))
+        past = f"past_key_values.0.{KINDS[last]}"
+        model.graph.node.insert(after, make_node("Shape", [past], [f"shape{last}"]))
     model.opset_import.add(domain="test", version=1)
     return model, options_with(Cue)
 
@@ -114,6 +121,7 @@ class TestTwoStages:
                 sizes.clear()
                 step(state, TOKENS[: length + 1], length)
                 found.append((sum(sizes), [hop.bytes for hop in session.explain().transfers]))
+            assert state._sequence.residence.measured == {"present.0.value"}
         assert found[0] == found[1]
 
     def test_a_carried_output_can_be_read_and_replaced(self, session, step, oracle):
