@@ -9,6 +9,7 @@ The models are built with the `field` dependency group if they are missing.
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -28,7 +29,7 @@ from benchmarks.isolated import in_new_process
 
 PROMPT = "Write a long story about a lighthouse keeper."
 TOKENS = 64
-GENAI, LLAMA = "onnxruntime-genai", "llama.cpp"
+GENAI = "onnxruntime-genai"
 # Three nodes with this share of the weights hold the model, and the fourth is a spare.
 NODES, BUDGET_SHARE = 4, 0.45
 
@@ -103,10 +104,10 @@ def write_gguf(path):
 
 def llama_turn(program, path, depth, threads):
     """llama-bench times the model alone: it chooses and decodes no token."""
-    options = {"-m": path, "-p": 0, "-n": TOKENS, "-d": depth, "-t": threads, "-r": 2, "-o": "json"}
+    options = {"-m": path, "-p": 0, "-n": TOKENS, "-d": depth, "-t": threads, "-r": 1, "-o": "json"}
     command = [program, *(str(word) for pair in options.items() for word in pair)]
     (result,) = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
-    return result["samples_ts"][-1]
+    return result["avg_ts"]
 
 
 def speed(arguments):
@@ -120,11 +121,12 @@ def speed(arguments):
             turns.ORTCORE: lambda: ours(ortcore_turn, folder)[0],
             GENAI: lambda: theirs(genai_turn, folder, prompt, threads),
         }
-        if program := shutil.which("llama-bench"):
+        if arguments.llama:
             write_gguf(path := Path(temp, "model.gguf"))
-            runtimes[LLAMA] = lambda: llama_turn(program, path, len(prompt), threads)
         else:
             print("llama.cpp is left out: llama-bench is not on the PATH.")
+        for program in arguments.llama:
+            runtimes[program] = functools.partial(llama_turn, program, path, len(prompt), threads)
         found = {runtime: [] for runtime in runtimes}
         for _ in range(arguments.turns):
             for runtime, turn in runtimes.items():
@@ -223,6 +225,8 @@ def main():
     parser.add_argument("part", choices=parts)
     parser.add_argument("--models", type=Path, default=models.cache_folder() / "field")
     parser.add_argument("--turns", type=int, default=7)
+    found = [program for program in ["llama-bench"] if shutil.which(program)]
+    parser.add_argument("--llama", nargs="*", default=found, help="builds of llama-bench")
     parser.add_argument("--float32", choices=("smol_fp32", "smol_optimum"), default="smol_fp32")
     arguments = parser.parse_args()
     return parts[arguments.part](arguments)
