@@ -9,7 +9,7 @@ from onnx.helper import make_node
 
 import ortcore
 from ortcore.frontend import make_context, prepare, read_arguments
-from ortcore.testing import make_model, run_model
+from ortcore.testing import make_model
 from ortcore_serve.independence.facts import NotProven
 from ortcore_serve.independence.proof import prove_independence
 
@@ -128,15 +128,14 @@ def check(seed):
     counts = builder.pick((1, 3), (2, 2), (1, 1), (1, 2, 2))
     feeds = [{"x": rng.standard_normal((count, 4, 4), np.float32)} for count in counts]
     try:
-        session = peer(model)
-        joined = {"x": np.concatenate([feed["x"] for feed in feeds])}
-        session.run(None, joined)
-        # ONNX Runtime lets an empty operand of the wrong shape into Concat, and returns garbage.
-        run_model(model, joined, ["NumPyExecutionProvider"])
+        every_value = peer(make_model(builder.nodes, inputs, builder.values[1:], builder.constants))
+        values = every_value.run(None, {"x": np.concatenate([feed["x"] for feed in feeds])})
     except Exception:  # The server would run each request alone.
         return False
+    if not all(value.size for value in values):  # ONNX Runtime's Concat may then return garbage.
+        return False
     try:
-        assert_batch_is_concatenation(session, proof, feeds)
+        assert_batch_is_concatenation(peer(model), proof, feeds)
     except Exception as error:
         raise AssertionError(f"Seed {seed} refutes the proof.") from error
     return True
