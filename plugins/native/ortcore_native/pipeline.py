@@ -1,20 +1,21 @@
 """From a partition to an executable: rewrite, lower, assemble, compile and load."""
 
+import functools
 from dataclasses import replace
 
 import onnx_ir as ir
 
 import ortcore_native.operators  # noqa: F401  It fills the registry.
-from ortcore.plugin import BlobCache, Executable
+from ortcore.plugin import BlobCache, Executable, side_by_side
 from ortcore_native.claims import Claimer
-from ortcore_native.compiler import Kernel, machine_code
-from ortcore_native.kernels import driver, pool
-from ortcore_native.lowering.assembler import assemble
+from ortcore_native.compiler import machine_code
+from ortcore_native.lowering.assembler import assemble, packed_constants
 from ortcore_native.lowering.graph import lower_partition
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.table import FUSED, registry
 from ortcore_native.rewrites import rewrite, text
 from ortcore_native.runtime.linking import CompiledPartition, link
+from ortcore_native.system import system_code
 from ortcore_native.target import Target, host
 
 __all__ = ["Claimer", "compile_partition", "executable_of", "lowered", "operators"]
@@ -46,12 +47,13 @@ def compiled(
     for position in (*p.conversions.string_outputs, *p.conversions.map_outputs):
         names[1][position] = ""
     image = assemble(p)
-    # The pool's code is the host's own, since all sessions share it.
-    shared = [(Kernel(f), host()) for f in (driver.drive, pool.dispatch, pool.work)]
-    own = [(kernel, p.target) for kernel in image.kernels.values()]
-    code = machine_code([*shared, *own], cache, threads)
-    system, kernels = code[: len(shared)], code[len(shared) :]
-    image = replace(image, kernels=dict(zip(image.kernels, kernels)))
+    wanted = [(kernel, p.target) for kernel in image.kernels.values()]
+    work = (
+        functools.partial(packed_constants, image),
+        lambda: (machine_code(wanted, cache, threads), system_code(cache)),
+    )
+    constants, (kernels, system) = side_by_side(work, threads)
+    image = replace(image, kernels=dict(zip(image.kernels, kernels)), constants=constants)
     return CompiledPartition(p.target, host(), image, system, names, p.conversions, dict(p.fused))
 
 

@@ -18,6 +18,7 @@ from ortcore.plugin import (
     Provider,
     ProviderOptions,
     Refusal,
+    side_by_side,
     warn,
 )
 from ortcore_native import target
@@ -78,14 +79,21 @@ class NativeProvider(Provider):
     def claim(
         self, graph: ir.Graph, free: Sequence[ir.Node], context: Context
     ) -> Iterable[Claim | Refusal]:
-        from ortcore_native.pipeline import Claimer
+        from ortcore_native.system import system_code
 
-        return Claimer(self.target).answers(free)
+        def answers() -> list[Claim | Refusal]:
+            from ortcore_native.pipeline import Claimer
+
+            return list(Claimer(self.target).answers(free))
+
+        # The first claim imports every operator, and another core can compile meanwhile.
+        work = answers, lambda: system_code(self._cache(context))
+        return side_by_side(work, self._threads(context.threads))[0]
 
     def compile(self, part: Partition, context: Context) -> Executable:
         from ortcore_native.pipeline import compile_partition
 
-        cache = BlobCache(self.options.cache_dir) if self.options.cache_dir else context.cache
+        cache = self._cache(context)
         if cache and cache.is_chosen and cache.folder.is_dir() and not cache.is_private:
             warn(f"{self.name} loads no code from {cache.folder}, which others can write to.")
         threads = self._threads(context.threads)
@@ -99,6 +107,9 @@ class NativeProvider(Provider):
         from ortcore_native.runtime.linking import link
 
         return link(compiled, threads, self.name)
+
+    def _cache(self, context: Context) -> BlobCache | None:
+        return BlobCache(self.options.cache_dir) if self.options.cache_dir else context.cache
 
     def _threads(self, of_session: int) -> int:
         from ortcore_native.runtime.threads import usable_cores

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ortcore.planning.settings import Settings
 from ortcore_native import target
 from ortcore_native.compiler import Kernel, object_file
 from ortcore_native.kernels import driver, pool
-from ortcore_native.lowering.assembler import assemble
+from ortcore_native.lowering.assembler import assemble, packed_constants
 from ortcore_native.pipeline import lowered
 from ortcore_native.runtime.layout import Header, Pool
 
@@ -62,7 +63,8 @@ top: .quad heap
 
 def image_for(model, cpu):
     graph = prepare(load(model), Settings(), make_context(Settings())).graph
-    return assemble(lowered(graph, cpu))
+    image = assemble(lowered(graph, cpu))
+    return replace(image, constants=packed_constants(image))
 
 
 def run(model, inputs, like, cpu_name, folder):

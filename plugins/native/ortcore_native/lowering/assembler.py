@@ -3,7 +3,7 @@
 import bisect
 import functools
 from collections import ChainMap
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -32,7 +32,12 @@ from ortcore_native.runtime.memory import ALIGNMENT
 
 
 def assemble(p: Program) -> Image:
+    """Its kernels are not compiled yet, and its constants are the functions that pack them."""
     return _Assembler(p).image()
+
+
+def packed_constants(image: Image) -> dict[int, Array]:
+    return {register: pack() for register, pack in image.constants.items()}
 
 
 class _Assembler:
@@ -45,7 +50,7 @@ class _Assembler:
         self.fixed: dict[Hashable, int] = {x.atom: at for at, x in p.header_variables.items()}
         self.computed: ChainMap[Hashable, int] = ChainMap()
         self.kernels: dict[int, Kernel] = {}
-        self.constants: dict[int, Array] = {}
+        self.constants: dict[int, Callable[[], Array]] = {}
         self.dtypes: dict[int, DType] = {}
         self.sites: dict[int, Site] = {}
         self.outputs: dict[int, list[OutputSlot]] = {}
@@ -175,7 +180,7 @@ class _Assembler:
         """Give the buffer its memory, at its first use."""
         address = self.register(buffer.address)
         if buffer.contents and address not in self.constants:
-            self.constants[address] = buffer.contents()
+            self.constants[address] = buffer.contents
         if buffer.is_slot and buffer not in self.computed:
             slot, size = self.slots[self.slot_of[buffer]], self.register(buffer.size)
             self.computed[buffer] = address

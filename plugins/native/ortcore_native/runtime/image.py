@@ -40,9 +40,9 @@ class Image:
     code: Array
     # Their first contents. Those for addresses are filled when the image is loaded.
     registers: Array
-    # By register: kernels, and the arrays of constants.
+    # By register: kernels, and the arrays of constants. Both begin as descriptions.
     kernels: Mapping[int, Any]
-    constants: Mapping[int, Array]
+    constants: Mapping[int, Any]
     dtypes: Mapping[int, np.dtype[Any]]
     # The first register of each slot of memory, and the most arguments that a kernel takes.
     slots: Sequence[int]
