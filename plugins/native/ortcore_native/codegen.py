@@ -52,13 +52,16 @@ def _optimized(source: Source) -> Iterator[tuple[Any, Any]]:
     ):
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
-        # Kernels spell out their vectors and unrolling.
-        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
         with (
-            llvm.create_pass_builder(machine, tuning) as builder,
-            builder.getModulePassManager() as passes,
+            llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()) as builder,
+            llvm.create_new_module_pass_manager() as passes,
         ):
+            # Kernels spell out their vectors and unrolling, so LLVM's full pipeline, which takes
+            # four times as long as these passes, makes them no faster.
+            passes.add_sroa_pass()
+            passes.add_instruction_combine_pass()
+            passes.add_simplify_cfg_pass()
+            passes.add_loop_rotate_pass()
             passes.run(module, builder)
         yield machine, module
 
