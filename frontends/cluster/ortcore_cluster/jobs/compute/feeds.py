@@ -14,6 +14,8 @@ from ortcore_cluster.jobs.compute.tokens import IDS, MASK, TOKEN_COLUMNS, Tokeni
 
 # A padded batch's longest row has at most this many times the tokens of its shortest, and two more.
 _MAX_PADDING = 1.125
+# A batch of this many tokens is about as efficient as a larger one.
+_ENOUGH_TOKENS = 192
 
 
 class Row(NamedTuple):
@@ -92,8 +94,7 @@ class Feeds:
         batch: list[int] = []
         for at in sorted(group, key=lambda at: rows[at].length) if self._padding else group:
             is_free = self._padding and batch and not self.fixed_batch
-            is_far = is_free and rows[at].length > _MAX_PADDING * rows[batch[0]].length + 2
-            if len(batch) == size or is_far:
+            if len(batch) == size or (is_free and _is_too_long(rows[at], [rows[n] for n in batch])):
                 yield batch
                 batch = []
             batch.append(at)
@@ -116,6 +117,13 @@ class Feeds:
             width = feed[self._inputs_from(IDS)[0]].shape[1]
             return np.arange(width) < np.array([[row.length] for row in rows])
         return feed[MASK][: len(rows)] != 0 if MASK in feed else None
+
+
+def _is_too_long(row: Row, batch: Sequence[Row]) -> bool:
+    """Whether to begin a new batch rather than pad this one, which is sorted, to the row."""
+    if len(batch) * batch[-1].length >= _ENOUGH_TOKENS:
+        return row.length > batch[-1].length
+    return row.length > _MAX_PADDING * batch[0].length + 2
 
 
 def _fixed_size(ports: Sequence[Port], axis: int) -> int | None:
