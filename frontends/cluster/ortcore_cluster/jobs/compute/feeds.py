@@ -94,7 +94,7 @@ class Feeds:
         batch: list[int] = []
         for at in sorted(group, key=lambda at: rows[at].length) if self._padding else group:
             is_free = self._padding and batch and not self.fixed_batch
-            if len(batch) == size or (is_free and _is_too_long(rows[at], [rows[n] for n in batch])):
+            if len(batch) == size or (is_free and _is_too_long(rows[at], batch, rows)):
                 yield batch
                 batch = []
             batch.append(at)
@@ -119,11 +119,12 @@ class Feeds:
         return feed[MASK][: len(rows)] != 0 if MASK in feed else None
 
 
-def _is_too_long(row: Row, batch: Sequence[Row]) -> bool:
+def _is_too_long(row: Row, batch: Sequence[int], rows: Mapping[int, Row]) -> bool:
     """Whether to begin a new batch rather than pad this one, which is sorted, to the row."""
-    if len(batch) * batch[-1].length >= _ENOUGH_TOKENS:
-        return row.length > batch[-1].length
-    return row.length > _MAX_PADDING * batch[0].length + 2
+    shortest, longest = rows[batch[0]].length, rows[batch[-1]].length
+    if len(batch) * longest >= _ENOUGH_TOKENS:
+        return row.length > longest
+    return row.length > _MAX_PADDING * shortest + 2
 
 
 def _fixed_size(ports: Sequence[Port], axis: int) -> int | None:
