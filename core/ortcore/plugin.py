@@ -74,6 +74,30 @@ if TYPE_CHECKING:
     from ortcore.kit.deferred_faults import DeferredFaults
     from ortcore.kit.kernel_provider import KernelProvider, node_error, node_instruction
     from ortcore.kit.lowering import Unsupported, definition_of, element_type, has_definition
+    from ortcore.kit.operands import (
+        Integers,
+        along,
+        as_scalar,
+        check_broadcasts,
+        check_choice,
+        check_in_range,
+        check_indices,
+        check_positive,
+        check_shape,
+        extremes,
+        integers,
+        optional_integers,
+    )
+    from ortcore.kit.operator_rules import (
+        check_heads,
+        check_pair,
+        conv_kernel,
+        fused_matmul_order,
+        parameter_axis,
+        quantized_type,
+        range_terms,
+        spatial_shape,
+    )
     from ortcore.kit.patterns.gelu import GeluPattern, match_gelu
     from ortcore.kit.patterns.matching import (
         Pattern,
@@ -100,6 +124,22 @@ if TYPE_CHECKING:
         pad_widths,
         reduced_axes,
     )
+    from ortcore.kit.tracing.expressions import (
+        Expression,
+        Tensor,
+        chain_of,
+        is_float,
+        stored_or_self,
+        wide,
+    )
+    from ortcore.kit.tracing.launches import Launch, buffer_users, needed_launches
+    from ortcore.kit.tracing.lowering import node_steps, type_refusal
+    from ortcore.kit.tracing.operators import traced_kernels
+    from ortcore.kit.tracing.placement import host_values
+    from ortcore.kit.tracing.segments import Segment, Stretch, schedule_steps
+    from ortcore.kit.tracing.steps import Step
+    from ortcore.kit.tracing.trace import AttentionSettings, RowNormalization, Trace
+    from ortcore.kit.view_kernels import split_by_sizes, view_kernels
     from ortcore.kit.views import Buffer, NeedsCopy, View, merged_axes
     from ortcore.kit.windows import Window
     from ortcore.planning.deferral import shape_deciding_inputs
@@ -113,26 +153,36 @@ else:
         "kit.deferred_faults", "kit.lowering", "kit.patterns.gelu",
         "kit.patterns.matching", "kit.patterns.normalization", "kit.patterns.softmax",
         "kit.registry", "kit.resize", "kit.rows", "kit.saved_parts", "kit.shapes", "kit.views",
-        "kit.windows", "planning.deferral",
+        "kit.windows", "planning.deferral", "kit.operands", "kit.operator_rules",
+        "kit.view_kernels", "kit.tracing.expressions", "kit.tracing.launches", "kit.tracing.trace",
+        "kit.tracing.steps", "kit.tracing.placement", "kit.tracing.segments",
+        "kit.tracing.operators", "kit.tracing.lowering",
     )  # fmt: skip
 
 __all__ = [
-    "CACHE_ENTRY", "CONTRACT_VERSION", "HOST", "Array", "BlobCache", "Buffer", "Chain", "Claim",
-    "CompileError", "Compiled", "Context", "Declined", "DeferredFaults", "Device", "EPFail",
-    "Executable", "Fail", "FallbackWarning", "GeluPattern", "Instruction", "InvalidArgument",
-    "InvalidGraph", "Kernel", "KernelProvider", "KernelRegistry", "Memory", "MixedPrecision",
-    "Needs", "NeedsCopy", "NeedsShapes", "NormalizationPattern", "Observer", "Operator",
-    "OrtcoreError", "OrtcoreWarning", "OwnedOutputs", "Partition", "Pattern", "Provider",
-    "ProviderOptions", "Refusal", "ResizedAxis", "RunContext", "Saved", "Schedule", "Span",
-    "TensorAlgebra", "TensorInfo", "Unsupported", "Value", "View", "Window", "add_constant",
-    "attributes", "axis_slices", "before_nan_guard", "before_scaling", "bodies", "broadcasts_to",
-    "cache_key", "captures", "checked_axes", "checked_axis", "code_digest", "constant", "custom_op",
-    "definition_of", "describe", "digest", "dims", "either_order", "element_type",
-    "elementwise_chains", "extract", "feeds_only", "has_definition", "hookimpl", "inconsistency",
-    "input_at", "is_closed", "is_read", "lay_out_arena", "load_or_build", "made_by", "match_gelu",
-    "match_nan_guard", "match_normalization", "merged_axes", "narrow_to_row", "node_error",
-    "node_instruction", "numpy_dtype", "only_reader", "other_operand", "pad_widths", "rank",
-    "read_only_by", "reads", "reduced_axes", "release_pages", "remove_dead_nodes", "scalar",
-    "shape_deciding_inputs", "shape_operands", "side_by_side", "static_shape", "tensor_dtype",
-    "to_proto", "walk", "warn", "weight_bytes",
+    "CACHE_ENTRY", "CONTRACT_VERSION", "HOST", "Array", "AttentionSettings", "BlobCache", "Buffer",
+    "Chain", "Claim", "CompileError", "Compiled", "Context", "Declined", "DeferredFaults", "Device",
+    "EPFail", "Executable", "Expression", "Fail", "FallbackWarning", "GeluPattern", "Instruction",
+    "Integers", "InvalidArgument", "InvalidGraph", "Kernel", "KernelProvider", "KernelRegistry",
+    "Launch", "Memory", "MixedPrecision", "Needs", "NeedsCopy", "NeedsShapes",
+    "NormalizationPattern", "Observer", "Operator", "OrtcoreError", "OrtcoreWarning",
+    "OwnedOutputs", "Partition", "Pattern", "Provider", "ProviderOptions", "Refusal", "ResizedAxis",
+    "RowNormalization", "RunContext", "Saved", "Schedule", "Segment", "Span", "Step", "Stretch",
+    "Tensor", "TensorAlgebra", "TensorInfo", "Trace", "Unsupported", "Value", "View", "Window",
+    "add_constant", "along", "as_scalar", "attributes", "axis_slices", "before_nan_guard",
+    "before_scaling", "bodies", "broadcasts_to", "buffer_users", "cache_key", "captures",
+    "chain_of", "check_broadcasts", "check_choice", "check_heads", "check_in_range",
+    "check_indices", "check_pair", "check_positive", "check_shape", "checked_axes", "checked_axis",
+    "code_digest", "constant", "conv_kernel", "custom_op", "definition_of", "describe", "digest",
+    "dims", "either_order", "element_type", "elementwise_chains", "extract", "extremes",
+    "feeds_only", "fused_matmul_order", "has_definition", "hookimpl", "host_values",
+    "inconsistency", "input_at", "integers", "is_closed", "is_float", "is_read", "lay_out_arena",
+    "load_or_build", "made_by", "match_gelu", "match_nan_guard", "match_normalization",
+    "merged_axes", "narrow_to_row", "needed_launches", "node_error", "node_instruction",
+    "node_steps", "numpy_dtype", "only_reader", "optional_integers", "other_operand", "pad_widths",
+    "parameter_axis", "quantized_type", "range_terms", "rank", "read_only_by", "reads",
+    "reduced_axes", "release_pages", "remove_dead_nodes", "scalar", "schedule_steps",
+    "shape_deciding_inputs", "shape_operands", "side_by_side", "spatial_shape", "split_by_sizes",
+    "static_shape", "stored_or_self", "tensor_dtype", "to_proto", "traced_kernels", "type_refusal",
+    "view_kernels", "walk", "warn", "weight_bytes", "wide",
 ]  # fmt: skip

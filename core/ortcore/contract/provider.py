@@ -226,6 +226,9 @@ class Simplify(Protocol):
                 that ONNX defines as functions.
         """
 
+    def bind(self, node: ir.Node) -> Callable[..., Any]:
+        """The function of NumPy arrays with which folding computes the node."""
+
     def evaluate(self, node: ir.Node, operands: list[Array | None]) -> list[Array] | None:
         """The node's results for these operands, as folding computes them. None if it fails."""
 

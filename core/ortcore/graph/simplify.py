@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import onnx_ir as ir
 
@@ -51,6 +52,9 @@ class Simplifier:
         expand: Callable[[ir.Node], bool] | None = None,
     ) -> ir.Graph:
         return _Rebuild(self, graph, expand).run(shapes or {}, values or {})
+
+    def bind(self, node: ir.Node) -> Callable[..., Any]:
+        return self.kernels.bind(node)
 
     def evaluate(self, node: ir.Node, operands: list[Array | None]) -> list[Array] | None:
         return evaluate(self.kernels, node, operands)

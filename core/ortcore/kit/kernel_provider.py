@@ -76,7 +76,9 @@ class KernelProvider(Provider):
         from ortcore.kit.custom_kernels import custom_kernels
 
         if custom := custom_kernels(operators):
-            self.kernels = self.kernels.extended(custom)
+            self.kernels = self.kernels.extended(
+                {(k.domain, k.op_type): k for k in custom}.values()
+            )
 
     def knows(self, domain: str, op_type: str) -> bool:
         return self.kernels.knows(domain, op_type)

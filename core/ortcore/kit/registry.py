@@ -136,7 +136,9 @@ class KernelRegistry:
     def extended(self, kernels: Iterable[Kernel]) -> "KernelRegistry":
         """A copy in which `kernels` replace any others for their operators."""
         copy = KernelRegistry(self.newest)
-        copy._kernels = self._kernels | {(k.domain, k.op_type): [k] for k in kernels}
+        for kernel in kernels:
+            copy.add(kernel)
+        copy._kernels = self._kernels | copy._kernels
         return copy
 
     def knows(self, domain: str, op_type: str) -> bool:

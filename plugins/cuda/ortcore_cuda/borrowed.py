@@ -16,10 +16,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, Declined, Kernel, Refusal
+from ortcore.plugin import Array, Declined, Kernel, Refusal, Step, Trace
 from ortcore_cuda.kernels import FLOAT32, FLOAT64
-from ortcore_cuda.operators.elementwise import converted
-from ortcore_cuda.steps import Step
 from ortcore_numpy.arrays import namespace
 from ortcore_numpy.kernels import kernels as numpy_kernels
 from ortcore_numpy.kernels.indexing import gather_elements, gather_nd
@@ -101,7 +99,9 @@ def _in_float64(node: ir.Node, step: Step, number: int) -> list[Step]:
         return {name: f"{name}\0{number}" for name in chosen}
 
     inputs, outputs = renamed(node.inputs), renamed(node.outputs)
-    widen, narrow = (functools.partial(converted, dtype=dtype) for dtype in (FLOAT64, FLOAT32))
+    widen, narrow = (
+        functools.partial(Trace.converted, dtype=dtype) for dtype in (FLOAT64, FLOAT32)
+    )
     return [
         *(Step(widen, [name], [wide], step.label) for name, wide in inputs.items()),
         dataclasses.replace(

@@ -1,6 +1,7 @@
 """A compiled partition: planned segments, with any borrowed kernels between them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,20 +9,18 @@ import onnx_ir as ir
 
 from ortcore.plugin import (
     HOST,
-    Array,
     Declined,
     Executable,
-    Instruction,
     RunContext,
-    Schedule,
+    Step,
+    Stretch,
     Value,
-    constant,
     node_error,
+    schedule_steps,
 )
 from ortcore_cuda.faults import FaultFlag
 from ortcore_cuda.gpu import SessionGpu
-from ortcore_cuda.segment import Segment
-from ortcore_cuda.steps import Step
+from ortcore_cuda.segment import CudaSegment
 
 
 class CudaExecutable(Executable):
@@ -32,38 +31,19 @@ class CudaExecutable(Executable):
     ) -> None:
         self._gpu = gpu
         self._fault = FaultFlag(gpu.memory)
-        self._segments: list[Segment] = []
-        inputs = [str(value.name) for value in graph.inputs]
-        outputs = [str(value.name) for value in graph.outputs]
-        self.input_devices = [HOST if name in on_host else gpu.memory.device for name in inputs]
-        constants: dict[str, Any] = {n: constant(value) for n, value in graph.initializers.items()}
-
-        instructions, wanted = [], set(outputs)
-        for run in reversed(list(_groups(steps, on_host))):
-            if run[0].is_borrowed:
-                instructions.append(self._borrowed(run[0], constants))
-            else:
-                instructions.append(self._planned(run, wanted, constants, on_host))
-            wanted.update(filter(None, instructions[-1].inputs))
+        self._segments: list[CudaSegment] = []
+        self.input_devices = [
+            HOST if value.name in on_host else gpu.memory.device for value in graph.inputs
+        ]
         self.notes = _notes(gpu, steps)
-        self._schedule = Schedule(inputs, constants, instructions[::-1], outputs)
+        borrowed = functools.partial(self._borrowed, constants=set(graph.initializers))
+        self._schedule = schedule_steps(graph, steps, on_host, self._segment, borrowed)
 
-    def _planned(
-        self,
-        steps: Sequence[Step],
-        wanted: Collection[str],
-        constants: Mapping[str, Array],
-        on_host: Collection[str],
-    ) -> Instruction:
-        made = dict.fromkeys(name for step in steps for name in step.outputs if name)
-        read = dict.fromkeys(name for step in steps for name in step.reads)
-        inputs = [name for name in read if name not in made and name not in constants]
-        outputs = [name for name in made if name in wanted]
-        segment = Segment(self._gpu, steps, inputs, outputs, constants, on_host, self._fault)
-        self._segments.append(segment)
-        return Instruction(segment, inputs, outputs, takes_run=True)
+    def _segment(self, stretch: Stretch) -> CudaSegment:
+        self._segments.append(CudaSegment(stretch, self._gpu, self._fault))
+        return self._segments[-1]
 
-    def _borrowed(self, step: Step, constants: Collection[str]) -> Instruction:
+    def _borrowed(self, step: Step, constants: Collection[str]) -> Callable[..., Any]:
         gpu = self._gpu
 
         def placed(name: str | None, value: Value) -> Value:
@@ -87,7 +67,7 @@ class CudaExecutable(Executable):
                 # Bad input fails as it does in the same kernel on NumPy, and so does a bug.
                 raise node_error(step.label, error) from error
 
-        return Instruction(kernel, step.inputs, step.outputs)
+        return kernel
 
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         memory = self._gpu.memory
@@ -112,20 +92,6 @@ def _notes(gpu: SessionGpu, steps: Sequence[Step]) -> list[str]:
     notes = []
     if gpu.options.use_tf32:
         notes.append("float32 matrix multiplications and convolutions may use TF32")
-    if borrowed := sum(step.is_borrowed for step in steps):
+    if borrowed := sum(step.is_eager for step in steps):
         notes.append(f"nodes that run NumPy's kernels on CuPy, unfused and uncaptured: {borrowed}")
     return notes
-
-
-def _groups(steps: Sequence[Step], on_host: Collection[str]) -> Iterator[list[Step]]:
-    """Split the steps around each borrowed kernel, and where a shape depends on GPU data."""
-    run: list[Step] = []
-    computed: set[str | None] = set()
-    for step in steps:
-        if run and (step.is_borrowed or run[0].is_borrowed or computed & {*step.host_inputs}):
-            yield run
-            run, computed = [], set()
-        run.append(step)
-        computed.update(name for name in step.outputs if name not in on_host)
-    if run:
-        yield run

@@ -78,8 +78,8 @@ class CudaProvider(Provider):
     def claim(
         self, graph: ir.Graph, free: Sequence[ir.Node], context: Context
     ) -> Iterable[Claim | Refusal]:
+        from ortcore.plugin import host_values
         from ortcore_cuda.lowering import find_kernel
-        from ortcore_cuda.placement import host_values
 
         self._on_host |= host_values(graph, self._on_host)
         for node in free:
@@ -89,8 +89,7 @@ class CudaProvider(Provider):
     def compile(self, part: Partition, context: Context) -> Executable:
         from ortcore_cuda.lowering import lower
 
-        may_flush = context.config.get("session.set_denormal_as_zero") == "1"
-        return lower(self._gpu, part.graph, self._on_host, may_flush=may_flush)
+        return lower(self._gpu, part.graph, self._on_host, context)
 
     def close(self) -> None:
         self._gpu.close()

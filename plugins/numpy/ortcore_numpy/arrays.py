@@ -2,17 +2,15 @@
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, ParamSpec, TypeAlias
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec
 
 import ml_dtypes
 import numpy as np
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, as_scalar, check_indices
 
 Rest = ParamSpec("Rest")
-# Integers that were an attribute in older versions of an operator and are an input in newer ones.
-Integers: TypeAlias = Array | Sequence[int]
 
 NARROW_FLOATS = frozenset(
     np.dtype(scalar)
@@ -69,35 +67,9 @@ def real_valued(
     return kernel
 
 
-def integers(values: Integers) -> list[int]:
-    """A shape-like operand or attribute as Python integers, which cannot overflow."""
-    return values.ravel().tolist() if hasattr(values, "ravel") else list(values)
-
-
-def optional_integers(values: Integers | None) -> list[int] | None:
-    return None if values is None else integers(values)
-
-
-def as_scalar(array: Array, name: str) -> Array:
-    """An operand that must have one element, with no axes."""
-    if array.size != 1:
-        raise ValueError(f"{name} must have one element, but has shape {array.shape}")
-    return array.reshape(())
-
-
 def scalar(array: Array, name: str) -> Any:
     """The one element of an operand, as a Python number."""
     return as_scalar(array, name).item()
-
-
-def check_choice(name: str, value: object, *allowed: object) -> None:
-    if value not in allowed:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
-
-
-def along(axis: int, index: Any) -> tuple[Any, ...]:
-    """A subscript that applies `index` to one axis, counted from the front."""
-    return (*[slice(None)] * axis, index, ...)
 
 
 def check_same_type(first: Array, *others: Array) -> None:
@@ -106,22 +78,8 @@ def check_same_type(first: Array, *others: Array) -> None:
             raise ValueError(f"the inputs must have one type, not {first.dtype} and {other.dtype}")
 
 
-def check_indices(indices: Array, size: int) -> None:
-    """Array libraries wrap a bad index round, or overlook it when the result is empty."""
-    for index in (int(indices.min()), int(indices.max())) if indices.size else ():
-        if not -size <= index < size:
-            raise IndexError(f"index {index} is out of range for a dimension of size {size}")
-
-
 def from_front(indices: Array, size: int) -> Array:
     """Checked indices as int64, with the negative ones counted from the front."""
     check_indices(indices, size)
     indices = indices.astype(np.int64, copy=False)
     return indices + size * (indices < 0)
-
-
-def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
-    """The lowest and highest finite values of a numeric type."""
-    info = ml_dtypes.iinfo(dtype) if is_integer(dtype) else ml_dtypes.finfo(dtype)
-    plain = int if is_integer(dtype) else float
-    return plain(info.min), plain(info.max)

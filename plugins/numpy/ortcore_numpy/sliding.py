@@ -65,12 +65,6 @@ class ArrayWindow(Window):
         return canvas[..., *(slice(start, start + n) for start, n in zip(starts, self.image))]
 
 
-def spatial_shape(x: Any) -> Ints:
-    if x.ndim < 3:
-        raise ValueError(f"the input must have shape [N, C, D1, ...], not {list(x.shape)}")
-    return x.shape[2:]
-
-
 def channel_count(x: Array) -> int:
     if x.ndim < 2:
         raise ValueError(f"the input must have shape [N, C, ...], not {list(x.shape)}")

@@ -219,7 +219,7 @@ def test_an_inputs_strides_and_address_do_not_change_the_bits():
 
 @pytest.mark.parametrize("search", ["DEFAULT", "EXHAUSTIVE"])
 def test_a_shape_that_was_forgotten_gets_the_same_bits(monkeypatch, search):
-    monkeypatch.setattr("ortcore_cuda.segment._MAX_PLANS", 1)
+    monkeypatch.setattr("ortcore.kit.tracing.segments._MAX_PLANS", 1)
     monkeypatch.setattr("ortcore_cuda.native.cudnn._MAX_PROBLEMS", 0)
     x, w = random(3, 4, 8, 8), random(4, 4, 3, 3)
     nodes = [make_node("Conv", "xw", "y")]

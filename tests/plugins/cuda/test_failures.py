@@ -96,7 +96,7 @@ def test_a_bug_is_raised_and_not_declined(monkeypatch, bug, place):
     if place == "operator":
         monkeypatch.setattr(Trace, "launch", _raising(bug))
     else:
-        name = "cupy.cumsum" if place == "borrowed kernel" else "ortcore_cuda.lowering.fuse"
+        name = "cupy.cumsum" if place == "borrowed kernel" else "ortcore_cuda.lowering.node_steps"
         monkeypatch.setattr(name, _raising(bug))
     model = CUMSUM if place == "borrowed kernel" else SOFTMAX
     with warnings.catch_warnings(), pytest.raises((OrtcoreError, bug), match="planted"):

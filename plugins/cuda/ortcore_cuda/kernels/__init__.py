@@ -43,15 +43,6 @@ _FIELD = re.compile(r"(const )?(\w+)(\*)? (\w+)(?:\[(\w+)\])?;")
 _LOCAL_INCLUDE = re.compile(r'#include "(.+)"')
 
 
-def wide(dtype: DType) -> DType:
-    """The type that kernels compute `dtype` in."""
-    return FLOAT32 if dtype in HALVES else dtype
-
-
-def is_float(dtype: DType) -> bool:
-    return wide(dtype).kind == "f"
-
-
 def kernel_axes(shape: Sequence[int], *strides: Sequence[int]) -> tuple[list[int], list[list[int]]]:
     """As `merged_axes`, but no more axes than a kernel's arguments hold."""
     sizes, steps = merged_axes(shape, *strides)

@@ -34,16 +34,28 @@ DEVICE double from_bits<double>(i64 bits) { return __longlong_as_double(bits); }
 template <class T>
 DEVICE bool is_minus_one(T x) { return T(-1) < T(0) && x == T(-1); }
 
-// Integer division. Dividing the least value by -1 wraps round, and dividing by 0 is a fault.
 template <class T>
-DEVICE T quotient(T x, T y, int* fault) {
-  if (y == 0 && fault) *fault = 1;
+DEVICE T checked_divisor(T y, int* fault) {
+  if (y == 0) *fault = 1;
+  return y;
+}
+
+// The words of the kit's formulas that are not plain functions.
+#define pick(condition, x, y) ((condition) ? (x) : (y))
+#define maximum(x, y) Max()(x, y)
+#define minimum(x, y) Min()(x, y)
+#define nonzero(y) checked_divisor(y, a.fault)
+#define position() (item * WIDTH + lane)
+#define wide_pow(x, y) pow(double(x), double(y))
+
+// Integer division. Dividing the least value by -1 wraps round.
+template <class T>
+DEVICE T quotient(T x, T y) {
   return y == 0 ? T(0) : is_minus_one(y) ? T(0ull - u64(x)) : T(x / y);
 }
 
 template <class T>
-DEVICE T leftover(T x, T y, int* fault) {
-  if (y == 0 && fault) *fault = 1;
+DEVICE T leftover(T x, T y) {
   return y == 0 || is_minus_one(y) ? T(0) : T(x % y);
 }
 

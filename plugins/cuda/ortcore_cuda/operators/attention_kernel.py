@@ -3,9 +3,8 @@
 import math
 from typing import Any
 
-from ortcore.plugin import View, broadcasts_to
+from ortcore.plugin import AttentionSettings, Tensor, View
 from ortcore_cuda.kernels import FLOAT32, HALVES, WARP, source
-from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace
 
 WARPS, ROWS_PER_WARP = 4, 4
@@ -21,27 +20,12 @@ def fused_attention(
     k_transposed: Tensor,
     v: Tensor,
     mask: Tensor | None,
-    *,
-    zero_nans: bool,
-    scale: float = 1.0,
-    divisor: float = 1.0,
-    q_scale: float = 1.0,
-    k_scale: float = 1.0,
+    settings: AttentionSettings,
 ) -> View | None:
-    """What attention.cu computes, or None if the kernel does not take these operands.
-
-    With `zero_nans`, a row whose softmax is NaN gives zeros.
-    """
-    operands = [q, k_transposed, v]
-    if q.ndim not in (3, 4) or any(x.shape[:-2] != q.shape[:-2] or not x.size for x in operands):
-        return None
+    """What attention.cu computes, or None if the kernel does not take these operands."""
     (queries, head_size), (keys, value_size) = q.shape[-2:], v.shape[-2:]
     scores = (*q.shape[:-1], keys)
-    fits_mask = mask is None or broadcasts_to(mask.shape, scores)
-    if k_transposed.shape[-2:] != (head_size, keys) or not fits_mask:
-        return None
-    dtypes = {x.dtype for x in (*operands, mask) if x is not None}
-    if len(dtypes) > 1 or q.dtype not in (FLOAT32, *HALVES):
+    if q.dtype not in (FLOAT32, *HALVES):
         return None
     has_tensor_cores = q.dtype in HALVES or trace.gpu.options.use_tf32
     if max(head_size, value_size) > _MAX_HEAD_SIZE or (
@@ -74,11 +58,7 @@ def fused_attention(
         keys=keys,
         head_size=head_size,
         value_size=value_size,
-        zero_nans=zero_nans,
-        q_scale=q_scale,
-        k_scale=k_scale,
-        scale=scale,
-        divisor=divisor,
+        **settings._asdict(),
         **views,
         **strides,
     )

@@ -5,17 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, Declined, View, Window
+from ortcore.plugin import Array, Declined, Tensor, View, Window
 from ortcore_cuda.kernels import HALVES, source
 from ortcore_cuda.native import cudnn
 from ortcore_cuda.native.cudnn_api import Convolution
-from ortcore_cuda.operators.elementwise import add, check_same_type
-from ortcore_cuda.operators.movement import padded
-from ortcore_cuda.operators.table import FLOATS, register
-from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.launches import MAX_LIBRARY_BATCH, library_launch, pieces
 from ortcore_cuda.planning.trace import Trace
-from ortcore_numpy.kernels.convolution import conv_window
 
 # The spatial axes of window.cuh.
 MAX_AXES = 3
@@ -23,25 +18,9 @@ MAX_AXES = 3
 _MAX_SIZE = 2**31 - 1
 
 
-@register("Conv", types=FLOATS)
-def conv(
-    trace: Trace,
-    x: Tensor,
-    w: Tensor,
-    bias: Tensor | None = None,
-    *,
-    group: int = 1,
-    **geometry: Any,
-) -> Tensor:
-    check_same_type(x, w, bias)
-    window = conv_window(x, w, group, **geometry)
-    if bias is not None and bias.shape != w.shape[:1]:
-        raise Declined(f"the bias must have shape [{w.shape[0]}], not {list(bias.shape)}")
+def convolve(trace: Trace, x: Tensor, w: Tensor, window: Window, group: int) -> View:
     check_rank(window)
-    y = _by_cudnn(trace, x, w, window, group) or _by_own_kernel(trace, x, w, window, group)
-    return (
-        y if bias is None else add(trace, y, trace.reshaped(bias, bias.size, *[1] * (x.ndim - 2)))
-    )
+    return _by_cudnn(trace, x, w, window, group) or _by_own_kernel(trace, x, w, window, group)
 
 
 def check_rank(window: Window) -> None:
@@ -76,7 +55,8 @@ def _by_cudnn(trace: Trace, x: Tensor, w: Tensor, window: Window, group: int) ->
     if library is None or not (x.size and w.size and out.size):
         return None
     if window.before != window.after:
-        x, window = padded(trace, x, [(0, 0), (0, 0), *window.pads], last), window.unpadded()
+        x = trace.padded(x, [(0, 0), (0, 0), *window.pads], channels_last=last)
+        window = window.unpadded()
     # cuDNN needs two spatial axes, so a sequence becomes an image of one row.
     window, row = window.with_rank(2), (1,) * (4 - x.ndim)
     steps = window.before, window.strides, window.dilations

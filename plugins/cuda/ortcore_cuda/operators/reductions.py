@@ -1,23 +1,14 @@
 """Reductions over axes, and softmax."""
 
-import functools
 import math
-from collections.abc import Callable, Collection
-from typing import TypeAlias
+from collections.abc import Collection
 
 import numpy as np
-import onnx_ir as ir
 
-from ortcore.plugin import Array, View, checked_axis, reduced_axes
-from ortcore_cuda.kernels import WARP, DType, Ints, is_float, kernel_axes, source, wide
-from ortcore_cuda.operators.elementwise import converted
-from ortcore_cuda.operators.table import FLOATS, NUMBERS, register
+from ortcore.plugin import Tensor, View, is_float, wide
+from ortcore_cuda.kernels import WARP, DType, Ints, kernel_axes, source
 from ortcore_cuda.planning import trace as tracing
-from ortcore_cuda.planning.expressions import Tensor
 from ortcore_cuda.planning.trace import Trace, blocks_for, threads_for_row
-from ortcore_numpy.arrays import integers
-
-Reduction: TypeAlias = Callable[[Trace, Tensor, Ints], Tensor]
 
 # With fewer blocks than this a large GPU idles, so long reductions are cut into parts.
 _BUSY_BLOCKS = 512
@@ -102,51 +93,6 @@ def _launch(
     )
 
 
-def _register(op_type: str, reduction: Reduction, types: Collection[ir.DataType]) -> None:
-    """The axes are an attribute in older versions, and later an input."""
-
-    @register(op_type, types=types)
-    def operator(
-        trace: Trace,
-        x: Tensor,
-        given: Array | None = None,
-        *,
-        axes: Ints = (),
-        keepdims: int = 1,
-        noop_with_empty_axes: int = 0,
-    ) -> Tensor:
-        named = axes if given is None else integers(given)
-        chosen = reduced_axes(named, x.ndim, noop_with_empty_axes)
-        y = converted(trace, reduction(trace, x, chosen), x.dtype)
-        return y if keepdims else trace.view(y).squeeze(chosen)
-
-
-def _sum_of(term: str, finish: str, trace: Trace, x: Tensor, axes: Ints) -> Tensor:
-    terms = trace.apply(term, x, dtype=wide(x.dtype))
-    return trace.apply(finish, reduce(trace, terms, axes, "Sum"), dtype=x.dtype)
-
-
-def _log_sum_exp(trace: Trace, x: Tensor, axes: Ints) -> Tensor:
-    peak = reduce(trace, x, axes, "Max", dtype=wide(x.dtype))
-    shift = trace.view(trace.apply("fabs({0}) < infinity() ? {0} : W(0)", peak))
-    total = reduce(trace, trace.apply("exp({1} - {0})", shift, x), axes, "Sum")
-    return trace.apply("log({0}) + {1}", total, shift, dtype=x.dtype)
-
-
-for _op_type, _combine in {"Sum": "Sum", "Prod": "Product", "Max": "Max", "Min": "Min"}.items():
-    _register(
-        f"Reduce{_op_type}",
-        functools.partial(reduce, combine=_combine),
-        (*NUMBERS, ir.DataType.BOOL),
-    )
-_register("ReduceMean", functools.partial(reduce, combine="Sum", is_mean=True), FLOATS)
-_register("ReduceL1", functools.partial(_sum_of, "{0} < 0 ? W(-{0}) : {0}", "{0}"), NUMBERS)
-_register("ReduceSumSquare", functools.partial(_sum_of, "{0} * {0}", "{0}"), NUMBERS)
-_register("ReduceL2", functools.partial(_sum_of, "{0} * {0}", "sqrt({0})"), FLOATS)
-_register("ReduceLogSum", functools.partial(_sum_of, "{0}", "log({0})"), FLOATS)
-_register("ReduceLogSumExp", _log_sum_exp, FLOATS)
-
-
 def softmax(trace: Trace, x: Tensor, first: int, last: int, *, logarithm: bool = False) -> View:
     """Over the axes from `first` to `last`, taken as one."""
     width, inner = math.prod(x.shape[first : last + 1]), math.prod(x.shape[last + 1 :])
@@ -157,10 +103,3 @@ def softmax(trace: Trace, x: Tensor, first: int, last: int, *, logarithm: bool =
         x = trace.packed(x)
         trace.launch(kernel, rows, threads, out=out, x=x, rows=rows, width=width, inner=inner)
     return out
-
-
-@register("Softmax", "LogSoftmax", types=FLOATS)
-def softmax_operator(trace: Trace, x: Tensor, *, axis: int, node: ir.Node, version: int) -> Tensor:
-    axis = checked_axis(axis, x.ndim)
-    last = axis if version >= 13 else x.ndim - 1
-    return softmax(trace, x, axis, last, logarithm=node.op_type == "LogSoftmax")

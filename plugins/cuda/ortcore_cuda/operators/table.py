@@ -1,17 +1,12 @@
-"""The table of operators that are planned. Each takes the trace, then the node's inputs."""
+"""CUDA's own operators. Each replaces the kit's kernels for its operator, if there are any."""
 
 import onnx_ir as ir
 
-from ortcore.plugin import KernelRegistry
+from ortcore.plugin import KernelRegistry, traced_kernels
 
 MICROSOFT = "com.microsoft"
 
+FLOATS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
 
-_T = ir.DataType
-FLOATS = (_T.FLOAT16, _T.BFLOAT16, _T.FLOAT, _T.DOUBLE)
-WIDE_INTEGERS = (_T.INT32, _T.INT64, _T.UINT32, _T.UINT64)
-INTEGERS = (_T.INT8, _T.INT16, _T.UINT8, _T.UINT16, *WIDE_INTEGERS)
-NUMBERS = (*FLOATS, *INTEGERS)
-
-kernels = KernelRegistry(newest={"": 29, MICROSOFT: 1})
-register = kernels.register
+own_kernels = KernelRegistry(traced_kernels.newest)
+register = own_kernels.register

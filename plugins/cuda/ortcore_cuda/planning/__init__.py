@@ -1,5 +1,1 @@
-"""Turning nodes and their inputs' shapes into a list of launches over an arena.
-
-Operators run once for each set of shapes, on descriptions of tensors instead of tensors. Shape
-arithmetic, views, fusion and the choice of algorithms all happen then; a call only replays.
-"""
+"""CUDA's side of the kit's tracing: generated kernels, launches, and plans that replay them."""

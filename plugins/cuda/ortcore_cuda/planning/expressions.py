@@ -1,60 +1,15 @@
-"""Elementwise results that are not computed until needed, and the one kernel that then does it."""
+"""The one generated kernel that computes a chain of elementwise expressions."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, Chain, View
-from ortcore_cuda.kernels import C_TYPES, MAX_RANK, DType, Ints, Source, kernel_axes, source, wide
+from ortcore.plugin import Array, Expression, Tensor, View, chain_of, stored_or_self, wide
+from ortcore_cuda.kernels import C_TYPES, MAX_RANK, Source, kernel_axes, source
 
 VECTOR_WIDTH = 4
-
-
-@dataclass(eq=False)
-class Expression:
-    """`formula` is C++ with {0}, {1}... for the operands, each in its wide type.
-
-    It may name `W`, the wide type of the result, and `a.fault`. An operand that is a NumPy array
-    has one element, and is passed as an argument of the kernel.
-    """
-
-    formula: str
-    operands: tuple["Tensor", ...]
-    dtype: DType
-    shape: Ints
-    # Set once it has been computed, so that later readers load it.
-    stored: View | None = None
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-
-# What operators take and return. A NumPy array is a constant or the result of shape arithmetic.
-Tensor: TypeAlias = Array | View | Expression
-
-
-def stored_or_self(tensor: Tensor) -> Tensor:
-    """The view of an expression that has been computed. Any other tensor is unchanged."""
-    return (tensor.stored or tensor) if isinstance(tensor, Expression) else tensor
-
-
-def chain_of(tensor: View | Expression) -> Chain[Any]:
-    """The views that computing `tensor` loads, and the expressions that it evaluates."""
-
-    def operands(term: View | Expression) -> list[Tensor] | None:
-        if isinstance(term, View):
-            return None
-        return [stored_or_self(x) for x in term.operands if not isinstance(x, np.ndarray)]
-
-    return Chain(stored_or_self(tensor), operands)
 
 
 def _code(root: Tensor) -> tuple[str, list[View], list[int]]:
@@ -118,7 +73,7 @@ def chain_kernel(
         "out": target,
         "inputs": inputs,
         "scalars": scalars,
-        "fault": fault() if "a.fault" in code else 0,
+        "fault": fault() if "nonzero(" in code else 0,
         "items": math.prod(sizes),
         "rank": len(sizes),
         "sizes": sizes,

@@ -1,13 +1,17 @@
-"""The units of a plan: our kernels and the libraries' routines, with the tensors they touch."""
+"""The units of a plan: our kernels and the libraries' routines, with the tensors they touch.
+
+A launch's `work(locate, stream)` gives the call for these addresses and that CuPy stream. An
+optional output that nothing reads has a null address.
+"""
 
 import functools
 import struct
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from ortcore.plugin import Buffer, View
+from ortcore.plugin import Buffer, Launch, View
 from ortcore_cuda.kernels import Source
 
 Locate: TypeAlias = Callable[[View | None], int]
@@ -16,16 +20,6 @@ Call: TypeAlias = Callable[[], None]
 # The libraries put the batch on a grid's second or third axis, which ends at 65,535. Pieces of this
 # size all start as aligned as the first.
 MAX_LIBRARY_BATCH = 65535 // Buffer.ALIGNMENT * Buffer.ALIGNMENT
-
-
-class Launch(NamedTuple):
-    """`bind(locate, stream)` gives the call for these addresses and that CuPy stream."""
-
-    bind: Callable[[Locate, Any], Call]
-    reads: Sequence[View]
-    writes: Sequence[View]
-    # Outputs that are only written if something reads them; otherwise their address is null.
-    optional_writes: Sequence[View] = ()
 
 
 def kernel_launch(
@@ -72,20 +66,6 @@ def library_launch(
         [view for view in reads if view is not None],
         writes,
     )
-
-
-def needed_launches(launches: Sequence[Launch], outputs: Collection[Buffer]) -> list[Launch]:
-    """The launches that lead to an output, with each optional write either kept or dropped."""
-    needed, kept = set(outputs), []
-    for launch in reversed(launches):
-        writes = [
-            *launch.writes,
-            *(view for view in launch.optional_writes if view.buffer in needed),
-        ]
-        if any(view.buffer in needed for view in writes):
-            needed.update(view.buffer for view in launch.reads)
-            kept.append(Launch(launch.bind, launch.reads, writes))
-    return kept[::-1]
 
 
 def pieces(count: int, most: int) -> list[slice]:

@@ -13,11 +13,13 @@ from ortcore.plugin import (
     RunContext,
     Value,
     View,
+    buffer_users,
     lay_out_arena,
+    needed_launches,
     warn,
 )
 from ortcore_cuda.native.library import LibraryError, RoutineRefused
-from ortcore_cuda.planning.launches import Call, needed_launches
+from ortcore_cuda.planning.launches import Call
 from ortcore_cuda.planning.trace import Trace
 
 
@@ -38,12 +40,7 @@ class Plan:
         self._outputs = outputs
         results = {at: view.buffer for at, view in enumerate(outputs) if isinstance(view, View)}
         self._launches = needed_launches(trace.launches, results.values())
-        # The launches that touch each buffer, constants aside.
-        self._users: dict[Buffer, list[int]] = {}
-        for at, launch in enumerate(self._launches):
-            for view in (*launch.reads, *launch.writes):
-                if view.buffer.array is None:
-                    self._users.setdefault(view.buffer, []).append(at)
+        self._users = buffer_users(self._launches)
         lives = {buffer: (users[0], users[-1]) for buffer, users in self._users.items()}
         self._read = {at: v.buffer for at, v in enumerate(inputs) if v and v.buffer in lives}
         self._written = {at: buffer for at, buffer in results.items() if buffer in lives}
@@ -76,7 +73,7 @@ class Plan:
         self._base = base
 
     def _bind_all(self, stream: Any) -> list[Call]:
-        return [launch.bind(self._locate, stream) for launch in self._launches]
+        return [launch.work(self._locate, stream) for launch in self._launches]
 
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> list[Value]:
         outputs, base = self._new_outputs(), self._gpu.arena(self.arena_size)
@@ -92,7 +89,7 @@ class Plan:
             self._bind_to_arena(base)
         else:
             for at in stale:
-                self._calls[at] = self._launches[at].bind(self._locate, self._memory.stream)
+                self._calls[at] = self._launches[at].work(self._locate, self._memory.stream)
             self._base = base
         for call in self._calls:
             call()

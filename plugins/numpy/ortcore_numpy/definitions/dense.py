@@ -4,7 +4,7 @@ import sys
 
 import onnx_ir as ir
 
-from ortcore.plugin import TensorInfo, Window, attributes, checked_axis
+from ortcore.plugin import TensorInfo, Window, attributes, checked_axis, fused_matmul_order
 from ortcore_numpy.definitions.operands import (
     FLOATS,
     INDICES,
@@ -24,7 +24,6 @@ from ortcore_numpy.definitions.operands import (
     shaped,
     times,
 )
-from ortcore_numpy.operands import fused_matmul_order
 from ortcore_numpy.table import defines
 
 

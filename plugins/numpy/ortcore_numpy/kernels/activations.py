@@ -4,17 +4,9 @@ import math
 
 import numpy as np
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, check_broadcasts, check_choice, extremes
 from ortcore_numpy import special
-from ortcore_numpy.arrays import (
-    check_choice,
-    check_same_type,
-    extremes,
-    namespace,
-    real_valued,
-    widened,
-)
-from ortcore_numpy.operands import check_broadcasts
+from ortcore_numpy.arrays import check_same_type, namespace, real_valued, widened
 from ortcore_numpy.table import register
 
 

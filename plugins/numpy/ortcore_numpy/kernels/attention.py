@@ -1,15 +1,21 @@
 """Scaled dot-product attention and rotary position embeddings."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, numpy_dtype
-from ortcore_numpy.arrays import check_choice, namespace, widened
+from ortcore.plugin import (
+    Array,
+    check_broadcasts,
+    check_choice,
+    check_heads,
+    check_in_range,
+    check_shape,
+    numpy_dtype,
+)
+from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.kernels.matmul import matmul
 from ortcore_numpy.kernels.softmax import softmax
-from ortcore_numpy.operands import check_broadcasts, check_in_range, check_shape
 from ortcore_numpy.table import register
 
 # Before it, a mask whose last axis has size one broadcasts instead.
@@ -88,14 +94,6 @@ def attention(
     y = shared_matmul(weights, v)
     stage = (raw, capped, biased, weights)[qk_matmul_output_mode]
     return merge_heads(y) if is_packed else y, k, v, stage
-
-
-def check_heads(q: Any, k: Any, v: Any) -> None:
-    check_shape("Q", q, "batch", "heads", "length", "size")
-    check_shape("K", k, q.shape[0], "heads", "length", q.shape[3])
-    check_shape("V", v, *k.shape[:3], "size")
-    if not k.shape[1] or q.shape[1] % k.shape[1]:
-        raise ValueError(f"{q.shape[1]} query heads cannot share {k.shape[1]} key heads evenly")
 
 
 def _with_past(

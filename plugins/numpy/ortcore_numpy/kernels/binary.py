@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import as_float, check_choice, check_same_type, namespace, widened
+from ortcore.plugin import Array, check_choice
+from ortcore_numpy.arrays import as_float, check_same_type, namespace, widened
 from ortcore_numpy.table import register
 
 UFUNCS = {

@@ -7,16 +7,8 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, numpy_dtype
-from ortcore_numpy.arrays import (
-    NARROW_FLOATS,
-    NARROW_INTEGERS,
-    check_choice,
-    extremes,
-    is_integer,
-    namespace,
-    widened,
-)
+from ortcore.plugin import Array, check_choice, extremes, numpy_dtype
+from ortcore_numpy.arrays import NARROW_FLOATS, NARROW_INTEGERS, is_integer, namespace, widened
 from ortcore_numpy.table import register
 
 _E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)

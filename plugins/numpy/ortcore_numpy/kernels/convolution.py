@@ -8,12 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import check_choice, namespace, widened
-from ortcore_numpy.operands import check_positive, check_shape
+from ortcore.plugin import (
+    Array,
+    check_choice,
+    check_positive,
+    check_shape,
+    conv_kernel,
+    spatial_shape,
+)
+from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.overlaps import blocks, is_mostly_padding
 from ortcore_numpy.sampling import sample, taps_at
-from ortcore_numpy.sliding import ArrayWindow, Ints, per_channel, slide, spatial_shape
+from ortcore_numpy.sliding import ArrayWindow, Ints, per_channel, slide
 from ortcore_numpy.table import register
 from ortcore_numpy.weights import register_with_weights
 
@@ -33,21 +39,7 @@ def conv_window(
     x: Any, w: Any, group: int, kernel_shape: Ints | None = None, **geometry: Any
 ) -> ArrayWindow:
     """The window of a convolution of `x` by `w`, of which only the shapes are read."""
-    window = slide(spatial_shape(x), kernel_of(w, kernel_shape), **geometry)
-    check_positive(group=group)
-    if x.shape[1] != w.shape[1] * group or w.shape[0] % group:
-        raise misfit(x, w, group)
-    return window
-
-
-def misfit(x: Array, w: Array, group: int) -> ValueError:
-    return ValueError(f"W of shape {list(w.shape)} does not fit X of {list(x.shape)} with {group=}")
-
-
-def kernel_of(w: Array, kernel_shape: Ints | None) -> Ints:
-    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
-        raise ValueError(f"kernel_shape is {list(kernel_shape)}, but W has shape {list(w.shape)}")
-    return w.shape[2:]
+    return slide(spatial_shape(x), conv_kernel(x, w, group, kernel_shape), **geometry)
 
 
 def biased(y: Array, b: Array | None) -> Array:

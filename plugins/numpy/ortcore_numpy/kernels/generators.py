@@ -1,12 +1,10 @@
 """Operators that make a tensor from a description of it."""
 
-import math
-
 import numpy as np
 from onnx import TensorProto
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import NARROW_FLOATS, as_scalar, integers, namespace, scalar, widened
+from ortcore.plugin import Array, as_scalar, integers, range_terms
+from ortcore_numpy.arrays import NARROW_FLOATS, namespace, widened
 from ortcore_numpy.kernels.casts import element_type
 from ortcore_numpy.table import register
 
@@ -15,17 +13,6 @@ from ortcore_numpy.table import register
 def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
     fill = np.zeros((), np.float32) if value is None else as_scalar(value, "value")
     return np.full(integers(shape), fill, fill.dtype)
-
-
-def range_terms(start: Array, limit: Array, delta: Array) -> tuple[float, float, int]:
-    """Range's first element, its step and its length."""
-    first, end = scalar(widened(start), "start"), scalar(widened(limit), "limit")
-    step = scalar(widened(delta), "delta")
-    if step == 0:
-        raise ValueError("delta cannot be 0")
-    is_exact = start.dtype.kind == "i"
-    count = -((first - end) // step) if is_exact else math.ceil((end - first) / step)
-    return first, step, max(int(count), 0)
 
 
 @register("Range")

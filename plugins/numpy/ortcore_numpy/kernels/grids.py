@@ -4,11 +4,9 @@ import math
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import as_float, check_choice, integers, namespace, widened
-from ortcore_numpy.operands import check_shape
+from ortcore.plugin import Array, check_choice, check_shape, integers, spatial_shape
+from ortcore_numpy.arrays import as_float, namespace, widened
 from ortcore_numpy.sampling import Tap, sample, saturated, taps_at
-from ortcore_numpy.sliding import spatial_shape
 from ortcore_numpy.table import register
 
 # Version 16's names.

@@ -6,8 +6,7 @@ import io
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import check_choice
+from ortcore.plugin import Array, check_choice
 from ortcore_numpy.table import register
 
 # Only the standard's formats: for some others Pillow starts an external program.

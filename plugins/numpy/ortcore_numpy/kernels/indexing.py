@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ortcore.plugin import Array, checked_axis
-from ortcore_numpy.arrays import along, check_indices, from_front, namespace, scalar, widened
+from ortcore.plugin import Array, along, check_indices, checked_axis
+from ortcore_numpy.arrays import from_front, namespace, scalar, widened
 from ortcore_numpy.table import register
 
 

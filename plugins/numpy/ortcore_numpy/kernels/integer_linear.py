@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import along, as_scalar, extremes, namespace, widened
+from ortcore.plugin import Array, along, as_scalar, check_broadcasts, check_shape, extremes
+from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.kernels.convolution import conv
 from ortcore_numpy.kernels.matmul import magnitude, matmul
-from ortcore_numpy.operands import check_broadcasts, check_shape
 from ortcore_numpy.sliding import per_channel
 from ortcore_numpy.weights import register_with_weights
 

@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import check_choice, namespace, widened
+from ortcore.plugin import Array, check_choice, check_positive, check_shape
+from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.kernels.attention import merge_heads, shared_matmul, split_heads
-from ortcore_numpy.operands import check_positive, check_shape
 from ortcore_numpy.table import register
 
 

@@ -1,9 +1,8 @@
 """Classification losses."""
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import check_choice, namespace, widened
+from ortcore.plugin import Array, check_choice, check_in_range, check_shape
+from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.kernels.softmax import log_softmax
-from ortcore_numpy.operands import check_in_range, check_shape
 from ortcore_numpy.sliding import channel_count
 from ortcore_numpy.table import register
 

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, check_broadcasts, check_in_range, check_shape
 from ortcore_numpy.arrays import namespace, widened
-from ortcore_numpy.operands import check_broadcasts, check_in_range, check_shape
 from ortcore_numpy.table import register
 from ortcore_numpy.weights import register_with_weights
 

@@ -1,20 +1,20 @@
 """Operators that cut, join, pad and rearrange tensors."""
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
-from ortcore.plugin import Array, axis_slices, checked_axes, checked_axis, pad_widths
-from ortcore_numpy.arrays import (
+from ortcore.plugin import (
+    Array,
     Integers,
-    along,
     check_choice,
+    checked_axes,
+    checked_axis,
     integers,
-    namespace,
     optional_integers,
-    scalar,
+    pad_widths,
 )
+from ortcore_numpy.arrays import namespace, scalar
 from ortcore_numpy.table import register
 
 
@@ -23,58 +23,6 @@ def concat(*inputs: Array, axis: int) -> Array:
     # Exported models pass empty placeholders of any shape, which ONNX Runtime skips.
     parts = [x for x in inputs if x.size] or inputs
     return namespace(parts[0]).concatenate(parts, checked_axis(axis, parts[0].ndim))
-
-
-@register("Slice", since=10)
-def slice_(
-    x: Array,
-    starts: Integers,
-    ends: Integers,
-    axes: Integers | None = None,
-    steps: Integers | None = None,
-) -> Array:
-    optional = optional_integers(axes), optional_integers(steps)
-    slices = axis_slices(x.shape, integers(starts), integers(ends), *optional)
-    return x[tuple([slices.get(axis, slice(None)) for axis in range(x.ndim)])]
-
-
-@register("Slice", until=9)
-def slice_1(x: Array, *, starts: Integers, ends: Integers, axes: Integers | None = None) -> Array:
-    return slice_(x, starts, ends, axes)
-
-
-def split_by_sizes(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
-    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
-        raise ValueError(f"cannot split a dimension of {x.shape[axis]} into sizes {list(sizes)}")
-    edges = itertools.accumulate(sizes, initial=0)
-    return [x[along(axis, slice(start, end))] for start, end in itertools.pairwise(edges)]
-
-
-@register("Split", since=2)
-def split_(
-    x: Array,
-    sizes: Integers | None = None,
-    *,
-    axis: int = 0,
-    num_outputs: int | None = None,
-    split: Integers = (),
-    n_outputs: int,
-) -> tuple[Array, ...]:
-    axis = checked_axis(axis, x.ndim)
-    length = x.shape[axis]
-    if sizes is not None and num_outputs is not None:
-        raise ValueError("give either split or num_outputs, not both")
-    parts = integers(split if sizes is None else sizes)
-    if num_outputs is not None:
-        if num_outputs != n_outputs:
-            raise ValueError(f"num_outputs is {num_outputs}, but the node has {n_outputs} outputs")
-        chunk = -(-length // num_outputs)
-        parts = [min(chunk, max(length - i * chunk, 0)) for i in range(num_outputs)]
-    elif not parts:
-        parts = [length // n_outputs] * n_outputs
-    if len(parts) != n_outputs:
-        raise ValueError(f"{len(parts)} parts do not match the node's {n_outputs} outputs")
-    return tuple(split_by_sizes(x, parts, axis))
 
 
 @register("Tile", since=6)

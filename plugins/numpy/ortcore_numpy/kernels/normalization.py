@@ -5,9 +5,17 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, checked_axes, checked_axis, numpy_dtype
-from ortcore_numpy.arrays import check_choice, namespace, real_valued, widened
-from ortcore_numpy.operands import check_broadcasts, check_positive, check_shape
+from ortcore.plugin import (
+    Array,
+    check_broadcasts,
+    check_choice,
+    check_positive,
+    check_shape,
+    checked_axes,
+    checked_axis,
+    numpy_dtype,
+)
+from ortcore_numpy.arrays import namespace, real_valued, widened
 from ortcore_numpy.sliding import Ints, channel_count, per_channel
 from ortcore_numpy.table import register
 

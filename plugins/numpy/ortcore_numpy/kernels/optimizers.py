@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import check_choice, namespace, scalar
+from ortcore.plugin import Array, check_choice
+from ortcore_numpy.arrays import namespace, scalar
 from ortcore_numpy.table import TRAINING, register
 
 

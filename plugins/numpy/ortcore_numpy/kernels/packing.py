@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from ortcore.plugin import Array, checked_axis
-from ortcore_numpy.arrays import check_choice, scalar
+from ortcore.plugin import Array, check_choice, checked_axis
+from ortcore_numpy.arrays import scalar
 from ortcore_numpy.gguf import FORMATS
 from ortcore_numpy.kernels.casts import element_type
 from ortcore_numpy.table import register

@@ -6,11 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, Window
-from ortcore_numpy.arrays import along, check_choice, integers, namespace, widened
-from ortcore_numpy.operands import check_in_range, check_shape
+from ortcore.plugin import (
+    Array,
+    Window,
+    along,
+    check_choice,
+    check_in_range,
+    check_shape,
+    integers,
+    spatial_shape,
+)
+from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.overlaps import is_mostly_padding, runs
-from ortcore_numpy.sliding import ArrayWindow, Ints, channel_count, slide, spatial_shape
+from ortcore_numpy.sliding import ArrayWindow, Ints, channel_count, slide
 from ortcore_numpy.table import register
 
 _LONG_KERNEL = 16

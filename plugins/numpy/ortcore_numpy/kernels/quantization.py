@@ -4,26 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, checked_axis
-from ortcore_numpy.arrays import NARROW_FLOATS, extremes, is_integer, namespace, widened
+from ortcore.plugin import Array, check_pair, extremes, parameter_axis, quantized_type
+from ortcore_numpy.arrays import NARROW_FLOATS, is_integer, namespace, widened
 from ortcore_numpy.kernels.casts import convert, element_type
 from ortcore_numpy.sliding import Ints
 from ortcore_numpy.table import register
-
-
-def parameter_axis(parameter: Ints, shape: Ints, axis: int, block_size: int) -> int | None:
-    """The axis along which a scale or zero point of shape `parameter` varies, if there is one."""
-    if block_size < 0:
-        raise ValueError(f"block_size cannot be negative, and is {block_size}")
-    if parameter in ((), (1,)):
-        return None
-    axis = checked_axis(axis, len(shape))
-    expected: Ints = (shape[axis],)
-    if block_size:
-        expected = (*shape[:axis], -(-shape[axis] // block_size), *shape[axis + 1 :])
-    if parameter != expected:
-        raise ValueError(f"the scale and zero point must have shape {expected}, not {parameter}")
-    return axis
 
 
 def _aligned(parameter: Array, shape: Ints, axis: int, block_size: int) -> Array:
@@ -33,19 +18,6 @@ def _aligned(parameter: Array, shape: Ints, axis: int, block_size: int) -> Array
     if block_size:
         return parameter.take(namespace(parameter).arange(shape[at]) // block_size, at)
     return parameter.reshape(shape[at], *[1] * (len(shape) - at - 1))
-
-
-def check_pair(scale: Any, zero_point: Any) -> None:
-    if scale.shape != zero_point.shape and not scale.size == zero_point.size == 1:
-        raise ValueError(f"the scale has shape {scale.shape} and the zero point {zero_point.shape}")
-
-
-def quantized_type(zero_point: Any, output_dtype: int) -> np.dtype[Any]:
-    if zero_point is None:
-        return element_type(output_dtype) if output_dtype else np.dtype(np.uint8)
-    if output_dtype and element_type(output_dtype) != zero_point.dtype:
-        raise ValueError(f"output_dtype is not the zero point's type, {zero_point.dtype}")
-    return zero_point.dtype
 
 
 def _quotient(x: Array, scale: Array, precision: np.dtype[Any]) -> Array:

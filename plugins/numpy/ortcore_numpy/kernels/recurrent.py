@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import check_choice, namespace, widened
+from ortcore.plugin import Array, check_choice, check_in_range, check_positive, check_shape
+from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.kernels.matmul import matmul
-from ortcore_numpy.operands import check_in_range, check_positive, check_shape
 from ortcore_numpy.table import register
 
 Activation: TypeAlias = Callable[[Array], Array]

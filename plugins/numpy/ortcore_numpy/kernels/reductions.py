@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ortcore.plugin import Array, checked_axis, reduced_axes
-from ortcore_numpy.arrays import along, as_float, integers, namespace, real_valued, scalar, widened
+from ortcore.plugin import Array, along, checked_axis, integers, reduced_axes
+from ortcore_numpy.arrays import as_float, namespace, real_valued, scalar, widened
 from ortcore_numpy.table import register
 
 Axes: TypeAlias = tuple[int, ...]

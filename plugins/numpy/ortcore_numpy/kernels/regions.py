@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import check_choice, namespace, scalar, widened
-from ortcore_numpy.operands import check_in_range, check_positive, check_shape
+from ortcore.plugin import Array, check_choice, check_in_range, check_positive, check_shape
+from ortcore_numpy.arrays import namespace, scalar, widened
 from ortcore_numpy.sliding import Ints
 from ortcore_numpy.table import register
 

@@ -8,9 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ortcore.plugin import Array, ResizedAxis, checked_axes
-from ortcore_numpy.arrays import along, as_float, check_choice, integers, namespace
-from ortcore_numpy.operands import check_shape
+from ortcore.plugin import (
+    Array,
+    ResizedAxis,
+    along,
+    check_choice,
+    check_shape,
+    checked_axes,
+    integers,
+)
+from ortcore_numpy.arrays import as_float, namespace
 from ortcore_numpy.sampling import cubic_filter, linear_filter, saturated
 from ortcore_numpy.table import register
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ortcore.plugin import Array, checked_axis
-from ortcore_numpy.arrays import check_choice, check_same_type, namespace, widened
+from ortcore.plugin import Array, check_choice, checked_axis
+from ortcore_numpy.arrays import check_same_type, namespace, widened
 from ortcore_numpy.kernels.indexing import element_coordinates, tuple_offsets
 from ortcore_numpy.table import register
 

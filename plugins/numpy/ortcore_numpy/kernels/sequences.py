@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, Value, checked_axis
-from ortcore_numpy.arrays import check_choice, check_same_type, integers, namespace, scalar
-from ortcore_numpy.kernels.movement import split_by_sizes
+from ortcore.plugin import Array, Value, check_choice, checked_axis, integers, split_by_sizes
+from ortcore_numpy.arrays import check_same_type, namespace, scalar
 from ortcore_numpy.table import register
 
 

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortcore.plugin import Array, checked_axis, numpy_dtype
+from ortcore.plugin import Array, check_positive, check_shape, checked_axis, numpy_dtype
 from ortcore_numpy.arrays import namespace, scalar, widened
-from ortcore_numpy.operands import check_positive, check_shape
 from ortcore_numpy.sliding import slide
 from ortcore_numpy.table import register
 

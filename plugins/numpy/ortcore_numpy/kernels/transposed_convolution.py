@@ -3,12 +3,11 @@
 import math
 from typing import Any
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import integers, namespace, widened
-from ortcore_numpy.kernels.convolution import biased, kernel_of, misfit
-from ortcore_numpy.operands import check_positive, check_shape
+from ortcore.plugin import Array, check_shape, conv_kernel, integers
+from ortcore_numpy.arrays import namespace, widened
+from ortcore_numpy.kernels.convolution import biased
 from ortcore_numpy.overlaps import blocks, is_mostly_padding
-from ortcore_numpy.sliding import ArrayWindow, Ints, slide, spatial_shape
+from ortcore_numpy.sliding import ArrayWindow, Ints, slide
 from ortcore_numpy.table import register
 from ortcore_numpy.weights import register_with_weights
 
@@ -23,11 +22,8 @@ def conv_transpose(
     kernel_shape: Ints | None = None,
     **geometry: Any,
 ) -> Array:
-    check_positive(group=group)
-    points = spatial_shape(x)
-    if x.ndim != w.ndim or x.shape[1] != len(w) or len(w) % group:
-        raise misfit(x, w, group)
-    window = ArrayWindow.transposed(points, kernel_of(w, kernel_shape), **geometry)
+    kernel = conv_kernel(x, w, group, kernel_shape, transposed=True)
+    window = ArrayWindow.transposed(x.shape[2:], kernel, **geometry)
     extra = geometry.get("output_padding") or ()
     if any(more >= max(steps) for more, *steps in zip(extra, window.strides, window.dilations)):
         raise ValueError(f"output_padding {list(extra)} must be below the strides or dilations")

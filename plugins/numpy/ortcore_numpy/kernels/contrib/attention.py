@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, dims, input_at
+from ortcore.plugin import Array, check_broadcasts, check_shape, dims, input_at
 from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.kernels.attention import merge_heads, shared_matmul, split_heads
 from ortcore_numpy.kernels.contrib.fused import with_bias
@@ -16,7 +16,6 @@ from ortcore_numpy.kernels.contrib.refusals import only
 from ortcore_numpy.kernels.integer_linear import Centred, centred
 from ortcore_numpy.kernels.matmul import matmul
 from ortcore_numpy.kernels.softmax import softmax
-from ortcore_numpy.operands import check_broadcasts, check_shape
 from ortcore_numpy.table import MICROSOFT, register
 from ortcore_numpy.weights import register_with_weights
 

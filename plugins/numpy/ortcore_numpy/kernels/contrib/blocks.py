@@ -5,12 +5,11 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, checked_axis
-from ortcore_numpy.arrays import along, namespace, real_valued, widened
+from ortcore.plugin import Array, along, check_broadcasts, check_in_range, check_shape, checked_axis
+from ortcore_numpy.arrays import namespace, real_valued, widened
 from ortcore_numpy.kernels.contrib.fused import with_bias
 from ortcore_numpy.kernels.contrib.refusals import only
 from ortcore_numpy.kernels.matmul import matmul
-from ortcore_numpy.operands import check_broadcasts, check_in_range, check_shape
 from ortcore_numpy.table import MICROSOFT, register
 from ortcore_numpy.weights import once_if_constant
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import check_choice, namespace, scalar, widened
+from ortcore.plugin import Array, check_broadcasts, check_choice, check_in_range, check_shape
+from ortcore_numpy.arrays import namespace, scalar, widened
 from ortcore_numpy.kernels.attention import (
     merge_heads,
     rotary_embedding,
@@ -14,7 +14,6 @@ from ortcore_numpy.kernels.contrib.attention import scaled_scores
 from ortcore_numpy.kernels.contrib.refusals import only
 from ortcore_numpy.kernels.normalization import rms_normalization
 from ortcore_numpy.kernels.softmax import softmax
-from ortcore_numpy.operands import check_broadcasts, check_in_range, check_shape
 from ortcore_numpy.table import MICROSOFT, register
 
 

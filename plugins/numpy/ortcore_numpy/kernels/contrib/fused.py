@@ -5,13 +5,12 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, check_shape, fused_matmul_order
 from ortcore_numpy.arrays import namespace, real_valued, widened
 from ortcore_numpy.kernels import activations
 from ortcore_numpy.kernels.contrib.legacy import parametric_softplus, scaled_tanh
 from ortcore_numpy.kernels.convolution import conv
 from ortcore_numpy.kernels.matmul import gemm, matmul
-from ortcore_numpy.operands import check_shape, fused_matmul_order
 from ortcore_numpy.sliding import Ints
 from ortcore_numpy.table import MICROSOFT, register
 from ortcore_numpy.weights import register_with_weights

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import as_scalar, widened
+from ortcore.plugin import Array, as_scalar, check_broadcasts, check_shape
+from ortcore_numpy.arrays import widened
 from ortcore_numpy.kernels.contrib.fused import with_bias
 from ortcore_numpy.kernels.integer_linear import Centred, centred, integer_matmul, requantize
 from ortcore_numpy.kernels.quantization import dequantize_linear, dynamic_quantize_linear
 from ortcore_numpy.kernels.recurrent import lstm
-from ortcore_numpy.operands import check_broadcasts, check_shape
 from ortcore_numpy.table import MICROSOFT, register
 from ortcore_numpy.weights import once_if_constant, register_with_weights
 

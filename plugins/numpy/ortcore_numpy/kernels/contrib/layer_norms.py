@@ -5,12 +5,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortcore.plugin import Array, checked_axis, numpy_dtype
+from ortcore.plugin import (
+    Array,
+    check_broadcasts,
+    check_in_range,
+    check_shape,
+    checked_axis,
+    numpy_dtype,
+)
 from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.kernels.contrib.fused import with_bias
 from ortcore_numpy.kernels.normalization import layer_normalization
 from ortcore_numpy.kernels.quantization import dequantize_linear
-from ortcore_numpy.operands import check_broadcasts, check_in_range, check_shape
 from ortcore_numpy.table import MICROSOFT, register
 
 _EPSILON = 1e-12

@@ -4,17 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, check_shape, view_kernels
 from ortcore_numpy.arrays import namespace, real_valued
 from ortcore_numpy.kernels.activations import softplus
-from ortcore_numpy.kernels.movement import slice_
 from ortcore_numpy.kernels.normalization import mean_variance_normalization
 from ortcore_numpy.kernels.shapes import identity
-from ortcore_numpy.operands import check_shape
 from ortcore_numpy.sliding import per_channel
 from ortcore_numpy.table import register
 
-register("DynamicSlice")(slice_)
+register("DynamicSlice")(next(k.function for k in view_kernels if k.op_type == "Slice"))
 # Left in graphs that ONNX Runtime saved for a GPU. Here the core moves the data.
 register("MemcpyFromHost", "MemcpyToHost")(identity)
 

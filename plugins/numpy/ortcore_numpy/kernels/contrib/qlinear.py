@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, checked_axis
-from ortcore_numpy.arrays import as_scalar, namespace
+from ortcore.plugin import Array, as_scalar, checked_axis
+from ortcore_numpy.arrays import namespace
 from ortcore_numpy.kernels.activations import leaky_relu, sigmoid
 from ortcore_numpy.kernels.pooling import average_pool
 from ortcore_numpy.kernels.quantization import dequantize_linear, quantize_linear

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ortcore.plugin import Array, checked_axes
-from ortcore_numpy.arrays import integers
+from ortcore.plugin import Array, checked_axes, integers
 from ortcore_numpy.kernels.gradient.variables import Operand, Variable
 from ortcore_numpy.kernels.pooling import max_pool
 from ortcore_numpy.sliding import Ints, slide

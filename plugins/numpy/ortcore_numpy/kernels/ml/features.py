@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import as_float, check_choice
+from ortcore.plugin import Array, check_choice
+from ortcore_numpy.arrays import as_float
 from ortcore_numpy.kernels.ml.scores import feature_rows
 from ortcore_numpy.table import ML, register
 

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, numpy_dtype, tensor_dtype
-from ortcore_numpy.arrays import check_choice
+from ortcore.plugin import Array, check_choice, numpy_dtype, tensor_dtype
 from ortcore_numpy.kernels.ml.scores import feature_rows, strings_or_integers
 from ortcore_numpy.table import ML, register
 

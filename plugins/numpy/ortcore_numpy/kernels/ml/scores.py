@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import check_choice
+from ortcore.plugin import Array, check_choice
 from ortcore_numpy.kernels.softmax import softmax
 
 _NEGLIGIBLE = 1e-7

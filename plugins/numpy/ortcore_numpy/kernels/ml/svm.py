@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import check_choice
+from ortcore.plugin import Array, check_choice
 from ortcore_numpy.kernels.ml.linear import affine
 from ortcore_numpy.kernels.ml.scores import (
     both_classes,

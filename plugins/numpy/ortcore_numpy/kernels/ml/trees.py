@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, tensor_dtype
-from ortcore_numpy.arrays import check_choice
+from ortcore.plugin import Array, check_choice, tensor_dtype
 from ortcore_numpy.kernels.ml.forest import Forest, Mode, Nodes
 from ortcore_numpy.kernels.ml.scores import (
     TRANSFORMS,

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import check_choice
+from ortcore.plugin import Array, check_choice
 from ortcore_numpy.kernels.ml.forest import Forest
 from ortcore_numpy.kernels.ml.scores import feature_rows
 

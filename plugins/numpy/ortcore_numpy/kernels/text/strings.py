@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ortcore.plugin import Array
-from ortcore_numpy.arrays import check_choice
+from ortcore.plugin import Array, check_choice
 from ortcore_numpy.table import register
 
 # Languages in which dotted and dotless i are separate letters.

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from ortcore.plugin import constant, dims, input_at, shape_operands
+from ortcore.graph.nodes import constant, dims, input_at, shape_operands
 
 _READS_ONLY_A_SHAPE = ("Shape", "Size")
 # Operators whose results are no larger than their operands put together.

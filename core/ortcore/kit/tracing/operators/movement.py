@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, Declined, NeedsCopy, View, checked_axis, input_at
-from ortcore_cuda.operators.elementwise import check_same_type
-from ortcore_cuda.operators.table import kernels, register
-from ortcore_cuda.planning.expressions import Tensor
-from ortcore_cuda.planning.trace import Trace
-from ortcore_numpy.arrays import along, as_scalar, integers
-from ortcore_numpy.kernels import kernels as numpy_kernels
-from ortcore_numpy.kernels.generators import range_terms
-
-# The NumPy plugin's kernels for these use only methods that a view has too.
-_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split")
+from ortcore.contract.errors import Declined
+from ortcore.contract.types import Array
+from ortcore.graph.nodes import input_at
+from ortcore.kit.operands import along, as_scalar, integers
+from ortcore.kit.operator_rules import range_terms
+from ortcore.kit.shapes import checked_axis
+from ortcore.kit.tracing.expressions import Tensor
+from ortcore.kit.tracing.operators.elementwise import check_same_type
+from ortcore.kit.tracing.operators.table import register, traced_kernels
+from ortcore.kit.tracing.trace import Trace
+from ortcore.kit.view_kernels import view_kernels
+from ortcore.kit.views import NeedsCopy, View
 
 
 def _on_views(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -32,11 +33,8 @@ def _on_views(function: Callable[..., Any]) -> Callable[..., Any]:
     return operator
 
 
-for _kernel in numpy_kernels:
-    if not _kernel.domain and _kernel.op_type in _VIEWS:
-        kernels.add(dataclasses.replace(_kernel, function=_on_views(_kernel.function)))
-    elif not _kernel.domain and _kernel.op_type in ("Shape", "Size"):
-        kernels.add(_kernel)  # They always run on the host.
+for _kernel in view_kernels:
+    traced_kernels.add(dataclasses.replace(_kernel, function=_on_views(_kernel.function)))
 
 
 @register("Identity")
@@ -114,21 +112,4 @@ def range_(
     trace: Trace, start: Array, limit: Array, delta: Array, *, stash_type: int = 1
 ) -> Tensor:
     _, _, count = range_terms(start, limit, delta)
-    return arange(trace, start.reshape(()), delta.reshape(()), count)
-
-
-def arange(trace: Trace, start: Array, step: Array, count: int) -> View:
-    out = trace.empty((count,), start.dtype)
-    # The kernel's item is the index only if no other expression is fused in, so it is written now.
-    terms = trace.apply("{0} + W(item * WIDTH + lane) * {1}", start, step)
-    trace.write(out, dataclasses.replace(terms, shape=out.shape))
-    return out
-
-
-def padded(trace: Trace, x: Tensor, widths: list[tuple[int, int]], channels_last: bool) -> View:
-    """`x` with zeros before and after each axis."""
-    shape = [before + size + after for size, (before, after) in zip(x.shape, widths)]
-    out = trace.empty(shape, x.dtype, channels_last=channels_last)
-    trace.write(out, np.zeros((), x.dtype))
-    trace.write(out[tuple(slice(b, b + size) for size, (b, _) in zip(x.shape, widths))], x)
-    return out
+    return trace.arange(start.reshape(()), delta.reshape(()), count)

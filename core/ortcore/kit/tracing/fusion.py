@@ -10,23 +10,17 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from ortcore.plugin import (
-    Array,
-    attributes,
-    constant,
-    is_closed,
-    made_by,
-    match_nan_guard,
-    match_normalization,
-    other_operand,
-    read_only_by,
-    scalar,
-)
-from ortcore_cuda.kernels import is_float
-from ortcore_cuda.operators import attention_kernel, matmul, normalization
-from ortcore_cuda.planning.expressions import Tensor
-from ortcore_cuda.planning.trace import Trace
-from ortcore_cuda.steps import Step, names
+from ortcore.contract.types import Array
+from ortcore.graph.nodes import attributes, constant
+from ortcore.kit.patterns.matching import is_closed, made_by, other_operand, read_only_by, scalar
+from ortcore.kit.patterns.normalization import match_normalization
+from ortcore.kit.patterns.softmax import match_nan_guard
+from ortcore.kit.tracing.expressions import Tensor, is_float
+from ortcore.kit.tracing.operators.attention import fused_attention
+from ortcore.kit.tracing.operators.matmul import matmul, projections
+from ortcore.kit.tracing.operators.normalization import is_row, normalize
+from ortcore.kit.tracing.steps import Step, names
+from ortcore.kit.tracing.trace import Trace
 
 
 class Match(NamedTuple):
@@ -37,7 +31,9 @@ class Match(NamedTuple):
     inputs: Sequence[ir.Value | None]
 
 
-def fuse(steps: Mapping[ir.Node, Step], candidates: Collection[ir.Node]) -> dict[ir.Node, Step]:
+def fuse_steps(
+    steps: Mapping[ir.Node, Step], candidates: Collection[ir.Node]
+) -> dict[ir.Node, Step]:
     """The steps in order, with a fused one in place of its members, under one of their nodes."""
     matcher = _Matcher(candidates)
     placed = dict(steps)
@@ -107,7 +103,7 @@ class _Matcher:
                 members = [node for match in matches for node in match.nodes if node]
                 parameters = [value for match in matches for value in match.inputs[1:]]
                 sums = [add.outputs[0] for add in members[1::2]]
-                found.append((Match(members, matmul.projections, [x, *parameters]), sums))
+                found.append((Match(members, projections, [x, *parameters]), sums))
         return found
 
     def linear(self, node: ir.Node) -> Match | None:
@@ -115,7 +111,7 @@ class _Matcher:
         add = self.after(node, "Add") if node.op_type == "MatMul" else None
         if add is None or constant(_other(add, node)) is None:
             return None
-        return Match([node, add], matmul.matmul, [*node.inputs, _other(add, node)])
+        return Match([node, add], matmul, [*node.inputs, _other(add, node)])
 
     def layer_norm(self, quotient: ir.Node) -> Match | None:
         """A normalisation over one axis, times gamma, and perhaps plus beta."""
@@ -194,15 +190,15 @@ def _layer_norm(
     last = x.ndim - 1
     if not x.size or last < 0 or axis not in (-1, last) or not is_float(x.dtype):
         return None
-    if not all(normalization.is_row(parameter, x, last) for parameter in (gamma, beta)):
+    if not all(is_row(parameter, x, last) for parameter in (gamma, beta)):
         return None
-    return normalization.normalize(trace, x, gamma, beta, last, epsilon)[0]
+    return normalize(trace, x, gamma, beta, last, epsilon)[0]
 
 
 def _attention(trace: Trace, q: Tensor, *others: Any, axis: int, **settings: Any) -> Tensor | None:
     if axis not in (-1, q.ndim - 1):
         return None
-    return attention_kernel.fused_attention(trace, q, *others, **settings)
+    return fused_attention(trace, q, *others, **settings)
 
 
 def _swapped(trace: Trace, x: Tensor, folded: Array, unfolded: Array) -> Tensor | None:

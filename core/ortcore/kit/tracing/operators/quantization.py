@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from ortcore.plugin import Declined, numpy_dtype
-from ortcore_cuda.kernels import FLOAT32, FLOAT64, Ints, is_float, wide
-from ortcore_cuda.operators.elementwise import converted
-from ortcore_cuda.operators.reductions import reduce
-from ortcore_cuda.operators.table import register
-from ortcore_cuda.planning.expressions import Tensor
-from ortcore_cuda.planning.trace import Trace
-from ortcore_numpy.arrays import along, extremes
-from ortcore_numpy.kernels.quantization import check_pair, parameter_axis, quantized_type
+from ortcore.contract.errors import Declined
+from ortcore.graph.nodes import numpy_dtype
+from ortcore.kit.operands import along, extremes
+from ortcore.kit.operator_rules import check_pair, parameter_axis, quantized_type
+from ortcore.kit.tracing.expressions import FLOAT32, FLOAT64, Tensor, is_float, wide
+from ortcore.kit.tracing.operators.table import register
+from ortcore.kit.tracing.trace import Trace
+from ortcore.kit.views import Ints
 
 
 def _aligned(trace: Trace, parameter: Tensor, shape: Ints, axis: int, block_size: int) -> Tensor:
@@ -56,10 +55,12 @@ def quantize(
         raise Declined(f"the kernel does not quantize to {dtype} in {work}")
     work = work if is_float(work) else FLOAT64
     scale, zero_point = _parameters(trace, x, scale, zero_point, axis, block_size)
-    ratio = trace.apply("{0} / {1}", converted(trace, x, work), converted(trace, scale, work))
+    ratio = trace.apply("{0} / {1}", trace.converted(x, work), trace.converted(scale, work))
     shifted = trace.apply("rint({0}) + W({1})", ratio, zero_point, dtype=wide(work))
     # NaN becomes the lowest value, as on the CPU.
-    return trace.apply("{0} > {1} ? Min()({0}, {2}) : {1}", shifted, *extremes(dtype), dtype=dtype)
+    return trace.apply(
+        "pick({0} > {1}, minimum({0}, {2}), {1})", shifted, *extremes(dtype), dtype=dtype
+    )
 
 
 @register("DequantizeLinear")
@@ -81,11 +82,16 @@ def dequantize(
 @register("DynamicQuantizeLinear")
 def quantize_dynamically(trace: Trace, x: Tensor) -> tuple[Tensor, ...]:
     # As in ONNX Runtime, NaN is no part of the range.
-    numbers, axes = trace.apply("{0} == {0} ? {0} : W(0)", x, dtype=FLOAT32), tuple(range(x.ndim))
+    numbers, axes = (
+        trace.apply("pick({0} == {0}, {0}, W(0))", x, dtype=FLOAT32),
+        tuple(range(x.ndim)),
+    )
     low, high = (
-        trace.apply(f"{side}()({{0}}, W(0))", reduce(trace, numbers, axes, side).reshape(()))
+        trace.apply(
+            f"{side.lower()}imum({{0}}, W(0))", trace.reduce(numbers, axes, side).reshape(())
+        )
         for side in ("Min", "Max")
     )
-    scale = trace.view(trace.apply("{0} == {1} ? W(1) : ({1} - {0}) / W(255)", low, high))
+    scale = trace.view(trace.apply("pick({0} == {1}, W(1), ({1} - {0}) / W(255))", low, high))
     zero_point = trace.view(quantize(trace, trace.apply("-{0}", low), scale))
     return quantize(trace, x, scale, zero_point), scale, zero_point

@@ -2,23 +2,39 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Declined, View, attributes, broadcasts_to
-from ortcore_cuda.kernels import FLOAT16, wide
-from ortcore_cuda.operators.attention_kernel import fused_attention
-from ortcore_cuda.operators.elementwise import check_same_type
-from ortcore_cuda.operators.matmul import matmul
-from ortcore_cuda.operators.movement import arange
-from ortcore_cuda.operators.reductions import reduce, softmax
-from ortcore_cuda.operators.table import FLOATS, MICROSOFT, register
-from ortcore_cuda.planning.expressions import Tensor
-from ortcore_cuda.planning.trace import Trace
-from ortcore_numpy.arrays import along
-from ortcore_numpy.kernels.attention import check_heads
-from ortcore_numpy.kernels.movement import split_by_sizes
+from ortcore.contract.errors import Declined
+from ortcore.graph.nodes import attributes
+from ortcore.kit.operands import along
+from ortcore.kit.operator_rules import check_heads
+from ortcore.kit.shapes import broadcasts_to
+from ortcore.kit.tracing.expressions import FLOAT16, Tensor, wide
+from ortcore.kit.tracing.operators.elementwise import check_same_type
+from ortcore.kit.tracing.operators.matmul import matmul
+from ortcore.kit.tracing.operators.table import FLOATS, MICROSOFT, register
+from ortcore.kit.tracing.trace import AttentionSettings, Trace
+from ortcore.kit.view_kernels import split_by_sizes
+from ortcore.kit.views import View
+
+
+def fused_attention(
+    trace: Trace, q: Tensor, k_transposed: Tensor, v: Tensor, mask: Tensor | None, **settings: Any
+) -> View | None:
+    """`Trace.attend`, or None if the operands are not of the form that it takes."""
+    operands = [q, k_transposed, v]
+    if q.ndim not in (3, 4) or any(x.shape[:-2] != q.shape[:-2] or not x.size for x in operands):
+        return None
+    keys = v.shape[-2]
+    fits_mask = mask is None or broadcasts_to(mask.shape, (*q.shape[:-1], keys))
+    if k_transposed.shape[-2:] != (q.shape[-1], keys) or not fits_mask:
+        return None
+    if len({x.dtype for x in (*operands, mask) if x is not None}) > 1:
+        return None
+    return trace.attend(q, k_transposed, v, mask, AttentionSettings(**settings))
 
 
 def _attend(
@@ -31,12 +47,12 @@ def _attend(
         raise Declined("the mask does not broadcast to the scores")
     k, v = (_repeated_heads(trace, x, q.shape[1]) for x in (k, v))
     k, scale = k.swap_last_axes(), scale or 1 / math.sqrt(max(q.shape[3], 1))
-    if fused := fused_attention(trace, q, k, v, mask, q_scale=scale, zero_nans=False):
+    if fused := fused_attention(trace, q, k, v, mask, q_scale=scale):
         return fused
     if q.dtype != FLOAT16:
         # Unscaled scores could overflow, except in float16, which is summed in float32.
         q, scale = trace.view(trace.apply("{0} * {1}", q, scale)), 1.0
-    weights = softmax(trace, matmul(trace, q, k, mask, alpha=scale), 3, 3)
+    weights = trace.softmax(matmul(trace, q, k, mask, alpha=scale), 3, 3)
     return trace.view(matmul(trace, weights, v))
 
 
@@ -59,7 +75,7 @@ def _merge_heads(trace: Trace, x: View) -> View:
 
 
 def _positions(trace: Trace, count: int) -> View:
-    return arange(trace, np.array(0), np.array(1), count)
+    return trace.arange(np.array(0), np.array(1), count)
 
 
 def _plain_form(inputs: int, *unset: str) -> Callable[[ir.Node], str | None]:
@@ -88,7 +104,7 @@ def _why_not_standard(node: ir.Node) -> str | None:
     return _plain_form(4, "softcap", "softmax_precision")(node)
 
 
-# 16-bit floats are left to the NumPy plugin's kernel, which rounds at each step as ONNX does.
+# 16-bit floats are left to a kernel that rounds at each step as ONNX does.
 @register("Attention", since=23, types=(ir.DataType.FLOAT,), check=_why_not_standard)
 def attention(
     trace: Trace,
@@ -111,7 +127,7 @@ def attention(
         raise Declined(f"Q, K and V of shapes {q.shape}, {k.shape} and {v.shape} do not match")
     queries, keys = q.shape[2], k.shape[2]
     if mask is not None:
-        formula = "{0} ? 0.0f : -infinity()" if mask.dtype.kind == "b" else "{0}"
+        formula = "pick({0}, W(0), -infinity())" if mask.dtype.kind == "b" else "{0}"
         mask = trace.apply(formula, mask, dtype=q.dtype) if mask.dtype != q.dtype else mask
         if mask.ndim and mask.shape[-1] < keys:
             # Keys that a short mask does not reach are hidden.
@@ -122,13 +138,13 @@ def attention(
     if is_causal:
         rows, columns = _positions(trace, queries).reshape(queries, 1), _positions(trace, keys)
         bias = np.zeros((), q.dtype) if mask is None else mask
-        mask = trace.apply("{2} <= {1} ? {0} : -infinity()", bias, rows, columns)
+        mask = trace.apply("pick({2} <= {1}, {0}, -infinity())", bias, rows, columns)
     y = _attend(trace, trace.view(q), trace.view(k), trace.view(v), mask, scale)
     if mask is not None and keys:
         # A query that may see no key gives zeros, whereas a NaN in the data must show.
         mask = trace.reshaped(mask, *(1, *mask.shape)[-max(mask.ndim, 1) :])
-        best = reduce(trace, mask, (mask.ndim - 1,), "Max")
-        guarded = trace.apply("{1} == -infinity() ? W(0) : {0}", y, best)
+        best = trace.reduce(mask, (mask.ndim - 1,), "Max")
+        guarded = trace.apply("pick({1} == -infinity(), W(0), {0})", y, best)
         if not is_packed:
             return guarded
         batch, heads, _, size = y.shape
@@ -144,12 +160,12 @@ def _padding_bias(trace: Trace, mask: Tensor, keys: View, hidden: float) -> Tens
     if mask.shape == (batch,):
         lengths = trace.reshaped(mask, batch, 1, 1, 1)
         return trace.apply(
-            "{1} < {2} ? 0 : {0}", fill, _positions(trace, length), lengths, dtype=keys.dtype
+            "pick({1} < {2}, 0, {0})", fill, _positions(trace, length), lengths, dtype=keys.dtype
         )
     if mask.shape != (batch, length):
         raise Declined(f"the attention kernel takes no key mask of shape {mask.shape}")
     flags = trace.reshaped(mask, batch, 1, 1, length)
-    return trace.apply("{1} > 0 ? 0 : {0}", fill, flags, dtype=keys.dtype)
+    return trace.apply("pick({1} > 0, 0, {0})", fill, flags, dtype=keys.dtype)
 
 
 @register(
@@ -173,7 +189,7 @@ def self_attention(
 ) -> Tensor:
     projected = trace.view(matmul(trace, x, weights, bias))
     sizes = qkv_hidden_sizes or [projected.shape[-1] // 3] * 3
-    parts = split_by_sizes(projected, sizes, projected.ndim - 1)  # type: ignore[arg-type]
+    parts = split_by_sizes(projected, sizes, projected.ndim - 1)
     q, k, v = (_split_heads(trace, part, num_heads) for part in parts)
     mask = None if mask is None else _padding_bias(trace, mask, k, mask_filter_value)
     return _merge_heads(trace, _attend(trace, q, k, v, mask, scale))

@@ -6,9 +6,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortcore.plugin import describe, node_error
-from ortcore_cuda.native.library import LibraryOutOfMemory
-from ortcore_cuda.planning.trace import Trace
+from ortcore.graph.nodes import describe
+from ortcore.kit.kernel_provider import node_error
+from ortcore.kit.tracing.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Step:
     members: Sequence["Step"] = ()
     # The inputs whose values must be known on the host.
     host_inputs: Sequence[str] = ()
-    # Its function takes and returns CuPy arrays, and no trace.
-    is_borrowed: bool = False
+    # Its function takes and returns the device's arrays, and no trace.
+    is_eager: bool = False
 
     @property
     def reads(self) -> list[str]:
@@ -42,7 +42,7 @@ class Step:
     def trace(self, trace: Trace, values: MutableMapping[str | None, Any]) -> None:
         try:
             result = self.function(trace, *[values[name] for name in self.inputs])
-        except (LibraryOutOfMemory, *trace.gpu.memory.device_errors):
+        except trace.device_errors:
             raise
         except Exception as error:
             raise node_error(self.label, error) from error

@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Declined, numpy_dtype
-from ortcore_cuda.kernels import FLOAT64, DType, is_float, source, wide
-from ortcore_cuda.operators.table import FLOATS, INTEGERS, MICROSOFT, NUMBERS, register
-from ortcore_cuda.planning.expressions import Tensor
-from ortcore_cuda.planning.trace import Trace, pack_width
-from ortcore_numpy.arrays import check_choice, extremes
+from ortcore.contract.errors import Declined
+from ortcore.graph.nodes import numpy_dtype
+from ortcore.kit.operands import check_choice, extremes
+from ortcore.kit.tracing.expressions import FLOAT64, DType, Tensor, is_float, wide
+from ortcore.kit.tracing.operators.table import FLOATS, INTEGERS, MICROSOFT, NUMBERS, register
+from ortcore.kit.tracing.trace import Trace
 
 BOOL = np.dtype(np.bool_)
 
@@ -31,13 +31,13 @@ _OF_FLOATS = {
 }
 _OF_ANY = {
     "Neg": "-{0}",
-    "Sign": "{0} > 0 ? W(1) : {0} < 0 ? W(-1) : {0}",
-    "Relu": "{0} < 0 ? W(0) : {0}",
-    "Not": "!{0}",
+    "Sign": "pick({0} > 0, W(1), pick({0} < 0, W(-1), {0}))",
+    "Relu": "pick({0} < 0, W(0), {0})",
+    "Not": "{0} == 0",
     "BitwiseNot": "~{0}",
 }
 _ARITHMETIC = {
-    **{"Add": "+", "Sub": "-", "Mul": "*", "And": "&&", "Or": "||", "Xor": "!="},
+    **{"Add": "+", "Sub": "-", "Mul": "*", "And": "&", "Or": "|", "Xor": "!="},
     **{"BitwiseAnd": "&", "BitwiseOr": "|", "BitwiseXor": "^"},
 }
 _COMPARISONS = {
@@ -79,7 +79,7 @@ for _op_type, _sign in _ARITHMETIC.items():
 for _op_type, _sign in _COMPARISONS.items():
     register(_op_type, since=7)(_operator(f"{{0}} {_sign} {{1}}", BOOL))
 register("Abs", types=FLOATS)(_operator("fabs({0})"))
-register("Abs", types=INTEGERS)(_operator("{0} < 0 ? W(-{0}) : {0}"))
+register("Abs", types=INTEGERS)(_operator("pick({0} < 0, W(-{0}), {0})"))
 register("IsNaN")(_operator("{0} != {0}", BOOL))
 
 
@@ -89,24 +89,24 @@ def is_inf(
 ) -> Tensor:
     # Nothing equals NaN.
     low, high = -np.inf if detect_negative else np.nan, np.inf if detect_positive else np.nan
-    return trace.apply("{0} == {1} || {0} == {2}", x, low, high, dtype=BOOL)
+    return trace.apply("({0} == {1}) | ({0} == {2})", x, low, high, dtype=BOOL)
 
 
-def _fault(divisor: Tensor) -> str:
+def _divisor(divisor: Tensor) -> str:
     """A divisor that is known not to be zero spares the run its wait for the flag."""
-    return "nullptr" if isinstance(divisor, np.ndarray) and divisor.all() else "a.fault"
+    return "{1}" if isinstance(divisor, np.ndarray) and divisor.all() else "nonzero({1})"
 
 
 @register("Div", since=7)
 def divide(trace: Trace, x: Tensor, y: Tensor) -> Tensor:
-    formula = "{0} / {1}" if is_float(x.dtype) else f"quotient({{0}}, {{1}}, {_fault(y)})"
+    formula = "{0} / {1}" if is_float(x.dtype) else f"quotient({{0}}, {_divisor(y)})"
     return _operator(formula)(trace, x, y)
 
 
 @register("Mod")
 def modulo(trace: Trace, x: Tensor, y: Tensor, *, fmod: int = 0) -> Tensor:
     check_choice("fmod", fmod, 0, 1)
-    formula = "fmod({0}, {1})" if is_float(x.dtype) else f"leftover({{0}}, {{1}}, {_fault(y)})"
+    formula = "fmod({0}, {1})" if is_float(x.dtype) else f"leftover({{0}}, {_divisor(y)})"
     if not fmod:
         formula = f"with_sign_of_divisor({formula}, {{1}})"
         formula = f"copysign({formula}, {{1}})" if is_float(x.dtype) else formula
@@ -119,23 +119,23 @@ def power(trace: Trace, x: Tensor, exponent: Tensor) -> Tensor:
         return trace.apply(" * ".join(["{0}"] * int(exponent.item())), x, exponent)
     # As a float, a large integer exponent would lose the parity that decides the sign.
     is_narrow = is_float(exponent.dtype) and exponent.dtype != FLOAT64
-    formula = "pow({0}, W({1}))" if is_narrow else "pow(double({0}), double({1}))"
+    formula = "pow({0}, W({1}))" if is_narrow else "wide_pow({0}, {1})"
     return trace.apply(formula, x, exponent)
 
 
 @register("BitShift")
 def bit_shift(trace: Trace, x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
     check_choice("direction", direction, "LEFT", "RIGHT")
-    # C++ leaves a shift by the whole width undefined.
+    # Devices leave a shift by the whole width undefined, or take it modulo the width.
     is_short = f"u64({{1}}) < {8 * x.dtype.itemsize}"
     if direction == "LEFT":
-        return _operator(is_short + " ? W(u64({0}) << {1}) : W(0)")(trace, x, amount)
-    return _operator(is_short + " ? W({0} >> {1}) : W(-({0} < 0))")(trace, x, amount)
+        return _operator(f"pick({is_short}, W(u64({{0}}) << {{1}}), W(0))")(trace, x, amount)
+    return _operator(f"pick({is_short}, W({{0}} >> {{1}}), W(-({{0}} < 0)))")(trace, x, amount)
 
 
 @register("Max", "Min", since=6)
 def extreme(trace: Trace, *inputs: Tensor, node: ir.Node) -> Tensor:
-    pick = _operator(node.op_type + "()({0}, {1})")
+    pick = _operator(f"{node.op_type.lower()}imum({{0}}, {{1}})")
     return functools.reduce(functools.partial(pick, trace), inputs)
 
 
@@ -147,7 +147,7 @@ def _wide_sum(trace: Trace, inputs: tuple[Tensor, ...]) -> Tensor:
 
 @register("Sum", since=6, types=FLOATS)
 def total(trace: Trace, *inputs: Tensor) -> Tensor:
-    return converted(trace, _wide_sum(trace, inputs), inputs[0].dtype)
+    return trace.converted(_wide_sum(trace, inputs), inputs[0].dtype)
 
 
 @register("Mean", since=6, types=FLOATS)
@@ -158,24 +158,20 @@ def mean(trace: Trace, *inputs: Tensor) -> Tensor:
 @register("Where")
 def where(trace: Trace, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     check_same_type(x, y)
-    return trace.apply("{2} ? {0} : {1}", x, y, condition)
-
-
-def converted(trace: Trace, x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype == dtype else trace.apply("{0}", x, dtype=dtype)
+    return trace.apply("pick({2}, {0}, {1})", x, y, condition)
 
 
 # `saturate` and `round_mode` concern only float8 and its kin, which are refused.
 @register("Cast", since=6)
 def cast(trace: Trace, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return converted(trace, x, numpy_dtype(to))
+    return trace.converted(x, numpy_dtype(to))
 
 
 @register("CastLike")
 def cast_like(
     trace: Trace, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up"
 ) -> Tensor:
-    return converted(trace, x, like.dtype)
+    return trace.converted(x, like.dtype)
 
 
 @register("Clip", since=11, types=NUMBERS)
@@ -199,7 +195,7 @@ def clip_6(trace: Trace, x: Tensor, *, min: float, max: float) -> Tensor:
 
 @register("PRelu", since=7)
 def prelu(trace: Trace, x: Tensor, slope: Tensor) -> Tensor:
-    y = _operator("{0} < 0 ? W({0} * {1}) : {0}")(trace, x, slope)
+    y = _operator("pick({0} < 0, W({0} * {1}), {0})")(trace, x, slope)
     if y.shape != x.shape:
         raise Declined(f"a slope of shape {slope.shape} does not broadcast to {x.shape}")
     return y
@@ -207,24 +203,24 @@ def prelu(trace: Trace, x: Tensor, slope: Tensor) -> Tensor:
 
 @register("LeakyRelu", since=6, types=FLOATS)
 def leaky_relu(trace: Trace, x: Tensor, *, alpha: float) -> Tensor:
-    return trace.apply("{0} < 0 ? {0} * {1} : {0}", x, alpha)
+    return trace.apply("pick({0} < 0, {0} * {1}, {0})", x, alpha)
 
 
 @register("ThresholdedRelu", types=FLOATS)
 def thresholded_relu(trace: Trace, x: Tensor, *, alpha: float) -> Tensor:
-    return trace.apply("{0} > {1} ? {0} : W(0)", x, alpha)
+    return trace.apply("pick({0} > {1}, {0}, W(0))", x, alpha)
 
 
 @register("Elu", "Selu", since=6, types=FLOATS)
 def elu(trace: Trace, x: Tensor, *, alpha: float, gamma: float = 1.0) -> Tensor:
-    return trace.apply("{2} * ({0} < 0 ? {1} * expm1({0}) : {0})", x, alpha, gamma)
+    return trace.apply("{2} * pick({0} < 0, {1} * expm1({0}), {0})", x, alpha, gamma)
 
 
 @register("Celu", types=FLOATS)
 def celu(trace: Trace, x: Tensor, *, alpha: float) -> Tensor:
     if alpha == 0:
         raise Declined("alpha cannot be 0")
-    return trace.apply("Max()(W(0), {0}) + Min()(W(0), {1} * expm1({0} / {1}))", x, alpha)
+    return trace.apply("maximum(W(0), {0}) + minimum(W(0), {1} * expm1({0} / {1}))", x, alpha)
 
 
 @register("HardSigmoid", since=6, types=FLOATS)
@@ -257,10 +253,5 @@ def biased_gelu(trace: Trace, x: Tensor, bias: Tensor | None = None, *, node: ir
     check_same_type(x, bias)
     if bias.ndim != 1 or bias.shape != x.shape[-1:]:
         raise Declined(f"a bias of shape {bias.shape} does not fit the last axis of {x.shape}")
-    x, bias, out = trace.packed(x), trace.packed(bias), trace.empty(x.shape, x.dtype)
-    width = pack_width(bias.size, x, bias)
-    kernel = source("bias_gelu", T=x.dtype, WIDTH=width, TANH=approximate == "tanh")
-    trace.for_each(
-        kernel, out=out, x=x, bias=bias, items=x.size // width, row_items=bias.size // width
-    )
-    return out
+    total = trace.apply(ADDITION, x, bias, dtype=wide(x.dtype))
+    return trace.apply(GELUS[approximate], total, dtype=x.dtype)
