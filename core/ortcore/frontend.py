@@ -13,9 +13,11 @@ from ortcore.contract.plan import DeclinedEntry, PartitionEntry, Port
 from ortcore.contract.provider import Context, Provider
 from ortcore.contract.text import multiline
 from ortcore.contract.types import Array, Value, dtype_of
-from ortcore.graph.cut import extract, remove_dead_nodes
+from ortcore.graph.collector import collector_paused
+from ortcore.graph.cut import extract, live_nodes, remove_dead_nodes
 from ortcore.graph.flat import FlatGraph, digest, flatten, unflatten, weights_of
 from ortcore.graph.folding import RANDOM
+from ortcore.graph.names import Names
 from ortcore.graph.nodes import (
     attributes,
     bodies,
@@ -29,7 +31,9 @@ from ortcore.graph.nodes import (
     static_shape,
     walk,
 )
+from ortcore.graph.schemas import find_schema
 from ortcore.graph.serialize import to_proto
+from ortcore.graph.tensors import constant_value
 from ortcore.graph.types import parse_type
 from ortcore.graph.wire import wire_fields
 from ortcore.planning.deferral import has_huge_tensor
@@ -50,6 +54,7 @@ from ortcore.runtime.stage import Stage
 
 if TYPE_CHECKING:
     from ortcore.api.opening import read_arguments
+    from ortcore.graph.inference import StandardInference
     from ortcore.graph.model import Model, load, port_of
     from ortcore.graph.saved_model import write_model
     from ortcore.graph.source import Source
@@ -75,7 +80,7 @@ else:
         "planning.partitioner", "planning.placement", "planning.preparation", "planning.settings",
         "planning.saved_model", "runtime.compiled", "runtime.feeds", "runtime.observers.buffers",
         "runtime.observers.dump", "runtime.observers.trace", "runtime.ownership", "runtime.state",
-        "api.opening",
+        "api.opening", "graph.inference",
     )  # fmt: skip
 
 
@@ -83,16 +88,17 @@ __all__ = [
     "CACHE_VARIABLE", "CPU", "EMBED_MODE", "ENABLE", "FOLDER_ENTRY", "HOST", "NODES_ENTRY",
     "OPS_ENTRY", "PLUGINS_VARIABLE", "PROVIDERS_VARIABLE", "RANDOM", "STRICT_ENTRY", "Array",
     "Buffer", "Buffers", "Context", "DeclinedEntry", "Edges", "Event", "Explanation", "FeedChecker",
-    "FlatGraph", "Group", "IndexedGraph", "InputChecker", "Model", "ModelEngine", "PartitionEntry",
-    "PlannedStage", "Port", "Profiler", "Provider", "ProviderRequest", "Refused", "RunContext",
-    "Selection", "Settings", "Source", "Span", "Stage", "StartedProvider", "State", "Step",
-    "Transfers", "Value", "as_operator", "attributes", "bodies", "catalog", "constant",
-    "constant_bytes", "default_cache", "describe", "digest", "dims", "dtype_of",
-    "export_partitions", "extract", "fallbacks_ignored", "flatten", "format_bytes", "gather_claims",
-    "has_huge_tensor", "hookimpl", "import_onnx_ir", "input_at", "is_control_flow", "load",
-    "local_inventory", "make_context", "moves_data", "multiline", "operator_counts", "owned",
-    "owner", "parse_providers", "parse_type", "partition", "port_of", "prepare", "read_arguments",
-    "reads", "remove_dead_nodes", "requests_from", "save_arrays", "start", "static_shape",
-    "tangled", "tensors", "to_proto", "total_bytes", "unflatten", "unplaceable", "walk",
-    "weights_of", "why_unavailable", "wire_fields", "write_model", "write_trace",
+    "FlatGraph", "Group", "IndexedGraph", "InputChecker", "Model", "ModelEngine", "Names",
+    "PartitionEntry", "PlannedStage", "Port", "Profiler", "Provider", "ProviderRequest", "Refused",
+    "RunContext", "Selection", "Settings", "Source", "Span", "Stage", "StandardInference",
+    "StartedProvider", "State", "Step", "Transfers", "Value", "as_operator", "attributes", "bodies",
+    "catalog", "collector_paused", "constant", "constant_bytes", "constant_value", "default_cache",
+    "describe", "digest", "dims", "dtype_of", "export_partitions", "extract", "fallbacks_ignored",
+    "find_schema", "flatten", "format_bytes", "gather_claims", "has_huge_tensor", "hookimpl",
+    "import_onnx_ir", "input_at", "is_control_flow", "live_nodes", "load", "local_inventory",
+    "make_context", "moves_data", "multiline", "operator_counts", "owned", "owner",
+    "parse_providers", "parse_type", "partition", "port_of", "prepare", "read_arguments", "reads",
+    "remove_dead_nodes", "requests_from", "save_arrays", "start", "static_shape", "tangled",
+    "tensors", "to_proto", "total_bytes", "unflatten", "unplaceable", "walk", "weights_of",
+    "why_unavailable", "wire_fields", "write_model", "write_trace",
 ]  # fmt: skip

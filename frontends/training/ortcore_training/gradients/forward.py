@@ -1,0 +1,80 @@
+"""Copying a prepared graph into a builder, in the builder's opset."""
+
+import contextlib
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+
+import onnx_ir as ir
+
+from ortcore import errors
+from ortcore.frontend import find_schema
+from ortcore.plugin import Unsupported, bodies, constant, describe, is_read
+from ortcore_training.gradients.builder import Builder
+from ortcore_training.gradients.fusion import fusions
+from ortcore_training.gradients.old_versions import upgrade
+from ortcore_training.gradients.table import DEFINITIONS, Tensors, apply
+from ortcore_training.gradients.tensor import Tensor
+
+
+class Copier:
+    """`known` has the copies of the values that a body captures. Without it they are their own."""
+
+    def __init__(self, graph: Builder, known: Mapping[ir.Value, Tensor] | None = None) -> None:
+        self.graph = graph
+        self._copies = ChainMap[ir.Value, Tensor]({}, dict(known or {}))
+
+    def run(self, source: ir.Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Add the nodes of `source`, on these inputs, and return its outputs."""
+        self._copies.update(zip(source.inputs, inputs, strict=True))
+        for name, value in source.initializers.items():
+            if (array := constant(value)) is not None:
+                self._copies[value] = self.graph.constant(array, name)
+        fused = fusions(source)
+        for node in source:
+            try:
+                with self.graph.named(str(node.name)):
+                    outputs = [fused[node](self.copy_of)] if node in fused else self.node(node)
+            except Unsupported as reason:
+                raise errors.NotImplemented(
+                    f"{describe(node)} cannot be written in opset {self.graph.opsets['']}, "
+                    f"which gradients need: {reason}."
+                ) from None
+            for old, new in zip(node.outputs, outputs):
+                if new is not None:
+                    self._copies[old] = _with_types_of(old, new)
+        return list(map(self.copy_of, source.outputs))
+
+    def copy_of(self, value: ir.Value) -> Tensor:
+        return self._copies.get(value) or Tensor(self.graph, value)
+
+    def node(self, node: ir.Node) -> Tensors:
+        inputs = [self.copy_of(value) if value else None for value in node.inputs]
+        if (outputs := upgrade(node, inputs) or self._in_standard_operators(node, inputs)) is None:
+            attributes = dict(node.attributes.data)
+            for name, body in bodies(node).items():
+                attributes[name] = ir.AttrGraph(name, self._body(body))
+            outputs = self.graph.copy(node, inputs, attributes.values())
+        return outputs
+
+    def _body(self, source: ir.Graph) -> ir.Graph:
+        inputs = [self.graph.new_value(v.name, v.type, v.shape) for v in source.inputs]
+        return self.graph.body(inputs, lambda: self.run(source, inputs))
+
+    def _in_standard_operators(self, node: ir.Node, inputs: Tensors) -> Tensors | None:
+        """A node that its definition refuses stays, and is an error only if it needs a gradient."""
+        function = DEFINITIONS.get((node.domain, node.op_type))
+        if function and (node.domain or not find_schema("", node.op_type, self.graph.opsets[""])):
+            with contextlib.suppress(Unsupported):
+                outputs = apply(function, node, *inputs)
+                given = [*outputs, *[None] * len(node.outputs)]
+                if not any(y is None and is_read(value) for y, value in zip(given, node.outputs)):
+                    return outputs
+        return None
+
+
+def _with_types_of(old: ir.Value, new: Tensor) -> Tensor:
+    """Loading infers some things that the builder cannot, such as a custom operator's types."""
+    new.value.type = new.value.type or old.type
+    if new.value.shape is None:
+        new.value.shape = old.shape
+    return new

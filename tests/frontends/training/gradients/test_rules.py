@@ -1,0 +1,36 @@
+"""Every rule and definition, against float64 central differences and on ONNX Runtime."""
+
+import os
+
+import numpy as np
+import onnx
+import pytest
+
+from ortcore.testing import assert_close
+from ortcore.training import backward
+from ortcore_training.gradients.table import DEFINITIONS, RULES
+from tests.frontends.training.gradients.cases import all_cases
+from tests.frontends.training.gradients.checking import assert_gradients_match, run_on_peer
+
+# Another seed draws other shapes.
+CASES = all_cases(int(os.environ.get("ORTCORE_GRADIENT_SEED", "0")))
+# These have tests of their own, since no two of their runs agree.
+RANDOM = {"Bernoulli", "RandomNormalLike", "RandomUniformLike"}
+
+every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.operator)
+
+
+def test_every_rule_and_definition_has_a_case():
+    known = {f"{domain}.{op_type}".lstrip(".") for domain, op_type in {*RULES, *DEFINITIONS}}
+    assert known - {case.operator for case in CASES} == RANDOM
+
+
+@every_case
+def test_matches_differences_with_free_sizes_and_the_peer_with_fixed_ones(case):
+    gradients = assert_gradients_match(*case.model(declared="named"), is_rounded=case.is_rounded)
+    model, feed, wrt = case.model(np.float32, "static")
+    graph = backward(model, "loss", wrt)
+    onnx.checker.check_model(graph, full_check=True)
+    if not case.no_peer:
+        expected = [gradient.astype(np.float32) for gradient in gradients]
+        assert_close(run_on_peer(graph, feed)[1:], expected, 1e-3, 2e-4)
