@@ -191,7 +191,7 @@ def normalizations(r):
     yield Case("BatchNormalization", operands, {"training_mode": 1}, "y--")
     yield Case("BatchNormalization", operands, {"training_mode": 1}, "yyy")
     yield Case("BatchNormalization", operands, {}, "y----", opset=12)
-    yield Case("MeanVarianceNormalization", [r(a, b, c, d)])
+    yield Case("MeanVarianceNormalization", [r(a, b, c, d)], {"axes": [0, 2]})
     yield Case("LRN", [r(a, 5, c, d)], {"size": 3, "alpha": 0.5})
     for p in (1, 2):
         yield Case("LpNormalization", [r(a, b, c)], {"axis": 1, "p": p})
