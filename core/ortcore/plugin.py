@@ -1,6 +1,6 @@
 """The names that plugins import. docs/plugins.md and docs/kit.md describe each."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ortcore.contract.cache import CACHE_ENTRY, BlobCache, cache_key, code_digest, release_pages
 from ortcore.contract.errors import (
@@ -159,6 +159,14 @@ else:
         "kit.tracing.operators", "kit.tracing.lowering",
     )  # fmt: skip
 
+
+def expand_gradients(graph: Any, simplify: Any) -> Any:
+    """The `Operator.expand` of Gradient. Only a model that has such a node loads the pass."""
+    from ortcore_training.gradients.operator import without_gradient_nodes
+
+    return without_gradient_nodes(graph, simplify)
+
+
 __all__ = [
     "CACHE_ENTRY", "CONTRACT_VERSION", "HOST", "Array", "AttentionSettings", "BlobCache", "Buffer",
     "Chain", "Claim", "CompileError", "Compiled", "Context", "Declined", "DeferredFaults", "Device",
@@ -174,8 +182,8 @@ __all__ = [
     "chain_of", "check_broadcasts", "check_choice", "check_heads", "check_in_range",
     "check_indices", "check_pair", "check_positive", "check_shape", "checked_axes", "checked_axis",
     "code_digest", "constant", "conv_kernel", "custom_op", "definition_of", "describe", "digest",
-    "dims", "either_order", "element_type", "elementwise_chains", "extract", "extremes",
-    "feeds_only", "fused_matmul_order", "has_definition", "hookimpl", "host_values",
+    "dims", "either_order", "element_type", "elementwise_chains", "expand_gradients", "extract",
+    "extremes", "feeds_only", "fused_matmul_order", "has_definition", "hookimpl", "host_values",
     "inconsistency", "input_at", "integers", "is_closed", "is_float", "is_read", "lay_out_arena",
     "load_or_build", "made_by", "match_gelu", "match_nan_guard", "match_normalization",
     "merged_axes", "narrow_to_row", "needed_launches", "node_error", "node_instruction",

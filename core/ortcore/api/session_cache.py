@@ -124,6 +124,7 @@ class SessionCache:
             data_files: the size and time of each external data file when it was read.
         """
         from ortcore.graph.flat import flatten, weights_of
+        from ortcore.graph.simplify import expansions_for
 
         (provider, _), *later = engine.selection.started
         stage, *more = engine.program.children() or [engine.program]
@@ -133,6 +134,8 @@ class SessionCache:
             or stage.entry.provider != provider.name
             or engine.transfers.memories
             or not engine.selection.options.keys() >= {request.name for request in self._requests}
+            # Expansions follow rules that the user may change, and that no key covers.
+            or expansions_for(engine.reusable_model().graph, discovery.catalog().operators)
             or (stored := stage.executable.stored()) is None
         ):
             return

@@ -33,6 +33,9 @@ class Operator:
     overrides_standard: bool = False
     # Set by `custom_op`: the last provider runs the operator with this function.
     function: Callable[..., Any] | None = None
+    # Takes a prepared graph and the simplifier, and gives a copy in which other nodes stand for
+    # this operator's. If it raises NeedsShapes they stay, and it is asked again with a call's.
+    expand: Callable[[ir.Graph, Any], ir.Graph] | None = None
 
 
 def as_operator(definition: Operator | Callable[..., Any]) -> Operator:

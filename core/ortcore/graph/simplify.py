@@ -1,5 +1,6 @@
 """Copying a graph with types inferred, constants folded, old nodes upgraded, dead ones dropped."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from ortcore.contract.errors import NeedsShapes
 from ortcore.contract.operators import Operator
 from ortcore.contract.provider import Shapes
 from ortcore.contract.types import Array
@@ -51,13 +53,25 @@ class Simplifier:
         *,
         expand: Callable[[ir.Node], bool] | None = None,
     ) -> ir.Graph:
-        return _Rebuild(self, graph, expand).run(shapes or {}, values or {})
+        rebuild = _Rebuild(self, graph, expand)
+        result = rebuild.run(shapes or {}, values or {})
+        for replace_nodes in rebuild.expansions:
+            with contextlib.suppress(NeedsShapes):
+                result = _Rebuild(self, replace_nodes(result, self), expand).run({}, {})
+        return result
 
     def bind(self, node: ir.Node) -> Callable[..., Any]:
         return self.kernels.bind(node)
 
     def evaluate(self, node: ir.Node, operands: list[Array | None]) -> list[Array] | None:
         return evaluate(self.kernels, node, operands)
+
+
+def expansions_for(
+    nodes: Iterable[ir.Node], operators: Mapping[tuple[str, str], Operator]
+) -> list[Callable[[ir.Graph, Simplifier], ir.Graph]]:
+    used = dict.fromkeys((node.domain, node.op_type) for node in walk(nodes) if node.domain)
+    return [found.expand for key in used if (found := operators.get(key)) and found.expand]
 
 
 class _Rebuild:
@@ -75,6 +89,8 @@ class _Rebuild:
         self.shape_values = ShapeValues(functools.partial(evaluate, self.kernels))
         self.copies: dict[ir.Value, ir.Value] = {}
         self.depth = 0
+        # The `expand` of each operator in the result that has one.
+        self.expansions: list[Callable[[ir.Graph, Simplifier], ir.Graph]] = []
 
     @functools.cached_property
     def names(self) -> Names:
@@ -106,6 +122,7 @@ class _Rebuild:
         for node in nodes:
             if node.domain not in self.opsets:
                 self.opsets[node.domain] = node.version or 1
+        self.expansions = expansions_for(nodes, self.operators)
         return ir.Graph(
             inputs,
             outputs,

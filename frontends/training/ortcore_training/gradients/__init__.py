@@ -2,4 +2,5 @@
 
 # Imported first, so that a user's rule replaces one of these.
 from ortcore_training.gradients import definitions as definitions
+from ortcore_training.gradients import operator as operator
 from ortcore_training.gradients import rules as rules

@@ -13,9 +13,6 @@ from ortcore.plugin import Array, Unsupported, bodies, is_read
 from ortcore_training.gradients.shapes import Shapes
 from ortcore_training.gradients.tensor import Tensor, concat
 
-# The oldest opset of a backward graph. It has DequantizeLinear in blocks.
-OPSET = 21
-
 # Outputs that cost time, or a provider's support, unless they are left out.
 _OPTIONAL_OUTPUTS = "Dropout", "LayerNormalization", "SoftmaxCrossEntropyLoss"
 
@@ -24,7 +21,7 @@ class Builder:
     def __init__(
         self, opsets: Mapping[str, int], reserved: Iterable[str], simplify: Callable[..., ir.Graph]
     ) -> None:
-        self.opsets = {**opsets, "": max(opsets.get("", 0), OPSET)}
+        self.opsets = dict(opsets)
         self.simplify = simplify
         self.shapes = Shapes()
         # Those of the innermost graph, in order.
@@ -40,12 +37,13 @@ class Builder:
         shape = None if shape is None else ir.Shape(shape)
         return Tensor(self, ir.Value(name=name, type=kind, shape=shape))
 
-    def constant(self, array: Array, name: str | None = None) -> Tensor:
-        if name is not None:
-            return Tensor(self, constant_value(self._value_names.fresh(name), array))
-        key = array.dtype, array.shape, array.tobytes()
+    def constant(self, array: Array, original: ir.Value | None = None) -> Tensor:
+        """One initializer for each small array, or for each constant of any graph."""
+        key = original or (array.dtype, array.shape, array.tobytes())
         if key not in self._constants:
-            self._constants[key] = self.constant(array, "gradients/constant").value
+            name = self._value_names.fresh(str(original.name) if original else "gradients/constant")
+            value = self._constants[key] = constant_value(name, array)
+            self._constants[value] = value
         return Tensor(self, self._constants[key])
 
     def tensor(self, operand: Any, like: Tensor | None = None) -> Tensor:
@@ -105,6 +103,11 @@ class Builder:
         self.shapes.follow(node)
         return outputs
 
+    def version(self, domain: str, op_type: str) -> int:
+        opset = self.opsets.setdefault(domain, 1)
+        schema = find_schema(domain, op_type, opset)
+        return schema.version if schema else opset
+
     def _node(
         self,
         domain: str,
@@ -114,15 +117,15 @@ class Builder:
         attributes: Iterable[ir.Attr],
         outputs: Sequence[Tensor],
     ) -> ir.Node:
-        opset = self.opsets.setdefault(domain, 1)
-        schema = find_schema(domain, op_type, opset)
+        version = self.version(domain, op_type)
+        schema = find_schema(domain, op_type, version)
         node = ir.Node(
             domain,
             op_type,
             [x.value if x else None for x in inputs],
             [_as_defined(a, schema.attribute_types) if schema else a for a in attributes],
             outputs=[y.value for y in outputs],
-            version=schema.version if schema else opset,
+            version=version,
             name=self._node_names.fresh(name or op_type),
         )
         self.nodes.append(node)
@@ -180,7 +183,8 @@ class Builder:
             name=name,
         )
         for node in graph:
-            if node.op_type in _OPTIONAL_OUTPUTS and not any(map(is_read, node.outputs[1:])):
+            is_optional = node.op_type in _OPTIONAL_OUTPUTS and not node.domain
+            if is_optional and not any(map(is_read, node.outputs[1:])):
                 node.resize_outputs(1)
         return graph
 
@@ -188,7 +192,7 @@ class Builder:
 def _attribute(name: str, value: Any) -> ir.Attr:
     if isinstance(value, np.ndarray):
         return ir.AttrTensor(name, ir.Tensor(value))
-    return ir.convenience.convert_attribute(name, value)
+    return ir.convenience.convert_attribute(name, list(value) if type(value) is range else value)
 
 
 def _as_defined(attribute: ir.Attr, types: Mapping[str, ir.AttributeType]) -> ir.Attr:

@@ -1,34 +1,57 @@
 """Copying a prepared graph into a builder, in the builder's opset."""
 
 import contextlib
-from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import onnx_ir as ir
 
 from ortcore import errors
 from ortcore.frontend import find_schema
-from ortcore.plugin import Unsupported, bodies, constant, describe, is_read
+from ortcore.plugin import Unsupported, bodies, constant, describe, is_read, walk
 from ortcore_training.gradients.builder import Builder
 from ortcore_training.gradients.fusion import fusions
 from ortcore_training.gradients.old_versions import upgrade
 from ortcore_training.gradients.table import DEFINITIONS, Tensors, apply
 from ortcore_training.gradients.tensor import Tensor
 
+# The oldest opset of a backward graph. It has DequantizeLinear in blocks.
+_OPSET = 21
+# Before it, ONNX infers a window too many for some pools that round up.
+_CEILING_OPSET = 22
+
+
+def copied(
+    source: ir.Graph, reserved: Iterable[str], simplify: Callable[..., ir.Graph]
+) -> tuple[Builder, list[Tensor], list[Tensor]]:
+    """A builder with the nodes of an outermost graph, and the copies of its inputs and outputs.
+
+    Inputs keep their names, and no other value takes one that is `reserved`.
+    """
+    opsets = dict(source.opset_imports)
+    opsets[""] = max([_OPSET, opsets.get("", 0), *map(_opset_for, walk(source))])
+    graph = Builder(opsets, [*reserved, *(str(value.name) for value in source.inputs)], simplify)
+    values = (ir.Value(name=v.name, type=v.type, shape=v.shape) for v in source.inputs)
+    inputs = [Tensor(graph, value) for value in values]
+    return graph, inputs, Copier(graph).run(source, inputs)
+
+
+def _opset_for(node: ir.Node) -> int:
+    """A function may import a later opset than its model."""
+    if node.domain:
+        return 0
+    return max(node.version or 0, _CEILING_OPSET * node.attributes.get_int("ceil_mode", 0))
+
 
 class Copier:
-    """`known` has the copies of the values that a body captures. Without it they are their own."""
+    """Copies a graph. A body that the builder made may be copied again, and keeps its captures."""
 
-    def __init__(self, graph: Builder, known: Mapping[ir.Value, Tensor] | None = None) -> None:
+    def __init__(self, graph: Builder) -> None:
         self.graph = graph
-        self._copies = ChainMap[ir.Value, Tensor]({}, dict(known or {}))
+        self._copies: dict[ir.Value, Tensor] = {}
 
     def run(self, source: ir.Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Add the nodes of `source`, on these inputs, and return its outputs."""
         self._copies.update(zip(source.inputs, inputs, strict=True))
-        for name, value in source.initializers.items():
-            if (array := constant(value)) is not None:
-                self._copies[value] = self.graph.constant(array, name)
         fused = fusions(source)
         for node in source:
             try:
@@ -45,6 +68,8 @@ class Copier:
         return list(map(self.copy_of, source.outputs))
 
     def copy_of(self, value: ir.Value) -> Tensor:
+        if (array := constant(value)) is not None:
+            return self.graph.constant(array, value)
         return self._copies.get(value) or Tensor(self.graph, value)
 
     def node(self, node: ir.Node) -> Tensors:

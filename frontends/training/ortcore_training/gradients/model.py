@@ -10,8 +10,7 @@ import onnx_ir as ir
 from ortcore.errors import InvalidArgument
 from ortcore.frontend import Settings, as_operator, collector_paused, load, make_context, to_proto
 from ortcore.plugin import walk
-from ortcore_training.gradients.builder import Builder
-from ortcore_training.gradients.forward import Copier
+from ortcore_training.gradients.forward import copied
 from ortcore_training.gradients.reverse import differentiate, is_real
 from ortcore_training.gradients.tensor import Tensor
 from ortcore_training.gradients.weights import HeldWeights, read_model
@@ -81,16 +80,10 @@ class _Forward:
         loaded = load(self.weights.model_without_them()).graph
         _set_outputs(loaded, outputs)
         simplify = make_context(Settings(operators=list(map(as_operator, custom_ops)))).simplify
-        source = simplify(loaded)
-        opsets = dict(source.opset_imports)
-        # A function may import a later opset than its model.
-        opsets[""] = max(opsets.get("", 0), 0, *(_version(node) for node in walk(source)))
-        self.graph = Builder(opsets, [*self.weights.types, *outputs, *gradients], simplify)
-        self.inputs = {
-            str(v.name): Tensor(self.graph, ir.Value(name=v.name, type=v.type, shape=v.shape))
-            for v in source.inputs
-        }
-        self.outputs = Copier(self.graph).run(source, list(self.inputs.values()))
+        self.graph, inputs, self.outputs = copied(
+            simplify(loaded), [*outputs, *gradients], simplify
+        )
+        self.inputs = {str(x.value.name): x for x in inputs}
 
     def finish(self, outputs: Sequence[tuple[str, Tensor]]) -> onnx.ModelProto:
         graph = self.graph.finish(list(self.inputs.values()), outputs, "backward")
@@ -107,10 +100,6 @@ class _Forward:
         result.graph.value_info.extend(kept)
         self.weights.put_into(result, {v.name for v in graph.inputs if v.uses()})
         return result
-
-
-def _version(node: ir.Node) -> int:
-    return 0 if node.domain else node.version or 0
 
 
 def _is_float(element_type: int) -> bool:

@@ -19,6 +19,11 @@ _NO_RULE = "it has no rule; ortcore.training.gradient_rule adds one"
 class NoGradient(errors.NotImplemented):
     """A node that the gradients must pass through cannot be differentiated."""
 
+    @property
+    def lacks_shapes(self) -> bool:
+        """Whether it might be, if more were known of the shapes."""
+        return isinstance(self.__cause__, Unsupported) and self.__cause__.code == "shape"
+
 
 def is_real(value: ir.Value) -> bool:
     """Whether it may hold floating-point numbers."""
@@ -145,7 +150,7 @@ def _fitted(call: Call, dx: Tensor, x: Tensor) -> Tensor:
                 f"The gradient that {describe(call.node)} gives for {x.value.name!r} has shape "
                 f"{dx.dims}, and that input has {x.dims}."
             )
-    if x.dtype is not None and is_real(x.value):
+    if x.dtype is not None and is_real(x.value) and x.dtype.bitwidth >= 16:
         dx = dx.cast(x.dtype)
     if (shape := call.graph.shapes.of(x.value)) is not None:
         call.graph.shapes.assign(dx.value, shape)

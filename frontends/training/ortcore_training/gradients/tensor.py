@@ -22,8 +22,8 @@ _NARROW = ir.DataType.FLOAT16, ir.DataType.BFLOAT16
 class Graph(Protocol):
     """What a tensor needs of its builder."""
 
-    @property
-    def shapes(self) -> Shapes: ...
+    opsets: dict[str, int]
+    shapes: Shapes
 
     def op(self, op_type: str, *operands: Any, **attributes: Any) -> Tensor: ...
 
@@ -51,7 +51,7 @@ class Tensor:
     __sub__, __rsub__ = _operator("Sub"), _reflected("Sub")
     __truediv__, __rtruediv__ = _operator("Div"), _reflected("Div")
     # For sizes, which are not negative.
-    __floordiv__, __mod__ = _operator("Div"), _operator("Mod")
+    __floordiv__, __rfloordiv__ = _operator("Div"), _reflected("Div")
     __matmul__ = _operator("MatMul")
     __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
     __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
@@ -81,7 +81,7 @@ class Tensor:
     @property
     def rank(self) -> int:
         if self.dims is None:
-            raise Unsupported(f"the rank of {self.value.name!r} is unknown", "rank")
+            raise Unsupported(f"the rank of {self.value.name!r} is unknown", "shape")
         return len(self.dims)
 
     @property

@@ -4,7 +4,14 @@ Each gives its outputs' types and shapes, and raises ValueError for a malformed 
 vendor's library is handed one. Those in `classical` correct the standard's inference instead.
 """
 
-from ortcore_numpy.definitions import attention, classical, dense, legacy, quantized  # noqa: F401
+from ortcore_numpy.definitions import (  # noqa: F401
+    attention,
+    classical,
+    dense,
+    derivatives,
+    legacy,
+    quantized,
+)
 from ortcore_numpy.table import OPERATORS
 
 __all__ = ["OPERATORS"]

@@ -40,6 +40,11 @@ class Case:
     no_peer: str = ""
     # Whether the operator rounds to float32 whatever its inputs are, which needs longer steps.
     is_rounded: bool = False
+    # The type and the declared shapes to check against differences with.
+    only: type = np.float64
+    declared: str = "named"
+    # So many of the last inputs are read by the node's bodies, and not by the node.
+    captured: int = 0
 
     def model(self, dtype=np.float64, declared="free"):
         """The model, a feed, and the names to differentiate by."""
@@ -56,6 +61,7 @@ class Case:
         domain, _, op_type = self.operator.rpartition(".")
         outputs = [f"y{n}" for n in range(len(self.outputs))]
         given = {k: v(dtype) if callable(v) else v for k, v in self.attributes.items()}
+        names = names[: len(names) - self.captured]
         nodes = [make_node(op_type, names, outputs, "subject", domain=domain, **given)]
         read = [name for name, letter in zip(outputs, self.outputs) if letter != "-"]
         nodes += loss_nodes(read, dtype)
@@ -93,15 +99,18 @@ def slope_along(session, feed, name, direction, output="loss", step=1e-5):
 
 def assert_gradients_match(model, feed, wrt, graph=None, *, is_rounded=False):
     """Along two random directions for each input. Returns the gradients."""
-    step, tolerance = (1e-3, 1e-3) if is_rounded else (1e-5, 1e-6)
+    step, tolerance = (1e-2, 5e-4) if is_rounded else (1e-5, 1e-6)
     graph = graph or backward(model, "loss", wrt)
     forward, random = open_session(model, NUMPY), np.random.default_rng(0)
     loss, *gradients = open_session(graph, NUMPY).run(None, feed)
     assert_close(loss, forward.run(["loss"], feed)[0], tolerance, tolerance)
     for name, gradient in zip(wrt, gradients, strict=True):
         assert (gradient.shape, gradient.dtype) == (feed[name].shape, feed[name].dtype)
-        for direction in random.standard_normal((2, *gradient.shape)):
+        for direction in random.standard_normal((2, *gradient.shape), gradient.dtype):
             expected = slope_along(forward, feed, name, direction, step=step)
+            if is_rounded:  # Richardson's extrapolation makes up for the long step.
+                coarse = slope_along(forward, feed, name, direction, step=2 * step)
+                expected += (expected - coarse) / 3
             found = (gradient * direction).sum()
             assert abs(found - expected) <= tolerance * (1 + abs(expected)), (name, found, expected)
     return gradients

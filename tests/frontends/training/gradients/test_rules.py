@@ -14,20 +14,25 @@ from tests.frontends.training.gradients.checking import assert_gradients_match, 
 
 # Another seed draws other shapes.
 CASES = all_cases(int(os.environ.get("ORTCORE_GRADIENT_SEED", "0")))
-# These have tests of their own, since no two of their runs agree.
-RANDOM = {"Bernoulli", "RandomNormalLike", "RandomUniformLike"}
+# Differences cannot check these, or need more than one node. They have tests of their own.
+APART = {
+    *("Bernoulli", "RandomNormalLike", "RandomUniformLike"),
+    *("QuantizeLinear", "com.microsoft.QuantizeLinear", "ai.onnx.preview.training.Gradient"),
+}
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.operator)
 
 
 def test_every_rule_and_definition_has_a_case():
     known = {f"{domain}.{op_type}".lstrip(".") for domain, op_type in {*RULES, *DEFINITIONS}}
-    assert known - {case.operator for case in CASES} == RANDOM
+    assert known - {case.operator for case in CASES} == APART
 
 
 @every_case
-def test_matches_differences_with_free_sizes_and_the_peer_with_fixed_ones(case):
-    gradients = assert_gradients_match(*case.model(declared="named"), is_rounded=case.is_rounded)
+def test_matches_differences_and_the_peer(case):
+    gradients = assert_gradients_match(
+        *case.model(case.only, case.declared), is_rounded=case.is_rounded or case.only != np.float64
+    )
     model, feed, wrt = case.model(np.float32, "static")
     graph = backward(model, "loss", wrt)
     onnx.checker.check_model(graph, full_check=True)

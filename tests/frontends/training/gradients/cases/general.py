@@ -1,34 +1,10 @@
-"""Nodes on seeded random shapes, at least one for each rule and each definition."""
+"""Arithmetic, data movement, reductions and losses."""
 
 import numpy as np
 from onnx import TensorProto
 
+from tests.frontends.training.gradients.cases.drawing import ints
 from tests.frontends.training.gradients.checking import Case, Fed, Fixed
-
-
-class Draw:
-    def __init__(self, seed):
-        self.random = np.random.default_rng(seed)
-
-    def __call__(self, *shape):
-        return np.asarray(self.random.uniform(-2, 2, shape))
-
-    def positive(self, *shape):
-        return np.asarray(self.random.uniform(0.5, 2, shape))
-
-    def sizes(self, count, least=2):
-        return self.random.integers(least, least + 3, count).tolist()
-
-    def indices(self, size, *shape):
-        """Some are negative, and some repeat."""
-        return self.random.integers(-size, size, shape)
-
-    def flags(self, *shape):
-        return self.random.random(shape) < 0.6
-
-
-def ints(*values):
-    return np.array(values, np.int64)
 
 
 def elementwise(r):
@@ -212,7 +188,3 @@ def losses(r):
 
 
 FAMILIES = elementwise, products, movement, indexing, reductions, normalizations, losses
-
-
-def all_cases(seed):
-    return [case for family in FAMILIES for case in family(Draw(seed))]

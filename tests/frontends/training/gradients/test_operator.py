@@ -1,14 +1,18 @@
 """Gradient, against calculus and against central differences of the model's own y."""
 
+import subprocess
+import sys
+
 import numpy as np
+import onnx
 import pytest
 from onnx.helper import make_node
 
 from ortcore.errors import InvalidGraph, OrtcoreError
 from ortcore.testing import assert_close, make_model, open_session, run_model
-from ortcore_numpy.kernels.gradient.rules import RULES
+from ortcore_training.gradients.table import RULES
+from tests.frontends.training.gradients.checking import NUMPY, slope_along
 
-NUMPY = ["NumPyExecutionProvider"]
 TRAINING = "ai.onnx.preview.training"
 LABELS = np.array([2, 0, 1, 1])
 
@@ -76,18 +80,9 @@ CALLS = {
 }
 
 
-def differences(session, feed, name, output, step=1e-6):
-    found = np.zeros_like(feed[name])
-    for index in np.ndindex(found.shape):
-        for sign in (1, -1):
-            moved = feed[name].copy()
-            moved[index] += sign * step
-            found[index] += sign * session.run([output], {**feed, name: moved})[0].sum()
-    return found / (2 * step)
-
-
-@pytest.mark.parametrize("op_type", sorted(RULES))
-def test_first_and_second_derivatives_match_differences(op_type):
+@pytest.mark.parametrize("op_type", sorted(CALLS))
+@pytest.mark.parametrize("is_ranked", [True, False])
+def test_first_and_second_derivatives_match_differences(op_type, is_ranked):
     operands, attributes = CALLS[op_type]
     random = np.random.default_rng(0)
     low = 0.5 if op_type in ("Log", "Sqrt", "Reciprocal", "Pow", "Div") else -2
@@ -102,11 +97,15 @@ def test_first_and_second_derivatives_match_differences(op_type):
     ]
     outputs = ["y", *nodes[2].output, *nodes[3].output]
     constants = {k: v for k, v in named.items() if k not in feed}
-    session = open_session(make_model(nodes, feed, outputs, constants), NUMPY)
+    inputs = feed if is_ranked else dict.fromkeys(feed, (np.float64, None))
+    session = open_session(make_model(nodes, inputs, outputs, constants), NUMPY)
     found = dict(zip(outputs, session.run(None, feed)))
     for x in xs:
-        assert_close(found[f"d{x}"], differences(session, feed, x, "y"), 1e-5, 1e-6)
-        assert_close(found[f"dd{x}"], differences(session, feed, x, f"d{xs[0]}"), 1e-5, 1e-6)
+        direction = random.standard_normal(feed[x].shape)
+        for name, of in ((f"d{x}", "y"), (f"dd{x}", f"d{xs[0]}")):
+            assert found[name].shape == feed[x].shape
+            expected = slope_along(session, feed, x, direction, of, step=1e-6)
+            assert (found[name] * direction).sum() == pytest.approx(expected, rel=1e-5, abs=1e-6)
 
 
 @pytest.mark.parametrize("providers", [NUMPY, ["CPUExecutionProvider"]])
@@ -126,7 +125,7 @@ def test_evaluates_at_its_inputs_not_at_the_named_values(providers):
     ("node", "message"),
     [
         (make_node("Add", ["a", "b"], ["y"]), "'b', which is in neither xs nor zs"),
-        (make_node("Det", ["a"], ["y"], "volume"), "no derivative is known for Det node 'volume'"),
+        (make_node("Det", ["a"], ["y"], "volume"), "No derivative is known for Det node 'volume'"),
     ],
 )
 def test_refuses_with_the_reason(node, message):
@@ -139,3 +138,43 @@ def test_y_cannot_depend_on_the_gradient():
     nodes = [gradient(["a"], ["d"], xs=["a"], y="y"), make_node("Neg", ["d"], ["y"])]
     with pytest.raises(InvalidGraph, match="'slope' depends on that node"):
         open_session(make_model(nodes, {"a": np.eye(2)}), NUMPY)
+
+
+def small_model():
+    nodes = [
+        make_node("MatMul", ["x", "w"], ["h"]),
+        make_node("Tanh", ["h"], ["y"]),
+        gradient(["w", "x"], ["dw"], xs=["w"], zs=["x"], y="y"),
+    ]
+    w = np.float32([[0.5], [-1]])
+    model = make_model(nodes, {"x": (np.float32, ["n", 2]), "w": w}, ["dw"], {"w": w}, opset=12)
+    return model, w, np.float32([[1, 2], [0.5, 0], [0, -1]])
+
+
+def test_runs_wholly_on_the_native_provider_and_follows_an_overridden_initializer():
+    model, w, x = small_model()
+    session = open_session(model, ["NativeExecutionProvider"], strict=True)
+    for feed, weights in (({}, w), ({"w": 2 * w}, 2 * w)):
+        expected = x.T @ (1 - np.tanh(x @ weights) ** 2)
+        assert_close(session.run(None, {"x": x, **feed}), [expected])
+
+
+def test_a_cached_session_does_not_outlive_a_change_of_rule(tmp_path, monkeypatch):
+    model, _, x = small_model()
+    onnx.save(model, tmp_path / "model.onnx")
+    providers = [("NativeExecutionProvider", {"cache_dir": str(tmp_path / "cache")})]
+    run_model(tmp_path / "model.onnx", {"x": x}, providers)
+    monkeypatch.setitem(RULES, ("", "Tanh"), RULES["", "Cast"])
+    found = run_model(tmp_path / "model.onnx", {"x": x}, providers)
+    assert_close(found, [x.sum(0)[:, None]])
+
+
+def test_other_sessions_do_not_import_the_pass():
+    script = """
+import sys, numpy as np, onnx
+from ortcore.testing import make_model, run_model
+feed = {"x": np.ones(2)}
+run_model(make_model([onnx.helper.make_node("Neg", ["x"], ["y"])], feed), feed, sys.argv[1:])
+assert not [name for name in sys.modules if "training" in name and name.startswith("ortcore")]
+"""
+    subprocess.run([sys.executable, "-c", script, *NUMPY], check=True)
