@@ -113,7 +113,7 @@ def llama_turn(program, path, depth, threads):
 def speed(arguments):
     from ortcore_native.runtime.threads import usable_cores
 
-    folder, threads = model_folder(arguments, "smol_int4"), usable_cores()
+    folder, threads = builders.model_folder(arguments.models, "smol_int4"), usable_cores()
     with turns.process() as ours, turns.process() as theirs, tempfile.TemporaryDirectory() as temp:
         _, prompt = ours(ortcore_turn, folder)
         theirs(genai_turn, folder, prompt, threads)
@@ -182,7 +182,7 @@ def crossing_bytes(model, repeats):
 def cluster(arguments):
     import ortcore
 
-    folder = model_folder(arguments, arguments.float32)
+    folder = builders.model_folder(arguments.models, arguments.float32)
     local = ortcore.generate(folder, PROMPT, max_tokens=TOKENS)
     list(local)
     expected = in_new_process(reference_tokens, folder, local.prompt_tokens)
@@ -210,13 +210,6 @@ def cluster(arguments):
         same = sum(ours == theirs for ours, theirs in zip(run.tokens, expected))
         print(f"{name}: {same} of {TOKENS} tokens equal, {run.tokens_per_second:.1f} a second")
     return int(any(run.tokens != expected for run in runs.values()))
-
-
-def model_folder(arguments, name):
-    for file in (file for file in builders.BUILDERS if file.startswith(f"{name}/")):
-        if not (arguments.models / file).exists():
-            in_new_process(builders.have, arguments.models, file)
-    return arguments.models / name
 
 
 def main():

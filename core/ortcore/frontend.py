@@ -13,11 +13,12 @@ from ortcore.contract.plan import DeclinedEntry, PartitionEntry, Port
 from ortcore.contract.provider import Context, Provider
 from ortcore.contract.text import multiline
 from ortcore.contract.types import Array, Value, dtype_of
+from ortcore.graph.blocks import in_blocks, packed
 from ortcore.graph.collector import collector_paused
 from ortcore.graph.cut import extract, live_nodes, remove_dead_nodes
 from ortcore.graph.flat import FlatGraph, digest, flatten, unflatten, weights_of
 from ortcore.graph.folding import RANDOM
-from ortcore.graph.names import Names
+from ortcore.graph.names import Names, value_names
 from ortcore.graph.nodes import (
     attributes,
     bodies,
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from ortcore.api.opening import read_arguments
     from ortcore.graph.inference import StandardInference
     from ortcore.graph.model import Model, load, port_of
+    from ortcore.graph.old_opsets import is_outdated
     from ortcore.graph.saved_model import write_model
     from ortcore.graph.source import Source
     from ortcore.planning.claims import Group, IndexedGraph, Refused, Step
@@ -80,7 +82,7 @@ else:
         "planning.partitioner", "planning.placement", "planning.preparation", "planning.settings",
         "planning.saved_model", "runtime.compiled", "runtime.feeds", "runtime.observers.buffers",
         "runtime.observers.dump", "runtime.observers.trace", "runtime.ownership", "runtime.state",
-        "api.opening", "graph.inference",
+        "api.opening", "graph.old_opsets", "graph.inference",
     )  # fmt: skip
 
 
@@ -95,10 +97,11 @@ __all__ = [
     "catalog", "collector_paused", "constant", "constant_bytes", "constant_value", "default_cache",
     "describe", "digest", "dims", "dtype_of", "export_partitions", "extract", "fallbacks_ignored",
     "find_schema", "flatten", "format_bytes", "gather_claims", "has_huge_tensor", "hookimpl",
-    "import_onnx_ir", "input_at", "is_control_flow", "live_nodes", "load", "local_inventory",
-    "make_context", "moves_data", "multiline", "operator_counts", "owned", "owner",
-    "parse_providers", "parse_type", "partition", "port_of", "prepare", "read_arguments", "reads",
-    "remove_dead_nodes", "requests_from", "save_arrays", "start", "static_shape", "tangled",
-    "tensors", "to_proto", "total_bytes", "unflatten", "unplaceable", "walk", "weights_of",
-    "why_unavailable", "wire_fields", "write_model", "write_trace",
+    "import_onnx_ir", "in_blocks", "input_at", "is_control_flow", "is_outdated", "live_nodes",
+    "load", "local_inventory", "make_context", "moves_data", "multiline", "operator_counts",
+    "owned", "owner", "packed", "parse_providers", "parse_type", "partition", "port_of", "prepare",
+    "read_arguments", "reads", "remove_dead_nodes", "requests_from", "save_arrays", "start",
+    "static_shape", "tangled", "tensors", "to_proto", "total_bytes", "unflatten", "unplaceable",
+    "value_names", "walk", "weights_of", "why_unavailable", "wire_fields", "write_model",
+    "write_trace",
 ]  # fmt: skip

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.field.builders import chat, encoder_decoder, file_types, speech, tabular, vision
+from benchmarks.isolated import in_new_process
 
 _FAMILIES = chat, encoder_decoder, speech, vision, tabular, file_types
 BUILDERS = {
@@ -24,6 +25,14 @@ def have(folder, name):
     if not (folder / name).exists():
         print(f"Building {name}", file=sys.stderr, flush=True)
         _build(BUILDERS[name], folder)
+    return folder / name
+
+
+def model_folder(folder, name):
+    """The folder of a model that has several files. Missing ones are built in a new process."""
+    for file in (file for file in BUILDERS if file.startswith(f"{name}/")):
+        if not (folder / file).exists():
+            in_new_process(have, folder, file)
     return folder / name
 
 

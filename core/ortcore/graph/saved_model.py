@@ -28,6 +28,8 @@ _MAX_INLINE_WEIGHT_BYTES = 2**28
 _MAX_EMBEDDED_BYTES = 2**31 - 2**29
 _SMALL_WEIGHT_BYTES = 1024
 _ALIGNMENT = 64
+# Before it, every initializer had to be listed as an input.
+_OLDEST_IR_VERSION = 4
 
 
 class SavedPartition(NamedTuple):
@@ -44,16 +46,20 @@ def write_model(
     *,
     embed: bool = False,
     stem: str | None = None,
+    weights_file: str | None = None,
+    inline_bytes: int | None = None,
 ) -> list[Path]:
     """Write the prepared `model` with an EPContext node for each saved partition.
 
     Returns the model's path, then those of its side files, whose names start with `stem`.
+    `weights_file` is another name for the weights' file. Weights of over `inline_bytes` go there,
+    and by default those of a large model.
     Existing files are replaced, and only once all the new ones are complete.
     """
     stem = path.stem if stem is None else stem
     if embed and sum(len(part.compiled.data) for part in saved) > _MAX_EMBEDDED_BYTES:
         raise Fail("The compiled model is too large to embed: set ep.context_embed_mode to 0.")
-    proto, files = _remainder(model, saved, f"{stem}_weights.bin")
+    proto, files = _remainder(model, saved, weights_file or f"{stem}_weights.bin", inline_bytes)
     nodes, node_names = list(proto.graph.node), Names(node.name for node in proto.graph.node)
     labels = Names(["weights"])
     for part in saved:
@@ -67,7 +73,7 @@ def write_model(
     nodes = sort_nodes(nodes, outer)
     proto.graph.ClearField("node")
     proto.graph.node.extend(nodes)
-    side_files = {path.with_name(name): chunks for name, chunks in files.items()}
+    side_files = {path.parent / name: chunks for name, chunks in files.items()}
     _write_files({**side_files, path: [proto.SerializeToString()]})
     return [path, *side_files]
 
@@ -92,7 +98,7 @@ def _ep_context_node(part: SavedPartition, name: str, file_name: str | None) -> 
 
 
 def _remainder(
-    model: Model, saved: Sequence[SavedPartition], weights_file: str
+    model: Model, saved: Sequence[SavedPartition], weights_file: str, inline_bytes: int | None
 ) -> tuple[onnx.ModelProto, dict[str, list[bytes | Array]]]:
     """The model without the saved partitions, and the file for its weights if it needs one."""
     graph = model.graph
@@ -109,13 +115,17 @@ def _remainder(
         graph.outputs,
         nodes=kept[::-1],
         initializers=weights,
-        opset_imports={_DOMAIN: 1, **graph.opset_imports},
+        opset_imports={**({_DOMAIN: 1} if saved else {}), **graph.opset_imports},
     )
-    is_large = sum(map(constant_bytes, weights)) > _MAX_INLINE_WEIGHT_BYTES
-    proto, apart = to_proto(view, inline_bytes=_SMALL_WEIGHT_BYTES if is_large else None)  # type: ignore[arg-type]
+    if inline_bytes is None and sum(map(constant_bytes, weights)) > _MAX_INLINE_WEIGHT_BYTES:
+        inline_bytes = _SMALL_WEIGHT_BYTES
+    proto, apart = to_proto(view, inline_bytes=inline_bytes)  # type: ignore[arg-type]
+    # Other runtimes refuse an IR version that is newer than they are.
+    needed_version = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+    proto.ir_version = max(needed_version, _OLDEST_IR_VERSION)
     _declare(proto, model, computed)
     chunks = _place_weights(proto.graph, apart, weights_file)
-    for tensor in proto.graph.initializer:
+    for tensor in proto.graph.initializer if saved else ():
         array = constant(graph.initializers[tensor.name])
         assert array is not None
         tensor.metadata_props.add(key=CHECKSUM, value=ep_context.weight_checksum(array))
@@ -185,7 +195,7 @@ def _write_files(files: Mapping[Path, Sequence[bytes | Array]]) -> None:
         for path in files:
             partial[path].replace(path)
     except OSError as error:
-        raise Fail(f"The compiled model cannot be written to {str(path)!r}: {error}") from None
+        raise Fail(f"The model cannot be written to {str(path)!r}: {error}") from None
     finally:
         for leftover in filter(os.path.exists, partial.values()):
             leftover.unlink()

@@ -52,6 +52,7 @@ def ortcore_commands() -> Iterable[Command]:
         _BuiltIn("tune", "find the fastest providers and options within an error that you allow"),
         _BuiltIn("check", "find the first node at which providers diverge from the exact run"),
         _BuiltIn("compile", "save a model's compiled form, which opens without compiling"),
+        _BuiltIn("quantize", "write a smaller model, with weights of 8 or 4 bits"),
         _BuiltIn("generate", "stream a chat model's answer, computed here or on a cluster"),
         _BuiltIn("cache", "show the cache's place and size, or clear it"),
         _BuiltIn("job", "run a model over a data set, on a Ray cluster"),

@@ -134,6 +134,15 @@ def feed(arguments: argparse.Namespace, ports: Sequence[Port]) -> dict[str, Arra
     return random_inputs(ports, dict(arguments.shape), known, arguments.seed)
 
 
+def feeds(arguments: argparse.Namespace, ports: Sequence[Port]) -> list[dict[str, Array]]:
+    """Several samples where each file has every input, else the one feed."""
+    if len(arguments.input) > 1:
+        samples = [read_inputs([spec], ports) for spec in arguments.input]
+        if all(port.name in sample for sample in samples for port in ports):
+            return samples
+    return [feed(arguments, ports)]
+
+
 def natural(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")

@@ -2,12 +2,10 @@
 
 import argparse
 import json
-from collections.abc import Sequence
 
-from ortcore.frontend import PROVIDERS_VARIABLE, Array, Port
+from ortcore.frontend import PROVIDERS_VARIABLE
 from ortcore_cli.commands import arguments as shared
 from ortcore_cli.output import format_table, show
-from ortcore_cli.tools.inputs import read_inputs
 from ortcore_cli.tools.tune import Tuner
 
 
@@ -20,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     setup = shared.setup(arguments)
-    feeds = _feeds(arguments, setup.model.inputs)
+    feeds = shared.feeds(arguments, setup.model.inputs)
     tuner = Tuner(setup, feeds, arguments.tolerance, arguments.seconds)
     trials = list(tuner.trials())
     chosen = tuner.choose(trials)
@@ -45,12 +43,3 @@ def run(arguments: argparse.Namespace) -> None:
         for t in trials
     ]
     show(arguments, {"providers": chosen.providers, "trials": entries}, lines)
-
-
-def _feeds(arguments: argparse.Namespace, ports: Sequence[Port]) -> list[dict[str, Array]]:
-    """Several samples where each file has every input, else the one feed."""
-    if len(arguments.input) > 1:
-        samples = [read_inputs([spec], ports) for spec in arguments.input]
-        if all(port.name in sample for sample in samples for port in ports):
-            return samples
-    return [shared.feed(arguments, ports)]

@@ -5,11 +5,12 @@ Independent rounding errors add in squares, so groups of nodes are probed one at
 
 import collections
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import onnx_ir as ir
 
-from ortcore.frontend import constant, constant_bytes, walk
+from ortcore.frontend import Array, constant, walk
 
 # Each group costs one compilation to probe.
 _STRETCHES, _GROUPS = 8, 9
@@ -53,51 +54,75 @@ def _stretches(nodes: Sequence[ir.Node]) -> list[list[str]]:
     return [group for group in (light, *stretches) if group]
 
 
-def nodes_with_weights(graph: ir.Graph, op_types: Collection[str]) -> list[ir.Node]:
-    return [
-        node
-        for node in walk(graph)
-        if node.op_type in op_types and not node.domain and constant(node.inputs[1]) is not None
-    ]
+def nodes_with_weights(graph: ir.Graph, op_types: Collection[str]) -> dict[str, Array]:
+    """Their weights, by the nodes' names."""
+    nodes = (node for node in walk(graph) if node.op_type in op_types and not node.domain)
+    return {n.name or "": w for n in nodes if (w := constant(n.inputs[1])) is not None}
+
+
+def can_save_time(base: float, whole: float, tolerance: float) -> bool:
+    """Whether enough nodes may fit, given the errors with none of them quantized and with all."""
+    return _room(base, tolerance) >= _LEAST_SHARE * (whole**2 - base**2)
+
+
+def _room(base: float, tolerance: float) -> float:
+    return (_AIM * tolerance) ** 2 - base**2
 
 
 def tolerant_nodes(
-    candidates: Sequence[ir.Node],
+    weights: Mapping[str, Array],
     error_with: Callable[[Sequence[str]], float],
-    errors: tuple[float, float],
+    base: float,
     tolerance: float,
+    splits: int = 0,
 ) -> Iterator[list[str]]:
-    """Ever smaller sets of nodes to quantize that are expected to stay within the tolerance.
+    """Ever smaller sets of the `weights`' names that are expected to stay within the tolerance.
 
-    `errors` are those with none of the candidates quantized, and with all. Groups are taken by
-    least error for the size of their weights.
+    `base` is the error with none of them quantized. Groups are taken by least error for their
+    size. Up to `splits` times, the largest group that was left out is probed again in halves.
     """
-    base, whole = (error**2 for error in errors)
-    room = (_AIM * tolerance) ** 2 - base
-    if not room >= _LEAST_SHARE * (whole - base):
-        return
-    probes = []
-    for group in _groups(candidates):
-        names = [node.name or "" for node in group]
-        added = max(error_with(names) ** 2 - base, 0)
-        if added <= room:
-            size = sum(constant_bytes(weights) for n in group if (weights := n.inputs[1]))
-            probes.append((added / max(size, 1), added, names))
-    taken = []
-    for _, added, names in sorted(probes):
-        if added <= room:
-            room -= added
-            taken.append(names)
+
+    def probed(names: list[str]) -> _Probe:
+        size = sum(weights[name].nbytes for name in names)
+        added = max(error_with(names) ** 2 - base**2, 0)
+        return _Probe(added / max(size, 1), added, size, names)
+
+    probes, room = list(map(probed, _groups(weights))), _room(base, tolerance)
+    for _ in range(splits):
+        taken = _fitting(probes, room)
+        if not (left_out := [p for p in probes if p not in taken and len(p.names) > 1]):
+            break
+        probes.remove(largest := max(left_out, key=lambda probe: probe.size))
+        half = len(largest.names) // 2
+        probes += probed(largest.names[:half]), probed(largest.names[half:])
+    taken = _fitting(probes, room)
     for count in range(len(taken), 0, -1):
-        yield [name for names in taken[:count] for name in names]
+        yield [name for probe in taken[:count] for name in probe.names]
 
 
-def _groups(candidates: Sequence[ir.Node]) -> list[Sequence[ir.Node]]:
+class _Probe(NamedTuple):
+    per_byte: float
+    # To the squared error.
+    added: float
+    size: int
+    names: list[str]
+
+
+def _fitting(probes: Sequence[_Probe], room: float) -> list[_Probe]:
+    taken = []
+    for probe in sorted(probes):
+        if probe.added <= room:
+            room -= probe.added
+            taken.append(probe)
+    return taken
+
+
+def _groups(weights: Mapping[str, Array]) -> list[list[str]]:
     """Nodes whose weights have one shape have one role in a model, and tolerate similar error."""
-    roles: dict[str, list[ir.Node]] = collections.defaultdict(list)
-    for node in candidates:
-        roles[str(node.inputs[1] and node.inputs[1].shape)].append(node)
-    kinds = list(roles.values()) if len(roles) <= _GROUPS else [list(candidates)]
+    roles: dict[tuple[int, ...], list[str]] = collections.defaultdict(list)
+    for name, array in weights.items():
+        roles[array.shape].append(name)
+    kinds = list(roles.values()) if len(roles) <= _GROUPS else [list(weights)]
     repeated = sum(len(nodes) > 1 for nodes in kinds)
     stretches = max((_GROUPS - len(kinds) + repeated) // max(repeated, 1), 1)
     return [

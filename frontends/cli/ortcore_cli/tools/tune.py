@@ -15,7 +15,12 @@ from ortcore.errors import FallbackWarning, InvalidArgument, OrtcoreError, warn
 from ortcore.frontend import CPU, Provider, ProviderRequest, Source, catalog, why_unavailable
 from ortcore_cli.tools.divergence import is_random
 from ortcore_cli.tools.error import relative_error
-from ortcore_cli.tools.mixed_precision import nodes_with_weights, sensitive_nodes, tolerant_nodes
+from ortcore_cli.tools.mixed_precision import (
+    can_save_time,
+    nodes_with_weights,
+    sensitive_nodes,
+    tolerant_nodes,
+)
 from ortcore_cli.tools.setup import Feed, Setup, as_providers, run_feeds, warm_up
 from ortcore_cli.tools.timing import TURNS, time_calls
 
@@ -153,9 +158,11 @@ class Tuner:
         # A few quantized nodes would not make up for a slower precision in all the others.
         if base is None or base.error > self.limit or base.seconds > _MARGIN * self.best_seconds:
             return iter(())
+        if not can_save_time(base.error, whole.error, self.limit):
+            return iter(())
         candidates = nodes_with_weights(self._graph, options[mixed.quantized_ops])
         error_with = functools.partial(self._error, kind, rest, mixed.quantized_nodes)
-        sets = tolerant_nodes(candidates, error_with, (base.error, whole.error), self.limit)
+        sets = tolerant_nodes(candidates, error_with, base.error, self.limit)
         note = f"of {len(candidates)} products in {mixed.quantized_label}"
         return self._try_sets(kind, rest, mixed.quantized_nodes, sets, note)
 

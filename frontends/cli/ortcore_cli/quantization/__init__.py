@@ -1,0 +1,1 @@
+"""What `ortcore quantize` does: finding weights, rounding them, and rewriting their nodes."""
