@@ -99,6 +99,7 @@ def _providers_for(device: str) -> list[Any] | None:
     return [(name, {"device_id": number} if number else {})]
 
 
+OnnxRuntimeBackend, OnnxRuntimeBackendRep = OrtcoreBackend, OrtcoreRep
 is_compatible = OrtcoreBackend.is_compatible
 prepare = OrtcoreBackend.prepare
 run = run_model = OrtcoreBackend.run_model

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ortcore.api.binding import IOBinding
+from ortcore.api.binding import IOBinding, SessionIOBinding
 from ortcore.api.compiler import ModelCompiler
 from ortcore.api.devices import (
     OrtArenaCfg,
@@ -54,6 +54,7 @@ from ortcore.api.metadata import ModelMetadata, NodeArg, OrtEpAssignedNode, OrtE
 from ortcore.api.options import RunOptions, SessionOptions
 from ortcore.api.session import InferenceSession
 from ortcore.api.values import OrtValue, copy_tensors
+from ortcore.api.vectors import OrtValueVector
 from ortcore.contract.errors import (
     EngineError,
     EPFail,
@@ -82,11 +83,12 @@ __all__ = [
     "OrtAllocatorType", "OrtArenaCfg", "OrtCompileApiFlags", "OrtDevice", "OrtDeviceMemoryType",
     "OrtDeviceVendorId", "OrtEpAssignedNode", "OrtEpAssignedSubgraph", "OrtEpDevice",
     "OrtExecutionProviderDevicePolicy", "OrtHardwareDevice", "OrtHardwareDeviceType", "OrtMemType",
-    "OrtMemoryInfo", "OrtMemoryInfoDeviceType", "OrtValue", "OrtcoreError", "OrtcoreWarning",
-    "RunOptions", "RuntimeException", "SessionOptions", "StateLost", "copy_tensors",
-    "create_and_register_allocator", "create_and_register_allocator_v2", "disable_telemetry_events",
-    "enable_telemetry_events", "get_all_providers", "get_available_providers", "get_build_info",
-    "get_device", "get_ep_devices", "get_version_string", "has_collective_ops", "preload_dlls",
+    "OrtMemoryInfo", "OrtMemoryInfoDeviceType", "OrtValue", "OrtValueVector", "OrtcoreError",
+    "OrtcoreWarning", "RunOptions", "RuntimeException", "SessionIOBinding", "SessionOptions",
+    "StateLost", "copy_tensors", "create_and_register_allocator",
+    "create_and_register_allocator_v2", "disable_telemetry_events", "enable_telemetry_events",
+    "get_all_providers", "get_available_providers", "get_build_info", "get_device",
+    "get_ep_devices", "get_version_string", "has_collective_ops", "preload_dlls",
     "print_debug_info", "register_execution_provider_library", "set_default_logger_callback",
     "set_default_logger_severity", "set_default_logger_verbosity", "set_global_thread_pool_sizes",
     "set_seed", "unregister_execution_provider_library",

@@ -1,23 +1,23 @@
 """IOBinding: inputs and outputs that stay on a device, or in the caller's own buffers."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, Protocol, cast
 
 import numpy as np
 
+from ortcore.api.devices import OrtDevice
 from ortcore.api.errors import BoundRunFailed, Misuse
-from ortcore.api.memories import HOST_MEMORY, device_named, element_dtype, memory_of
+from ortcore.api.memories import HOST_MEMORY, device_named, memory_of
 from ortcore.api.open_session import OpenSession
 from ortcore.api.options import RunOptions
-from ortcore.api.values import OrtValue, checked_shape
+from ortcore.api.values import OrtValue, value_at
+from ortcore.api.vectors import OrtValueVector
 from ortcore.contract.errors import InvalidArgument, OrtcoreError
 from ortcore.contract.memory import HOST, Device, Memory, Transfers
-from ortcore.contract.types import Value, element_name
+from ortcore.contract.types import Value
 from ortcore.runtime.engine import Engine
 from ortcore.runtime.ownership import host_arrays, overlapping, owned
-
-_UNDER_A_BYTE = re.compile(r"u?int[24]$|float[46]e")
 
 
 class _Session(Protocol):
@@ -99,8 +99,8 @@ class IOBinding:
         """The outputs, in the order in which they were first bound."""
         return list(self._results.values())
 
-    def get_outputs_as_ortvaluevector(self) -> list[OrtValue]:
-        return self.get_outputs()
+    def get_outputs_as_ortvaluevector(self) -> OrtValueVector:
+        return OrtValueVector(self._results.values())
 
     def copy_outputs_to_cpu(self) -> list[Value]:
         values = self._results.values()
@@ -118,15 +118,7 @@ class IOBinding:
     def _at_address(
         self, name: str, device: Device, element_type: Any, shape: Sequence[int], address: int
     ) -> OrtValue:
-        dtype, sizes = element_dtype(element_type), checked_shape(shape)
-        memory = self._memory(device)
-        if dtype.kind in "OUST" or _UNDER_A_BYTE.match(element_name(dtype)):
-            raise Misuse(f"{name!r} is of {dtype}, which cannot be bound by its address.")
-        if 0 in sizes:
-            return OrtValue(memory.empty(sizes, dtype), memory)
-        if address <= 0:
-            raise Misuse(f"{name!r} is bound to a null pointer.")
-        return OrtValue(memory.from_pointer(address, sizes, dtype), memory)
+        return value_at(repr(name), self._memory(device), element_type, shape, address)
 
     def _run(self, run_options: RunOptions | None) -> None:
         if not self._targets:
@@ -176,6 +168,26 @@ class IOBinding:
                 on_device = hasattr(value, "shape") and memories[name].holds(value)
                 memory = memories[name] if on_device else HOST_MEMORY
                 self._results[name] = OrtValue(value, memory, types[name])
+
+
+class SessionIOBinding(IOBinding):
+    """ONNX Runtime's lower layer, which is made from `session._sess` and takes OrtDevices."""
+
+    def __init__(self, session: OpenSession) -> None:
+        super().__init__(SimpleNamespace(_sess=session))
+
+    def bind_input(self, name: str, source: Any, *tensor: Any) -> None:
+        """Takes an array, or a device, an element type, a shape and an address."""
+        if isinstance(source, OrtDevice):
+            super().bind_input(name, source._device.kind, source.device_id(), *tensor)
+        else:
+            self.bind_cpu_input(name, source)
+
+    def bind_output(self, name: str, device: OrtDevice, *tensor: Any) -> None:  # type: ignore[override]
+        super().bind_output(name, device._device.kind, device.device_id(), *tensor)
+
+    def get_outputs(self) -> OrtValueVector:
+        return self.get_outputs_as_ortvaluevector()
 
 
 def _devices(values: Any) -> list[Memory]:

@@ -7,6 +7,7 @@ from typing import Any
 from ortcore.api.enums import (
     OrtAllocatorType,
     OrtDeviceMemoryType,
+    OrtDeviceVendorId,
     OrtExecutionProviderDevicePolicy,
     OrtHardwareDeviceType,
     OrtMemoryInfoDeviceType,
@@ -19,6 +20,7 @@ from ortcore.planning.discovery import catalog, why_unavailable
 from ortcore.planning.selection import CPU
 
 _Policy, _Hardware = OrtExecutionProviderDevicePolicy, OrtHardwareDeviceType
+_Type, _Vendor = OrtMemoryInfoDeviceType, OrtDeviceVendorId
 _PREFERRED = {
     _Policy.PREFER_GPU: _Hardware.GPU,
     _Policy.MAX_PERFORMANCE: _Hardware.GPU,
@@ -26,29 +28,76 @@ _PREFERRED = {
     _Policy.MAX_EFFICIENCY: _Hardware.NPU,
     _Policy.MIN_OVERALL_POWER: _Hardware.NPU,
 }
+# The type and vendor that each of ONNX Runtime's device names stands for.
+_NAMED_DEVICES = {
+    "cpu": (_Type.CPU, _Vendor.NONE),
+    "cuda": (_Type.GPU, _Vendor.NVIDIA),
+    "dml": (_Type.GPU, _Vendor.MICROSOFT),
+    "cann": (_Type.NPU, _Vendor.HUAWEI),
+    "webgpu": (_Type.GPU, _Vendor.NONE),
+    "fpga": (_Type.FPGA, _Vendor.NONE),
+    "npu": (_Type.NPU, _Vendor.NONE),
+}
+# What `OrtDevice.dml()` gives, which is no type of its own.
+_DML = 4
 
 
-@dataclass(frozen=True)
+@dataclass(init=False)
 class OrtDevice:
+    """Both of ONNX Runtime's classes of this name: the public one, and the one in `capi`."""
+
     _device: Device
-    _vendor_id: int = 0
+    _vendor_id: int
+    _memory_type: int
+
+    def __init__(self, device_type: int, memory_type: int, *ids: int) -> None:
+        """`ids` are the device's, or the vendor's and then the device's."""
+        if len(ids) not in (1, 2):
+            raise TypeError("OrtDevice takes a type, a memory type, perhaps a vendor, and an id.")
+        given = _NAMED_DEVICES["dml"] if device_type == _DML else (device_type, *ids[:-1])
+        names = [name for name, known in _NAMED_DEVICES.items() if known[: len(given)] == given]
+        name = names[0] if names else _Type(device_type).name
+        self._device, self._memory_type = device_named(name, ids[-1]), int(memory_type)
+        self._vendor_id = int(given[1] if len(given) > 1 else _NAMED_DEVICES[name][1])
 
     @staticmethod
     def make(ort_device_name: str, device_id: int, vendor_id: int = -1) -> "OrtDevice":
-        return OrtDevice(device_named(ort_device_name, device_id), max(vendor_id, 0))
+        kind, vendor = _NAMED_DEVICES.get(ort_device_name.lower(), (_Type.GPU, _Vendor.NONE))
+        made = OrtDevice(kind, 0, vendor if vendor_id < 0 else vendor_id, device_id)
+        if ort_device_name.lower() != "gpu":  # That names a device only by its vendor.
+            made._device = device_named(ort_device_name, device_id)
+        return made
+
+    cpu = staticmethod(lambda: int(_Type.CPU))
+    cuda = gpu = webgpu = staticmethod(lambda: int(_Type.GPU))
+    fpga = staticmethod(lambda: int(_Type.FPGA))
+    npu = cann = staticmethod(lambda: int(_Type.NPU))
+    dml = staticmethod(lambda: _DML)
+    default_memory = staticmethod(lambda: int(OrtDeviceMemoryType.DEFAULT))
 
     def device_id(self) -> int:
         return self._device.id
 
     def device_type(self) -> int:
-        kinds = OrtMemoryInfoDeviceType
-        return int(kinds.__members__.get(self._device.kind.upper(), kinds.GPU))
+        return int(_NAMED_DEVICES.get(self._device.kind, [_Type.GPU])[0])
 
     def device_vendor_id(self) -> int:
         return self._vendor_id
 
     def device_mem_type(self) -> int:
-        return int(OrtDeviceMemoryType.DEFAULT)
+        return self._memory_type
+
+    vendor_id, mem_type = device_vendor_id, device_mem_type
+
+    def _get_c_device(self) -> "OrtDevice":
+        return self
+
+    def __hash__(self) -> int:
+        return hash(self._device)
+
+
+def device_of(device: str | OrtDevice, number: int = 0) -> Device:
+    return device._device if isinstance(device, OrtDevice) else device_named(device, number)
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,8 @@ def get_version_string() -> str:
 
 
 def get_build_info() -> str:
-    return f"ortcore {get_version_string()}, providers: {', '.join(get_all_providers())}"
+    providers = ", ".join(get_all_providers())
+    return f"ortcore Build Info: version {get_version_string()}, providers: {providers}"
 
 
 def print_debug_info() -> None:

@@ -22,7 +22,6 @@ _REASONS = {
         "OrtExternalInitializerInfo",
     ),
     "providers own their streams; pass yours in the provider's options": ("OrtSyncStream",),
-    "it is the C++ half of IOBinding; use session.io_binding()": ("SessionIOBinding",),
 }
 
 LEFT_OUT = {name: reason for reason, names in _REASONS.items() for name in names}

@@ -19,6 +19,8 @@ from ortcore.api.opening import settings_from
 from ortcore.api.options import RunOptions, SessionOptions
 from ortcore.api.profiling import Profile, profile_for, timing
 from ortcore.api.session_cache import CachedEngine
+from ortcore.api.values import OrtValue
+from ortcore.api.vectors import OrtValueVector
 from ortcore.contract.executable import LinkedRun, RunContext
 from ortcore.contract.text import multiline
 from ortcore.contract.types import Value
@@ -81,6 +83,21 @@ class OpenSession:
         self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None
     ) -> list[Value]:
         return self.engine.run(names, feed, self.run_context(options))
+
+    # Libraries call these two on `session._sess`, which in ONNX Runtime is its C++ session.
+    def run_with_iobinding(self, binding: Any, options: RunOptions | None = None) -> None:
+        binding._run(options)
+
+    def run_with_ort_values(
+        self, feed: Mapping[str, OrtValue], names: Sequence[str], options: RunOptions | None = None
+    ) -> OrtValueVector:
+        return self.as_ort_values(names, self.run(names, feed, options))
+
+    def as_ort_values(self, names: Sequence[str] | None, outputs: list[Value]) -> OrtValueVector:
+        ports = self.engine.interface.outputs
+        types = {port.name: port.type for port in ports}
+        kinds = [types[name] for name in names] if names else [port.type for port in ports]
+        return OrtValueVector(OrtValue(value, kind=kind) for value, kind in zip(outputs, kinds))
 
     def run_context(self, options: RunOptions | None) -> RunContext:
         if options is None:

@@ -6,18 +6,18 @@ import copy
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from ortcore.api import background
 from ortcore.api.binding import IOBinding
-from ortcore.api.devices import OrtEpDevice, OrtMemoryInfo, ep_device, memory_info
-from ortcore.api.errors import Unsupported
+from ortcore.api.devices import OrtDevice, OrtEpDevice, OrtMemoryInfo, ep_device, memory_info
+from ortcore.api.errors import Misuse, Unsupported
 from ortcore.api.metadata import ModelMetadata, NodeArg, OrtEpAssignedSubgraph, assignments
 from ortcore.api.open_session import OpenSession
 from ortcore.api.opening import load_model, requests_for, session_cache, stop_if_cancelled
 from ortcore.api.options import RunOptions, SessionOptions
 from ortcore.api.profiling import profile_for, timing
+from ortcore.api.stored_options import apply_stored_options, reads_stored_options
 from ortcore.api.values import OrtValue
 from ortcore.contract.errors import EPFail, FallbackWarning, warn
 from ortcore.contract.memory import HOST, Transfers
@@ -42,7 +42,8 @@ class InferenceSession:
         path_or_bytes: a path, a serialized model or an `onnx.ModelProto`.
         providers: names or `(name, options)` pairs, most preferred first.
         provider_options: a dict for each name in `providers`.
-        kwargs: `enable_fallback=0` is as `disable_fallback()`. Others have no effect.
+        kwargs: `enable_fallback=0` is as `disable_fallback()`, and `read_config_from_model=1`
+            applies the session options that the model stores. Others have no effect.
     """
 
     def __init__(
@@ -67,13 +68,17 @@ class InferenceSession:
         profile = profile_for(options)
         requests = requests_for(providers, provider_options, options, None)
         stop_if_cancelled(given)
-        cache = session_cache(path_or_bytes, options, requests)
+        is_configured = reads_stored_options(kwargs)
+        cache = None if is_configured else session_cache(path_or_bytes, options, requests)
         if cache and (cached := cache.open()):
             self._bind_session(OpenSession(cached, requests, copy.copy(options), profile))
             return
 
         with timing(profile, "model_loading_uri" if is_path else "model_loading_array"):
             model = load_model(path_or_bytes, given, requests)
+        if is_configured:
+            apply_stored_options(model.metadata.custom_metadata_map, options)
+            profile = (profile or profile_for(options)) if options.enable_profiling else None
         if callable(options._selection):
             requests = requests_for(providers, provider_options, options, model)
         self._bind_session(OpenSession(model, requests, copy.copy(options), profile))
@@ -85,14 +90,9 @@ class InferenceSession:
         if cache:
             cache.store(cast("ModelEngine", self._engine), model.data_files)
         if options.optimized_model_filepath:
-            self._save_model(Path(options.optimized_model_filepath))
+            from ortcore.api.optimized_model import write_optimized
 
-    def _save_model(self, path: Path) -> None:
-        from ortcore.graph.saved_model import write_model
-
-        if path.suffix == ".ort":
-            raise Unsupported(f"Cannot write {str(path)!r}: ortcore writes ONNX, not .ort files.")
-        write_model(self._sess.engine.model, (), path)
+            write_optimized(self._sess.engine.model, options)
 
     def _bind_session(self, opened: OpenSession) -> None:
         model, started = opened.engine.interface, opened.engine.selection.options
@@ -168,20 +168,31 @@ class InferenceSession:
     ) -> list[OrtValue]:
         """The outputs come to the CPU; `run_with_iobinding` can leave them on a device."""
         outputs = InferenceSession.run(self, output_names, input_dict_ort_values, run_options)
-        types = {arg.name: arg._port.type for arg in self._outputs_meta}
-        names = output_names or [arg.name for arg in self._outputs_meta]
-        return [OrtValue(value, kind=types[name]) for name, value in zip(names, outputs)]
+        return self._sess.as_ort_values(output_names, outputs)
 
     def run_with_ortvaluevector(
         self,
         run_options: RunOptions | None,
         feed_names: Sequence[str],
-        feeds: Any,
+        feeds: Sequence[OrtValue],
         fetch_names: Sequence[str],
-        fetches: Any,
-        fetch_devices: Any,
+        fetches: list[OrtValue],
+        fetch_devices: Sequence[OrtDevice],
     ) -> None:
-        raise Unsupported("OrtValueVector is internal to ONNX Runtime: use run_with_iobinding.")
+        """Fills an empty `fetches` with new values on `fetch_devices`, or writes into its own."""
+        targets: Sequence[OrtValue | OrtDevice] = fetches or fetch_devices
+        if len(feed_names) != len(feeds) or len(fetch_names) != len(targets):
+            raise Misuse("Each feed name needs a value, and each fetch name a value or a device.")
+        binding = IOBinding(self)
+        for name, value in zip(feed_names, feeds):
+            binding.bind_ortvalue_input(name, value)
+        for name, target in zip(fetch_names, targets):
+            if isinstance(target, OrtValue):
+                binding.bind_ortvalue_output(name, target)
+            else:
+                binding.bind_output(name, target._device.kind, target.device_id())
+        binding._run(run_options)
+        fetches[:] = [binding._results[name] for name in fetch_names]
 
     def stateful(self, carry: Mapping[str, str]) -> State:
         """Calls in which these outputs come back as those inputs, staying on their device."""

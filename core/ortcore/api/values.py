@@ -1,19 +1,21 @@
 """OrtValue: a tensor, sequence or map that may live on a device."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ortcore.api.devices import OrtMemoryInfo
+from ortcore.api.devices import OrtDevice, OrtMemoryInfo, device_of
 from ortcore.api.errors import Misuse, Unsupported
-from ortcore.api.memories import HOST_MEMORY, device_named, dlpack_device, element_dtype, memory_of
+from ortcore.api.memories import HOST_MEMORY, dlpack_device, element_dtype, memory_of
 from ortcore.contract.memory import HOST, Memory
 from ortcore.contract.types import ELEMENT_NUMBERS, Array, Value, element_name, split_type
 from ortcore.runtime.feeds import Located
 
 _NO_SPARSE = "ortcore has no SparseTensor: feed dense arrays. Sparse weights in models do load."
+_UNDER_A_BYTE = re.compile(r"u?int[24]$|float[46]e")
 
 
 class OrtValue(Located):
@@ -25,7 +27,12 @@ class OrtValue(Located):
 
     @classmethod
     def ortvalue_from_numpy(
-        cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+        cls,
+        numpy_obj: Array,
+        /,
+        device_type: str | OrtDevice = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
     ) -> "OrtValue":
         """On the CPU it shares the array's memory, unless the array's layout needs a copy."""
         if not isinstance(numpy_obj, np.ndarray) or numpy_obj.dtype.kind in "OUST":
@@ -33,7 +40,7 @@ class OrtValue(Located):
         dtype = numpy_obj.dtype if numpy_obj.dtype.isnative else numpy_obj.dtype.newbyteorder("=")
         _onnx_type(dtype)
         array = np.require(numpy_obj, dtype, ["C", "A", "E"])
-        memory = memory_of(device_named(device_type, device_id))
+        memory = memory_of(device_of(device_type, device_id))
         return cls(array if memory is HOST_MEMORY else memory.upload(array), memory)
 
     @classmethod
@@ -51,14 +58,14 @@ class OrtValue(Located):
         cls,
         shape: Sequence[int],
         element_type: Any,
-        device_type: str = "cpu",
+        device_type: str | OrtDevice = "cpu",
         device_id: int = 0,
         vendor_id: int = -1,
         memory_info: OrtMemoryInfo | None = None,
     ) -> "OrtValue":
         if memory_info is not None:
             device_type, device_id = memory_info.name, memory_info.device_id
-        memory = memory_of(device_named(device_type, device_id))
+        memory = memory_of(device_of(device_type, device_id))
         return cls(memory.empty(checked_shape(shape), element_dtype(element_type)), memory)
 
     @classmethod
@@ -129,6 +136,15 @@ class OrtValue(Located):
             given = given.reshape(target.shape)
         self._memory.copy_into(target, given)
 
+    def to_dlpack(self) -> Any:
+        return self.__dlpack__()
+
+    def _get_c_value(self) -> "OrtValue":
+        """ONNX Runtime wraps a value of its C++ layer, and libraries reach for that."""
+        return self
+
+    _ortvalue = property(_get_c_value)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
 
@@ -146,6 +162,19 @@ class OrtValue(Located):
         if not self.is_tensor():
             raise Misuse(f"{self!r} does not hold a tensor.")
         return self._value
+
+
+def value_at(
+    subject: str, memory: Memory, element_type: Any, shape: Sequence[int], address: int
+) -> OrtValue:
+    dtype, sizes = element_dtype(element_type), checked_shape(shape)
+    if dtype.kind in "OUST" or _UNDER_A_BYTE.match(element_name(dtype)):
+        raise Misuse(f"{subject} is of {dtype}, which cannot be bound by its address.")
+    if 0 in sizes:
+        return OrtValue(memory.empty(sizes, dtype), memory)
+    if address <= 0:
+        raise Misuse(f"{subject} is bound to a null pointer.")
+    return OrtValue(memory.from_pointer(address, sizes, dtype), memory)
 
 
 def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:

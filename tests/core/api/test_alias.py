@@ -47,9 +47,9 @@ def test_the_alias_is_a_whole_package(tmp_path):
         assert importlib.metadata.version("onnxruntime") == build_and_package_info.__version__
         assert importlib.util.find_spec("onnxruntime").origin == onnxruntime.__file__
         assert importlib.util.find_spec("onnxruntime.training") is None
-        for tool in ("quantization", "quantization.quantize", "transformers.optimizer", "tools"):
-            with pytest.raises(ImportError, match="offline tools"):
-                importlib.import_module(f"onnxruntime.{tool}")
+        from onnxruntime.backend.backend import OnnxRuntimeBackend
+        from onnxruntime.datasets import get_example
+        assert get_example is ortcore.datasets.get_example
         assert not hasattr(onnxruntime, "quantization") and not hasattr(onnxruntime, "tools")
         files = [getattr(module, "__file__", None) or "" for module in list(sys.modules.values())]
         assert not [file for file in files if "pybind11_state.c" in file]

@@ -179,3 +179,30 @@ def test_a_library_for_onnx_runtime_is_not_taken_silently():
         ortcore.register_execution_provider_library("VendorExecutionProvider", "vendor.so")
     with pytest.raises(NotImplementedError, match="custom_op"):
         SessionOptions().register_custom_ops_library("operators.so")
+
+
+def configured(text):
+    model = matmul()
+    onnx.helper.set_model_props(model, {"ort_config": text})
+    return model
+
+
+def test_options_stored_in_a_model_count_only_on_request(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    stored = '"intra_op_num_threads": 3, "enable_profiling": 1, "optimized_model_filepath": "x"'
+    model, given = configured(f'{{"session_options": {{{stored}}}}}'), SessionOptions()
+
+    def threads(**keywords):
+        session = InferenceSession(model, given, [NUMPY], **keywords)
+        return session.get_session_options().intra_op_num_threads, bool(session.end_profiling())
+
+    assert (threads(), threads(read_config_from_model=1)) == ((0, False), (3, True))
+    monkeypatch.setenv("ORT_LOAD_CONFIG_FROM_MODEL", "1")
+    assert (threads(), threads(read_config_from_model=0)) == ((3, True), (0, False))
+    assert given.intra_op_num_threads == 0 and not (tmp_path / "x").exists()
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"session_options": {"execution_mode": 2}}'])
+def test_bad_stored_options_are_named(text):
+    with pytest.raises(ortcore.InvalidArgument, match="ort_config"):
+        InferenceSession(configured(text), providers=[NUMPY], read_config_from_model=1)

@@ -1,11 +1,15 @@
-"""The modules of the alias. Each hands its names over to one of ortcore's, at first use."""
+"""The modules of the alias. Each hands its names over to one of ortcore's, at first use.
+
+The offline tools are pure Python. They come from an installed ONNX Runtime, and run on the alias.
+"""
 
 import importlib
 import importlib.abc
 import importlib.util
+import os
 import sys
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -17,11 +21,13 @@ _SOURCES = {
     NAME: "ortcore",
     f"{NAME}.backend": "ortcore.backend",
     f"{NAME}.backend.backend": "ortcore.backend",
+    f"{NAME}.backend.backend_rep": "ortcore.backend",
     f"{NAME}.capi": None,
     f"{NAME}.capi._pybind_state": _STATE,
     f"{NAME}.capi.build_and_package_info": None,
     f"{NAME}.capi.onnxruntime_inference_collection": _STATE,
     f"{NAME}.capi.onnxruntime_pybind11_state": _STATE,
+    f"{NAME}.datasets": "ortcore.datasets",
     f"{NAME}.transformers": None,
     f"{NAME}.transformers.io_binding_helper": "ortcore.api.alias.io_binding_helper",
 }
@@ -34,7 +40,7 @@ _FACTS: dict[str, dict[str, object]] = {
     },
     f"{NAME}.capi.build_and_package_info": {"__version__": VERSION, "package_name": NAME},
 }
-_TOOLS = tuple(f"{NAME}.{name}." for name in ("datasets", "quantization", "tools", "transformers"))
+_TOOLS = tuple(f"{NAME}.{name}." for name in ("quantization", "tools", "transformers"))
 
 
 def adopt(package: ModuleType) -> None:
@@ -72,17 +78,23 @@ class _Submodules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if fullname == NAME or not (fullname in _SOURCES or f"{fullname}.".startswith(_TOOLS)):
-            return None
-        return importlib.util.spec_from_loader(fullname, self, is_package=True)
+        if f"{fullname}." in _TOOLS:
+            folders = [os.path.join(entry, NAME) for entry in sys.path]
+            if installed := PathFinder.find_spec(fullname, folders):
+                return installed
+        # Only a package of the alias's own has no folder.
+        is_missing_tool = f"{fullname}." in _TOOLS or (fullname.startswith(_TOOLS) and not path)
+        if is_missing_tool or (fullname in _SOURCES and fullname != NAME):
+            return importlib.util.spec_from_loader(fullname, self, is_package=True)
+        return None
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
         if name not in _SOURCES:
             raise ModuleNotFoundError(
                 f"{name} is one of ONNX Runtime's offline tools, and here `onnxruntime` is "
-                "ortcore, which only runs models. Do that step in a process without the alias; "
-                "ortcore runs the model that it writes.",
+                "ortcore. They work on top of it once they are installed: `pip install "
+                "onnxruntime sympy`. `ortcore quantize` needs neither.",
                 name=name,
             )
         _fill(module)
