@@ -9,6 +9,7 @@ import ortcore_native.operators  # noqa: F401  It fills the registry.
 from ortcore.plugin import BlobCache, Executable, side_by_side
 from ortcore_native.claims import Claimer
 from ortcore_native.compiler import machine_code
+from ortcore_native.lowering import updates
 from ortcore_native.lowering.assembler import assemble, packed_constants
 from ortcore_native.lowering.graph import lower_partition
 from ortcore_native.lowering.program import Program
@@ -30,6 +31,8 @@ def lowered(graph: ir.Graph, target: Target) -> Program:
     p = Program(target)
     p.fused.update(rewrite(graph))
     lower_partition(p, graph)
+    updates.allow_overwriting(p)
+    updates.share_passes(p)
     return p
 
 

@@ -112,3 +112,18 @@ def test_only_the_row_that_is_read_is_computed(row):
     )
     assert ["only the row" in str(s.explain()) for s in (whole, narrow)] == [False, True]
     assert_same_bits(narrow.run(None, {"a": a}), [whole.run(None, {"a": a})[1][:, row]])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("inner", "columns"), [(259, 1043), (9, 70)])
+def test_a_fed_matrix_gives_the_same_bits_transposed_and_for_few_rows(inner, columns, dtype):
+    a, b = random(3, 40, inner, dtype=dtype), random(inner, columns, dtype=dtype)
+    plain = session(make_model(MATMUL, {"a": free(a), "b": free(b)}))
+    (y,) = plain.run(None, {"a": a, "b": b})
+    assert_product(y, a, b)
+    turned = make_model(
+        [make_node("Transpose", ["t"], ["b"]), *MATMUL], {"a": free(a), "t": free(b)}
+    )
+    assert_same_bits(run(turned, {"a": a, "t": b.T}), [y])
+    assert_same_bits(run(turned, {"a": a[:1], "t": b.T}), [y[:1]])
+    assert_same_bits(plain.run(None, {"a": a[:1], "b": b}), [y[:1]])

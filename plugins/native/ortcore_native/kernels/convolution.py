@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ortcore_native.kernels.blocks import TABLE_ROWS, rounded_up
-from ortcore_native.kernels.matmul import DEPTH, TASK_COLUMNS, Tile
 from ortcore_native.language import (
     I64,
     U64,
@@ -196,24 +195,3 @@ def copied_windows(
             for n in k.range(count):
                 copy = copies + ((done + n) * pitch + number * run)
                 copy_line(line, length, last.at(window + n, 0) * last.step, copy)
-
-
-def pack_filters(
-    k: Builder, filters: Pointer, packed: Pointer, inner: Value, columns: Value, *, tile: Tile
-) -> None:
-    """`packing.panels` for fed filters, [groups, columns, inner]. A task is one panel wide."""
-    width = tile.columns
-    padded = rounded_up(columns, width)
-    for task in k.tasks():
-        group, first = task * width // padded, task * width % padded
-        offset = first % TASK_COLUMNS
-        column = first - offset
-        target = packed + (group * padded + column) * inner
-        span = Span(0, width, minimum(columns - first, width))
-        places = span.masked(k.constant(range(width)), 0) * inner
-        source = filters + (group * columns + first) * inner
-        for start in k.range(0, inner, DEPTH):
-            depth = minimum(inner - start, DEPTH)
-            panel = target + (start * minimum(padded - column, TASK_COLUMNS) + offset * depth)
-            for at in k.range(depth):
-                (panel + at * width).store((source + (start + at)).gather(places))

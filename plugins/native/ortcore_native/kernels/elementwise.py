@@ -9,6 +9,7 @@ from ortcore_native.language import (
     Builder,
     DType,
     Pointer,
+    Routine,
     Span,
     Value,
     computed_in,
@@ -196,6 +197,13 @@ def elementwise(
                     target[target_step * span.start] = evaluate(k, expression, values, span)
             column.value, position.value = 0, position.value + count
             matrices.end_if(position.value >= end)
+
+
+def in_turn(k: Builder, kernels: list[Routine]) -> None:
+    """Each task of several `elementwise` kernels of one size, before the next task of any."""
+    for task in k.tasks():
+        for kernel in kernels:
+            kernel(task, task + 1)
 
 
 def epilogue(

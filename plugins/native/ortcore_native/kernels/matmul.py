@@ -8,7 +8,7 @@ epilogue. The right operand is read in panels: one tile wide, one block deep, an
 """
 
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from ortcore_native.kernels import quads
 from ortcore_native.language import (
@@ -37,6 +37,9 @@ DEPTH = 256
 TASK_ROWS, TASK_COLUMNS = 96, 64
 # The steps along the inner axis that are unrolled.
 STEPS = 4
+
+# Which elements of a matrix are adjacent in memory: those of each row, or of each column.
+Density: TypeAlias = Literal["rows", "columns", "neither"]
 
 
 class Tile(NamedTuple):
@@ -200,6 +203,35 @@ def share(task: Value, rows: Value, columns: Value) -> tuple[Value, Value, Value
     return task // across // down, row, end - row, column, minimum(columns - column, TASK_COLUMNS)
 
 
+def fill_panel(
+    k: Builder,
+    panel: Pointer,
+    b: Pointer,
+    strides: Sequence[Value],
+    depth: Value,
+    count: Value,
+    tile: Tile,
+    dense_along: Density,
+) -> None:
+    """Copy `depth` rows of a matrix. Only `count` columns of it, one or more, are read."""
+    down, across = strides
+    firsts = range(0, tile.columns, tile.lanes)
+    if dense_along == "columns":
+        for first in firsts:
+            lines = [b + minimum(count - 1, first + n) * across for n in range(tile.lanes)]
+            for at, vectors in quads.columns(k, lines, depth):
+                for n, vector in enumerate(vectors):
+                    (panel + ((at + n) * tile.columns + first)).store(vector)
+        return
+    spans = [Span(first, tile.lanes, minimum(count, tile.columns) - first) for first in firsts]
+    places = [s.masked(k.constant(range(tile.lanes)) + s.start, 0) * across for s in spans]
+    for at in k.range(depth):
+        line = b + at * down
+        for span, offsets in zip(spans, places):
+            found = line[span] if dense_along == "rows" else line.gather(offsets)
+            (panel + (at * tile.columns + span.start)).store(found)
+
+
 def batched(
     k: Builder,
     a: Pointer,
@@ -210,7 +242,7 @@ def batched(
     multiply: Routine,
     finish: Routine,
     *,
-    dense_along: Literal["rows", "columns", "neither"],
+    dense_along: Density,
 ) -> None:
     """`a` is dense along its last axis. `b` may have any strides: it is packed as it is needed."""
     *batch, rows, inner, columns = shape
@@ -226,22 +258,8 @@ def batched(
         def panel(
             start: Value, depth: Value, offset: Value, right: Pointer = right, count: Value = count
         ) -> Pointer:
-            for v in range(tile.vectors):
-                first = offset + v * tile.lanes
-                target = packed + v * tile.lanes
-                if dense_along == "columns":
-                    own = (minimum(first + n, count - 1) for n in range(tile.lanes))
-                    lines = [right + (start + place * b_strides[-1]) for place in own]
-                    for at, vectors in quads.columns(k, lines, depth):
-                        for n, vector in enumerate(vectors):
-                            (target + (at + n) * tile.columns).store(vector)
-                    continue
-                span = Span(first, tile.lanes, count - first)
-                places = span.masked(k.constant(range(tile.lanes)) + first, 0) * b_strides[-1]
-                for at in k.range(depth):
-                    line = right + (start + at) * b_strides[-2]
-                    found = line[span] if dense_along == "rows" else line.gather(places)
-                    (target + at * tile.columns).store(found)
+            corner = right + (start * b_strides[-2] + offset * b_strides[-1])
+            fill_panel(k, packed, corner, b_strides[-2:], depth, count - offset, tile, dense_along)
             return packed
 
         results = task_results(k, multiply, left, (height, inner, count), panel)

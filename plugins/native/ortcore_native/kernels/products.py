@@ -19,7 +19,9 @@ from ortcore_native.kernels.matmul import (
     STEPS,
     TASK_COLUMNS,
     TASK_ROWS,
+    Density,
     Tile,
+    fill_panel,
     one_row,
 )
 from ortcore_native.language import (
@@ -34,12 +36,46 @@ from ortcore_native.language import (
     where,
 )
 
+# The rows and columns of a patch, which is read as a few long runs of memory.
+PATCHES = {"rows": (8, 1024), "columns": (DEPTH, TASK_COLUMNS), "neither": (DEPTH, TASK_COLUMNS)}
+
 
 def matrix_rows(k: Builder, a: Pointer, stride: Value) -> None:
     """A routine for `by_panels` to locate the rows of a matrix, which are one run each."""
     table, first, rows = Pointer.at(k.parameters[0], I64), *k.parameters[1:3]
     for row in k.range(rows):
         table[row] = (a + (first + row) * stride).address
+
+
+def pack_panels(
+    k: Builder,
+    b: Pointer,
+    strides: list[Value],
+    packed: Pointer,
+    shape: list[Value],
+    *,
+    tile: Tile,
+    dense_along: Density,
+) -> None:
+    """`packing.panels` of each of some matrices that are not constants. A task copies one patch."""
+    inner, columns = shape
+    height, width = PATCHES[dense_along]
+    down, across = ceil_div(inner, height), ceil_div(columns, width)
+    padded = rounded_up(columns, tile.columns)
+    for task in k.tasks():
+        if dense_along == "rows":
+            left, top = task % across * width, task // across % down * height
+        else:
+            top, left = task % down * height, task // down % across * width
+        matrix, start = task // across // down, top - top % DEPTH
+        rows, depth = minimum(inner - top, height), minimum(inner - start, DEPTH)
+        for first in k.range(left, minimum(left + width, columns), tile.columns):
+            column = first - first % TASK_COLUMNS
+            block = packed + (matrix * padded + column) * inner
+            block += start * minimum(padded - column, TASK_COLUMNS)
+            panel = block + ((first - column) * depth + (top - start) * tile.columns)
+            corner = b + (matrix * strides[0] + top * strides[1] + first * strides[2])
+            fill_panel(k, panel, corner, strides[1:], rows, columns - first, tile, dense_along)
 
 
 def even_share(number: Value, parts: Value, rows: Value, unit: Value | int) -> tuple[Value, Value]:

@@ -202,12 +202,12 @@ class _Assembler:
                 spare = self.p.inputs[growth.input].spare
                 assert spare is not None
                 appends = self.register(growth.appends)
-                continues = Continuation(
-                    growth.input, growth.axis, appends, self.register(spare), growth.may_overwrite
-                )
-            made.append(
-                OutputSlot(position, view.dtype, slice(first, first + view.rank), continues)
+                continues = Continuation(growth.input, growth.axis, appends, self.register(spare))
+            overwrites = (
+                (growth.input,) if growth and growth.may_overwrite else view.buffer.overwrites
             )
+            registers = slice(first, first + view.rank)
+            made.append(OutputSlot(position, view.dtype, registers, continues, overwrites))
         self.outputs[self.emit(Op.YIELD, reason="its output cannot be made")] = made
         for place, (_, view) in enumerate(outputs):
             buffer = view.buffer

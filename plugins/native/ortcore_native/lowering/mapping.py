@@ -16,7 +16,7 @@ from ortcore_native.kernels.transposing import MAX_CHANNELS, TILE_BYTES, TILE_SI
 from ortcore_native.language.types import bits_type
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.sizes import Dim, Size
-from ortcore_native.lowering.steps import Call, Steps
+from ortcore_native.lowering.steps import Call, Pointwise, Steps
 from ortcore_native.lowering.tensors import View, merged_axes
 
 
@@ -59,16 +59,18 @@ def launch_map(
     layout = _layout(inputs, target)
     lanes = lanes_for(p.target, expression, tuple(x.dtype for x in inputs))
     call, tasks, scratch = _by_tiles(layout, expression, lanes) or _by_rows(p, layout, lanes)
-    p.launch(
+    call = call._replace(choices={"expression": expression, **call.choices})
+    step = p.launch(
         call.function,
         *call.arguments,
         tasks=tasks * when,
         work=target.size * (len(layout.views) + len(expression)),
         scratch=scratch,
         fault=fault,
-        expression=expression,
         **call.choices,
     )
+    if call.function is elementwise and when == 1 and not fault:
+        step.pointwise = Pointwise(call, target, layout.views[1:])
 
 
 def _with_rank(x: View, rank: int) -> View:

@@ -59,6 +59,15 @@ class Step:
     buffers: list[Buffer]
 
 
+class Pointwise(NamedTuple):
+    """What a launch of `kernels.elementwise.elementwise` that cannot fail does."""
+
+    call: Call
+    target: View
+    # In the target's shape.
+    inputs: Sequence[View]
+
+
 @dataclass
 class Launch(Step):
     kernel: Kernel
@@ -67,6 +76,7 @@ class Launch(Step):
     work: Dim
     scratch: Dim
     fault: str
+    pointwise: Pointwise | None = None
 
 
 @dataclass
@@ -262,7 +272,7 @@ class Steps:
         scratch: Dim = 0,
         fault: str = "an index is out of range",
         **choices: Hashable,
-    ) -> None:
+    ) -> Launch:
         """Run `function(k, *arguments, **choices)` for each task, on several threads if it pays.
 
         A view reaches the kernel as a pointer to its first element, a size as an int64, a float as
@@ -277,9 +287,9 @@ class Steps:
         words: Words = []
         buffers: list[Buffer] = []
         kernel = _flattened(Call(function, arguments, choices), words, buffers)
-        self._add(
-            Launch(self.now(), self.node, buffers, kernel, words, tasks, work, scratch, fault)
-        )
+        step = Launch(self.now(), self.node, buffers, kernel, words, tasks, work, scratch, fault)
+        self._add(step)
+        return step
 
     def _add(self, step: Step) -> None:
         self.block.steps.append(step)

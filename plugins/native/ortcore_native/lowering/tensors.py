@@ -43,6 +43,8 @@ class Buffer:
     axis: int | None = None
     capacity: Size | None = None
     growth: Growth | None = None
+    # For an output: the inputs whose memory it may be.
+    overwrites: tuple[int, ...] = ()
 
     @property
     def is_slot(self) -> bool:

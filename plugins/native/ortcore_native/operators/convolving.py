@@ -21,7 +21,14 @@ from ortcore_native.lowering.tensors import Constant, Shape, Tensor, View
 from ortcore_native.operators.filters import MISFIT, per_group, permuted
 from ortcore_native.operators.matmul import by_weights, stored_as
 from ortcore_native.operators.movement import product
-from ortcore_native.operators.products import Left, launch_product, multipliers, row_parts, work_of
+from ortcore_native.operators.products import (
+    Left,
+    launch_product,
+    multipliers,
+    packed_panels,
+    row_parts,
+    work_of,
+)
 from ortcore_native.operators.sliding import Slide
 from ortcore_native.runtime import memory
 
@@ -83,12 +90,9 @@ def _packed_filters(p: Program, w: Tensor, group: int, tile: Tile, columns: Dim)
         stored = dtype if stored == BF16 and tile.vectors == 1 else stored
         make = functools.partial(_panels, filters, group, tile, stored)
         return p.weights([filters], ("filters", group), stored, make)
-    panels = group * sizes.ceil_div(columns, tile.columns)
     source = p.packed(p.view(w).channels_to_end())
-    packed = p.new([panels, inner, tile.columns], dtype)
-    arguments = source, packed, inner, columns
-    p.launch(convolution.pack_filters, *arguments, tasks=panels, work=16 * packed.size, tile=tile)
-    return packed
+    matrices = source.restrided([group, inner, columns], [columns * inner, 1, inner])
+    return packed_panels(p, matrices, tile)
 
 
 def _windows(p: Program, x: Tensor, w: Tensor, axes: Sequence[Slide]) -> Left:

@@ -19,7 +19,13 @@ from ortcore_native.lowering.table import FLOATS, lowers
 from ortcore_native.lowering.tensors import Shape, Tensor, View, merged_axes
 from ortcore_native.operators.arithmetic import add, multiply
 from ortcore_native.operators.movement import product
-from ortcore_native.operators.products import Left, launch_product, work_of
+from ortcore_native.operators.products import (
+    Left,
+    density_of,
+    launch_product,
+    packed_panels,
+    work_of,
+)
 from ortcore_native.operators.sparse import sparse_product
 
 _T = ir.DataType
@@ -70,38 +76,60 @@ def _unmerged(p: Program, batch: Shape, *operands: Tensor) -> tuple[Shape, Seque
     return batch, operands
 
 
+def _launch_batched(p: Program, left: View, right: View, epilogue: Call, *, when: Dim = 1) -> None:
+    """The operands have the same leading axes, and the left one has dense rows."""
+    *leading, rows, inner = left.shape
+    columns = right.shape[-1]
+    merged, (a_steps, b_steps) = merged_axes(tuple(leading), left.strides, right.strides)
+    p.launch(
+        matmul.batched,
+        left,
+        [*a_steps, *left.strides[-2:]],
+        right,
+        [*b_steps, *right.strides[-2:]],
+        [*merged, rows, inner, columns],
+        multiplier(left, left.dtype),
+        epilogue,
+        tasks=product(leading) * task_count(rows, columns) * when,
+        work=product(leading) * work_of(rows, inner, columns),
+        scratch=(TASK_ROWS + DEPTH) * TASK_COLUMNS * left.dtype.itemsize,
+        dense_along=density_of(right),
+    )
+
+
+def _by_matrix(p: Program, a: Tensor, b: Tensor) -> Tensor:
+    """`a` times one matrix, which is packed beforehand if several tasks would each pack it."""
+    dtype = computed_in(a.dtype)
+    left, right = p.rows(stored_as(p, a, dtype)), p.view(stored_as(p, b, dtype))
+    inner, columns = p.same(a.shape[-1], b.shape[0], _MISMATCH), b.shape[1]
+    left = left.restrided([left.shape[0], inner], left.strides)
+    is_tall, tile = sizes.less(TASK_ROWS, left.shape[0]), Tile.of(p.target, dtype)
+
+    def launch(epilogue: Call) -> None:
+        if is_tall != 1:
+            _launch_batched(p, left, right, epilogue, when=1 - is_tall)
+        if is_tall != 0:
+            matrices = right.restrided([1, inner, columns], [0, *right.strides])
+            panels = packed_panels(p, matrices, tile, when=is_tall)
+            launch_product(p, Left.of(left), panels, tile, 1, columns, epilogue, when=is_tall)
+
+    return p.tiled((*a.shape[:-1], columns), dtype, launch)
+
+
 def batched(p: Program, a: Tensor, b: Tensor) -> Tensor:
     """Both have two axes or more. A 16-bit result is left as float32."""
+    if b.rank == 2:
+        return _by_matrix(p, a, b)
     dtype = computed_in(a.dtype)
-    rows, columns = a.shape[-2], b.shape[-1]
-    inner = p.same(a.shape[-1], b.shape[-2], _MISMATCH)
+    p.same(a.shape[-1], b.shape[-2], _MISMATCH)
     batch = p.broadcast(a.shape[:-2], b.shape[:-2])
     leading, operands = _unmerged(p, batch, a, b)
     left, right = (p.view(stored_as(p, x, dtype)) for x in operands)
     if left.strides[-1] != 1:
         left = p.packed(left)
     left, right = (x.broadcast_to((*leading, *x.shape[-2:])) for x in (left, right))
-    merged, (a_steps, b_steps) = merged_axes(leading, left.strides, right.strides)
-    is_turned = right.strides[-2] == 1 and dtype.itemsize == 4
-    dense_along = "rows" if right.strides[-1] == 1 else "columns" if is_turned else "neither"
-
-    def launch(epilogue: Call) -> None:
-        p.launch(
-            matmul.batched,
-            left,
-            [*a_steps, *left.strides[-2:]],
-            right,
-            [*b_steps, *right.strides[-2:]],
-            [*merged, rows, inner, columns],
-            multiplier(left, dtype),
-            epilogue,
-            tasks=product(batch) * task_count(rows, columns),
-            work=product(batch) * work_of(rows, inner, columns),
-            scratch=(TASK_ROWS + DEPTH) * TASK_COLUMNS * dtype.itemsize,
-            dense_along=dense_along,
-        )
-
-    return p.tiled((*batch, rows, columns), dtype, launch)
+    launch = functools.partial(_launch_batched, p, left, right)
+    return p.tiled((*batch, a.shape[-2], b.shape[-1]), dtype, launch)
 
 
 @lowers("MatMul", types=_TYPES)

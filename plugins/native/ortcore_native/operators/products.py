@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from ortcore_native.kernels import blocks, products
-from ortcore_native.kernels.matmul import DEPTH, TASK_COLUMNS, TASK_ROWS, Tile
-from ortcore_native.language import DType
+from ortcore_native.kernels.matmul import DEPTH, TASK_COLUMNS, TASK_ROWS, Density, Tile
+from ortcore_native.language import DType, computed_in
 from ortcore_native.lowering import sizes
 from ortcore_native.lowering.epilogues import epilogue_rows
 from ortcore_native.lowering.program import Program
@@ -102,8 +102,42 @@ def _streams(left: Left, weights: Dim, epilogue: Call) -> list[list[Dim]]:
     return [[second[0], second[1] * is_long * stay], [first[0], first[1] * is_long]]
 
 
+def density_of(matrices: View) -> Density:
+    if matrices.strides[-1] == 1:
+        return "rows"
+    return "columns" if matrices.strides[-2] == 1 and matrices.dtype.itemsize == 4 else "neither"
+
+
+def packed_panels(p: Program, matrices: View, tile: Tile, *, when: Dim = 1) -> View:
+    """Right operands, [groups, inner, columns], that are not constants, for `launch_product`."""
+    groups, inner, columns = matrices.shape
+    panels = groups * sizes.ceil_div(columns, tile.columns) * when
+    packed = p.new([panels, inner, tile.columns], computed_in(matrices.dtype))
+    height, width = products.PATCHES[density_of(matrices)]
+    p.launch(
+        products.pack_panels,
+        matrices,
+        matrices.strides,
+        packed,
+        [inner, columns],
+        tasks=groups * sizes.ceil_div(inner, height) * sizes.ceil_div(columns, width) * when,
+        work=8 * packed.size,
+        tile=tile,
+        dense_along=density_of(matrices),
+    )
+    return packed
+
+
 def launch_product(
-    p: Program, left: Left, weights: View, tile: Tile, groups: int, columns: Dim, epilogue: Call
+    p: Program,
+    left: Left,
+    weights: View,
+    tile: Tile,
+    groups: int,
+    columns: Dim,
+    epilogue: Call,
+    *,
+    when: Dim = 1,
 ) -> None:
     """`columns` are one group's."""
     rows, inner = left.rows, left.runs * left.run
@@ -126,7 +160,7 @@ def launch_product(
         left.locate,
         multipliers(run, stride, columns, left.dtype, weights.dtype, tile),
         epilogue,
-        tasks=down * across,
+        tasks=down * across * when,
         work=groups * (work_of(rows, inner, columns) + 4 * sizes.sealed(rows) * columns),
         scratch=room * left.dtype.itemsize + 8 * blocks.TABLE_ROWS * left.runs + left.scratch,
         dtype=left.dtype,

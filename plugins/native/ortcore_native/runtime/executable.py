@@ -113,7 +113,7 @@ class NativeExecutable(Executable):
                         results[slot.position] = result
                 else:
                     new = self._outputs.new
-                    for place, dtype, shape, _ in group:
+                    for place, dtype, shape, _, _ in group:
                         results[place] = array = new[place](registers[shape].tolist(), dtype)
                         arrays.append(array)
             except (ValueError, MemoryError):

@@ -24,7 +24,6 @@ class Continuation(NamedTuple):
     axis: int
     appends: int
     spare: int
-    may_overwrite: bool
 
 
 class OutputSlot(NamedTuple):
@@ -33,6 +32,8 @@ class OutputSlot(NamedTuple):
     # The registers that hold its shape.
     shape: slice
     continues: Continuation | None
+    # The inputs whose memory it may be.
+    overwrites: tuple[int, ...]
 
 
 @dataclass(frozen=True)

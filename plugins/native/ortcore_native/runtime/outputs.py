@@ -33,7 +33,7 @@ class Outputs:
         arrays = list(inputs)
         for slot in self._caches:
             assert slot.continues
-            position, axis, _, spare, _ = slot.continues
+            position, axis, _, spare = slot.continues
             past = inputs[position]
             room = self._rooms.get((slot.position, id(past.base)))
             if room is not None and self._is_carried(slot, run):
@@ -86,10 +86,7 @@ class Outputs:
             if buffer is None or buffer.shape != shape or buffer.dtype is not slot.dtype:
                 continue
             fitting += 1
-            cache = slot.continues
-            if id(buffer) not in fed or (
-                cache and cache.may_overwrite and inputs[cache.input] is buffer
-            ):
+            if id(buffer) not in fed or any(inputs[at] is buffer for at in slot.overwrites):
                 usable[slot.position] = buffer
         return usable if fitting == len(run.buffers) else {}
 
