@@ -19,6 +19,7 @@ from ortcore_cluster.fleet import Fleet
 from ortcore_cluster.options import ClusterOptions
 from ortcore_cluster.spec import SessionSpec
 from ortcore_cluster.state import ClusterState
+from ortcore_cluster.sums import Weigh, summed_outputs
 
 # A busy worker is not waited for longer than this; what it said earlier is shown instead.
 _REPORT_SECONDS = 5
@@ -103,6 +104,36 @@ class InferenceSession:
                 self._dispatcher.advance(pending)
         if ending and not isinstance(ending, StopIteration):
             raise ending
+
+    def sum(
+        self,
+        feeds: Sequence[Mapping[str, Any]],
+        output_names: Sequence[str],
+        *,
+        shared: Mapping[str, Any] | None = None,
+        weigh: Weigh = lambda outputs: [1] * len(outputs),
+    ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+        """The named outputs summed over the feeds, and each feed's other outputs, by name.
+
+        The nodes add among themselves. The sums may be read-only.
+
+        Args:
+            shared: inputs that all the feeds have in common, which are sent once.
+            weigh: given the other outputs, a factor for each feed. One of 0 leaves the feed out.
+        """
+        if isinstance(feeds, Mapping) or not feeds:
+            raise InvalidArgument("sum takes a list of one feed or more.")
+        summed, spec = self._spec.output_names(output_names), self._spec
+        common = spec.checked(shared or {}, [p.name for p in spec.model.inputs if p.name in feeds[0]])
+        own = [spec.checked(feed, common.keys()) for feed in feeds]
+        sums, outputs = summed_outputs(self._fleet, own, common, summed, weigh)
+        rest = [port.name for port in spec.model.outputs if port.name not in summed]
+        inputs = [*common.values(), *(value for feed in own for value in feed.values())]
+        return sums, [dict(zip(rest, owned([o[name] for name in rest], inputs))) for o in outputs]
+
+    def replicas(self) -> int:
+        """How many copies of the model are in service."""
+        return len(self._fleet.pipelines)
 
     def capacity(self) -> int:
         """How many concurrent calls keep every actor busy. It is a health check too: it replaces

@@ -23,8 +23,7 @@ class Wiring:
 
     def send(self, actors: Sequence[Ref], inputs: Mapping[str, Value]) -> list[Ref]:
         """Call every stage now, each with references to what it will read. Gives the replies."""
-        feeds = [{name: inputs[name] for name in names if name in inputs} for names in self._inputs]
-        return self.send_each(actors, feeds, [None] * len(feeds))
+        return self.send_each(actors, self._feeds(inputs), [None] * len(self.owners))
 
     def send_each(
         self,
@@ -33,16 +32,34 @@ class Wiring:
         turns: Sequence[Turn | None],
     ) -> list[Ref]:
         """As `send`, with a feed for each stage, and its turn if the batch is of a sequence."""
+        methods = [actors[owner].run for owner in self.owners]
+        return [reply for (reply,) in self._call(methods, list(zip(turns, feeds)), 1)]
+
+    def send_keeping(
+        self, actors: Sequence[Ref], inputs: Mapping[str, Value], shared: Ref, kept: Sequence[str]
+    ) -> tuple[list[Ref], list[Ref]]:
+        """As `send`, with more inputs in `shared`. Also gives each stage's `kept` outputs."""
+        methods = [actors[owner].run_keeping for owner in self.owners]
+        answers = self._call(methods, [(kept, feed, shared) for feed in self._feeds(inputs)], 2)
+        return [reply for reply, _ in answers], [outputs for _, outputs in answers]
+
+    def _feeds(self, inputs: Mapping[str, Value]) -> list[dict[str, Value]]:
+        return [{name: inputs[name] for name in names if name in inputs} for names in self._inputs]
+
+    def _call(
+        self, methods: Sequence[Ref], arguments: Sequence[Sequence[object]], count: int
+    ) -> list[list[Ref]]:
+        """The first `count` results of each stage's method. Its bundles follow those."""
         inboxes: list[list[Ref]] = [[] for _ in self.bundles]
-        replies = []
-        for number, (owner, bundles) in enumerate(zip(self.owners, self.bundles)):
-            run = actors[owner].run
-            run = run.options(num_returns=1 + len(bundles)) if bundles else run
+        answers = []
+        for number, (method, bundles) in enumerate(zip(methods, self.bundles)):
+            is_single = count + len(bundles) == 1
+            method = method if is_single else method.options(num_returns=count + len(bundles))
             with sending():
-                returned = run.remote(number, turns[number], feeds[number], *inboxes[number])
-            reply, *onward = returned if bundles else [returned]
-            for readers, bundle in zip(bundles, onward):
+                returned = method.remote(number, *arguments[number], *inboxes[number])
+            results = [returned] if is_single else returned
+            for readers, bundle in zip(bundles, results[count:]):
                 for reader in readers:
                     inboxes[reader].append(bundle)
-            replies.append(reply)
-        return replies
+            answers.append(results[:count])
+        return answers

@@ -156,6 +156,25 @@ class OrtcoreWorker:
         reply = self._reply(start, failure)._replace(results=results, sent=sent)
         return (reply, *onward) if onward else reply
 
+    def run_keeping(self, number: int, names: Collection[str], *bundles: Bundle) -> Any:
+        """As `run`, with the named outputs after the reply and not in it, so that they stay here."""
+        answer = self.run(number, None, *bundles)
+        reply, *onward = [answer] if isinstance(answer, Reply) else answer
+        results = dict(reply.results)
+        kept = {name: results.pop(name) for name in names if name in results}
+        return reply._replace(results=results), kept, *onward
+
+    def add(self, weights: Sequence[float], *terms: Mapping[str, Array]) -> dict[str, Array]:
+        """The weighted sum for each name."""
+        totals: dict[str, Array] = {}
+        for weight, term in zip(weights, terms):
+            for name, array in term.items():
+                if name in totals:
+                    totals[name] += array if weight == 1 else array * weight
+                else:
+                    totals[name] = np.array(array) if weight == 1 else np.asarray(array * weight)
+        return totals
+
     def _take_turn(self, number: int, turn: Turn, given: Mapping[str, Value]) -> dict[str, Value]:
         _, stage = self._stages[number]
         feed = {name: expanded(value) for name, value in given.items()}
