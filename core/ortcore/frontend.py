@@ -7,7 +7,7 @@ from ortcore.contract.errors import fallbacks_ignored
 from ortcore.contract.executable import RunContext, Span
 from ortcore.contract.hooks import hookimpl
 from ortcore.contract.lazy import import_onnx_ir, lazy_names
-from ortcore.contract.memory import HOST, Transfers
+from ortcore.contract.memory import HOST, Device, Transfers
 from ortcore.contract.operators import as_operator
 from ortcore.contract.plan import DeclinedEntry, PartitionEntry, Port
 from ortcore.contract.provider import Context, Provider
@@ -54,12 +54,14 @@ from ortcore.runtime.report import Explanation, format_bytes, operator_counts
 from ortcore.runtime.stage import Stage
 
 if TYPE_CHECKING:
+    from ortcore.api.environment import PROCESS
+    from ortcore.api.errors import Misuse, Unsupported
     from ortcore.api.opening import read_arguments
     from ortcore.graph.inference import StandardInference
     from ortcore.graph.model import Model, load, port_of
     from ortcore.graph.old_opsets import is_outdated
     from ortcore.graph.saved_model import write_model
-    from ortcore.graph.source import Source
+    from ortcore.graph.source import Source, parse
     from ortcore.planning.claims import Group, IndexedGraph, Refused, Step
     from ortcore.planning.opening import ModelEngine
     from ortcore.planning.partitioner import Edges, partition, tangled
@@ -82,26 +84,26 @@ else:
         "planning.partitioner", "planning.placement", "planning.preparation", "planning.settings",
         "planning.saved_model", "runtime.compiled", "runtime.feeds", "runtime.observers.buffers",
         "runtime.observers.dump", "runtime.observers.trace", "runtime.ownership", "runtime.state",
-        "api.opening", "graph.old_opsets", "graph.inference",
+        "api.opening", "graph.old_opsets", "graph.inference", "api.errors",
     )  # fmt: skip
 
 
 __all__ = [
     "CACHE_VARIABLE", "CPU", "EMBED_MODE", "ENABLE", "FOLDER_ENTRY", "HOST", "NODES_ENTRY",
-    "OPS_ENTRY", "PLUGINS_VARIABLE", "PROVIDERS_VARIABLE", "RANDOM", "STRICT_ENTRY", "Array",
-    "Buffer", "Buffers", "Context", "DeclinedEntry", "Edges", "Event", "Explanation", "FeedChecker",
-    "FlatGraph", "Group", "IndexedGraph", "InputChecker", "Model", "ModelEngine", "Names",
-    "PartitionEntry", "PlannedStage", "Port", "Profiler", "Provider", "ProviderRequest", "Refused",
-    "RunContext", "Selection", "Settings", "Source", "Span", "Stage", "StandardInference",
-    "StartedProvider", "State", "Step", "Transfers", "Value", "as_operator", "attributes", "bodies",
-    "catalog", "collector_paused", "constant", "constant_bytes", "constant_value", "default_cache",
-    "describe", "digest", "dims", "dtype_of", "export_partitions", "extract", "fallbacks_ignored",
-    "find_schema", "flatten", "format_bytes", "gather_claims", "has_huge_tensor", "hookimpl",
-    "import_onnx_ir", "in_blocks", "input_at", "is_control_flow", "is_outdated", "live_nodes",
-    "load", "local_inventory", "make_context", "moves_data", "multiline", "operator_counts",
-    "owned", "owner", "packed", "parse_providers", "parse_type", "partition", "port_of", "prepare",
-    "read_arguments", "reads", "remove_dead_nodes", "requests_from", "save_arrays", "start",
-    "static_shape", "tangled", "tensors", "to_proto", "total_bytes", "unflatten", "unplaceable",
-    "value_names", "walk", "weights_of", "why_unavailable", "wire_fields", "write_model",
-    "write_trace",
+    "OPS_ENTRY", "PLUGINS_VARIABLE", "PROCESS", "PROVIDERS_VARIABLE", "RANDOM", "STRICT_ENTRY",
+    "Array", "Buffer", "Buffers", "Context", "DeclinedEntry", "Device", "Edges", "Event",
+    "Explanation", "FeedChecker", "FlatGraph", "Group", "IndexedGraph", "InputChecker", "Misuse",
+    "Model", "ModelEngine", "Names", "PartitionEntry", "PlannedStage", "Port", "Profiler",
+    "Provider", "ProviderRequest", "Refused", "RunContext", "Selection", "Settings", "Source",
+    "Span", "Stage", "StandardInference", "StartedProvider", "State", "Step", "Transfers",
+    "Unsupported", "Value", "as_operator", "attributes", "bodies", "catalog", "collector_paused",
+    "constant", "constant_bytes", "constant_value", "default_cache", "describe", "digest", "dims",
+    "dtype_of", "export_partitions", "extract", "fallbacks_ignored", "find_schema", "flatten",
+    "format_bytes", "gather_claims", "has_huge_tensor", "hookimpl", "import_onnx_ir", "in_blocks",
+    "input_at", "is_control_flow", "is_outdated", "live_nodes", "load", "local_inventory",
+    "make_context", "moves_data", "multiline", "operator_counts", "owned", "owner", "packed",
+    "parse", "parse_providers", "parse_type", "partition", "port_of", "prepare", "read_arguments",
+    "reads", "remove_dead_nodes", "requests_from", "save_arrays", "start", "static_shape",
+    "tangled", "tensors", "to_proto", "total_bytes", "unflatten", "unplaceable", "value_names",
+    "walk", "weights_of", "why_unavailable", "wire_fields", "write_model", "write_trace",
 ]  # fmt: skip

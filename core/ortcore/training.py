@@ -1,25 +1,14 @@
-"""Training. Names load at first use."""
+"""Training: ONNX Runtime's `artifacts`, `api` and `onnxblock`, and the backward pass."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+import sys
 
-if TYPE_CHECKING:
-    from ortcore_training.gradients.model import backward as backward
-    from ortcore_training.gradients.table import Call as Call
-    from ortcore_training.gradients.table import gradient_rule as gradient_rule
-    from ortcore_training.gradients.tensor import Tensor as Tensor
+from ortcore_training import api, artifacts, onnxblock
+from ortcore_training.gradients.model import backward
+from ortcore_training.gradients.table import Call, gradient_rule
+from ortcore_training.gradients.tensor import Tensor
 
-_HOMES = {
-    "Call": "gradients.table",
-    "Tensor": "gradients.tensor",
-    "backward": "gradients.model",
-    "gradient_rule": "gradients.table",
-}
-if not TYPE_CHECKING:
-    __all__ = list(_HOMES)
+__all__ = ["Call", "Tensor", "api", "artifacts", "backward", "gradient_rule", "onnxblock"]
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"ortcore_training.{_HOMES[name]}"), name)
+# So that `from ortcore.training.api import Module` works, as `os.path` does.
+for _module in (api, artifacts, onnxblock, onnxblock.blocks, onnxblock.loss, onnxblock.optim):
+    sys.modules[_module.__name__.replace("ortcore_training", __name__)] = _module

@@ -124,7 +124,9 @@ class InferenceSession:
         if isinstance(feeds, Mapping) or not feeds:
             raise InvalidArgument("sum takes a list of one feed or more.")
         summed, spec = self._spec.output_names(output_names), self._spec
-        common = spec.checked(shared or {}, [p.name for p in spec.model.inputs if p.name in feeds[0]])
+        common = spec.checked(
+            shared or {}, [p.name for p in spec.model.inputs if p.name in feeds[0]]
+        )
         own = [spec.checked(feed, common.keys()) for feed in feeds]
         sums, outputs = summed_outputs(self._fleet, own, common, summed, weigh)
         rest = [port.name for port in spec.model.outputs if port.name not in summed]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
 import ray
 
 from ortcore.frontend import Array, Value
@@ -36,7 +37,9 @@ class _Summand(Ticket):
 
     def send(self, pipeline: Pipeline) -> list[Ref]:
         actors = [worker.actor for worker in pipeline.workers]
-        replies, kept = pipeline.wiring.send_keeping(actors, self.inputs, self._shared, self._summed)
+        replies, kept = pipeline.wiring.send_keeping(
+            actors, self.inputs, self._shared, self._summed
+        )
         self.kept = [(actors[owner], ref) for owner, ref in zip(pipeline.wiring.owners, kept)]
         return replies
 
@@ -71,7 +74,7 @@ def summed_outputs(
             raise total
         # An output that is a constant or an input comes from no stage.
         for name in set(summed).difference(total):
-            total[name] = sum(weight * found[name] for found, weight in zip(outputs, weights))
+            total[name] = np.asarray(sum(w * found[name] for found, w in zip(outputs, weights)))
         return {name: total[name] for name in summed}, outputs
     raise Lost(f"A node was lost in each of {ATTEMPTS} attempts to add up the outputs: {total}")
 

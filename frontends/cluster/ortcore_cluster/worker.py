@@ -157,7 +157,7 @@ class OrtcoreWorker:
         return (reply, *onward) if onward else reply
 
     def run_keeping(self, number: int, names: Collection[str], *bundles: Bundle) -> Any:
-        """As `run`, with the named outputs after the reply and not in it, so that they stay here."""
+        """As `run`, but the named outputs follow the reply, so that they stay on this node."""
         answer = self.run(number, None, *bundles)
         reply, *onward = [answer] if isinstance(answer, Reply) else answer
         results = dict(reply.results)

@@ -16,6 +16,10 @@ from typing import Any
 from ortcore.api.alias import NAME, VERSION
 
 _STATE = "ortcore.capi.onnxruntime_pybind11_state"
+_TRAINING = (
+    *("api", "artifacts", "onnxblock"),
+    *("onnxblock.blocks", "onnxblock.loss", "onnxblock.optim"),
+)
 # None stands for a module with only submodules and the facts below.
 _SOURCES = {
     NAME: "ortcore",
@@ -28,6 +32,8 @@ _SOURCES = {
     f"{NAME}.capi.onnxruntime_inference_collection": _STATE,
     f"{NAME}.capi.onnxruntime_pybind11_state": _STATE,
     f"{NAME}.datasets": "ortcore.datasets",
+    f"{NAME}.training": "ortcore.training",
+    **{f"{NAME}.training.{name}": f"ortcore.training.{name}" for name in _TRAINING},
     f"{NAME}.transformers": None,
     f"{NAME}.transformers.io_binding_helper": "ortcore.api.alias.io_binding_helper",
 }

@@ -1,0 +1,1 @@
+"""Building, writing and reading the training, eval and optimizer models."""
