@@ -87,14 +87,14 @@ def embed(arguments, folder):
 
 @contextlib.contextmanager
 def timed_runs():
-    """The CPU time of this process, on all its threads, from each job's first task to its last."""
+    """CPU time from each job's first task to its last: on all threads, and on the job's own."""
     seconds, run = [], Runner.run
 
     def timed(self):
-        start = time.process_time()
+        start = np.array([time.process_time(), time.thread_time()])
         run(self)
         self._folder.flush()
-        seconds.append(time.process_time() - start)
+        seconds.append([time.process_time(), time.thread_time()] - start)
 
     Runner.run = timed
     try:
@@ -118,10 +118,11 @@ def driver(arguments, folder):
                 summary = run_job(model, path / "in.parquet", path / "out", progress=False)
             assert {node.relayed for node in summary.nodes} == {name == "relayed"}
             shutil.rmtree(folder / "out")
-            costs[name] = seconds[0] / arguments.rows
+            costs[name], own = seconds[0] / arguments.rows
             print(
                 f"{name}: {1e6 * costs[name]:.1f} µs of the driver's CPU for a row of 128 x 384 "
-                f"floats, at {summary.rows_per_second:.0f} rows a second"
+                f"floats ({1e6 * own:.1f} on its main thread), at {summary.rows_per_second:.0f} "
+                "rows a second"
             )
     print(f"  relayed / direct {costs['relayed'] / costs['direct']:.0f} (target 50)")
 
@@ -132,7 +133,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="|".join(parts))
     parser.add_argument("--sentences", type=int, default=100_000)
     parser.add_argument("--peer-sentences", type=int, default=4000, help="a sample of those")
-    parser.add_argument("--rows", type=int, default=16384, help="for `driver`; 200 kB each")
+    parser.add_argument("--rows", type=int, default=65536, help="for `driver`; 200 kB each")
     options = parser.parse_args()
     for part in options.parts:
         with tempfile.TemporaryDirectory() as scratch:

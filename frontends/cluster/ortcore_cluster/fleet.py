@@ -26,7 +26,8 @@ from ortcore_cluster.worker import OrtcoreWorker
 # Which of the replicas on offer, best first, to add to those that are running.
 Choice: TypeAlias = Callable[[Iterator[Replica], Sequence[Replica]], Iterator[Replica]]
 
-_LOOK_EVERY_SECONDS = 2
+# The pause between looks for new nodes, which grows for as long as no replica is lost.
+_MIN_LOOK_SECONDS, _MAX_LOOK_SECONDS = 2, 10
 # How long a node that failed to answer, or to start an actor, is left alone.
 _RETRY_AFTER_SECONDS = 60
 _DEPLOYMENT_ATTEMPTS = 3
@@ -59,11 +60,12 @@ class Fleet:
         options: ClusterOptions,
         actor_class: type[OrtcoreWorker] = OrtcoreWorker,
         choose: Choice = as_good_as_the_best,
+        most_actors: int = 1,
     ) -> None:
         self.spec = spec
         self.options = options
         self.closed = threading.Event()
-        self.survey = Survey(spec, options, self.closed)
+        self.survey = Survey(spec, options, self.closed, most_actors)
         # Replaced, never changed, so it can be read without a lock. The best comes first.
         self.pipelines: Sequence[Pipeline] = ()
         self._actor_class, self._choose = actor_class, choose
@@ -73,8 +75,9 @@ class Fleet:
         self._planning = threading.Lock()
         # Pipelines whose actors were killed since the last plan.
         self._lost: list[Pipeline] = []
-        self._next_look = time.monotonic() + _LOOK_EVERY_SECONDS
-        self._next_retry = time.monotonic() + _RETRY_AFTER_SECONDS
+        self._steady_since = time.monotonic()
+        self._next_look = self._steady_since + _MIN_LOOK_SECONDS
+        self._next_retry = self._steady_since + _RETRY_AFTER_SECONDS
         self._hosts_tried: list[tuple[str, float]] = []
         self._last_loss: list[str] = []
         self._connection = contextlib.ExitStack()
@@ -116,11 +119,16 @@ class Fleet:
             self.pipelines = [other for other in self.pipelines if other is not pipeline]
             pipeline.stop()
             self._lost.append(pipeline)
-            self._next_look = 0
+            self._next_look, self._steady_since = 0, time.monotonic()
             self._last_loss = [f"the replica on {pipeline.host_names()} was lost ({fault})"]
         self._log.warning(
             "The replica on %s is lost (%s). Planning again.", pipeline.host_names(), fault
         )
+        # Its neighbours may have taken the memory that it lacked, so one actor replaces them all.
+        nodes = {host.node for host in pipeline.replica.hosts if self.survey.keep_whole(host.node)}
+        for other in self.pipelines:
+            if any(host.node in nodes for host in other.replica.hosts):
+                self.retire(other, "another worker on its node was lost")
 
     def retire_dead(self) -> None:
         """Find the replicas that died while no batch was there to notice."""
@@ -141,9 +149,11 @@ class Fleet:
 
     def _grow(self) -> None:
         try:
-            self._next_look = time.monotonic() + _LOOK_EVERY_SECONDS
-            if time.monotonic() >= self._next_retry:
-                self._next_retry, self._hosts_tried = time.monotonic() + _RETRY_AFTER_SECONDS, []
+            now = time.monotonic()
+            pause = (now - self._steady_since) / 8
+            self._next_look = now + min(max(pause, _MIN_LOOK_SECONDS), _MAX_LOOK_SECONDS)
+            if now >= self._next_retry:
+                self._next_retry, self._hosts_tried = now + _RETRY_AFTER_SECONDS, []
                 self.survey.forget_failures()
             with self.in_use():
                 hosts = self._free_hosts()

@@ -136,7 +136,7 @@ def _free(node: RayNode, reports: dict[str, dict[str, float]]) -> Resources:
 
 def usable(nodes: Sequence[RayNode]) -> dict[RayNode, Resources]:
     """Each node's CPUs and GPUs that are free, or held by this process."""
-    reports = available_resources_per_node()
+    reports = available_resources_per_node() if nodes else {}
     return {
         node: Resources(*map(sum, zip(_free(node, reports), _held_here(node)))) for node in nodes
     }

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import psutil
 import pyarrow.dataset
 import pytest
 import ray
@@ -57,7 +58,7 @@ def have_workers(cluster, count):
     for node in live[count:]:
         node.kill()
     live = live[:count] + [cluster.add_node(cpus=1, env=SETTINGS) for _ in range(count - len(live))]
-    eventually(lambda: ray.available_resources().get("CPU") == count)
+    eventually(lambda: ray.available_resources().get("CPU", 0) == count)
     return live
 
 
@@ -72,6 +73,28 @@ def assert_exactly_once(folder, x, reference):
     assert table["id"].to_pylist() == list(range(len(x)))
     assert table["error"].null_count == len(x)
     np.testing.assert_allclose(table["y"].to_pylist(), reference(x), atol=1e-5)
+
+
+def test_a_long_job_has_an_actor_for_each_core_until_one_of_them_dies(cluster, tmp_path):
+    have_workers(cluster, 0)
+    node = cluster.add_node(cpus=2, env=node_settings(budget="3GB"))
+    (model, reference), x = mlp([WIDTH] * 2, "Gate"), rows(500)
+    options = options_with(gate(tmp_path, free_calls=10))
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            work = pool.submit(job, model, x, tmp_path, batch_size=5, sess_options=options)
+            eventually(lambda: [*calls_by_process(tmp_path).values()] == [11, 11] or work.done())
+            both = {actor["Pid"] for actor in live_actors()}
+            psutil.Process(min(both)).kill()
+            eventually(lambda: len(calls_by_process(tmp_path)) == 3 or work.done())
+            (successor,) = live_actors()
+            assert len(both) == 2 and successor["Pid"] not in both
+            eventually(lambda: "CPU" not in ray.available_resources())
+        finally:
+            (tmp_path / "open").touch()
+        work.result()
+    node.kill()
+    assert_exactly_once(tmp_path / "out", x, reference)
 
 
 def test_map_survives_a_node_and_says_why_when_too_few_are_left(cluster):

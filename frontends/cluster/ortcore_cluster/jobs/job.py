@@ -31,7 +31,7 @@ from ortcore_cluster.jobs.inputs.source import Request, Rows, abridged, folded
 from ortcore_cluster.jobs.placement import SameProviders, providers_of
 from ortcore_cluster.jobs.runner import NodeSummary, Runner
 from ortcore_cluster.jobs.scanning import Scanner
-from ortcore_cluster.jobs.schedule import todos
+from ortcore_cluster.jobs.schedule import Todo, todos
 from ortcore_cluster.jobs.shards import Notes, Shard
 from ortcore_cluster.jobs.storage import Location, PathLike
 from ortcore_cluster.jobs.tasks import Setup
@@ -42,6 +42,8 @@ from ortcore_cluster.spec import SessionSpec
 
 # A log file should not get ten lines of progress a second.
 _LOGGED_PROGRESS_SECONDS = 10
+# With fewer, cores would stand idle while the last actors finish.
+_WINDOWS_PER_ACTOR = 8
 
 
 @dataclass
@@ -131,9 +133,11 @@ def run_job(
         if folder.missing():
             known = (folder.stored or {}).get("placement")
             choose = as_good_as_listed if mix_providers else SameProviders(known)
-            fleet = Fleet(spec, address, cluster_options or ClusterOptions(), JobWorker, choose)
+            windows = todos(dataset.windows(plan.batch_size), folder.missing())
+            options, most = cluster_options or ClusterOptions(), len(windows) // _WINDOWS_PER_ACTOR
+            fleet = Fleet(spec, address, options, JobWorker, choose, most)
             with contextlib.closing(fleet):
-                seconds, nodes = _run(fleet, plan, dataset, folder, progress)
+                seconds, nodes = _run(fleet, plan, dataset, folder, windows, progress)
         elif not folder.shards:
             folder.commit([_empty_shard(plan, dataset.schema)])
         folder.flush()
@@ -182,11 +186,15 @@ def _dataset(
 
 
 def _run(
-    fleet: Fleet, plan: Plan, dataset: Dataset, folder: OutputFolder, progress: bool
+    fleet: Fleet,
+    plan: Plan,
+    dataset: Dataset,
+    folder: OutputFolder,
+    windows: Sequence[Todo],
+    progress: bool,
 ) -> tuple[float, list[NodeSummary]]:
     folder.manifest["placement"] = providers_of(fleet.least_busy().replica)
     crew = Crew(fleet, Setup(plan, dataset.request, dataset.schema, folder.staging))
-    windows = todos(dataset.windows(plan.batch_size), folder.missing())
     with _progress_bar(dataset.rows, sum(map(len, folder.shards)), progress) as bar:
         runner = Runner(dataset, crew, folder, windows, bar.update)
         runner.run()

@@ -19,9 +19,14 @@ from ortcore_cluster.jobs.schedule import Schedule, Todo
 from ortcore_cluster.jobs.tasks import Step, Task
 from ortcore_cluster.pipeline import Worker
 
-# A worker's steps last a quarter of the job's age, within these limits: results show early, and
-# later the driver has little to do.
+# A worker's steps last as long as the job has, within these limits: results show early, and later
+# the driver has little to do. Steps are longer still where it would get too many calls.
 _MIN_STEP_SECONDS, _MAX_STEP_SECONDS = 2, 10
+_MAX_CALLS_PER_SECOND = 40
+# A worker gets at most this many times its last number of windows, which may have been easy ones.
+_MAX_GROWTH = 16
+# Windows that take less than this together are not worth sharing out.
+_TAIL_SECONDS = 1
 # A node may die at any time. A window that loses this many workers is run call by call.
 _LOSSES_BY_CHANCE = 2
 # If this many rows kill their workers while no batch succeeds, the rows are not the cause.
@@ -69,8 +74,8 @@ class Runner:
         self._schedule = Schedule(windows)
         self._suspects: deque[Todo] = deque()
         self._busy: dict[Worker, _Assignment] = {}
-        # How many windows each worker does in about a step.
-        self._appetites: dict[Worker, int] = {}
+        # Each worker's last assignment, which shows its pace.
+        self._finished: dict[Worker, _Assignment] = {}
         # The nodes that do not see the input, for which this process reads.
         self._blind: set[str] = set()
         self._reader = Reader(dataset.request, dataset.schema)
@@ -93,7 +98,15 @@ class Runner:
     @property
     def _step_seconds(self) -> float:
         age = time.perf_counter() - self.began
-        return min(max(age / 4, _MIN_STEP_SECONDS), _MAX_STEP_SECONDS)
+        longest = max(_MAX_STEP_SECONDS, len(self._busy) / _MAX_CALLS_PER_SECOND)
+        return min(max(age, _MIN_STEP_SECONDS), longest)
+
+    def _windows_in(self, worker: Worker, seconds: float) -> int:
+        """How many the worker can be trusted to do in that time."""
+        if not (last := self._finished.get(worker)):
+            return 1
+        fitting = int(0.9 * last.count * seconds / (last.seconds + 1e-3))
+        return max(1, min(_MAX_GROWTH * last.count, fitting))
 
     def _assign(self, workers: Sequence[Worker]) -> None:
         for worker in (worker for worker in workers if worker not in self._busy):
@@ -103,8 +116,9 @@ class Runner:
                 self._begin(worker, _Assignment(deque([self._suspects.popleft()]), True))
             elif not self._suspects and not any(mate.is_careful for mate in mates):
                 is_blind = worker.host.node in self._blind
-                most = 1 if is_blind else self._appetites.get(worker, 1)
-                if windows := self._schedule.take(self if is_blind else worker, most):
+                most = 1 if is_blind else self._windows_in(worker, self._step_seconds)
+                least = self._windows_in(worker, _TAIL_SECONDS)
+                if windows := self._schedule.take(self if is_blind else worker, least, most):
                     self._begin(worker, _Assignment(deque(windows), False))
 
     def _begin(self, worker: Worker, assignment: _Assignment) -> None:
@@ -136,9 +150,7 @@ class Runner:
         if assignment.windows:
             self._send(worker, None)
         else:
-            del self._busy[worker]
-            fitting = int(assignment.count * self._step_seconds / (assignment.seconds + 1e-3) * 0.9)
-            self._appetites[worker] = max(1, min(4 * assignment.count, fitting))
+            self._finished[worker] = self._busy.pop(worker)
         self._folder.commit(step.shards)
         self._credit(worker, step, rows)
         self._show_first_error(step)

@@ -59,14 +59,14 @@ class Schedule:
         self.left -= len(run)
         self.put_back(run)
 
-    def take(self, reader: Hashable, most: int) -> list[Todo]:
-        """At most half of the reader's run, so that others can still take over the rest."""
+    def take(self, reader: Hashable, least: int, most: int) -> list[Todo]:
+        """Within these counts, half of the reader's run, so that others can take over the rest."""
         if not self.left:
             return []
         if not self._owned.get(reader):
             self._owned[reader] = self._unowned.pop(0) if self._unowned else self._split()
         run = self._owned[reader]
-        taken = [run.popleft() for _ in range(min(most, max(len(run) // 2, 1)))]
+        taken = [run.popleft() for _ in range(min(most, max(len(run) // 2, least), len(run)))]
         self.left -= len(taken)
         return taken
 

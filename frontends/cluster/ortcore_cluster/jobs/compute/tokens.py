@@ -69,7 +69,7 @@ class Tokenizer:
     def _encodings(self, texts: Sequence[str], scale: int = 1) -> list[Any]:
         most = scale * _CHARACTERS_PER_TOKEN * self.max_length
         kept = slice(most) if self._direction == "right" else slice(-most, None)
-        encodings = self._tokenizer.encode_batch([text[kept] for text in texts])
+        encodings = self._tokenizer.encode_batch_fast([text[kept] for text in texts])
         for at, (text, encoding) in enumerate(zip(texts, encodings)):
             # The cut may split a word, so it must lie well past the last token that counts.
             if len(text) > most and len(encoding.overflowing) < 2:
