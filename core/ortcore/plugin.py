@@ -112,6 +112,7 @@ if TYPE_CHECKING:
     )
     from ortcore.kit.patterns.normalization import NormalizationPattern, match_normalization
     from ortcore.kit.patterns.softmax import before_nan_guard, before_scaling, match_nan_guard
+    from ortcore.kit.recurrent import RECURRENT_ACTIVATIONS, RecurrentLayer
     from ortcore.kit.registry import Kernel, KernelRegistry
     from ortcore.kit.resize import ResizedAxis
     from ortcore.kit.rows import narrow_to_row
@@ -124,6 +125,15 @@ if TYPE_CHECKING:
         pad_widths,
         reduced_axes,
     )
+    from ortcore.kit.sizes import common_factor, greatest, present, varies
+    from ortcore.kit.tracing.arguments import (
+        Angles,
+        BlockWeights,
+        NewTokens,
+        RowNormalization,
+        Scoring,
+    )
+    from ortcore.kit.tracing.caches import Room
     from ortcore.kit.tracing.expressions import (
         Expression,
         Tensor,
@@ -136,9 +146,10 @@ if TYPE_CHECKING:
     from ortcore.kit.tracing.lowering import node_steps, type_refusal
     from ortcore.kit.tracing.operators import traced_kernels
     from ortcore.kit.tracing.placement import host_values
-    from ortcore.kit.tracing.segments import Segment, Stretch, schedule_steps
+    from ortcore.kit.tracing.segments import Output, Segment, Stretch, output_views, schedule_steps
+    from ortcore.kit.tracing.shape_arithmetic import SizeArray
     from ortcore.kit.tracing.steps import Step
-    from ortcore.kit.tracing.trace import AttentionSettings, RowNormalization, Trace
+    from ortcore.kit.tracing.trace import Trace
     from ortcore.kit.view_kernels import split_by_sizes, view_kernels
     from ortcore.kit.views import Buffer, NeedsCopy, View, merged_axes
     from ortcore.kit.windows import Window
@@ -156,7 +167,8 @@ else:
         "kit.windows", "planning.deferral", "kit.operands", "kit.operator_rules",
         "kit.view_kernels", "kit.tracing.expressions", "kit.tracing.launches", "kit.tracing.trace",
         "kit.tracing.steps", "kit.tracing.placement", "kit.tracing.segments",
-        "kit.tracing.operators", "kit.tracing.lowering",
+        "kit.sizes", "kit.recurrent", "kit.tracing.arguments", "kit.tracing.caches",
+        "kit.tracing.shape_arithmetic", "kit.tracing.operators", "kit.tracing.lowering",
     )  # fmt: skip
 
 
@@ -168,29 +180,31 @@ def expand_gradients(graph: Any, simplify: Any) -> Any:
 
 
 __all__ = [
-    "CACHE_ENTRY", "CONTRACT_VERSION", "HOST", "Array", "AttentionSettings", "BlobCache", "Buffer",
-    "Chain", "Claim", "CompileError", "Compiled", "Context", "Declined", "DeferredFaults", "Device",
-    "EPFail", "Executable", "Expression", "Fail", "FallbackWarning", "GeluPattern", "Instruction",
-    "Integers", "InvalidArgument", "InvalidGraph", "Kernel", "KernelProvider", "KernelRegistry",
-    "Launch", "Memory", "MixedPrecision", "Needs", "NeedsCopy", "NeedsShapes",
-    "NormalizationPattern", "Observer", "Operator", "OrtcoreError", "OrtcoreWarning",
-    "OwnedOutputs", "Partition", "Pattern", "Provider", "ProviderOptions", "Refusal", "ResizedAxis",
-    "RowNormalization", "RunContext", "Saved", "Schedule", "Segment", "Span", "Step", "Stretch",
+    "CACHE_ENTRY", "CONTRACT_VERSION", "HOST", "RECURRENT_ACTIVATIONS", "Angles", "Any", "Array",
+    "BlobCache", "BlockWeights", "Buffer", "Chain", "Claim", "CompileError", "Compiled", "Context",
+    "Declined", "DeferredFaults", "Device", "EPFail", "Executable", "Expression", "Fail",
+    "FallbackWarning", "GeluPattern", "Instruction", "Integers", "InvalidArgument", "InvalidGraph",
+    "Kernel", "KernelProvider", "KernelRegistry", "Launch", "Memory", "MixedPrecision", "Needs",
+    "NeedsCopy", "NeedsShapes", "NewTokens", "NormalizationPattern", "Observer", "Operator",
+    "OrtcoreError", "OrtcoreWarning", "Output", "OwnedOutputs", "Partition", "Pattern", "Provider",
+    "ProviderOptions", "RecurrentLayer", "Refusal", "ResizedAxis", "Room", "RowNormalization",
+    "RunContext", "Saved", "Schedule", "Scoring", "Segment", "SizeArray", "Span", "Step", "Stretch",
     "Tensor", "TensorAlgebra", "TensorInfo", "Trace", "Unsupported", "Value", "View", "Window",
     "add_constant", "along", "as_scalar", "attributes", "axis_slices", "before_nan_guard",
     "before_scaling", "bodies", "broadcasts_to", "buffer_users", "cache_key", "captures",
     "chain_of", "check_broadcasts", "check_choice", "check_heads", "check_in_range",
     "check_indices", "check_pair", "check_positive", "check_shape", "checked_axes", "checked_axis",
-    "code_digest", "constant", "conv_kernel", "custom_op", "definition_of", "describe", "digest",
-    "dims", "either_order", "element_type", "elementwise_chains", "expand_gradients", "extract",
-    "extremes", "feeds_only", "fused_matmul_order", "has_definition", "hookimpl", "host_values",
-    "inconsistency", "input_at", "integers", "is_closed", "is_float", "is_read", "lay_out_arena",
-    "load_or_build", "made_by", "match_gelu", "match_nan_guard", "match_normalization",
-    "merged_axes", "narrow_to_row", "needed_launches", "node_error", "node_instruction",
-    "node_steps", "numpy_dtype", "only_reader", "optional_integers", "other_operand", "pad_widths",
-    "parameter_axis", "quantized_type", "range_terms", "rank", "read_only_by", "reads",
-    "reduced_axes", "release_pages", "remove_dead_nodes", "scalar", "schedule_steps",
-    "shape_deciding_inputs", "shape_operands", "side_by_side", "spatial_shape", "split_by_sizes",
-    "static_shape", "stored_or_self", "tensor_dtype", "to_proto", "traced_kernels", "type_refusal",
-    "view_kernels", "walk", "warn", "weight_bytes", "wide",
+    "code_digest", "common_factor", "constant", "conv_kernel", "custom_op", "definition_of",
+    "describe", "digest", "dims", "either_order", "element_type", "elementwise_chains",
+    "expand_gradients", "extract", "extremes", "feeds_only", "fused_matmul_order", "greatest",
+    "has_definition", "hookimpl", "host_values", "inconsistency", "input_at", "integers",
+    "is_closed", "is_float", "is_read", "lay_out_arena", "load_or_build", "made_by", "match_gelu",
+    "match_nan_guard", "match_normalization", "merged_axes", "narrow_to_row", "needed_launches",
+    "node_error", "node_instruction", "node_steps", "numpy_dtype", "only_reader",
+    "optional_integers", "other_operand", "output_views", "pad_widths", "parameter_axis", "present",
+    "quantized_type", "range_terms", "rank", "read_only_by", "reads", "reduced_axes",
+    "release_pages", "remove_dead_nodes", "scalar", "schedule_steps", "shape_deciding_inputs",
+    "shape_operands", "side_by_side", "spatial_shape", "split_by_sizes", "static_shape",
+    "stored_or_self", "tensor_dtype", "to_proto", "traced_kernels", "type_refusal", "varies",
+    "view_kernels", "walk", "warn", "weight_bytes", "wide", "without_gradient_nodes",
 ]  # fmt: skip

@@ -75,7 +75,7 @@ class RunContext:
     # The outputs that the next call gets back, each with the name of that input. No caller sees
     # them. So if that input is an array which this executable returned for that output, it may
     # write past the array's end and return a longer view. The elements of the input itself must
-    # not change: they are the state if this call fails.
+    # not change, apart from a batch's padding: they are the state if this call fails.
     carried: Mapping[str, str] = MappingProxyType({})
 
     def __init__(

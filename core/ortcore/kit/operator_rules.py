@@ -61,7 +61,7 @@ def range_terms(start: Array, limit: Array, delta: Array) -> tuple[float, float,
         raise ValueError("delta cannot be 0")
     is_exact = start.dtype.kind == "i"
     count = -((first - end) // step) if is_exact else math.ceil((end - first) / step)
-    return first, step, max(int(count), 0)
+    return first, step, max(count, 0)
 
 
 def parameter_axis(parameter: Ints, shape: Ints, axis: int, block_size: int) -> int | None:

@@ -64,3 +64,14 @@ def broadcasts_to(shape: Sequence[int], target: Sequence[int]) -> bool:
     """Whether `shape` broadcasts to `target` without enlarging it."""
     pairs = zip(reversed(shape), reversed(target))
     return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
+
+
+def broadcast_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
+    """As NumPy's `broadcast_shapes`, whose sizes must be plain integers."""
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if size < 0 or (size != result[axis] and 1 not in (size, result[axis])):
+                raise InvalidOperand(f"shapes {[*map(list, shapes)]} cannot be broadcast together")
+            result[axis] = result[axis] if size == 1 else size
+    return tuple(result)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from ortcore.kit.shapes import broadcasts_to
+from ortcore.kit.sizes import Size, common_factor
 
 Ints: TypeAlias = tuple[int, ...]
 
@@ -86,8 +87,7 @@ class View:
     @property
     def alignment(self) -> int:
         """The largest power of two, up to the buffer's, that divides the first byte's address."""
-        start = self.offset * self.dtype.itemsize | Buffer.ALIGNMENT
-        return start & -start
+        return common_factor(self.offset * self.dtype.itemsize, Buffer.ALIGNMENT)
 
     @property
     def is_packed(self) -> bool:
@@ -128,7 +128,8 @@ class View:
 
     def reshape(self, *sizes: Any) -> "View":
         """Raises `NeedsCopy` where NumPy would copy."""
-        shape = _resolved(sizes if len(sizes) != 1 or isinstance(sizes[0], int) else sizes[0], self)
+        is_sequence = len(sizes) == 1 and not isinstance(sizes[0], int | Size)
+        shape = _resolved(sizes[0] if is_sequence else sizes, self)
         if self.is_packed:
             return View(self.buffer, self.dtype, shape, _packed_strides(shape), self.offset)
         runs, (steps,) = merged_axes(self.shape, self.strides)
@@ -146,11 +147,22 @@ class View:
         """Slices of the leading axes, perhaps followed by an ellipsis."""
         shape, strides, offset = list(self.shape), list(self.strides), self.offset
         for axis, part in enumerate(part for part in index if part is not ...):
-            chosen = range(shape[axis])[part]
-            offset += chosen.start * strides[axis] if chosen else 0
-            shape[axis] = len(chosen)
-            strides[axis] *= chosen.step if len(chosen) > 1 else 1
+            start, shape[axis], step = _chosen(shape[axis], part)
+            offset += start * strides[axis] if shape[axis] else 0
+            strides[axis] *= step if step != 1 and shape[axis] > 1 else 1
         return View(self.buffer, self.dtype, tuple(shape), tuple(strides), offset)
+
+
+def _chosen(length: int, part: slice) -> tuple[int, int, int]:
+    """A slice's start, count and step. A range would fix a `Size`, so the usual step avoids one."""
+    if part.step not in (None, 1):
+        chosen = range(length)[part]
+        return chosen.start, len(chosen), chosen.step
+    start, stop = (
+        default if at is None else max(at + length, 0) if at < 0 else min(at, length)
+        for at, default in ((part.start, 0), (part.stop, length))
+    )
+    return start, max(stop - start, 0), 1
 
 
 def _resolved(sizes: Sequence[int], view: View) -> Ints:

@@ -35,8 +35,8 @@ OPERATORS = _SAFE_FROM_FLUSHING | {
     *("Col2Im", "Resize", "Upsample", "GridSample"),
     *("ConvTranspose", "CausalConvWithState", "LpPool", "GlobalLpPool", "Einsum"),
     *("GroupNormalization", "LpNormalization", "MeanVarianceNormalization", "LRN"),
-    *("Attention", "LinearAttention", "RotaryEmbedding", "GeGLU", "SwiGLU", "Shrink"),
-    *("RNN", "GRU", "LSTM", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
+    *("Attention", "LinearAttention", "GeGLU", "SwiGLU", "Shrink"),
+    *("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
 }
 # Two such scales multiply to a normal float32.
 _MIN_SCALE = 2.0**-63

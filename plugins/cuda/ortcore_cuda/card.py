@@ -32,6 +32,7 @@ class Card:
         self.cupy, self.id = cupy, device_id
         self.name: str = properties["name"].decode()
         self.capability: int = properties["major"] * 10 + properties["minor"]
+        self.processors: int = properties["multiProcessorCount"]
         if self.capability < _MIN_CAPABILITY:
             raise EPFail(
                 f"GPU {device_id} ({self.name}) has compute capability {self.capability / 10}, "

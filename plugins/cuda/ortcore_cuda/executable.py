@@ -11,6 +11,7 @@ from ortcore.plugin import (
     HOST,
     Declined,
     Executable,
+    InvalidArgument,
     RunContext,
     Step,
     Stretch,
@@ -72,16 +73,27 @@ class CudaExecutable(Executable):
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         memory = self._gpu.memory
         with self._gpu.lock, memory.active():
+            for segment in self._segments:
+                segment.has_overwritten = False
             try:
-                outputs = self._schedule(inputs, run)
-            finally:
-                # The flag is read after an error too, since bad data may have caused that error.
-                if self._fault.take():
-                    raise Declined("an index is out of range, or an integer is divided by zero")
+                outputs = self._checked_run(inputs, run)
+            except Declined as error:
+                if any(segment.has_overwritten for segment in self._segments):
+                    # No other provider can repeat a call whose inputs may have changed.
+                    raise InvalidArgument(f"{error}. The bound caches may have changed.") from None
+                raise
             if run.observer:
                 # Otherwise the profile would show how long queueing took.
                 memory.stream.synchronize()
         return outputs
+
+    def _checked_run(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
+        try:
+            return self._schedule(inputs, run)
+        finally:
+            # The flag is read after an error too, since bad data may have caused that error.
+            if self._fault.take():
+                raise Declined("an index is out of range, or an integer is divided by zero")
 
     def close(self) -> None:
         for segment in self._segments:

@@ -61,9 +61,12 @@ class SessionGpu:
             self._weights[key] = self.memory.upload(array), arrays
         return self._weights[key][0]
 
+    def has_arena(self, size: int) -> bool:
+        return size <= self._arena_size
+
     def arena(self, size: int) -> int:
         """The address of at least `size` bytes. It moves when it grows."""
-        if size > self._arena_size:
+        if not self.has_arena(size):
             self._arena, self._arena_size = None, 0
             self.memory.release_unused()
             if self.options.arena_extend_strategy == "kNextPowerOfTwo":

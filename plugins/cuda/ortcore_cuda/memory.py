@@ -106,9 +106,11 @@ class CudaMemory(Memory):
 
         Strides and alignment select kernels, so they would otherwise change a result's last bits.
         """
-        if tensor.flags.c_contiguous and not tensor.data.ptr % Buffer.ALIGNMENT:
-            return tensor
-        return _bits(tensor).copy().view(tensor.dtype)
+        return tensor if self.is_packed(tensor) else _bits(tensor).copy().view(tensor.dtype)
+
+    @staticmethod
+    def is_packed(tensor: Value) -> bool:
+        return bool(tensor.flags.c_contiguous and not tensor.data.ptr % Buffer.ALIGNMENT)
 
     def holds(self, tensor: Value) -> bool:
         return isinstance(tensor, self.cupy.ndarray) and tensor.data.device_id == self.device.id

@@ -107,7 +107,7 @@ def test_attention_scales_its_operands_before_their_product(gpu, size):
     assert gpu is None or gpu.counts()["attention"] == 1
 
 
-@pytest.mark.parametrize("size", [4, 130], ids=["one kernel", "too wide for it"])
+@pytest.mark.parametrize("size", [4, 260], ids=["one kernel", "too wide for it"])
 def test_the_attention_operator_scales_before_its_product(size):
     q, k, v = (random(1, 1, 3, size, seed=seed) for seed in range(3))
     feed = {"q": q * 2.0**64, "k": k * 2.0**64, "v": v}
@@ -219,7 +219,7 @@ def test_an_inputs_strides_and_address_do_not_change_the_bits():
 
 @pytest.mark.parametrize("search", ["DEFAULT", "EXHAUSTIVE"])
 def test_a_shape_that_was_forgotten_gets_the_same_bits(monkeypatch, search):
-    monkeypatch.setattr("ortcore.kit.tracing.segments._MAX_PLANS", 1)
+    monkeypatch.setattr("ortcore.kit.tracing.plan_cache._MAX_PLANS", 1)
     monkeypatch.setattr("ortcore_cuda.native.cudnn._MAX_PROBLEMS", 0)
     x, w = random(3, 4, 8, 8), random(4, 4, 3, 3)
     nodes = [make_node("Conv", "xw", "y")]

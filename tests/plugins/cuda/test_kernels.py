@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto
 from onnx.helper import make_node
 
-from ortcore_cuda.operators import attention_kernel, normalization, reductions
+from ortcore_cuda.operators import attention, normalization, reductions
 from ortcore_cuda.planning import trace
 from tests.plugins.cuda.support import (
     BF16,
@@ -34,7 +34,7 @@ def block_size(request, monkeypatch):
         monkeypatch.setattr(module, "threads_for_row", lambda items: request.param)
     monkeypatch.setattr(trace, "BLOCK_THREADS", min(request.param, 256))
     # So few that each thread loops.
-    monkeypatch.setattr(trace, "_MAX_BLOCKS", 3)
+    monkeypatch.setattr("ortcore_cuda.planning.launches._MAX_BLOCKS", 3)
 
 
 @every_float
@@ -270,7 +270,7 @@ def _attention_feed(dtype, queries, keys, size, value_size):
 )
 @pytest.mark.parametrize("sizes", [(1, 1, 1, 1), (19, 70, 33, 50), (5, 33, 128, 128)], ids=str)
 def test_attention(gpu, monkeypatch, dtype, warps, sizes):
-    monkeypatch.setattr(attention_kernel, "WARPS", warps)
+    monkeypatch.setattr(attention, "WARPS", warps)
     feed = _attention_feed(dtype, *sizes)
     # Whole tiles of keys are hidden before the first that counts.
     feed["mask"][0, 0, 0, :-1] = -np.inf
@@ -278,10 +278,11 @@ def test_attention(gpu, monkeypatch, dtype, warps, sizes):
     (y,) = run(_attention_nodes(guard=False), feed, None, constants)
     q, k, v, mask = wide(*feed.values())
     assert_near(y, softmax(q @ k.swapaxes(2, 3) / 8 + mask) @ v, dtype)
-    assert gpu is None or gpu.counts()["attention"] == 1
+    kernel = "attention_mma" if dtype != F32 and sizes[2] == 128 else "attention"
+    assert gpu is None or gpu.counts()[kernel] == 1
 
 
-@pytest.mark.parametrize("size", [8, 130], ids=["one kernel", "too wide for it"])
+@pytest.mark.parametrize("size", [8, 260], ids=["one kernel", "too wide for it"])
 @pytest.mark.parametrize("guard", [False, True])
 def test_attention_to_nothing_is_nan_unless_guarded(guard, size):
     feed = _attention_feed(F32, 3, 5, size, size)

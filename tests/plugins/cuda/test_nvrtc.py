@@ -9,6 +9,7 @@ import pytest
 from onnx.helper import make_node
 
 from ortcore.errors import EPFail
+from ortcore.plugin import is_float, wide
 from ortcore_cuda import kernels
 from ortcore_cuda.card import kernel_cache
 from ortcore_cuda.kernels import C_TYPES, source
@@ -17,9 +18,16 @@ from ortcore_cuda.operators import kernels as operators
 from tests.plugins.cuda import double, shim
 from tests.plugins.cuda.support import BF16, F16, F32, F64, run
 
-I64 = np.dtype(np.int64)
+I64, U8 = np.dtype(np.int64), np.dtype(np.uint8)
 _NO_SPILLS = ["--ptxas-options=--warn-on-spills", "--ptxas-options=--warning-as-error"]
 _REDUCE = {"Combine": "Sum", "IDENTITY": "0"}
+
+
+def _codes(bits, zero):
+    macros = {"BITS": bits, "Word": np.dtype(f"u{bits}"), "Zero": U8 if zero is None else zero}
+    return macros | {"HAS_ZEROS": zero is not None, "FLOAT_ZEROS": macros["Zero"] != U8}
+
+
 # Each file with each type, and each side of each of its switches.
 WRITTEN = [
     *(
@@ -32,13 +40,30 @@ WRITTEN = [
     ),
     *(source("bias_gelu", T=t, WIDTH=2, TANH=t != F32) for t in (F32, F16, BF16, F64)),
     *(
-        source("reduce", T=t, Out=t, Total=kernels.wide(t), COOPERATIVE=t != BF16, **_REDUCE)
+        source("reduce", T=t, Out=t, Total=wide(t), COOPERATIVE=t != BF16, **_REDUCE)
         for t in (F32, F16, BF16, F64, I64, np.dtype(np.uint64))
     ),
     source("reduce", T="bool", Out="bool", Total=I64, Combine="Max", IDENTITY="0", COOPERATIVE=1),
     *(
-        source("attention", T=t, HEAD=n, WARPS=4, ROWS=4)
-        for t, n in ((F32, 128), (F16, 64), (BF16, 32))
+        source("attention", T=t, Mask=t, HEAD=n, WARPS=4, ROWS=rows, MASKED=n < 256, CAPPED=n > 64)
+        for t, n, rows in ((F32, 128, 4), (F32, 256, 2), (F16, 64, 1), (BF16, 32, 4))
+    ),
+    *(
+        source("attention_mma", T=t, Mask=F32, HEAD=n, MASKED=n < 256, CAPPED=n != 128)
+        for t, n in ((F16, 128), (BF16, 64))
+    ),
+    source("attention_mma", T=F16, Mask=F16, HEAD=256, MASKED=0, CAPPED=1).with_args_in_memory,
+    source("merge_parts", T=F16),
+    source("rotate", T=BF16),
+    source("append_heads", T=F16).with_args_in_memory,
+    *(
+        source("multiply_blocks", T=t, ROWS=rows, COLUMNS=4, BLOCK_SIZE=32, **_codes(bits, zero))
+        for t, rows, bits, zero in ((F16, 1, 4, None), (F32, 4, 8, U8), (BF16, 2, 2, BF16))
+    ),
+    source("dequantize_blocks", T=F16, Index=I64, WIDTH=8, **_codes(4, U8)),
+    *(
+        source("recur", T=t, GATES=gates, LINEAR_BEFORE_RESET=0, TILE=tile, WIDTH=16 // t.itemsize)
+        for t, gates, tile in ((F32, 4, 4), (F32, 3, 4), (F64, 1, 1))
     ),
     source("gather", T="unsigned", Index=I64, WIDTH=4),
     source("gather_elements", T="unsigned char", Index="int"),
@@ -106,7 +131,7 @@ def generated():
         patch.setattr("ortcore_cuda.faults.FaultFlag.take", lambda flag: False)
         for dtype in C_TYPES:
             # One lane of a float's long formulas is enough; packs are tried with the integers.
-            size = 3 if kernels.is_float(dtype) else 4
+            size = 3 if is_float(dtype) else 4
             run(
                 _elementwise_nodes(dtype),
                 {"x": np.ones(size, dtype), "flag": np.ones(size, bool)},

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("gpu")
 
 
 def test_every_kernel_loops_when_the_grid_is_too_small(gpu, monkeypatch):
-    monkeypatch.setattr("ortcore_cuda.planning.trace._MAX_BLOCKS", 2)
+    monkeypatch.setattr("ortcore_cuda.planning.launches._MAX_BLOCKS", 2)
     if gpu:
         gpu.max_blocks = 2
     x, skip, gamma = random(5, 20, 40), random(20, 40), random(40)

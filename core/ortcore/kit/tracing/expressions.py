@@ -9,6 +9,7 @@ import numpy as np
 
 from ortcore.contract.types import Array
 from ortcore.kit.chains import Chain
+from ortcore.kit.tracing.shape_arithmetic import SizeArray
 from ortcore.kit.views import Ints, View
 
 DType: TypeAlias = np.dtype[Any]
@@ -30,7 +31,7 @@ def is_float(dtype: DType) -> bool:
 class Expression:
     """`formula` has {0}, {1}... for the operands, each in its wide type. See docs/kit.md.
 
-    An operand that is a NumPy array has one element, and is passed as an argument of the kernel.
+    An operand on the host has one element, and is passed as an argument of the kernel.
     """
 
     formula: str
@@ -49,8 +50,10 @@ class Expression:
         return math.prod(self.shape)
 
 
-# What operators take and return. A NumPy array is a constant or the result of shape arithmetic.
-Tensor: TypeAlias = Array | View | Expression
+# A constant, or the result of shape arithmetic.
+HOST_TENSORS = np.ndarray, SizeArray
+# What operators take and return.
+Tensor: TypeAlias = Array | SizeArray | View | Expression
 
 
 def stored_or_self(tensor: Tensor) -> Tensor:
@@ -64,6 +67,6 @@ def chain_of(tensor: View | Expression) -> Chain[Any]:
     def operands(term: View | Expression) -> list[Tensor] | None:
         if isinstance(term, View):
             return None
-        return [stored_or_self(x) for x in term.operands if not isinstance(x, np.ndarray)]
+        return [stored_or_self(x) for x in term.operands if not isinstance(x, HOST_TENSORS)]
 
     return Chain(stored_or_self(tensor), operands)

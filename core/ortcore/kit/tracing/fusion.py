@@ -15,8 +15,9 @@ from ortcore.graph.nodes import attributes, constant
 from ortcore.kit.patterns.matching import is_closed, made_by, other_operand, read_only_by, scalar
 from ortcore.kit.patterns.normalization import match_normalization
 from ortcore.kit.patterns.softmax import match_nan_guard
+from ortcore.kit.tracing.arguments import Scoring
 from ortcore.kit.tracing.expressions import Tensor, is_float
-from ortcore.kit.tracing.operators.attention import fused_attention
+from ortcore.kit.tracing.operators.heads import spelled_attention
 from ortcore.kit.tracing.operators.matmul import matmul, projections
 from ortcore.kit.tracing.operators.normalization import is_row, normalize
 from ortcore.kit.tracing.steps import Step, names
@@ -195,10 +196,12 @@ def _layer_norm(
     return normalize(trace, x, gamma, beta, last, epsilon)[0]
 
 
-def _attention(trace: Trace, q: Tensor, *others: Any, axis: int, **settings: Any) -> Tensor | None:
+def _attention(
+    trace: Trace, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *, axis: int, **factors: Any
+) -> Tensor | None:
     if axis not in (-1, q.ndim - 1):
         return None
-    return fused_attention(trace, q, *others, **settings)
+    return spelled_attention(trace, q, k, v, mask, Scoring(**factors))
 
 
 def _swapped(trace: Trace, x: Tensor, folded: Array, unfolded: Array) -> Tensor | None:

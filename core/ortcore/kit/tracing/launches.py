@@ -25,7 +25,8 @@ def needed_launches(launches: Sequence[Launch], outputs: Collection[Buffer]) -> 
             *(view for view in launch.optional_writes if view.buffer in needed),
         ]
         if any(view.buffer in needed for view in writes):
-            needed.update(view.buffer for view in launch.reads)
+            # A launch may also rely on what was in a buffer that it writes.
+            needed.update(view.buffer for view in (*launch.reads, *launch.writes))
             kept.append(Launch(launch.work, launch.reads, writes))
     return kept[::-1]
 

@@ -6,24 +6,25 @@ from collections.abc import (
 )
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from ortcore.contract.provider import Context, Refusal
 from ortcore.graph.nodes import describe, numpy_dtype, tensor_dtype
 from ortcore.kit.kernel_provider import node_error
 from ortcore.kit.registry import Kernel, KernelRegistry
+from ortcore.kit.tracing.caches import caches_of
 from ortcore.kit.tracing.expressions import DType
 from ortcore.kit.tracing.fusion import fuse_steps
+from ortcore.kit.tracing.operators.blocks import repacks
 from ortcore.kit.tracing.placement import host_operands, reads_only_a_shape
+from ortcore.kit.tracing.shape_arithmetic import host_function
 from ortcore.kit.tracing.steps import Step, node_step
-from ortcore.kit.tracing.trace import Trace
 
 
 def type_refusal(node: ir.Node, dtypes: Collection[DType]) -> Refusal | None:
     """A refusal, unless all of the node's inputs and outputs are tensors of these types."""
     for value in (*node.inputs, *node.outputs):
-        if value is not None and value.name:
+        if value is not None and value.name and not repacks(node, value):
             dtype = tensor_dtype(value)
             if dtype is None:
                 return Refusal(node, "type", f"{value.name!r} is not known to be a tensor")
@@ -50,7 +51,7 @@ def node_steps(
         variables = [str(v.name) for v in node.inputs if v is not None and v.const_value is None]
         is_arithmetic = node.outputs[0].name in wanted_on_host and on_host.issuperset(variables)
         if is_arithmetic or reads_only_a_shape(node):
-            steps[node] = node_step(node, _on_host(context.simplify.bind(node)))
+            steps[node] = node_step(node, host_function(node, context.simplify.bind(node)))
             on_host.update(filter(None, steps[node].outputs))
             continue
         kernel = kernels.find(node)
@@ -60,9 +61,8 @@ def node_steps(
             kernel = eager_kernels.find(node)
         assert isinstance(kernel, Kernel), "the node was claimed"
         known = [str(value.name) for value in host_operands(node)]
-        steps[node] = node_step(
-            node, _bound(kernel, node), host_inputs=known, is_eager=node not in planned
-        )
+        facts = {"host_inputs": known, "is_eager": node not in planned, "caches": caches_of(node)}
+        steps[node] = node_step(node, _bound(kernel, node), **facts)
     return fuse_steps(steps, planned), on_host
 
 
@@ -71,11 +71,3 @@ def _bound(kernel: Kernel, node: ir.Node) -> Callable[..., Any]:
         return kernel.bind(node)
     except Exception as error:
         raise node_error(describe(node), error) from error
-
-
-def _on_host(function: Callable[..., Any]) -> Callable[..., Any]:
-    def step(trace: Trace, *inputs: Any) -> Any:
-        result = function(*inputs)
-        return tuple(map(np.asarray, result)) if isinstance(result, tuple) else np.asarray(result)
-
-    return step

@@ -16,7 +16,10 @@ _KEEP_SMALL = {
     *("Floor", "Ceil", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Not"),
 }
 # Operands that decide no shape, but that a kernel reads as Python numbers.
-_PARAMETERS = {"CumSum": (1,), "CumProd": (1,), "Trilu": (1,)}
+_PARAMETERS = {
+    **{("", op_type): (1,) for op_type in ("CumSum", "CumProd", "Trilu")},
+    ("com.microsoft", "GroupQueryAttention"): (6,),
+}
 _MAX_ENTRIES = 64
 
 
@@ -26,7 +29,7 @@ def reads_only_a_shape(node: ir.Node) -> bool:
 
 def host_operands(node: ir.Node) -> list[ir.Value]:
     """The inputs whose values a node's kernel needs on the host."""
-    positions = (*shape_operands(node), *(() if node.domain else _PARAMETERS.get(node.op_type, ())))
+    positions = (*shape_operands(node), *_PARAMETERS.get((node.domain, node.op_type), ()))
     return [value for position in positions if (value := input_at(node, position)) is not None]
 
 

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ortcore.graph.nodes import describe
 from ortcore.kit.kernel_provider import node_error
+from ortcore.kit.tracing.caches import Cache
 from ortcore.kit.tracing.trace import Trace
 
 
@@ -31,6 +32,7 @@ class Step:
     host_inputs: Sequence[str] = ()
     # Its function takes and returns the device's arrays, and no trace.
     is_eager: bool = False
+    caches: Sequence[Cache] = ()
 
     @property
     def reads(self) -> list[str]:

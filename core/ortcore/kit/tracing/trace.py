@@ -9,12 +9,16 @@ from collections.abc import (
     Collection,
     Sequence,
 )
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ortcore.contract.types import Array
+from ortcore.kit.shapes import broadcast_shape
+from ortcore.kit.tracing.arguments import Angles, BlockWeights, NewTokens, RowNormalization, Scoring
+from ortcore.kit.tracing.caches import Continuation, Room, new_room
 from ortcore.kit.tracing.expressions import (
+    HOST_TENSORS,
     DType,
     Expression,
     Tensor,
@@ -23,37 +27,9 @@ from ortcore.kit.tracing.expressions import (
     wide,
 )
 from ortcore.kit.tracing.launches import Launch
-from ortcore.kit.views import Ints, NeedsCopy, View
+from ortcore.kit.tracing.shape_arithmetic import SizeArray, array_of
+from ortcore.kit.views import Buffer, Ints, NeedsCopy, View
 from ortcore.kit.windows import Window
-
-
-class RowNormalization(NamedTuple):
-    """The packed operands and results of a layer or RMS normalization of `x + skip + bias`.
-
-    `gamma`, `beta` and `bias` have one row, and `skip` has whole rows, which repeat.
-    """
-
-    x: View
-    skip: View | None
-    bias: View | None
-    gamma: View | None
-    beta: View | None
-    out: View
-    # These three need only be written if something reads them.
-    total: View
-    mean: View
-    inverse_deviation: View
-
-
-class AttentionSettings(NamedTuple):
-    """The scores are `(q * q_scale) @ (k * k_scale) * scale / divisor + mask`."""
-
-    scale: float = 1.0
-    divisor: float = 1.0
-    q_scale: float = 1.0
-    k_scale: float = 1.0
-    # A row whose softmax is NaN gives zeros.
-    zero_nans: bool = False
 
 
 class Trace(ABC):
@@ -66,6 +42,10 @@ class Trace(ABC):
         self.launches: list[Launch] = []
         self._weights = weights
         self._uploaded: dict[int, tuple[View, Array]] = {}
+        self._sources: dict[Buffer, View] = {}
+        # The inputs that may be continued in place, with their positions; and what continues them.
+        self.rooms: dict[Buffer, tuple[int, Room]] = {}
+        self.continuations: dict[Buffer, Continuation] = {}
 
     def is_weight(self, tensor: Tensor | None) -> bool:
         return id(tensor) in self._weights
@@ -89,6 +69,11 @@ class Trace(ABC):
             return self.weight(tensor)
         if tensor.size <= 1:
             return self.copy(tensor)
+        if isinstance(tensor, SizeArray):
+            out = self.empty((tensor.size,), tensor.dtype)
+            for at, size in enumerate(tensor.ravel().tolist()):
+                self.write(out[at : at + 1, ...], array_of([size], (), tensor.dtype))
+            return out.reshape(tensor.shape)
         if id(tensor) not in self._uploaded:
             self._uploaded[id(tensor)] = self.upload(tensor), tensor
         return self._uploaded[id(tensor)][0]
@@ -110,14 +95,40 @@ class Trace(ABC):
 
     def scalar(self, tensor: Tensor) -> Tensor:
         """A tensor of one element with no axes. A constant stays an argument of the kernel."""
-        return tensor.reshape(()) if isinstance(tensor, np.ndarray) else self.reshaped(tensor)
+        return tensor.reshape(()) if isinstance(tensor, HOST_TENSORS) else self.reshaped(tensor)
 
     def copy(self, tensor: Tensor, *, channels_last: bool = False) -> View:
         target = self.empty(tensor.shape, tensor.dtype, channels_last=channels_last)
         self.write(target, tensor)
         if isinstance(tensor, Expression):
             tensor.stored = target
+        elif isinstance(tensor, View):
+            self._sources[target.buffer] = tensor
         return target
+
+    def source_of(self, buffer: Buffer) -> View | None:
+        """The view that `copy` filled the buffer from, if it did."""
+        return self._sources.get(buffer)
+
+    def continued(self, past: Tensor, shape: Ints, axis: int) -> tuple[View, bool]:
+        """A tensor that is to begin, along `axis`, with `past`; and whether it does so already."""
+        if not isinstance(past, View) or past.buffer not in self.rooms:
+            return self.empty(shape, past.dtype), False
+        position, room = self.rooms[past.buffer]
+        whole, after = room.shape, axis + 1
+        is_in_place = (
+            whole is not None
+            and (*whole[:axis], *whole[after:]) == (*shape[:axis], *shape[after:])
+            and (shape[axis] == whole[axis] if room.is_shared else shape[axis] <= whole[axis])
+        )
+        if is_in_place:
+            present = Continuation(dataclasses.replace(past, shape=shape), room, position)
+        elif room.is_shared:
+            return self.empty(shape, past.dtype), False
+        else:
+            present = new_room(shape, axis, past.dtype)
+        self.continuations[present.view.buffer] = present
+        return present.view, is_in_place
 
     def write(self, target: View, tensor: Tensor) -> None:
         """Compute `tensor` straight into `target`, to whose shape it broadcasts."""
@@ -136,7 +147,7 @@ class Trace(ABC):
         tensors = [
             np.array(x, wide(first.dtype)) if isinstance(x, float | int) else x for x in operands
         ]
-        shape = _broadcast([tensor.shape for tensor in tensors])
+        shape = broadcast_shape(*[tensor.shape for tensor in tensors])
         size = math.prod(shape)
         kept = tuple([self._operand(tensor, size) for tensor in tensors])
         result = Expression(formula, kept, first.dtype if dtype is None else dtype, shape)
@@ -167,7 +178,7 @@ class Trace(ABC):
         return out
 
     def _operand(self, tensor: Tensor, size: int) -> Tensor:
-        if isinstance(tensor, np.ndarray):
+        if isinstance(tensor, HOST_TENSORS):
             return tensor if tensor.size == 1 else self.view(tensor)
         # A broadcast expression would be computed again for every repetition.
         return self.view(tensor) if tensor.size < size else tensor
@@ -245,22 +256,30 @@ class Trace(ABC):
         """GatherElements, with indices checked as in `gather`."""
 
     @abstractmethod
-    def attend(
-        self,
-        q: Tensor,
-        k_transposed: Tensor,
-        v: Tensor,
-        mask: Tensor | None,
-        settings: AttentionSettings,
-    ) -> View | None:
-        """`softmax(scores) @ v` as one kernel, or None if there is none for these operands.
+    def attend(self, q: View, k: View, v: View, mask: View | None, scoring: Scoring) -> View | None:
+        """Attention as one kernel, or None if there is none for these operands.
 
-        They have one or two batch axes, none broadcast, and are not empty.
+        Each is [batch, heads, positions, size] and is not empty. Adjacent heads of `q` share one of
+        `k` and `v` if those have fewer. `mask` has the scores' shape, and float32 or their type.
         """
 
+    # Kernels of language models. A device that leaves one out must refuse its operators.
 
-def _broadcast(shapes: list[Ints]) -> Ints:
-    distinct = set(shapes) - {()}
-    if len(distinct) > 1:
-        return np.broadcast_shapes(*shapes)
-    return distinct.pop() if distinct else ()
+    def rotate(self, x: View, angles: Angles) -> View:
+        """RotaryEmbedding of [batch, heads, length, size]. `angles` has positions."""
+        raise NotImplementedError
+
+    def append_heads(self, new: NewTokens) -> View:
+        """Write the keys, turned, and the values into their caches. Gives the queries, turned."""
+        raise NotImplementedError
+
+    def dequantize_blocks(self, weights: BlockWeights, picks: View | None) -> View:
+        """The matrix in the type of its scales, or the rows that a packed vector picks.
+
+        A pick may count from the end, and gives zeros if it is out of range.
+        """
+        raise NotImplementedError
+
+    def multiply_blocks(self, x: View, weights: BlockWeights, bias: View | None) -> View | None:
+        """`x @ weights.T + bias` for a matrix `x`, or None to have the weights dequantized."""
+        return None

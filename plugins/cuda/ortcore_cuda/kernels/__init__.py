@@ -84,6 +84,10 @@ class Source:
         )
 
     @functools.cached_property
+    def with_args_in_memory(self) -> "Source":
+        return Source(self.name, (*self.macros, ("ARGS_IN_MEMORY", "1")))
+
+    @functools.cached_property
     def fields(self) -> tuple[Field, ...]:
         macros = dict(self.macros)
         return tuple(

@@ -1,99 +1,94 @@
-// softmax((q_scale Q) (k_scale K)' * scale / divisor + mask) V, without ever storing the scores.
-// Each factor is applied where the model applies it, and the running result is always a weighted
-// mean of V, so nothing overflows here that would not in the separate operators.
+// Attention in float, for any strides. Each factor is applied where the model applies it, and the
+// running result is always a weighted mean of V, so nothing overflows here that would not in the
+// separate operators.
 //
-// A block takes WARPS * ROWS queries of one head, and walks over the keys a tile at a time with a
-// running maximum and sum. For scores a lane has one key; for the output, every 32nd column.
-// HEAD is the head size rounded up to whole warps. Strides are by batch, head, position, column.
+// A warp takes ROWS rows, and walks over the keys a tile at a time with a running maximum and sum.
+// For scores a lane has one key; for the output, every 32nd column. HEAD is the head size rounded
+// up to whole warps.
 
-struct Args {
-  T* out;
-  const T* q;
-  const T* k;
-  const T* v;
-  const T* mask;
-  i64 out_strides[4];
-  i64 q_strides[4];
-  i64 k_strides[4];
-  i64 v_strides[4];
-  i64 mask_strides[4];
-  i64 blocks;
-  i64 heads;
-  i64 queries;
-  i64 keys;
-  i64 head_size;
-  i64 value_size;
-  i64 zero_nans;
-  double q_scale;
-  double k_scale;
-  double scale;
-  double divisor;
-};
+#include "attention.cuh"
 
-constexpr int QUERIES = WARPS * ROWS;
+constexpr int TILE_ROWS = WARPS * ROWS;
 constexpr int COLUMNS = HEAD / WARP;
 // With rows of keys 4 floats apart in the banks, a warp's 16-byte reads do not conflict.
 constexpr int KEY_PITCH = HEAD + 4;
+// Tiles of both K and V would not fit in shared memory, so they take turns.
+constexpr bool TAKE_TURNS = HEAD > 128;
 
-// Copies `rows` rows from `first` on into shared memory, with zeros beyond the tensor's edges.
-DEVICE void stage(float* tile, int rows, int pitch, const T* head, const i64* strides, i64 first,
-                  i64 length, i64 width, float scale) {
-  for (int i = threadIdx.x; i < rows * HEAD; i += WARPS * WARP) {
-    const int row = i / HEAD, column = i % HEAD;
-    const bool inside = first + row < length && column < width;
-    tile[row * pitch + column] =
-        inside ? widen(head[(first + row) * strides[2] + column * strides[3]]) * scale : 0.0f;
+// Copies a tile's rows into shared memory, with zeros beyond `end` and `width`.
+DEVICE void stage(float* tile, int pitch, const T* head, const i64* strides, int first, int end,
+                  int width, float scale) {
+  const int lane = threadIdx.x % WARP;
+#pragma unroll 4
+  for (int row = threadIdx.x / WARP; row < WARP; row += WARPS) {
+    const T* source = head + (first + row) * strides[2] + lane * strides[3];
+#pragma unroll
+    for (int c = 0; c < COLUMNS; ++c) {
+      const bool inside = first + row < end && c * WARP + lane < width;
+      tile[row * pitch + c * WARP + lane] = inside ? widen(source[c * WARP * strides[3]]) * scale : 0.0f;
+    }
   }
 }
 
 DEVICE void one_block(const Args& a, i64 block) {
-  __shared__ __align__(16) float q_tile[QUERIES * HEAD];
-  __shared__ __align__(16) float k_tile[WARP * KEY_PITCH];
-  __shared__ __align__(16) float v_tile[WARP * HEAD];
-  __shared__ __align__(16) float weights[QUERIES * WARP];
+  __shared__ __align__(16) float q_tile[TILE_ROWS * HEAD];
+  __shared__ __align__(16) float k_tile[WARP * KEY_PITCH + (TAKE_TURNS ? 0 : WARP * HEAD)];
+  __shared__ __align__(16) float weights[TILE_ROWS * WARP];
+  float* const v_tile = k_tile + (TAKE_TURNS ? 0 : WARP * KEY_PITCH);
 
-  i64 batch = block;
-  const i64 first_query = take_digit(batch, (a.queries + QUERIES - 1) / QUERIES) * QUERIES;
-  const i64 head = take_digit(batch, a.heads);
-  const auto start = [&](const i64* strides) { return batch * strides[0] + head * strides[1]; };
+  const Task task(a, block, TILE_ROWS);
+  const Span keys = task.keys(a, TILE_ROWS, WARP);
+  const T* const k = a.k + task.kv_offset(a.k_strides);
+  const T* const v = a.v + task.kv_offset(a.v_strides);
   const int lane = threadIdx.x % WARP, first_row = threadIdx.x / WARP * ROWS;
+  const float softcap = a.softcap;
 
-  stage(q_tile, QUERIES, HEAD, a.q + start(a.q_strides), a.q_strides, first_query, a.queries,
-        a.head_size, a.q_scale);
-  float peak[ROWS], total[ROWS] = {}, mixed[ROWS][COLUMNS] = {};
+  float peak[ROWS], total[ROWS], mixed[ROWS][COLUMNS] = {};
+  Span visible[ROWS];
+  const Mask* mask[ROWS];
 #pragma unroll
-  for (int r = 0; r < ROWS; ++r) peak[r] = -infinity();
+  for (int r = 0; r < ROWS; ++r) {
+    const Row row = task.row(a, first_row + r);
+    const T* q = a.q + task.offset(a.q_strides, row);
+    for (int column = lane; column < HEAD; column += WARP)
+      q_tile[(first_row + r) * HEAD + column] =
+          column < a.head_size ? widen(q[column * a.q_strides[3]]) * float(a.q_scale) : 0.0f;
+    visible[r] = task.visible(a, row);
+    visible[r].end = Min()(visible[r].end, keys.end);
+    mask[r] = MASKED ? a.mask + task.offset(a.mask_strides, row) : nullptr;
+    peak[r] = task.has_sink(a) ? widen(a.sinks[row.head]) : -infinity();
+    total[r] = task.has_sink(a);
+  }
 
-  for (i64 first_key = 0; first_key < a.keys; first_key += WARP) {
-    stage(k_tile, WARP, KEY_PITCH, a.k + start(a.k_strides), a.k_strides, first_key, a.keys,
-          a.head_size, a.k_scale);
-    stage(v_tile, WARP, HEAD, a.v + start(a.v_strides), a.v_strides, first_key, a.keys,
-          a.value_size, 1.0f);
+  for (int first_key = keys.first; first_key < keys.end; first_key += WARP) {
+    const auto stage_values = [&] {
+      stage(v_tile, HEAD, v, a.v_strides, first_key, keys.end, a.value_size, 1.0f);
+    };
+    stage(k_tile, KEY_PITCH, k, a.k_strides, first_key, keys.end, a.head_size, a.k_scale);
+    if (!TAKE_TURNS) stage_values();
     __syncthreads();
 
     float scores[ROWS] = {};
 #pragma unroll 4
     for (int column = 0; column < HEAD; column += 4) {
-      const auto k = load<4>(k_tile + lane * KEY_PITCH + column);
+      const auto key = load<4>(k_tile + lane * KEY_PITCH + column);
 #pragma unroll
       for (int r = 0; r < ROWS; ++r) {
-        const auto q = load<4>(q_tile + (first_row + r) * HEAD + column);
+        const auto query = load<4>(q_tile + (first_row + r) * HEAD + column);
 #pragma unroll
-        for (int i = 0; i < 4; ++i) scores[r] += q.at[i] * k.at[i];
+        for (int i = 0; i < 4; ++i) scores[r] += query.at[i] * key.at[i];
       }
     }
 
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      const i64 query = first_query + first_row + r, key = first_key + lane;
-      float score = key < a.keys ? scores[r] * float(a.scale) / float(a.divisor) : -infinity();
-      if (a.mask && key < a.keys && query < a.queries) {
-        const i64* strides = a.mask_strides;
-        score += widen(a.mask[start(strides) + query * strides[2] + key * strides[3]]);
-      }
-      const float higher = Max()(peak[r], across_warp(score, Max()));
-      // While every key so far is masked out, subtracting the peak would give NaN.
-      const float shift = higher == -infinity() ? 0.0f : higher;
+      const int key = first_key + lane;
+      const bool is_seen = visible[r].first <= key && key < visible[r].end;
+      float score = scores[r] * float(a.scale) / float(a.divisor);
+      if (CAPPED) score = softcap * tanh(score / softcap);
+      if (MASKED && is_seen) score += widen(mask[r][key * a.mask_strides[3]]);
+      score = is_seen ? score : -infinity();
+      const float higher = Max()(peak[r], across_warp(score, Max())), shift = shift_for(higher);
       const float earlier = total[r] * exp(peak[r] - shift), weight = exp(score - shift);
       peak[r] = higher;
       total[r] = earlier + across_warp(weight, Sum());
@@ -105,6 +100,11 @@ DEVICE void one_block(const Args& a, i64 block) {
       for (int c = 0; c < COLUMNS; ++c) mixed[r][c] *= fade;
     }
     __syncwarp();
+    if (TAKE_TURNS) {
+      __syncthreads();
+      stage_values();
+      __syncthreads();
+    }
 
 #pragma unroll 2
     for (int key = 0; key < WARP; key += 4) {
@@ -123,15 +123,9 @@ DEVICE void one_block(const Args& a, i64 block) {
 
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
-    const i64 query = first_query + first_row + r;
-    const bool is_nan = !a.zero_nans && !(total[r] > 0);
+    const Row row = task.row(a, first_row + r);
 #pragma unroll
-    for (int c = 0; c < COLUMNS; ++c) {
-      const int column = c * WARP + lane;
-      if (query < a.queries && column < a.value_size)
-        a.out[start(a.out_strides) + query * a.out_strides[2] + column * a.out_strides[3]] =
-            narrow<T>(is_nan ? not_a_number() : mixed[r][c]);
-    }
+    for (int c = 0; c < COLUMNS; ++c) task.write(a, row, c * WARP + lane, mixed[r][c], peak[r], total[r]);
   }
 }
 

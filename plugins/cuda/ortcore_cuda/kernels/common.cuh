@@ -1,13 +1,21 @@
 // Shared by every kernel. NVRTC has no standard library, so none is used.
 //
-// A kernel has the name of its file and takes one `Args` by value. Every field of `Args` is eight
-// bytes wide, and the host fills the fields by name. A pointer to const is read and any other
-// pointer is written: the arena is planned from that. Launches are one-dimensional, in whole warps,
-// and every kernel loops, so that no size meets a limit of the grid.
+// A kernel has the name of its file and takes one `Args`: by value, or with ARGS_IN_MEMORY by its
+// address, so that the launch of a captured graph can have other arguments each time. Every field
+// of `Args` is eight bytes wide, and the host fills the fields by name. A pointer to const is read
+// and any other pointer is written: the arena is planned from that. Launches are one-dimensional,
+// in whole warps, and every kernel loops, so that any size suits any grid.
 
 #define DEVICE __device__ __forceinline__
+#ifdef ARGS_IN_MEMORY
+#define KERNEL(name, threads)                                                                     \
+  DEVICE void body(const Args& a);                                                                \
+  extern "C" __global__ void __launch_bounds__(threads) name(const Args* __restrict__ a) { body(*a); } \
+  DEVICE void body(const Args& a)
+#else
 #define KERNEL(name, threads) \
   extern "C" __global__ void __launch_bounds__(threads) name(const __grid_constant__ Args a)
+#endif
 #define FOR_EACH_ITEM(item, count)                                         \
   for (i64 item = (i64)blockIdx.x * blockDim.x + threadIdx.x; item < (count); \
        item += (i64)gridDim.x * blockDim.x)

@@ -219,7 +219,7 @@ class CublasLt:
 
     def __init__(self, max_workspace: int = MAX_WORKSPACE) -> None:
         self._library = Library(INTERFACE)
-        self._max_workspace = max_workspace
+        self.max_workspace = max_workspace
         self._refused: set[Problem] = set()
         self._chosen = functools.lru_cache(maxsize=1024)(self._choose)
 
@@ -234,7 +234,7 @@ class CublasLt:
     def _choose(self, problem: Problem) -> Routine | None:
         choice, count = Heuristic(), INT()
         try:
-            d = Description(self._library, problem, self._max_workspace)
+            d = Description(self._library, problem, self.max_workspace)
             self._library.call(
                 "cublasLtMatmulAlgoGetHeuristic",
                 *(self._handle, d.operation, d.a, d.b, d.d, d.d, d.preference),

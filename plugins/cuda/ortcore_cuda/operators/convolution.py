@@ -59,7 +59,7 @@ def _by_cudnn(trace: Trace, x: Tensor, w: Tensor, window: Window, group: int) ->
         window = window.unpadded()
     # cuDNN needs two spatial axes, so a sequence becomes an image of one row.
     window, row = window.with_rank(2), (1,) * (4 - x.ndim)
-    steps = window.before, window.strides, window.dilations
+    steps = tuple(map(int, window.before)), window.strides, window.dilations
     if max(x.size, w.size, out.size, *map(max, steps)) > _MAX_SIZE:
         return None
 
@@ -72,7 +72,9 @@ def _by_cudnn(trace: Trace, x: Tensor, w: Tensor, window: Window, group: int) ->
     launches = []
     for batch in pieces(x.shape[0], MAX_LIBRARY_BATCH):
         part, y = images[batch, ...], out[batch, ...]
-        x_shape, w_shape, y_shape = ((*t.shape[:2], *row, *t.shape[2:]) for t in (part, w, y))
+        shapes = ((*t.shape[:2], *row, *t.shape[2:]) for t in (part, w, y))
+        # cuDNN's descriptors are for one length.
+        x_shape, w_shape, y_shape = (tuple(map(int, shape)) for shape in shapes)
         problem = Convolution(
             x.dtype, last, x_shape, w_shape, y_shape, *steps, group, options.use_tf32
         )

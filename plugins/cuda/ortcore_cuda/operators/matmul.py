@@ -7,10 +7,13 @@ from ortcore.plugin import (
     Tensor,
     View,
     is_float,
+    present,
+    varies,
 )
 from ortcore_cuda.kernels import source
 from ortcore_cuda.native import cublaslt
-from ortcore_cuda.planning.launches import MAX_LIBRARY_BATCH, library_launch, pieces
+from ortcore_cuda.native.library import NotSupported, RoutineRefused
+from ortcore_cuda.planning.launches import MAX_LIBRARY_BATCH, Call, library_launch, pieces
 from ortcore_cuda.planning.trace import Trace
 
 _MAX_SIZE = 2**31 - 1
@@ -61,15 +64,35 @@ def _by_cublas(
         a, a_layout = _operand(trace, left[batch, band])
         b, b_layout = _operand(trace, right[batch, ...])
         sizes = y.shape[0], y.shape[1], columns, depth
-        routine = library.routine(
-            cublaslt.Problem(y.dtype, *sizes, a_layout, b_layout, row is not None, tf32)
-        )
+        problem = cublaslt.Problem(y.dtype, *sizes, a_layout, b_layout, row is not None, tf32)
+        changing = [size for size in (*sizes, *a_layout, *b_layout) if varies(size)]
+        routine = library.routine(_at_present_length(problem))
         if routine is None:
+            for size in changing:
+                int(size)  # The library may take other lengths, so the plan is for this one alone.
             return False
-        bind = functools.partial(library.bind, routine, alpha)
-        launches.append(library_launch(bind, [y, trace.scratch(routine.workspace)], [a, b, row]))
+        if changing:
+            bind = functools.partial(_bind_for_present_length, library, problem, alpha)
+        else:
+            bind = functools.partial(library.bind, routine, alpha)
+        scratch = trace.scratch(library.max_workspace if changing else routine.workspace)
+        launches.append(library_launch(bind, [y, scratch], [a, b, row], changing))
     trace.launches += launches
     return True
+
+
+def _at_present_length(problem: cublaslt.Problem) -> cublaslt.Problem:
+    left, right = (cublaslt.Operand(*map(present, x)) for x in (problem.left, problem.right))
+    return cublaslt.Problem(*map(present, problem))._replace(left=left, right=right)
+
+
+def _bind_for_present_length(
+    library: cublaslt.CublasLt, problem: cublaslt.Problem, alpha: float, *addresses: int
+) -> Call:
+    """The library chooses for each length as it would for a plan of that length alone."""
+    if routine := library.routine(_at_present_length(problem)):
+        return library.bind(routine, alpha, *addresses)
+    raise RoutineRefused(NotSupported("cuBLASLt has no algorithm for this length"), lambda: None)
 
 
 def _by_own_kernel(trace: Trace, out: View, left: View, right: View, alpha: float) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ortcore.plugin import Tensor, View, is_float, wide
+from ortcore.plugin import Tensor, View, greatest, is_float, wide
 from ortcore_cuda.kernels import WARP, DType, Ints, kernel_axes, source
 from ortcore_cuda.planning import trace as tracing
 from ortcore_cuda.planning.trace import Trace, blocks_for, threads_for_row
@@ -29,7 +29,8 @@ def reduce(
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
     out = trace.empty(shape, x.dtype if dtype is None else dtype)
     length = math.prod(x.shape[axis] for axis in axes)
-    parts = min(_BUSY_BLOCKS // max(out.size, 1), length // _MIN_PART)
+    parts = int(length // _MIN_PART)
+    parts = parts and min(int(_BUSY_BLOCKS // max(out.size, 1)), parts)
     if parts > 1:
         partial = trace.empty((out.size, parts), _total_type(x.dtype))
         _launch(trace, partial, x, axes, combine, parts, 1)
@@ -62,9 +63,11 @@ def _launch(
     kept_sizes, kept_strides = _walk(x, [axis for axis in range(x.ndim) if axis not in axes])
     sizes, strides = _walk(x, sorted(axes, key=lambda axis: -abs(x.strides[axis])))
     length = math.prod(sizes)
+    # The order of an integer's terms is of no account, so one launch suits all of a plan's lengths.
+    typical = length if is_float(x.dtype) else greatest(length)
     # A thread for each result reads in step with its neighbours only if those lie side by side.
     has_many_columns = abs(strides[0]) != 1 and out.size >= _BUSY_BLOCKS * WARP
-    cooperative = length >= WARP and not has_many_columns
+    cooperative = typical >= WARP and not has_many_columns
     kernel = source(
         "reduce",
         T=x.dtype,
@@ -77,7 +80,7 @@ def _launch(
     trace.launch(
         kernel,
         out.size if cooperative else blocks_for(out.size),
-        threads_for_row(length // (4 * parts)) if cooperative else tracing.BLOCK_THREADS,
+        threads_for_row(typical // (4 * parts)) if cooperative else tracing.BLOCK_THREADS,
         out=out,
         x=x,
         results=out.size,

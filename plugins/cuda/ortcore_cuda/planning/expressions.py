@@ -6,7 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array, Expression, Tensor, View, chain_of, stored_or_self, wide
+from ortcore.plugin import (
+    Array,
+    Expression,
+    SizeArray,
+    Tensor,
+    View,
+    chain_of,
+    common_factor,
+    stored_or_self,
+    wide,
+)
 from ortcore_cuda.kernels import C_TYPES, MAX_RANK, Source, kernel_axes, source
 
 VECTOR_WIDTH = 4
@@ -16,14 +26,14 @@ def _code(root: Tensor) -> tuple[str, list[View], list[int]]:
     """C++ that defines `result`, with the views and the bits of the scalars that it reads."""
     views: list[View] = []
     steps: list[Expression] = []
-    if not isinstance(root, np.ndarray):
+    if not isinstance(root, np.ndarray | SizeArray):
         chain = chain_of(root)
         views, steps = chain.inputs, chain.steps
     names: dict[Tensor, str] = {view: f"widen(in{i}.at[lane])" for i, view in enumerate(views)}
     scalars: list[int] = []
 
     def spelled(tensor: Tensor) -> str:
-        if not isinstance(tensor, np.ndarray):
+        if not isinstance(tensor, np.ndarray | SizeArray):
             return names[stored_or_self(tensor)]
         scalars.append(_bits(tensor))
         return f"from_bits<{C_TYPES[wide(tensor.dtype)]}>(a.scalars[{len(scalars) - 1}])"
@@ -49,7 +59,7 @@ def chain_kernel(
     views = [view.broadcast_to(target.shape).transpose(order) for view in (target, *inputs)]
     sizes, strides = kernel_axes(views[0].shape, *(view.strides for view in views))
     width = 1
-    if sizes[0] % VECTOR_WIDTH == 0 and all(map(_moves_in_packs, views, strides)):
+    if _is_whole_packs(sizes[0]) and all(map(_moves_in_packs, views, strides)):
         width = VECTOR_WIDTH
         sizes[0] //= width
         for steps in strides:
@@ -82,14 +92,20 @@ def chain_kernel(
     }
 
 
+def _is_whole_packs(size: int) -> bool:
+    return common_factor(size, VECTOR_WIDTH) == VECTOR_WIDTH
+
+
 def _moves_in_packs(view: View, strides: list[int]) -> bool:
     if strides[0] == 0:
         return True
     is_aligned = view.alignment >= min(VECTOR_WIDTH * view.dtype.itemsize, 16)
-    return strides[0] == 1 and is_aligned and not any(s % VECTOR_WIDTH for s in strides[1:])
+    return strides[0] == 1 and is_aligned and all(map(_is_whole_packs, strides[1:]))
 
 
-def _bits(scalar: Array) -> int:
+def _bits(scalar: Array | SizeArray) -> Any:
+    if isinstance(scalar, SizeArray):
+        return scalar.item()
     number = scalar.astype(wide(scalar.dtype)).reshape(())
     is_float = number.dtype.kind == "f"
     return int(number.view(f"i{number.itemsize}") if is_float else number.astype(np.int64))

@@ -1,58 +1,93 @@
-"""Running a finished trace: launch by launch, or as a captured CUDA graph."""
+"""Running a finished trace launch by launch."""
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ortcore.plugin import (
-    Array,
     Buffer,
-    FallbackWarning,
+    Launch,
+    Output,
     RunContext,
     Value,
     View,
     buffer_users,
+    greatest,
     lay_out_arena,
     needed_launches,
-    warn,
+    output_views,
+    present,
+    varies,
 )
-from ortcore_cuda.native.library import LibraryError, RoutineRefused
-from ortcore_cuda.planning.launches import Call
+from ortcore_cuda.planning.launches import Call, KernelWork, LibraryWork
+from ortcore_cuda.planning.table import ArgumentTable
 from ortcore_cuda.planning.trace import Trace
+
+Lives = dict[Buffer, tuple[int, int]]
 
 
 class Plan:
-    """Reads its inputs where they are, and writes each output straight into a new array.
+    """Reads its inputs where they are, and writes each output straight into its array.
 
-    `inputs` are packed, with None for each on the host. An output is a packed view that is the
-    whole of a buffer, or a NumPy array that the shapes alone decide.
+    A kernel whose sizes vary, or that touches a cache, has its arguments in a table. Any other
+    launch is bound again when an address or a size of its own changes.
     """
 
     def __init__(
-        self, trace: Trace, inputs: Sequence[View | None], outputs: Sequence[View | Array]
+        self, trace: Trace, inputs: Sequence[View | None], outputs: Sequence[Output]
     ) -> None:
-        self.can_fault = trace.can_fault
-        # Once a plan has answered it keeps its kernels: others would give other last bits.
-        self.has_answered = False
+        self.outputs, self.can_fault = outputs, trace.can_fault
         self._gpu, self._memory = trace.gpu, trace.gpu.memory
-        self._outputs = outputs
-        results = {at: view.buffer for at, view in enumerate(outputs) if isinstance(view, View)}
+        results = {at: view.buffer for at, view in output_views(outputs).items()}
         self._launches = needed_launches(trace.launches, results.values())
-        self._users = buffer_users(self._launches)
-        lives = {buffer: (users[0], users[-1]) for buffer, users in self._users.items()}
-        self._read = {at: v.buffer for at, v in enumerate(inputs) if v and v.buffer in lives}
-        self._written = {at: buffer for at, buffer in results.items() if buffer in lives}
+        users = buffer_users(self._launches)
+        self._read = {at: v.buffer for at, v in enumerate(inputs) if v and v.buffer in users}
+        self._written = {at: buffer for at, buffer in results.items() if buffer in users}
+        self._caches = {*trace.rooms, *trace.continuations}
+        self.is_general = any(varies(buffer.size) for buffer in users)
+
+        works = dict(enumerate(launch.work for launch in self._launches))
+        tabled = {at: work for at, work in works.items() if self._is_tabled(self._launches[at])}
+        self._table = ArgumentTable(self._memory, tabled, users) if tabled else None
+        self._tabled = set(tabled)
+        self._functions = {
+            at: self._gpu.function(work.source.with_args_in_memory if at in tabled else work.source)
+            for at, work in works.items()
+            if type(work) is KernelWork
+        }
+        # The launches to bind again when a buffer moves, and when the length changes.
+        self._bound_to = {buffer: set(ats) - self._tabled for buffer, ats in users.items()}
+        routines = {at: work for at, work in works.items() if type(work) is LibraryWork}
+        self._resized = {at for at, work in routines.items() if any(map(varies, work.sizes))}
+        sizes = {id(n): n for work in routines.values() for n in work.sizes if varies(n)}
+        self._library_sizes = list(sizes.values())
+
+        inside = self._in_arena({buffer: (ats[0], ats[-1]) for buffer, ats in users.items()})
+        extents = [greatest(buffer.size) for buffer in inside]
+        offsets, self.arena_size = lay_out_arena(extents, list(inside.values()), Buffer.ALIGNMENT)
+        self._offsets = dict(zip(inside, offsets))
         self._addresses: dict[Buffer, int] = {}
         self._base: int | None = None
-        self._calls: list[Call] = []
-        inside = self._in_arena(lives)
-        sizes = [buffer.size for buffer in inside]
-        offsets, self.arena_size = lay_out_arena(sizes, list(inside.values()), Buffer.ALIGNMENT)
-        self._offsets = dict(zip(inside, offsets))
+        self._present_sizes: tuple[int, ...] = ()
+        self._answered: set[tuple[int, ...]] = set()
+        self._calls: list[Any] = [None] * len(self._launches)
+        self._stale: set[int] = set()
 
-    def _in_arena(self, lives: dict[Buffer, tuple[int, int]]) -> dict[Buffer, tuple[int, int]]:
+    @property
+    def has_answered(self) -> bool:
+        """At the last call's sizes. Its routines then stay: others would give other last bits."""
+        return self._present_sizes in self._answered
+
+    def _is_tabled(self, launch: Launch) -> bool:
+        if type(launch.work) is not KernelWork:
+            return False
+        return any(
+            word.buffer in self._caches or varies(word.offset)
+            if type(word) is View
+            else varies(word)
+            for word in launch.work.words
+        )
+
+    def _in_arena(self, lives: Lives) -> Lives:
         outside = {*self._read.values(), *self._written.values()}
         return {buffer: life for buffer, life in lives.items() if buffer not in outside}
 
@@ -61,111 +96,48 @@ class Plan:
             return 0
         array = view.buffer.array
         start = self._addresses.get(view.buffer, 0) if array is None else array.data.ptr
-        return int(start and start + view.offset * view.dtype.itemsize)
+        return int(start and start + present(view.offset) * view.dtype.itemsize)
 
-    def _new_outputs(self) -> list[Value]:
-        new = self._memory.new_array
-        return [x if isinstance(x, np.ndarray) else new(x.shape, x.dtype) for x in self._outputs]
+    def _bind(self, at: int, stream: Any) -> Call:
+        work: KernelWork | LibraryWork = self._launches[at].work
+        if isinstance(work, LibraryWork):
+            return work.bind(self._locate, stream)
+        if self._table and at in self._tabled:
+            return work.call(self._functions[at], self._table.argument(at), stream)
+        return work.bind(self._functions[at], self._locate, stream)
 
-    def _bind_to_arena(self, base: int) -> None:
-        self._addresses.update((buffer, base + offset) for buffer, offset in self._offsets.items())
-        self._calls = self._bind_all(self._memory.stream)
-        self._base = base
+    def _place(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+        """Give every buffer its address for this call, and note the launches that this makes stale.
 
-    def _bind_all(self, stream: Any) -> list[Call]:
-        return [launch.work(self._locate, stream) for launch in self._launches]
-
-    def __call__(self, inputs: Sequence[Value], run: RunContext) -> list[Value]:
-        outputs, base = self._new_outputs(), self._gpu.arena(self.arena_size)
-        # Until binding is complete, an interruption must leave the plan to be bound afresh.
-        bound_to, self._base = self._base, None
-        stale: set[int] = set()
+        They are noted first, so that an interruption leaves none bound to an old address.
+        """
+        if (base := self._gpu.arena(self.arena_size)) != self._base:
+            self._stale.update(range(len(self._launches)))
+            self._addresses.update((buffer, base + at) for buffer, at in self._offsets.items())
+            self._base = base
         for buffers, arrays in ((self._read, inputs), (self._written, outputs)):
             for at, buffer in buffers.items():
-                if self._addresses.get(buffer) != arrays[at].data.ptr:
-                    self._addresses[buffer] = arrays[at].data.ptr
-                    stale.update(self._users[buffer])
-        if base != bound_to:
-            self._bind_to_arena(base)
-        else:
-            for at in stale:
-                self._calls[at] = self._launches[at].work(self._locate, self._memory.stream)
-            self._base = base
+                address = arrays[at].data.ptr
+                if self._addresses.get(buffer) != address and buffer not in self._offsets:
+                    self._stale.update(self._bound_to[buffer])
+                    self._addresses[buffer] = address
+        if (sizes := tuple(map(present, self._library_sizes))) != self._present_sizes:
+            self._stale.update(self._resized)
+            self._present_sizes = sizes
+        if self._table:
+            self._table.upload(self._addresses)
+
+    def _launch_each(self) -> None:
+        for at in self._stale:
+            self._calls[at] = self._bind(at, self._memory.stream)
+        self._stale.clear()
         for call in self._calls:
             call()
-        return outputs
 
+    def __call__(self, inputs: Sequence[Value], outputs: Sequence[Value], run: RunContext) -> None:
+        self._place(inputs, outputs)
+        self._run(inputs, outputs, run)
+        self._answered.add(self._present_sizes)
 
-class GraphPlan(Plan):
-    """A graph's addresses are fixed, so inputs and outputs have places in the arena too.
-
-    They are copied in and out on the device.
-    """
-
-    def __init__(
-        self, trace: Trace, inputs: Sequence[View | None], outputs: Sequence[View | Array]
-    ) -> None:
-        super().__init__(trace, inputs, outputs)
-        self._graph: Any = None
-        # A first run lets the libraries load what they need, which they cannot while capturing.
-        self._runs_left = max(self._gpu.options.min_num_runs_before_cuda_graph_capture, 1)
-        self._can_capture = bool(self._launches)
-
-    def _in_arena(self, lives: dict[Buffer, tuple[int, int]]) -> dict[Buffer, tuple[int, int]]:
-        end = len(self._launches)
-        return {
-            **lives,
-            **{buffer: (0, lives[buffer][1]) for buffer in self._read.values()},
-            **{buffer: (lives[buffer][0], end) for buffer in self._written.values()},
-        }
-
-    def __call__(self, inputs: Sequence[Value], run: RunContext) -> list[Value]:
-        outputs = self._new_outputs()
-        stream, runtime = self._memory.stream, self._gpu.cupy.cuda.runtime
-        if (base := self._gpu.arena(self.arena_size)) != self._base:
-            self._graph = None
-            self._bind_to_arena(base)
-        # ONNX Runtime's way to run one call without the graph.
-        is_wanted = run.config.get("gpu_graph_id") != "-1"
-        if is_wanted and self._graph is None and self._can_capture and not self._runs_left:
-            self._capture()
-
-        on_device = runtime.memcpyDeviceToDevice, stream.ptr
-        for at, buffer in self._read.items():
-            runtime.memcpyAsync(
-                self._addresses[buffer], inputs[at].data.ptr, buffer.size, *on_device
-            )
-        if is_wanted and self._graph is not None:
-            self._graph.launch(stream)
-        else:
-            for call in self._calls:
-                call()
-            self._runs_left = max(self._runs_left - 1, 0)
-        for at, buffer in self._written.items():
-            runtime.memcpyAsync(
-                outputs[at].data.ptr, self._addresses[buffer], buffer.size, *on_device
-            )
-        return outputs
-
-    def _capture(self) -> None:
-        # On a stream of its own, where no other thread's work can spoil it or be caught in it.
-        stream = self._gpu.capture_stream
-        calls = self._bind_all(stream)
-        failures: tuple[Any, ...] = (LibraryError, RoutineRefused, *self._memory.device_errors)
-        try:
-            with self._gpu.card.capture_lock:
-                stream.begin_capture()
-                try:
-                    for call in calls:
-                        call()
-                except BaseException:
-                    with contextlib.suppress(*self._memory.device_errors):
-                        stream.end_capture()
-                    raise
-                self._graph = stream.end_capture()
-        except failures as error:
-            self._can_capture = False
-            warn(
-                f"CUDA graph capture failed ({error}), so kernels are launched one by one.",
-                FallbackWarning,
-            )
+    def _run(self, inputs: Sequence[Value], outputs: Sequence[Value], run: RunContext) -> None:
+        self._launch_each()

@@ -21,7 +21,6 @@ from ortcore_cuda.planning.launches import kernel_launch
 # Threads in a block of a kernel that loops over items, and the most that share a row.
 BLOCK_THREADS = 256
 MAX_ROW_THREADS = 1024
-_MAX_BLOCKS = 2**16
 
 
 def threads_for_row(items: int) -> int:
@@ -34,7 +33,7 @@ def pack_width(length: int, *views: View | None) -> int:
     present = [view for view in views if view is not None]
     size = present[0].dtype.itemsize
     room = min(16, *(view.alignment for view in present)) // size
-    return math.gcd(length, room)
+    return math.gcd(int(length % room), room)
 
 
 class Trace(KitTrace):
@@ -73,13 +72,13 @@ class Trace(KitTrace):
         threads: int,
         /,
         optional_writes: Sequence[View] = (),
+        is_cooperative: bool = False,
         **arguments: Any,
     ) -> None:
         """Record a launch. `blocks` is the ideal count: a kernel loops if it gets fewer."""
         if blocks:
-            function, blocks = self.gpu.function(kernel), min(blocks, _MAX_BLOCKS)
             self.launches.append(
-                kernel_launch(function, kernel, blocks, threads, arguments, optional_writes)
+                kernel_launch(kernel, blocks, threads, arguments, optional_writes, is_cooperative)
             )
 
     def for_each(self, kernel: Source, /, **arguments: Any) -> None:

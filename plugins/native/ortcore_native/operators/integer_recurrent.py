@@ -107,7 +107,6 @@ def dynamic_quantize_lstm(
     """The `parameters` are the scale and the zero point of `w`, and then those of `r`."""
     inputs, states = _Matrices.of(w, *parameters[:2]), _Matrices.of(r, *parameters[2:])
     cell = recurrent.coupled_lstm if input_forget else recurrent.lstm
-    defaults = "Sigmoid", "Tanh", "Tanh"
-    layer = _QuantizedLayer(cell, _GATES, defaults, w=inputs, r=states, **attributes)
+    layer = _QuantizedLayer(_GATES, cell=cell, w=inputs, r=states, **attributes)
     weights = inputs.as_floats, states.as_floats, bias, peepholes
     return layer.lower(p, x, weights, lengths, [initial_h, initial_c])

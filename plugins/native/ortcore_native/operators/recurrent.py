@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, RecurrentLayer
 from ortcore_native import functions
 from ortcore_native.kernels import packing
 from ortcore_native.kernels import recurrent as kernels
@@ -25,7 +25,7 @@ from ortcore_native.lowering.steps import Call
 from ortcore_native.lowering.table import FLOATS, lowers
 from ortcore_native.lowering.tensors import Tensor, View
 from ortcore_native.operators import activations, matmul
-from ortcore_native.operators.elementwise import check_choice, of_one_type
+from ortcore_native.operators.elementwise import of_one_type
 from ortcore_native.runtime.layout import Header
 
 # So many weights outgrow a core's cache, and take long enough for threads to share a step.
@@ -45,19 +45,18 @@ def _thresholded_relu(x: Value, *, alpha: float) -> Value:
     return where(x >= alpha, x, 0)
 
 
-# With the defaults of alpha and beta, for those that have them.
-_ACTIVATIONS: Mapping[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
-    "relu": (activations.relu, ()),
-    "tanh": (functions.tanh, ()),
-    "sigmoid": (functions.sigmoid, ()),
-    "affine": (_affine, (1.0, 0.0)),
-    "leakyrelu": (activations.leaky_relu, (0.01,)),
-    "thresholdedrelu": (_thresholded_relu, (1.0,)),
-    "scaledtanh": (_scaled_tanh, (1.0, 1.0)),
-    "hardsigmoid": (activations.hard_sigmoid, (0.2, 0.5)),
-    "elu": (activations.elu, (1.0,)),
-    "softsign": (activations.softsign, ()),
-    "softplus": (activations.softplus, ()),
+_ACTIVATIONS: Mapping[str, Callable[..., Value]] = {
+    "Relu": activations.relu,
+    "Tanh": functions.tanh,
+    "Sigmoid": functions.sigmoid,
+    "Affine": _affine,
+    "LeakyRelu": activations.leaky_relu,
+    "ThresholdedRelu": _thresholded_relu,
+    "ScaledTanh": _scaled_tanh,
+    "HardSigmoid": activations.hard_sigmoid,
+    "Elu": activations.elu,
+    "Softsign": activations.softsign,
+    "Softplus": activations.softplus,
 }
 
 
@@ -85,31 +84,9 @@ def side_by_side(r: Array, gates: int) -> Array:
     return matrix.reshape(directions * columns, inner).T
 
 
-@dataclass(frozen=True)
-class Layer:
-    """The attributes that the three operators have in common."""
-
+@dataclass(frozen=True, kw_only=True)
+class Layer(RecurrentLayer):
     cell: Callable[..., None]
-    gates: int
-    default_activations: tuple[str, ...]
-    activations: Sequence[str] = ()
-    activation_alpha: Sequence[float] = ()
-    activation_beta: Sequence[float] = ()
-    clip: float | None = None
-    direction: str = "forward"
-    hidden_size: int | None = None
-    layout: int = 0
-
-    def __post_init__(self) -> None:
-        check_choice("direction", self.direction, "forward", "reverse", "bidirectional")
-        if self.layout not in (0, 1):
-            raise ValueError("layout must be 0 or 1")
-        if self.clip is not None and not self.clip > 0:
-            raise ValueError("clip must be positive")
-
-    @property
-    def directions(self) -> int:
-        return 2 if self.direction == "bidirectional" else 1
 
     def lower(
         self,
@@ -124,7 +101,7 @@ class Layer:
         of_one_type(x, *filter(None, (*weights, *initial)))
         steps, batch, hidden = self._checked_sizes(p, x, *weights)
         _shaped(p, "sequence_lens", lengths, batch)
-        state_shape = *self._in_order(self.directions, batch), hidden
+        state_shape = *self.in_order(self.directions, batch), hidden
         for state in initial:
             _shaped(p, "an initial state", state, *state_shape)
 
@@ -144,13 +121,13 @@ class Layer:
             kernels.recur,
             [steps, batch, hidden, blocks],
             int(self.direction == "reverse"),
-            [projected, *self._in_order(*projected.strides[:2])],
+            [projected, *self.in_order(*projected.strides[:2])],
             *self._recurrence(p, r, columns),
             [p.header(Header.DISPATCH), p.header(Header.POOL), team],
             [*(given and p.packed(given) for given in (bias, peepholes, lengths)), self.clip],
             [state and p.packed(state) for state in initial],
             last,
-            self._in_order(*last[0].strides[:2]),
+            self.in_order(*last[0].strides[:2]),
             [y, *by_time.strides[:3]],
             tasks=self.directions * blocks,
             work=projected.size * (hidden + 32),
@@ -161,10 +138,6 @@ class Layer:
             activations=self._activations(),
         )
         return y, *last
-
-    def _in_order(self, first: Dim, second: Dim) -> tuple[Dim, Dim]:
-        """Swaps two leading axes where the layout has the batch first."""
-        return (second, first) if self.layout else (first, second)
 
     def _checked_sizes(
         self,
@@ -185,7 +158,7 @@ class Layer:
         _shaped(p, "W", w, self.directions, rows, x.shape[2])
         _shaped(p, "B", bias, self.directions, 2 * rows)
         _shaped(p, "P", peepholes, self.directions, 3 * hidden)
-        return *self._in_order(*x.shape[:2]), hidden
+        return *self.in_order(*x.shape[:2]), hidden
 
     def _projected(self, p: Program, x: Tensor, w: Tensor) -> Tensor:
         matrix = p.reshape(w, (w.shape[0] * w.shape[1], w.shape[2]))
@@ -231,22 +204,13 @@ class Layer:
         return p.weights([array], "recurrent", stored, make)
 
     def _activations(self) -> tuple[tuple[Activation, ...], ...]:
-        """Each direction's, if they differ. Only those that have an alpha or a beta consume one."""
-        count = len(self.default_activations)
-        names = self.activations or self.default_activations * self.directions
-        # RNN's default names two, whatever the direction.
-        if len(names) != count * self.directions and (self.gates, len(names)) != (1, 2):
-            raise ValueError(f"activations needs {count * self.directions} names")
-        supplies = {"alpha": iter(self.activation_alpha), "beta": iter(self.activation_beta)}
+        """Each direction's, if they differ."""
 
-        def bound(name: str) -> Activation:
-            check_choice("an activation", name.lower(), *_ACTIVATIONS)
-            function, defaults = _ACTIVATIONS[name.lower()]
-            given = [(key, next(supplies[key], value)) for key, value in zip(supplies, defaults)]
-            return Activation(function, tuple(given))
+        def bound(name: str, parameters: Sequence[float]) -> Activation:
+            return Activation(_ACTIVATIONS[name], tuple(zip(("alpha", "beta"), parameters)))
 
-        found = tuple(map(bound, names))
-        return tuple(dict.fromkeys(found[d * count :][:count] for d in range(self.directions)))
+        found = (tuple(bound(*named) for named in own) for own in self.activations_by_direction())
+        return tuple(dict.fromkeys(found))
 
 
 @lowers("RNN", since=7, types=FLOATS)
@@ -260,7 +224,7 @@ def rnn(
     initial_h: Tensor | None = None,
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
-    layer = Layer(kernels.rnn, 1, ("Tanh",), **attributes)
+    layer = Layer(1, cell=kernels.rnn, **attributes)
     return layer.lower(p, x, (w, r, bias, None), lengths, [initial_h])
 
 
@@ -278,7 +242,7 @@ def gru(
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
     cell = kernels.gru_linear_before_reset if linear_before_reset else kernels.gru
-    layer = Layer(cell, 3, ("Sigmoid", "Tanh"), **attributes)
+    layer = Layer(3, cell=cell, **attributes)
     return layer.lower(p, x, (w, r, bias, None), lengths, [initial_h])
 
 
@@ -298,5 +262,5 @@ def lstm(
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
     cell = kernels.coupled_lstm if input_forget else kernels.lstm
-    layer = Layer(cell, 4, ("Sigmoid", "Tanh", "Tanh"), **attributes)
+    layer = Layer(4, cell=cell, **attributes)
     return layer.lower(p, x, (w, r, bias, peepholes), lengths, [initial_h, initial_c])

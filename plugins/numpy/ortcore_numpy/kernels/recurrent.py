@@ -2,10 +2,14 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from ortcore.plugin import Array, check_choice, check_in_range, check_positive, check_shape
+from ortcore.plugin import (
+    Array,
+    RecurrentLayer,
+    check_in_range,
+    check_shape,
+)
 from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.kernels.matmul import matmul
 from ortcore_numpy.table import register
@@ -13,21 +17,20 @@ from ortcore_numpy.table import register
 Activation: TypeAlias = Callable[[Array], Array]
 State: TypeAlias = tuple[Array, ...]
 
-# Each takes the array module, the input, and then alpha and beta if it has defaults for them.
-_ACTIVATIONS: Mapping[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
-    "Relu": (lambda xp, x: xp.maximum(x, 0), ()),
-    "Tanh": (lambda xp, x: xp.tanh(x), ()),
-    "Sigmoid": (lambda xp, x: 1 / (1 + xp.exp(-x)), ()),
-    "Affine": (lambda xp, x, a, b: a * x + b, (1.0, 0.0)),
-    "LeakyRelu": (lambda xp, x, a: xp.where(x >= 0, x, a * x), (0.01,)),
-    "ThresholdedRelu": (lambda xp, x, a: xp.where(x >= a, x, 0), (1.0,)),
-    "ScaledTanh": (lambda xp, x, a, b: a * xp.tanh(b * x), (1.0, 1.0)),
-    "HardSigmoid": (lambda xp, x, a, b: xp.clip(a * x + b, 0, 1), (0.2, 0.5)),
-    "Elu": (lambda xp, x, a: xp.where(x >= 0, x, a * xp.expm1(x)), (1.0,)),
-    "Softsign": (lambda xp, x: x / (1 + abs(x)), ()),
-    "Softplus": (lambda xp, x: xp.logaddexp(x, 0), ()),
+# Each takes the array module, the input, and then alpha and beta if it has them.
+_ACTIVATIONS: Mapping[str, Callable[..., Array]] = {
+    "Relu": lambda xp, x: xp.maximum(x, 0),
+    "Tanh": lambda xp, x: xp.tanh(x),
+    "Sigmoid": lambda xp, x: 1 / (1 + xp.exp(-x)),
+    "Affine": lambda xp, x, a, b: a * x + b,
+    "LeakyRelu": lambda xp, x, a: xp.where(x >= 0, x, a * x),
+    "ThresholdedRelu": lambda xp, x, a: xp.where(x >= a, x, 0),
+    "ScaledTanh": lambda xp, x, a, b: a * xp.tanh(b * x),
+    "HardSigmoid": lambda xp, x, a, b: xp.clip(a * x + b, 0, 1),
+    "Elu": lambda xp, x, a: xp.where(x >= 0, x, a * xp.expm1(x)),
+    "Softsign": lambda xp, x: x / (1 + abs(x)),
+    "Softplus": lambda xp, x: xp.logaddexp(x, 0),
 }
-_SPELLINGS = {name.lower(): name for name in _ACTIVATIONS}
 
 
 class Cell(NamedTuple):
@@ -45,30 +48,7 @@ class Cell(NamedTuple):
 Step: TypeAlias = Callable[..., State]
 
 
-@dataclass(frozen=True)
-class Layer:
-    """The attributes that the three operators have in common."""
-
-    gates: int
-    default_activations: tuple[str, ...]
-    activations: Sequence[str] = ()
-    activation_alpha: Sequence[float] = ()
-    activation_beta: Sequence[float] = ()
-    clip: float | None = None
-    direction: str = "forward"
-    hidden_size: int | None = None
-    layout: int = 0
-
-    def __post_init__(self) -> None:
-        check_choice("direction", self.direction, "forward", "reverse", "bidirectional")
-        check_choice("layout", self.layout, 0, 1)
-        if self.clip is not None:
-            check_positive(clip=self.clip)
-
-    @property
-    def directions(self) -> int:
-        return 2 if self.direction == "bidirectional" else 1
-
+class Layer(RecurrentLayer):
     def run(
         self,
         step: Step,
@@ -79,13 +59,14 @@ class Layer:
     ) -> tuple[Array, ...]:
         """The hidden state after every step, then each part of the last state."""
         xp = namespace(x)
-        check_shape("X", x, "length", "batch", "input_size")
+        _, batch, hidden = self.checked_sizes(x, *weights, lengths, initial)
         inputs = widened(x.swapaxes(0, 1) if self.layout else x)
-        w, r, bias = self._weights(inputs, *weights)
-        shape = (self.directions, inputs.shape[1], r.shape[2])
-        states = [self._initial(name, given, shape, inputs) for name, given in initial.items()]
+        w, r, b = weights
+        b = xp.zeros((self.directions, 2 * self.gates * hidden), inputs.dtype) if b is None else b
+        w, r, bias = widened(w), widened(r), widened(b).reshape(self.directions, 2, r.shape[1])
+        shape = self.directions, batch, hidden
+        states = [self._initial(given, shape, inputs) for given in initial.values()]
         if lengths is not None:
-            check_shape("sequence_lens", lengths, shape[1])
             check_in_range("sequence_lens", lengths, len(inputs) + 1)
         y = xp.empty((len(inputs), *shape), inputs.dtype)
         for d, activations in enumerate(self._functions(xp)):
@@ -100,41 +81,16 @@ class Layer:
             y, states = y.transpose(2, 0, 1, 3), [part.swapaxes(0, 1) for part in states]
         return tuple(result.astype(x.dtype, copy=False) for result in (y, *states))
 
-    def _weights(self, x: Array, w: Array, r: Array, b: Array | None) -> tuple[Array, Array, Array]:
-        """W, R, and their biases as [directions, 2, gates * hidden]."""
-        check_shape("R", r, self.directions, "gates * hidden_size", "hidden_size")
-        hidden = r.shape[2] if self.hidden_size is None else self.hidden_size
-        rows = self.gates * hidden
-        check_shape("R", r, self.directions, rows, hidden)
-        check_shape("W", w, self.directions, rows, x.shape[2])
-        b = namespace(x).zeros((self.directions, 2 * rows), x.dtype) if b is None else b
-        check_shape("B", b, self.directions, 2 * rows)
-        return widened(w), widened(r), widened(b).reshape(self.directions, 2, rows)
-
-    def _initial(self, name: str, given: Array | None, shape: tuple[int, ...], x: Array) -> Array:
+    def _initial(self, given: Array | None, shape: tuple[int, ...], x: Array) -> Array:
         if given is None:
             return namespace(x).zeros(shape, x.dtype)
-        check_shape(name, given, *((shape[1], shape[0], shape[2]) if self.layout else shape))
         return (given.swapaxes(0, 1) if self.layout else given).astype(x.dtype)
 
     def _functions(self, xp: Any) -> list[list[Activation]]:
-        """Each direction's activations. Only those that have an alpha or a beta consume one."""
-        count = len(self.default_activations)
-        names = self.activations or self.default_activations * self.directions
-        # RNN's default names two, whatever the direction.
-        if len(names) != count * self.directions and (self.gates, len(names)) != (1, 2):
-            raise ValueError(f"activations needs {count * self.directions} names, not {names}")
-        supplies = iter(self.activation_alpha), iter(self.activation_beta)
+        def bound(name: str, parameters: Sequence[float]) -> Activation:
+            return lambda x: _ACTIVATIONS[name](xp, x, *parameters)
 
-        def bound(name: str) -> Activation:
-            name = _SPELLINGS.get(name.lower(), name)
-            check_choice("an activation", name, *_ACTIVATIONS)
-            function, defaults = _ACTIVATIONS[name]
-            parameters = [next(supply, default) for supply, default in zip(supplies, defaults)]
-            return lambda x: function(xp, x, *parameters)
-
-        functions = list(map(bound, names))
-        return [functions[d * count : (d + 1) * count] for d in range(self.directions)]
+        return [[bound(*named) for named in own] for own in self.activations_by_direction()]
 
     def _clipped(self, x: Array) -> Array:
         return x if self.clip is None else x.clip(-self.clip, self.clip)
@@ -174,7 +130,7 @@ def rnn(
         (f,) = cell.activations
         return (f(cell.clipped(xt + h @ cell.r + cell.r_bias)),)
 
-    layer = Layer(1, ("Tanh",), **attributes)
+    layer = Layer(1, **attributes)
     return layer.run(step, x, (w, r, b), lengths, {"initial_h": initial_h})
 
 
@@ -198,7 +154,7 @@ def gru(
         recalled = reset * (h @ rh + bias) if linear_before_reset else (reset * h) @ rh + bias
         return ((1 - update) * g(cell.clipped(xt[:, 2 * n :] + recalled)) + update * h,)
 
-    layer = Layer(3, ("Sigmoid", "Tanh"), **attributes)
+    layer = Layer(3, **attributes)
     return layer.run(step, x, (w, r, b), lengths, {"initial_h": initial_h})
 
 
@@ -218,7 +174,7 @@ def lstm(
     **attributes: Any,
 ) -> tuple[Array, ...]:
     """`fed_back` is no attribute: it lets a quantized LSTM round the state that R multiplies."""
-    layer = Layer(4, ("Sigmoid", "Tanh", "Tanh"), **attributes)
+    layer = Layer(4, **attributes)
     peepholes = None
     if p is not None and r.ndim == 3:
         check_shape("P", p, layer.directions, 3 * r.shape[2])

@@ -38,12 +38,13 @@ class ndarray:
             _check_dtype(dtype)
         self.data = memptr or cuda.alloc(math.prod(shape) * dtype.itemsize)
         strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
-        self._host = host_view(self.data.ptr, shape, strides, dtype)
+        self._host, self.base = host_view(self.data.ptr, shape, strides, dtype), None
 
     def _viewed(self, host):
         view = object.__new__(ndarray)
         offset = host.ctypes.data - self.data.mem.ptr if host.size else 0
         view.data, view._host = cuda.MemoryPointer(self.data.mem, offset), host
+        view.base = self if self.base is None else self.base
         return view
 
     shape = property(lambda self: self._host.shape)

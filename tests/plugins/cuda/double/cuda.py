@@ -197,10 +197,16 @@ def alloc_pinned_memory(size):
 
 class Function:
     def __init__(self, source):
-        self._source, self._kernel = source, shim.load(source.text)
+        # Only Turing takes other paths, so the later GPUs share the shim's builds.
+        architecture = 750 if machine.current.capability < 80 else 800
+        self._kernel = shim.load(f"#define __CUDA_ARCH__ {architecture}\n{source.text}")
+        self._source = source
+        self._is_pointer = [f.is_pointer for f in source.fields for _ in range(f.length)]
         self._device = machine.current.thread.device
 
-    def __call__(self, grid, block, args, shared_mem=0, stream=None):
+    def __call__(
+        self, grid, block, args, shared_mem=0, stream=None, enable_cooperative_groups=False
+    ):
         if not all(type(part) is tuple for part in (grid, block)):
             raise TypeError("grid and block must be tuples")
         (blocks,), (threads,), (argument,) = grid, block, args
@@ -211,12 +217,24 @@ class Function:
             raise CUDADriverError(1, "CUDA_ERROR_INVALID_VALUE: invalid argument")
         if "launch" in machine.current.failing:
             raise CUDADriverError(719, "CUDA_ERROR_LAUNCH_FAILED: unspecified launch failure")
-        packed = argument.tobytes()
-        kinds = [field.is_pointer for field in self._source.fields for _ in range(field.length)]
-        words = struct.unpack(f"{len(kinds)}q", packed)
-        touches = [(word, 0) for word, is_pointer in zip(words, kinds) if is_pointer and word]
-        work = lambda: self._kernel(blocks, threads, packed)  # noqa: E731
+        if enable_cooperative_groups and blocks > machine.current.processors:
+            raise CUDADriverError(720, "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE")
+        packed, size = argument.tobytes(), 8 * len(self._is_pointer)
+        table = "ARGS_IN_MEMORY" in dict(self._source.macros) and struct.unpack("q", packed)[0]
+
+        def work():
+            for touched in self._touches(ctypes.string_at(table, size)) if table else ():
+                machine.current.check_allocated(*touched)
+            self._kernel(blocks, threads, packed, enable_cooperative_groups)
+
+        touches = [(table, size)] if table else self._touches(packed)
         machine.current.submit(self._source.name, work, stream and stream.ptr, touches)
+
+    def _touches(self, packed):
+        words = struct.unpack(f"{len(self._is_pointer)}q", packed)
+        return [
+            (word, 0) for word, is_pointer in zip(words, self._is_pointer) if is_pointer and word
+        ]
 
 
 class Module:
@@ -240,7 +258,8 @@ def _device_count():
 
 def _properties(device):
     major, minor = divmod(machine.current.capability, 10)
-    return {"name": b"Test double", "major": major, "minor": minor}
+    count = machine.current.processors
+    return {"name": b"Test double", "major": major, "minor": minor, "multiProcessorCount": count}
 
 
 def _copy_on_device(dst, src, size, kind, stream):

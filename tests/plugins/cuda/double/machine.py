@@ -53,7 +53,7 @@ class Machine:
     def __init__(self, device_count=2, capacity=2**33):
         self.device_count, self.capacity = device_count, capacity
         self.driver_version, self.start_error = 13000, None
-        self.needed_cuda, self.capability = 13, 90
+        self.needed_cuda, self.capability, self.processors = 13, 90, 3
         # The most blocks on a grid's first axis. Tests lower it, since they cannot reach it.
         self.max_blocks = 2**31 - 1
         self.thread = _PerThread()
@@ -97,13 +97,19 @@ class Machine:
             self._starts.remove(block.ptr)
             del self._blocks[block.ptr]
 
-    def check_range(self, start, size, device_id):
-        """`device_id` None stands for pinned host memory, which every GPU can reach."""
+    def check_allocated(self, start, size):
+        """The block. Work that is already queued may use one that has gone back to its pool."""
         with self.lock:
             at = bisect.bisect_right(self._starts, start) - 1
             block = self._blocks[self._starts[at]] if at >= 0 else None
-        is_inside = block and start + size <= block.ptr + block.size
-        if not (is_inside and block.is_live and block.device_id in (None, device_id)):
+        if not (block and start + size <= block.ptr + block.size):
+            raise CUDARuntimeError(700, "cudaErrorIllegalAddress")
+        return block
+
+    def check_range(self, start, size, device_id):
+        """`device_id` None stands for pinned host memory, which every GPU can reach."""
+        block = self.check_allocated(start, size)
+        if not (block.is_live and block.device_id in (None, device_id)):
             raise CUDARuntimeError(700, "cudaErrorIllegalAddress")
 
     def current_stream(self):

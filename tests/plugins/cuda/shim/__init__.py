@@ -20,8 +20,13 @@ _KERNEL_FLAGS = (
 )
 _ENTRY = """
 #define EXPORT extern "C" __attribute__((visibility("default")))
-EXPORT void shim_entry(const Args* a) {{ {name}(*a); }}
-EXPORT int shim_size() {{ return sizeof(Args); }}
+#ifdef ARGS_IN_MEMORY
+using Given = const Args*;
+#else
+using Given = Args;
+#endif
+EXPORT void shim_entry(const Given* a) {{ {name}(*a); }}
+EXPORT int shim_size() {{ return sizeof(Given); }}
 EXPORT int shim_max_threads() {{ return {max_threads}; }}
 """
 
@@ -66,7 +71,7 @@ def _scheduler():
     needs = ("-Wl,--no-as-needed", "-lm", "-lgcc_s")
     path = _build((HERE / "scheduler.cpp").read_text(), "-O2", "-fcf-protection=none", *needs)
     launch = ctypes.CDLL(path, ctypes.RTLD_GLOBAL).shim_launch
-    launch.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_uint, ctypes.c_uint]
+    launch.argtypes = [ctypes.c_void_p, ctypes.c_char_p, *[ctypes.c_uint] * 2, ctypes.c_bool]
     launch.restype = ctypes.c_char_p
     return launch
 
@@ -80,12 +85,13 @@ class Kernel:
         entry = _ENTRY.format(name=self.name, max_threads=max_threads)
         self._library = ctypes.CDLL(_build(text + entry, "-O0", *_KERNEL_FLAGS))
 
-    def __call__(self, blocks, threads, arguments):
+    def __call__(self, blocks, threads, arguments, is_cooperative=False):
         if len(arguments) != self._library.shim_size():
             raise KernelFault(f"{self.name} was given {len(arguments)} bytes of arguments")
         if threads > self._library.shim_max_threads():
             raise KernelFault(f"{self.name} was launched beyond its bounds")
-        if fault := _scheduler()(self._library.shim_entry, arguments, blocks, threads):
+        entry = self._library.shim_entry
+        if fault := _scheduler()(entry, arguments, blocks, threads, is_cooperative):
             raise KernelFault(f"{self.name}: {fault.decode()}")
 
 

@@ -9,6 +9,7 @@ struct alignas(4) __half2 {
 };
 
 inline float __half2float(__half x) { return x.value; }
+inline float shim_widen(__half x) { return x.value; }
 inline __half __float2half_rn(float x) { return {_Float16(x)}; }
 inline __half __double2half(double x) { return {_Float16(x)}; }
 inline __half2 __halves2half2(__half low, __half high) { return {low, high}; }

@@ -18,7 +18,13 @@ extern Coordinate threadIdx, blockIdx, blockDim, gridDim;
 void __syncthreads();
 void shim_warp_barrier();
 unsigned long long shim_exchange(unsigned long long bits, int distance);
+void shim_fail(const char* reason);
+void grid_barrier(unsigned* arrivals, unsigned count);
+void cp_async(void* target, const void* source, int size);
+void cp_async_wait_all();
 }
+
+#include "ptx_shim.h"
 
 inline void __syncwarp() { shim_warp_barrier(); }
 
@@ -33,6 +39,8 @@ T __shfl_xor_sync(unsigned, T value, int distance) {
 }
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+inline float __expf(float x) { return __builtin_expf(x); }
+inline float fmaxf(float x, float y) { return __builtin_fmaxf(x, y); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 
 #define UNARY(name)                                             \

@@ -1,8 +1,10 @@
 // Runs a kernel's threads as fibers. Blocks run one after another, and within a block each warp
 // runs as far as it can before the next starts, so that a missing barrier gives a wrong answer.
+// In a cooperative launch each block runs as far as the next barrier of the whole grid.
 #undef _FORTIFY_SOURCE  // It forbids jumping between stacks.
 #include <setjmp.h>
 #include <stdlib.h>
+#include <string.h>
 #include <ucontext.h>
 
 struct Coordinate {
@@ -12,20 +14,33 @@ using Kernel = void (*)(const void*);
 
 namespace {
 
-constexpr unsigned WARP = 32, MAX_THREADS = 1024, STACK_BYTES = 64 * 1024;
-enum State { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, DONE };
+constexpr unsigned WARP = 32, MAX_THREADS = 1024, MAX_FIBERS = 4096, STACK_BYTES = 64 * 1024;
+constexpr unsigned COPY_BYTES = 16, MAX_COPIES = 16;
+enum State { READY, AT_WARP_BARRIER, AT_BLOCK_BARRIER, AT_GRID_BARRIER, DONE };
+
+struct Copy {
+  void* target;
+  const void* source;
+  int size;
+};
 
 struct Fiber {
   jmp_buf resume;
+  void* stack;
   bool exists;
   State state;
   unsigned long long mailbox;
-} fibers[MAX_THREADS];
+  unsigned pending;
+  Copy copies[MAX_COPIES];
+} all_fibers[MAX_FIBERS];
 
+// Those of the block that is running.
+Fiber* fibers;
 jmp_buf scheduler;
 Kernel kernel;
 const void* arguments;
 const char* fault;
+bool is_cooperative;
 
 }  // namespace
 
@@ -40,7 +55,9 @@ static void suspend(State state) {
 
 static void serve() {
   for (;;) {
+    fibers[threadIdx.x].pending = 0;
     kernel(arguments);
+    if (fibers[threadIdx.x].pending) fault = "a thread ends with a copy under way";
     suspend(DONE);
   }
 }
@@ -48,19 +65,26 @@ static void serve() {
 static void resume(unsigned thread) {
   threadIdx.x = thread;
   if (_setjmp(scheduler)) return;
-  if (fibers[thread].exists) _longjmp(fibers[thread].resume, 1);
-  static void* stacks[MAX_THREADS];
-  if (!stacks[thread]) stacks[thread] = malloc(STACK_BYTES);
+  Fiber& fiber = fibers[thread];
+  if (fiber.exists) _longjmp(fiber.resume, 1);
+  if (!fiber.stack) fiber.stack = malloc(STACK_BYTES);
   ucontext_t context;
   getcontext(&context);
-  context.uc_stack = {stacks[thread], 0, STACK_BYTES};
+  context.uc_stack = {fiber.stack, 0, STACK_BYTES};
   makecontext(&context, serve, 0);
-  fibers[thread].exists = true;
+  fiber.exists = true;
   setcontext(&context);
 }
 
+void shim_fail(const char* reason) { fault = reason; }
 void __syncthreads() { suspend(AT_BLOCK_BARRIER); }
 void shim_warp_barrier() { suspend(AT_WARP_BARRIER); }
+
+void grid_barrier(unsigned* arrivals, unsigned count) {
+  if (!is_cooperative) fault = "a barrier of the grid needs a cooperative launch";
+  if (!threadIdx.x && (*arrivals)++ / gridDim.x != count - 1) fault = "the grid's count is wrong";
+  suspend(AT_GRID_BARRIER);
+}
 
 unsigned long long shim_exchange(unsigned long long bits, int distance) {
   fibers[threadIdx.x].mailbox = bits;
@@ -68,6 +92,22 @@ unsigned long long shim_exchange(unsigned long long bits, int distance) {
   bits = fibers[threadIdx.x ^ distance].mailbox;
   shim_warp_barrier();
   return bits;
+}
+
+// The target turns to NaN at once, and gets its data only when the thread waits.
+void cp_async(void* target, const void* source, int size) {
+  Fiber& fiber = fibers[threadIdx.x];
+  if (((size_t)target | (size_t)source) % COPY_BYTES) return shim_fail("misaligned address");
+  if (fiber.pending == MAX_COPIES) return shim_fail("too many copies are under way");
+  memset(target, 0xff, COPY_BYTES);
+  fiber.copies[fiber.pending++] = {target, source, size};
+}
+
+void cp_async_wait_all() {
+  for (Fiber& fiber = fibers[threadIdx.x]; fiber.pending;) {
+    const Copy copy = fiber.copies[--fiber.pending];
+    memcpy(memset(copy.target, 0, COPY_BYTES), copy.source, copy.size);
+  }
 }
 
 // Called by code built with -fsanitize=alignment. On a GPU this is cudaErrorMisalignedAddress.
@@ -83,22 +123,31 @@ static State run_warp(unsigned first) {
   }
 }
 
-static void run_block() {
-  for (State state = READY; state != DONE && !fault;) {
-    state = run_warp(0);
+static State run_block(unsigned block) {
+  blockIdx.x = block;
+  fibers = all_fibers + (is_cooperative ? block * blockDim.x : 0);
+  for (;;) {
+    const State state = run_warp(0);
     for (unsigned first = WARP; first < blockDim.x && !fault; first += WARP)
       if (run_warp(first) != state && !fault) fault = "only some warps reach a barrier";
+    if (fault || state != AT_BLOCK_BARRIER) return state;
   }
 }
 
 // Returns null, or what went wrong.
-const char* shim_launch(Kernel entry, const void* given, unsigned blocks, unsigned threads) {
+const char* shim_launch(Kernel entry, const void* given, unsigned blocks, unsigned threads,
+                        bool cooperative) {
   if (threads % WARP || threads > MAX_THREADS) return "a block is not up to 32 whole warps";
-  kernel = entry, arguments = given, fault = nullptr;
+  if (cooperative && blocks * threads > MAX_FIBERS) return "a cooperative launch is too large";
+  kernel = entry, arguments = given, fault = nullptr, is_cooperative = cooperative;
   gridDim.x = blocks, blockDim.x = threads;
-  for (blockIdx.x = 0; blockIdx.x < blocks && !fault; ++blockIdx.x) run_block();
+  for (State state = READY; state != DONE && !fault;) {
+    state = run_block(0);
+    for (unsigned block = 1; block < blocks && !fault; ++block)
+      if (run_block(block) != state && !fault) fault = "only some blocks reach a barrier";
+  }
   if (fault)
-    for (Fiber& fiber : fibers) fiber.exists = false;
+    for (Fiber& fiber : all_fibers) fiber.exists = false;
   return fault;
 }
 }

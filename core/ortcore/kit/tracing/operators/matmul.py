@@ -8,7 +8,7 @@ import numpy as np
 from ortcore.contract.errors import Declined
 from ortcore.contract.types import Array
 from ortcore.kit.operator_rules import fused_matmul_order
-from ortcore.kit.shapes import broadcasts_to
+from ortcore.kit.shapes import broadcast_shape, broadcasts_to
 from ortcore.kit.tracing.expressions import Tensor
 from ortcore.kit.tracing.operators.elementwise import add, check_same_type
 from ortcore.kit.tracing.operators.table import FLOATS, MICROSOFT, WIDE_INTEGERS, register
@@ -41,7 +41,7 @@ def _as_batches(trace: Trace, a: View, b: View) -> tuple[View, View, tuple[int, 
     """Both operands with one batch axis, and the shape of the result."""
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         raise Declined(f"shapes {a.shape} and {b.shape} cannot be multiplied")
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
     shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
     depth, columns = a.shape[-1], b.shape[-1] if b.ndim > 1 else 1
     if math.prod(b.shape[:-2]) == 1:

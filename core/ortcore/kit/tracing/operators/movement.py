@@ -13,7 +13,7 @@ from ortcore.contract.types import Array
 from ortcore.graph.nodes import input_at
 from ortcore.kit.operands import along, as_scalar, integers
 from ortcore.kit.operator_rules import range_terms
-from ortcore.kit.shapes import checked_axis
+from ortcore.kit.shapes import broadcast_shape, checked_axis
 from ortcore.kit.tracing.expressions import Tensor
 from ortcore.kit.tracing.operators.elementwise import check_same_type
 from ortcore.kit.tracing.operators.table import register, traced_kernels
@@ -63,7 +63,7 @@ def dropout(
 
 @register("Expand")
 def expand(trace: Trace, x: Tensor, shape: Array) -> Tensor:
-    return trace.view(x).broadcast_to(np.broadcast_shapes(x.shape, tuple(integers(shape))))
+    return trace.view(x).broadcast_to(broadcast_shape(x.shape, integers(shape)))
 
 
 @register("Tile", since=6)
@@ -80,16 +80,18 @@ def tile(trace: Trace, x: Tensor, repeats: Array) -> Tensor:
 def concat(trace: Trace, *inputs: Tensor, axis: int) -> Tensor:
     check_same_type(*inputs)
     # Exported models pass empty placeholders of any shape, which ONNX Runtime skips.
-    inputs = tuple(x for x in inputs if x.size) or inputs
+    past, inputs = inputs[0], tuple(x for x in inputs if x.size) or inputs
     first = inputs[0]
     axis = checked_axis(axis, first.ndim)
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in inputs}) > 1:
         raise Declined(f"shapes {[x.shape for x in inputs]} differ in more than axis {axis}")
     length = sum(x.shape[axis] for x in inputs)
-    out = trace.empty((*first.shape[:axis], length, *first.shape[axis + 1 :]), first.dtype)
+    shape = *first.shape[:axis], length, *first.shape[axis + 1 :]
+    out, has_past = trace.continued(past, shape, axis)
     start = 0
     for x in inputs:
-        trace.write(out[along(axis, slice(start, start + x.shape[axis]))], x)
+        if x is not past or not has_past:
+            trace.write(out[along(axis, slice(start, start + x.shape[axis]))], x)
         start += x.shape[axis]
     return out
 

@@ -9,10 +9,11 @@ import onnx_ir as ir
 from ortcore.contract.errors import Declined
 from ortcore.graph.nodes import is_read
 from ortcore.kit.shapes import broadcasts_to, checked_axis
+from ortcore.kit.tracing.arguments import RowNormalization
 from ortcore.kit.tracing.expressions import FLOAT32, Expression, Tensor, wide
 from ortcore.kit.tracing.operators.elementwise import ADDITION, add, check_same_type, multiply
 from ortcore.kit.tracing.operators.table import FLOATS, MICROSOFT, register
-from ortcore.kit.tracing.trace import RowNormalization, Trace
+from ortcore.kit.tracing.trace import Trace
 from ortcore.kit.views import View
 
 
