@@ -116,7 +116,7 @@ def assert_gradients_match(model, feed, wrt, graph=None, *, is_rounded=False):
     return gradients
 
 
-def run_on_peer(model, feed):
+def run_on_peer(model, feed, threads=1):
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feed)
