@@ -1,9 +1,9 @@
-"""Operators that make a tensor from a description of it, and Dropout, which makes a mask."""
+"""Operators that make a tensor from a description of it."""
 
 import numpy as np
 import onnx_ir as ir
 
-from ortcore.plugin import Array, Unsupported
+from ortcore.plugin import Array
 from ortcore_native.kernels.counting import TASK_ELEMENTS, count_up
 from ortcore_native.kernels.elementwise import Checked
 from ortcore_native.language import (
@@ -32,7 +32,7 @@ from ortcore_native.operators.logic import equal
 _NO_STEP = "its delta is 0"
 
 
-def _filled(p: Program, shape: Shape, fill: Array) -> View:
+def filled(p: Program, shape: Shape, fill: Array) -> View:
     return p.view(Constant.of(fill)).broadcast_to(shape)
 
 
@@ -50,7 +50,7 @@ def constant_of_shape(p: Program, shape: Tensor, *, value: Array | None = None) 
     if fill.size != 1:
         raise ValueError(f"its value must have one element, not {fill.size}")
     wanted = tuple(p.natural(size, "its shape has a negative size") for size in p.integers(shape))
-    return _filled(p, wanted, fill.reshape(()))
+    return filled(p, wanted, fill.reshape(()))
 
 
 def whole_number(p: Program, x: Tensor) -> Dim:
@@ -95,24 +95,3 @@ def eye_like(p: Program, x: Tensor, *, dtype: int | None = None, k: int = 0) -> 
     marked = p.reshape(counted(p, k, rows), (rows, 1))
     diagonal = p.map(equal, marked, counted(p, 0, columns), dtype=BOOL)
     return cast(p, diagonal, x.dtype if dtype is None else named_type(dtype))
-
-
-@lowers("Dropout", since=12, types=FLOATS)
-def dropout(
-    p: Program,
-    x: Tensor,
-    ratio: Tensor | None = None,
-    training: Tensor | None = None,
-    *,
-    seed: int | None = None,
-) -> tuple[Tensor, Tensor]:
-    if training is not None and (training.constant is None or training.constant.any()):
-        raise Unsupported("it may be in training mode, which draws random numbers")
-    return x, _filled(p, x.shape, np.ones((), BOOL))
-
-
-@lowers("Dropout", since=7, until=11, types=FLOATS)
-def dropout_without_training(
-    p: Program, x: Tensor, *, ratio: float = 0.5, version: int
-) -> tuple[Tensor, Tensor]:
-    return x, _filled(p, x.shape, np.ones((), BOOL if version >= 10 else x.dtype))

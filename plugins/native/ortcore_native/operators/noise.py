@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ortcore.plugin import Unsupported
 from ortcore_native import functions
+from ortcore_native.kernels.elementwise import Checked
 from ortcore_native.language import (
     BOOL,
     F32,
@@ -26,7 +28,7 @@ from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.table import ANY, FLOATS, lowers
 from ortcore_native.lowering.tensors import Constant, Shape, Tensor
 from ortcore_native.operators.casts import cast, converted, named_type
-from ortcore_native.operators.generators import counted
+from ortcore_native.operators.generators import counted, filled
 from ortcore_native.operators.movement import product
 
 # SplitMix64's constants.
@@ -106,3 +108,40 @@ def bernoulli(
 ) -> Tensor:
     drawn = p.map(_bernoulli, *_key_and_positions(p, chance.shape, seed), chance, dtype=BOOL)
     return cast(p, drawn, chance.dtype if dtype is None else named_type(dtype))
+
+
+def _is_kept(key: Value, position: Value, ratio: Value, is_training: Value) -> Checked:
+    is_valid = (ratio >= 0) & (ratio < 1)
+    is_dropped = is_training & (_fraction(key, position) < ratio.to(F64))
+    return Checked(~is_dropped, is_training & ~is_valid)
+
+
+def _rescaled(x: Value, is_kept: Value, ratio: Value, is_training: Value) -> Value:
+    return where(is_training, x * is_kept.to(x.dtype) / (1 - ratio.to(x.dtype)), x)
+
+
+@lowers("Dropout", since=12, types=FLOATS)
+def dropout(
+    p: Program,
+    x: Tensor,
+    ratio: Tensor | None = None,
+    training: Tensor | None = None,
+    *,
+    seed: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    if training is None or (training.constant is not None and not training.constant.any()):
+        return x, filled(p, x.shape, np.ones((), BOOL))
+    if seed is not None:
+        raise Unsupported("the standard's tests fix its seeded masks to NumPy's")
+    mode = p.reshape(ratio or Constant.of(0.5, F32), ()), p.reshape(training, ())
+    fault = "its ratio must be at least 0 and below 1"
+    drawn = p.map(_is_kept, *_key_and_positions(p, x.shape, None), *mode, dtype=BOOL, fault=fault)
+    mask = p.view(drawn)
+    return p.map(_rescaled, x, mask, *mode), mask
+
+
+@lowers("Dropout", since=7, until=11, types=FLOATS)
+def dropout_without_training(
+    p: Program, x: Tensor, *, ratio: float = 0.5, version: int
+) -> tuple[Tensor, Tensor]:
+    return x, filled(p, x.shape, np.ones((), BOOL if version >= 10 else x.dtype))

@@ -83,6 +83,14 @@ def test_computes_only_what_is_asked_and_sums_only_what_was_broadcast():
     assert [bias_alone[op] for op in ("Gemm", "MatMul")] == [0, 1]
 
 
+def test_a_transposed_weights_gradient_is_one_product_and_no_transpose():
+    nodes = [make_node("Transpose", ["w"], ["turned"]), make_node("MatMul", ["x", "turned"], ["y"])]
+    feed = {"x": r(2, 3, 4), "w": r(5, 4)}
+    graph = backward(model := with_loss(nodes, feed), "loss", ["w"])
+    assert (emitted(graph)["Gemm"], emitted(graph)["Transpose"]) == (1, 0)
+    assert_gradients_match(model, feed, ["w"], graph)
+
+
 def test_sizes_are_followed_through_shape_arithmetic():
     nodes = [
         make_node("Shape", ["x"], ["leading"], end=2),
@@ -185,7 +193,9 @@ def test_masked_keys_and_guarded_rows_give_no_nan(masking):
 
 def test_many_repeated_indices_add_up_on_the_peers_threads():
     table, ids = np.zeros((3, 64), np.float32), np.tile(ints(0, -1, 2, 0), 5000)
-    model = with_loss([make_node("Gather", ["table", "ids"], ["y"])], {"ids": ids}, {"table": table}, np.float32)
+    model = with_loss(
+        [make_node("Gather", ["table", "ids"], ["y"])], {"ids": ids}, {"table": table}, np.float32
+    )
     _, found = run_on_peer(backward(model, "loss", ["table"]), {"ids": ids}, threads=4)
     assert_close(found, table + np.float32([[10000], [0], [10000]]), 0, 0)
 
@@ -223,7 +233,10 @@ def test_a_quantized_activation_passes_the_gradient_unless_it_saturates(domain):
 
 
 def test_functions_and_overridable_initializers():
-    square = [make_node("Mul", ["a", "a"], ["square"]), make_node("Squeeze", ["square"], ["b"], axes=[0])]
+    square = [
+        make_node("Mul", ["a", "a"], ["square"]),
+        make_node("Squeeze", ["square"], ["b"], axes=[0]),
+    ]
     feed = {"x": r(1, 3), "w": r(3)}
     nodes = [make_node("Square", ["x"], ["h"], domain="local"), make_node("Mul", ["h", "w"], ["y"])]
     model = with_loss(nodes, feed, {"w": np.ones(3)}, opset=11)
@@ -231,7 +244,9 @@ def test_functions_and_overridable_initializers():
     model.functions.append(make_function("local", "Square", ["a"], ["b"], square, imports))
     graph = backward(model, "loss", ["x", "w"])
     onnx.checker.check_model(graph, full_check=True)
-    assert_close(run_on_peer(graph, feed)[1:], assert_gradients_match(model, feed, ["x", "w"], graph))
+    assert_close(
+        run_on_peer(graph, feed)[1:], assert_gradients_match(model, feed, ["x", "w"], graph)
+    )
 
 
 def test_external_data_is_read_from_a_path_and_otherwise_left_where_it_is(tmp_path):
@@ -300,7 +315,9 @@ def test_a_user_adds_a_rule_for_a_custom_operator(request):
     model = with_loss(nodes, {"x": x})
     found = gradient_with(lambda call, dy, x, *, exponent: dy * exponent * call.y / x)
     assert_close(found, np.cos(x**3) * 3 * x**2)
-    with pytest.raises(errors.NotImplemented, match=r"'cube'.*unexpected keyword argument 'exponent'"):
+    with pytest.raises(
+        errors.NotImplemented, match=r"'cube'.*unexpected keyword argument 'exponent'"
+    ):
         gradient_with(lambda call, dy, x: dy)
     with pytest.raises(errors.InvalidGraph, match=r"'cube' gives for 'x' has shape \(3, 2\)"):
         gradient_with(lambda call, dy, x, **_: x.swap())

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ortcore.plugin import attributes, made_by
 from ortcore_training.gradients.rules.indexing import by_numbering, scatter_add
 from ortcore_training.gradients.table import Call, Tensors, gradient_rule
 from ortcore_training.gradients.tensor import Extent, Tensor, arange, concat
@@ -14,6 +15,13 @@ def reshape(call: Call, dy: Tensor, x: Tensor, *_: Tensor, **given: Any) -> Tens
 
 @gradient_rule("Transpose")
 def transpose(call: Call, dy: Tensor, x: Tensor, *, perm: tuple[int, ...] = ()) -> Tensor:
+    product = made_by(dy.value, "Gemm")
+    if product and len(product.inputs) == 2 and perm != (0, 1) and not dy.value.uses():
+        # Multiplying the other way round saves copying a weight's gradient.
+        given = attributes(product)
+        a, b = (Tensor(call.graph, value) for value in product.inputs if value)
+        turns = {"transA": 1 - given["transB"], "transB": 1 - given["transA"]}
+        return b.op("Gemm", a, alpha=given["alpha"], **turns)
     return dy.transpose(*map(perm.index, range(len(perm)))) if perm else dy.op("Transpose")
 
 
