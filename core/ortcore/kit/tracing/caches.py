@@ -17,6 +17,7 @@ from ortcore.kit.views import Ints, View
 
 NewArray: TypeAlias = Callable[[Ints, Any], Value]
 
+_ALL = slice(None)
 _GROUP_QUERY = "com.microsoft", "GroupQueryAttention"
 # The positions of each input, and of the output that continues it.
 _CONTINUES = {
@@ -52,6 +53,8 @@ class Continuation(NamedTuple):
 
     view: View
     room: Room
+    # The one axis along which it may be shorter than that array.
+    axis: int
     # The position of the input that has the array, or None if each call makes a new one.
     source: int | None = None
 
@@ -79,7 +82,7 @@ def new_room(shape: Ints, axis: int, dtype: Any) -> Continuation:
         step = 1 << (length.bit_length() - 2)
         length = (length // step + 1) * step
     whole = tuple(length if at == axis else int(size) for at, size in enumerate(shape))
-    return Continuation(replace(View.packed(whole, dtype), shape=shape), Room(whole))
+    return Continuation(replace(View.packed(whole, dtype), shape=shape), Room(whole), axis)
 
 
 class Rooms:
@@ -117,7 +120,7 @@ class Rooms:
         self, name: str, output: Continuation, inputs: Sequence[Value], new: NewArray
     ) -> Value:
         """The array that a call returns for that output."""
-        view, room, source = output
+        view, room, axis, source = output
         if source is None:
             assert room.shape
             whole = new(room.shape, view.dtype)
@@ -126,4 +129,4 @@ class Rooms:
             return inputs[source]
         else:
             whole = inputs[source].base
-        return whole[tuple([slice(present(size)) for size in view.shape])]
+        return whole[(_ALL,) * axis + (slice(present(view.shape[axis])),)]

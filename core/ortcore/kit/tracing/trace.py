@@ -122,7 +122,7 @@ class Trace(ABC):
             and (shape[axis] == whole[axis] if room.is_shared else shape[axis] <= whole[axis])
         )
         if is_in_place:
-            present = Continuation(dataclasses.replace(past, shape=shape), room, position)
+            present = Continuation(dataclasses.replace(past, shape=shape), room, axis, position)
         elif room.is_shared:
             return self.empty(shape, past.dtype), False
         else:
