@@ -101,6 +101,8 @@ if TYPE_CHECKING:
     from ortcore.kit.patterns.gelu import GeluPattern, match_gelu
     from ortcore.kit.patterns.matching import (
         Pattern,
+        after_idle_casts,
+        before_idle_casts,
         either_order,
         feeds_only,
         is_closed,
@@ -110,7 +112,11 @@ if TYPE_CHECKING:
         read_only_by,
         scalar,
     )
-    from ortcore.kit.patterns.normalization import NormalizationPattern, match_normalization
+    from ortcore.kit.patterns.normalization import (
+        NormalizationPattern,
+        match_normalization,
+        match_rms_normalization,
+    )
     from ortcore.kit.patterns.softmax import before_nan_guard, before_scaling, match_nan_guard
     from ortcore.kit.recurrent import RECURRENT_ACTIVATIONS, RecurrentLayer
     from ortcore.kit.registry import Kernel, KernelRegistry
@@ -190,21 +196,22 @@ __all__ = [
     "ProviderOptions", "RecurrentLayer", "Refusal", "ResizedAxis", "Room", "RowNormalization",
     "RunContext", "Saved", "Schedule", "Scoring", "Segment", "SizeArray", "Span", "Step", "Stretch",
     "Tensor", "TensorAlgebra", "TensorInfo", "Trace", "Unsupported", "Value", "View", "Window",
-    "add_constant", "along", "as_scalar", "attributes", "axis_slices", "before_nan_guard",
-    "before_scaling", "bodies", "broadcasts_to", "buffer_users", "cache_key", "captures",
-    "chain_of", "check_broadcasts", "check_choice", "check_heads", "check_in_range",
-    "check_indices", "check_pair", "check_positive", "check_shape", "checked_axes", "checked_axis",
-    "code_digest", "common_factor", "constant", "conv_kernel", "custom_op", "definition_of",
-    "describe", "digest", "dims", "either_order", "element_type", "elementwise_chains",
-    "expand_gradients", "extract", "extremes", "feeds_only", "fused_matmul_order", "greatest",
-    "has_definition", "hookimpl", "host_values", "inconsistency", "input_at", "integers",
-    "is_closed", "is_float", "is_read", "lay_out_arena", "load_or_build", "made_by", "match_gelu",
-    "match_nan_guard", "match_normalization", "merged_axes", "narrow_to_row", "needed_launches",
-    "node_error", "node_instruction", "node_steps", "numpy_dtype", "only_reader",
-    "optional_integers", "other_operand", "output_views", "pad_widths", "parameter_axis", "present",
-    "quantized_type", "range_terms", "rank", "read_only_by", "reads", "reduced_axes",
-    "release_pages", "remove_dead_nodes", "scalar", "schedule_steps", "shape_deciding_inputs",
-    "shape_operands", "side_by_side", "spatial_shape", "split_by_sizes", "static_shape",
-    "stored_or_self", "tensor_dtype", "to_proto", "traced_kernels", "type_refusal", "varies",
-    "view_kernels", "walk", "warn", "weight_bytes", "wide", "without_gradient_nodes",
+    "add_constant", "after_idle_casts", "along", "as_scalar", "attributes", "axis_slices",
+    "before_idle_casts", "before_nan_guard", "before_scaling", "bodies", "broadcasts_to",
+    "buffer_users", "cache_key", "captures", "chain_of", "check_broadcasts", "check_choice",
+    "check_heads", "check_in_range", "check_indices", "check_pair", "check_positive", "check_shape",
+    "checked_axes", "checked_axis", "code_digest", "common_factor", "constant", "conv_kernel",
+    "custom_op", "definition_of", "describe", "digest", "dims", "either_order", "element_type",
+    "elementwise_chains", "expand_gradients", "extract", "extremes", "feeds_only",
+    "fused_matmul_order", "greatest", "has_definition", "hookimpl", "host_values", "inconsistency",
+    "input_at", "integers", "is_closed", "is_float", "is_read", "lay_out_arena", "load_or_build",
+    "made_by", "match_gelu", "match_nan_guard", "match_normalization", "match_rms_normalization",
+    "merged_axes", "narrow_to_row", "needed_launches", "node_error", "node_instruction",
+    "node_steps", "numpy_dtype", "only_reader", "optional_integers", "other_operand",
+    "output_views", "pad_widths", "parameter_axis", "present", "quantized_type", "range_terms",
+    "rank", "read_only_by", "reads", "reduced_axes", "release_pages", "remove_dead_nodes", "scalar",
+    "schedule_steps", "shape_deciding_inputs", "shape_operands", "side_by_side", "spatial_shape",
+    "split_by_sizes", "static_shape", "stored_or_self", "tensor_dtype", "to_proto",
+    "traced_kernels", "type_refusal", "varies", "view_kernels", "walk", "warn", "weight_bytes",
+    "wide",
 ]  # fmt: skip

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx.helper import make_node
+from onnx.helper import make_node, np_dtype_to_tensor_dtype
 
 from ortcore.errors import InvalidArgument
 from ortcore.testing import make_model, run_model
@@ -151,6 +151,20 @@ def test_tensor_cores_keep_nan_and_do_not_overflow(gpu, dtype, guard):
     assert gpu is None or gpu.counts()["attention_mma"] == 1
 
 
+def test_attention_with_a_float32_softmax_is_fused(gpu):
+    q, k, v = random(3, 1, 2, 8, 8, dtype=F16)
+    nodes = [
+        make_node("MatMul", "qk", "s"),
+        make_node("Cast", "s", "t", to=np_dtype_to_tensor_dtype(F32)),
+        make_node("Softmax", "t", "w"),
+        make_node("Cast", "w", "n", to=np_dtype_to_tensor_dtype(F16)),
+        make_node("MatMul", "nv", "y"),
+    ]
+    (y,) = run(nodes, {"q": q, "k": k, "v": v})
+    assert_near(y, softmax(np.matmul(*wide(q, k))) @ wide(v)[0], F16)
+    assert gpu is None or gpu.counts()["attention_mma"] == 1
+
+
 Q, K, V = (random(2, 3, 16, seed=seed) for seed in range(3))
 PAST = [*random(2, 2, 2, 4, 8)]
 MULTI_HEAD = {
@@ -277,3 +291,26 @@ def test_an_lstm_is_three_launches_however_long(gpu):
     assert_launched(gpu, {"matmul (cuBLASLt)+bias": 1, "elementwise": 1, "recur": 1})
     with pytest.raises(InvalidArgument, match="culprit"):
         check("LSTM", [*inputs, np.int32([101])], hidden_size=5)
+
+
+@pytest.mark.parametrize("dtype", [F32, F16], ids=str)
+def test_a_spelled_rms_normalization_is_one_kernel(gpu, dtype):
+    """As optimum exports it, after a residual sum."""
+    x, gamma = random(2, 3, 8, dtype=dtype), random(8, dtype=dtype)
+    nodes = [
+        make_node("Add", "xx", "a"),
+        make_node("Cast", "a", "w", to=1),
+        make_node("Pow", ["w", "two"], "p"),
+        make_node("ReduceMean", ["p", "last"], "m"),
+        make_node("Add", ["m", "epsilon"], "e"),
+        make_node("Sqrt", "e", "s"),
+        make_node("Div", ["one", "s"], "i"),
+        make_node("Mul", "wi", "n"),
+        make_node("Cast", "n", "c", to=np_dtype_to_tensor_dtype(dtype)),
+        make_node("Mul", "gc", "y"),
+    ]
+    constants = dict(zip(["two", "epsilon", "one"], np.float32([2, 0.5, 1])))
+    y, _ = run(nodes, {"x": x}, ["y", "a"], {"g": gamma, "last": [-1], **constants})
+    exact = 2 * wide(x)[0]
+    assert_near(y, exact / np.sqrt((exact**2).mean(-1, keepdims=True) + 0.5) * gamma, dtype)
+    assert_launched(gpu, {"layer_norm": 1} | ({} if dtype == F32 else {"elementwise": 3}))

@@ -96,3 +96,19 @@ def nodes_between(x: ir.Value, last: ir.Node) -> list[ir.Node]:
 
     visit(last)
     return list(found)
+
+
+def before_idle_casts(value: ir.Value | None) -> ir.Value | None:
+    """`value` before any casts that change nothing."""
+    while value is not None and (cast := made_by(value, "Cast")) is not None:
+        if (source := cast.inputs[0]) is None or source.dtype != value.dtype:
+            break
+        value = source
+    return value
+
+
+def after_idle_casts(value: ir.Value) -> ir.Value:
+    """`value` after any casts that change nothing, and that alone read it."""
+    while (cast := read_only_by(value, "Cast")) and cast.outputs[0].dtype == value.dtype:
+        value = cast.outputs[0]
+    return value

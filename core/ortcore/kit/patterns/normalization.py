@@ -1,4 +1,4 @@
-"""Layer normalization, as exporters spelled it before ONNX had the operator."""
+"""Layer and RMS normalization, as exporters spelled them before ONNX had the operators."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ import onnx_ir as ir
 from ortcore.graph.nodes import attributes, constant, input_at, rank
 from ortcore.kit.patterns.matching import (
     Pattern,
+    before_idle_casts,
     either_order,
     is_operator,
     made_by,
@@ -42,13 +43,40 @@ def match_normalization(last: ir.Node) -> NormalizationPattern | None:
     return None
 
 
+def match_rms_normalization(last: ir.Node) -> NormalizationPattern | None:
+    """x / sqrt(mean(x ** 2) + epsilon), from its last Div or Mul. Idle casts may lie between."""
+    for numerator, deviation in _quotients(last):
+        x, root = before_idle_casts(numerator), _made_by(deviation, "Sqrt")
+        padded = _made_by(root.inputs[0], "Add") if root else None
+        if x is None or padded is None or not (count := rank(x)):
+            continue
+        for variance, offset in either_order(padded):
+            spread, epsilon = _mean(before_idle_casts(variance)), scalar(offset, count)
+            if spread is None or epsilon is None:
+                continue
+            if before_idle_casts(_squared(spread[0], count)) is x:
+                return NormalizationPattern(nodes_between(x, last), x, spread[1], epsilon)
+    return None
+
+
+def _made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    return made_by(before_idle_casts(value), *op_types)
+
+
+def _denominator(value: ir.Value | None, max_rank: int | None) -> ir.Value | None:
+    """The d of 1 / d."""
+    node = _made_by(value, "Reciprocal", "Div")
+    if node is None or (node.op_type == "Div" and scalar(node.inputs[0], max_rank) != 1):
+        return None
+    return node.inputs[-1]
+
+
 def _quotients(node: ir.Node) -> list[tuple[ir.Value | None, ir.Value | None]]:
     if is_operator(node, "Div"):
         return [(node.inputs[0], node.inputs[1])]
     if not is_operator(node, "Mul"):
         return []
-    pairs = [(a, made_by(b, "Reciprocal")) for a, b in either_order(node)]
-    return [(numerator, inverse.inputs[0]) for numerator, inverse in pairs if inverse]
+    return [(a, _denominator(b, rank(a))) for a, b in either_order(node)]
 
 
 def _mean(value: ir.Value | None) -> _Mean | None:
@@ -71,8 +99,9 @@ def _subtracted_mean(value: ir.Value | None) -> _Mean | None:
 
 
 def _squared(value: ir.Value, max_rank: int) -> ir.Value | None:
-    if (node := made_by(value, "Pow", "Mul")) is None:
+    if (node := _made_by(value, "Pow", "Mul")) is None:
         return None
     base, other = node.inputs
-    is_square = scalar(other, max_rank) == 2 if node.op_type == "Pow" else base is other
-    return base if is_square else None
+    if node.op_type == "Pow":
+        return base if scalar(other, max_rank) == 2 else None
+    return base if before_idle_casts(base) is before_idle_casts(other) else None

@@ -12,8 +12,15 @@ import onnx_ir as ir
 
 from ortcore.contract.types import Array
 from ortcore.graph.nodes import attributes, constant
-from ortcore.kit.patterns.matching import is_closed, made_by, other_operand, read_only_by, scalar
-from ortcore.kit.patterns.normalization import match_normalization
+from ortcore.kit.patterns.matching import (
+    before_idle_casts,
+    is_closed,
+    made_by,
+    other_operand,
+    read_only_by,
+    scalar,
+)
+from ortcore.kit.patterns.normalization import match_normalization, match_rms_normalization
 from ortcore.kit.patterns.softmax import match_nan_guard
 from ortcore.kit.tracing.arguments import Scoring
 from ortcore.kit.tracing.expressions import Tensor, is_float
@@ -56,7 +63,8 @@ def fuse_steps(
     for match, outputs in matcher.projections(list(steps)):
         # Projections' weights are constants, so all can run where the first one does.
         merge(match, outputs, min)
-    for pattern in (matcher.attention, matcher.layer_norm, matcher.linear, matcher.transpose):
+    norms = matcher.layer_norm, matcher.rms_norm
+    for pattern in (matcher.attention, *norms, matcher.linear, matcher.transpose):
         for node in steps:
             if node in matcher.free and (found := pattern(node)) and matcher.can_merge(found):
                 merge(found, [*filter(None, found.nodes)][-1].outputs, max)
@@ -87,7 +95,7 @@ class _Matcher:
         nodes = list(filter(None, match.nodes))
         is_circular = any(node.outputs[0] in match.inputs for node in nodes)
         is_free = self.free.issuperset(nodes)
-        return len(nodes) > 1 and is_free and not is_circular and is_closed(nodes)
+        return is_free and not is_circular and is_closed(nodes)
 
     def projections(self, nodes: Sequence[ir.Node]) -> list[tuple[Match, list[ir.Value]]]:
         """Biased MatMuls of one input, such as attention's queries, keys and values."""
@@ -127,20 +135,44 @@ class _Matcher:
             [found.x, _other(scale, quotient), _other(shift, scale) if shift else None],
         )
 
+    def rms_norm(self, quotient: ir.Node) -> Match | None:
+        """An RMS normalisation over one axis, and any gamma. What led to it is then dead code."""
+        found = match_rms_normalization(quotient)
+        # In a 16-bit type the spelled form rounds each step, and its squares overflow.
+        is_wide = found and found.x.dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE)
+        if not found or not is_wide or len(found.axes) != 1:
+            return None
+        x = next(value for value in quotient.inputs if before_idle_casts(value) is found.x)
+        cast = self.after(quotient, "Cast")
+        cast = cast if cast and cast.outputs[0].dtype == found.x.dtype else None
+        scale = self.after(cast or quotient, "Mul")
+        gamma = _other(scale, cast or quotient) if scale else None
+        function = functools.partial(
+            _layer_norm, axis=found.axes[0], epsilon=found.epsilon, centred=False
+        )
+        if constant(gamma) is None:
+            return Match([quotient], function, [x, None, None])
+        return Match([quotient, cast, scale], function, [x, gamma, None])
+
     def attention(self, softmax: ir.Node) -> Match | None:
-        """MatMul, scaling, a mask, Softmax, PyTorch's guard against NaN, and MatMul."""
+        """MatMul, scaling, a mask, Softmax, PyTorch's guard against NaN and its casts, MatMul."""
         if softmax.op_type != "Softmax":
             return None
-        masked = self.before(softmax.inputs[0], "Add")
-        given, mask = masked.inputs if masked else (softmax.inputs[0], None)
+        widening = self._exact_cast(self.before(softmax.inputs[0], "Cast"), None)
+        logits = (widening or softmax).inputs[0]
+        masked = self.before(logits, "Add")
+        given, mask = masked.inputs if masked else (logits, None)
         if not self.before(self._unscaled(given, "Mul", "Div")[0], "MatMul"):
             given, mask = mask, given
         value, scaling, scale = self._unscaled(given, "Mul", "Div")
         if not (scores := self.before(value, "MatMul")):
             return None
         guard = self._nan_guard(softmax)
-        mix = self.after(guard[-1] if guard else softmax, "MatMul")
-        if mix is None or mix.inputs[0] is not (guard[-1] if guard else softmax).outputs[0]:
+        weighing = [softmax, *guard]
+        while cast := self._exact_cast(self.after(weighing[-1], "Cast"), value):
+            weighing.append(cast)
+        mix = self.after(weighing[-1], "MatMul")
+        if mix is None or mix.inputs[0] is not weighing[-1].outputs[0]:
             return None
         q, q_scaling, q_scale = self._unscaled(scores.inputs[0], "Mul")
         k, k_scaling, k_scale = self._unscaled(scores.inputs[1], "Mul")
@@ -154,15 +186,20 @@ class _Matcher:
             scale=1.0 if divides else scale,
             divisor=scale if divides else 1.0,
         )
-        nodes = [scores, q_scaling, k_scaling, scaling, masked, softmax, *guard, mix]
+        nodes = [scores, q_scaling, k_scaling, scaling, masked, widening, *weighing, mix]
         return Match(nodes, function, [q, k, mix.inputs[1], mask])
+
+    def _exact_cast(self, cast: ir.Node | None, scores: ir.Value | None) -> ir.Node | None:
+        """The cast, if it is to float32, in which the kernels compute, or to the scores' type."""
+        dtypes = ir.DataType.FLOAT, scores and scores.dtype
+        return cast if cast and cast.outputs[0].dtype in dtypes else None
 
     def _unscaled(
         self, value: ir.Value | None, *op_types: str
     ) -> tuple[ir.Value | None, ir.Node | None, float]:
         """If `value` is `x * c` or `x / c` for a constant c: x, that node and c."""
         node = self.before(value, *op_types)
-        if node and self.after(node, "MatMul", "Add", "Softmax"):
+        if node and self.after(node, "MatMul", "Add", "Softmax", "Cast"):
             left, right = node.inputs
             if factor := scalar(right, max_rank=1):
                 return left, node, factor
@@ -186,14 +223,21 @@ class _Matcher:
 
 
 def _layer_norm(
-    trace: Trace, x: Tensor, gamma: Tensor, beta: Tensor | None, *, axis: int, epsilon: float
+    trace: Trace,
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor | None,
+    *,
+    axis: int,
+    epsilon: float,
+    centred: bool = True,
 ) -> Tensor | None:
     last = x.ndim - 1
     if not x.size or last < 0 or axis not in (-1, last) or not is_float(x.dtype):
         return None
     if not all(is_row(parameter, x, last) for parameter in (gamma, beta)):
         return None
-    return normalize(trace, x, gamma, beta, last, epsilon)[0]
+    return normalize(trace, x, gamma, beta, last, epsilon, centred=centred)[0]
 
 
 def _attention(

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import itertools
 import struct
+from collections import defaultdict
 from types import SimpleNamespace
 
 import numpy as np
@@ -128,7 +129,7 @@ class _PooledMemory:
     def __del__(self):
         self._block.is_live = False
         self._pool._used -= self.size
-        self._pool._free.append(self._block)
+        self._pool._free[self.size, self.device_id].append(self._block)
 
 
 class MemoryPointer:
@@ -141,7 +142,7 @@ class MemoryPool:
 
     def __init__(self):
         self._machine = machine.current
-        self._free, self._used, self._limits = [], 0, {}
+        self._free, self._used, self._limits = defaultdict(list), 0, {}
 
     def set_limit(self, size=None, fraction=None):
         self._limits[self._machine.thread.device] = size
@@ -158,11 +159,8 @@ class MemoryPool:
         with self._machine.lock:
             if self._used + size > min(self._limits.get(device, np.inf), self._machine.capacity):
                 raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
-            block = next((b for b in self._free if (b.size, b.device_id) == (size, device)), None)
-            if block:
-                self._free.remove(block)
-            else:
-                block = self._machine.new_block(size, device)
+            free = self._free[size, device]
+            block = free.pop(0) if free else self._machine.new_block(size, device)
             block.is_live = True
             self._used += size
             self._machine.submit(None, block.poison)
@@ -170,8 +168,9 @@ class MemoryPool:
 
     def free_all_blocks(self, stream=None):
         with self._machine.lock:
-            while self._free:
-                self._machine.drop_block(self._free.pop())
+            for blocks in list(self._free.values()):
+                while blocks:
+                    self._machine.drop_block(blocks.pop())
 
 
 @contextlib.contextmanager
