@@ -186,7 +186,7 @@ def expand_gradients(graph: Any, simplify: Any) -> Any:
 
 
 __all__ = [
-    "CACHE_ENTRY", "CONTRACT_VERSION", "HOST", "RECURRENT_ACTIVATIONS", "Angles", "Any", "Array",
+    "CACHE_ENTRY", "CONTRACT_VERSION", "HOST", "RECURRENT_ACTIVATIONS", "Angles", "Array",
     "BlobCache", "BlockWeights", "Buffer", "Chain", "Claim", "CompileError", "Compiled", "Context",
     "Declined", "DeferredFaults", "Device", "EPFail", "Executable", "Expression", "Fail",
     "FallbackWarning", "GeluPattern", "Instruction", "Integers", "InvalidArgument", "InvalidGraph",
