@@ -28,6 +28,19 @@ def matmuls():
     return make_model(nodes, feed, ["square", "one"], weights), feed
 
 
+def fed_weights():
+    nodes = [
+        make_node("MatMul", ["x", "w"], ["y"]),
+        make_node("Gemm", ["y", "w"], ["back"], transB=1),
+        make_node("Conv", ["image", "filters"], ["features"]),
+        make_node("Mul", ["x", "x"], ["square"]),
+        make_node("Sub", ["x", "square"], ["updated"]),
+    ]
+    images = {"image": random(1, 16, 6, 6), "filters": random(5, 16, 3, 3)}
+    feed = {"x": random(100, 70), "w": random(70, 21), **images}
+    return make_model(nodes, feed, ["back", "features", "square", "updated"]), feed
+
+
 def elementary_functions():
     nodes = [
         make_node("Transpose", ["x"], ["turned"]),
@@ -115,6 +128,7 @@ def pools_and_samplers():
 
 SAMPLES = [
     matmuls,
+    fed_weights,
     quantized_products,
     quantized_network,
     elementary_functions,

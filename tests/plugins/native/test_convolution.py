@@ -89,7 +89,7 @@ def test_an_image_has_the_same_bits_in_any_batch_and_with_fed_filters(name):
     assert_same_bits(opened.run(None, {"x": x[:0]}), [y[:0]])
     feed = {"x": x, **constants}
     (fed,) = run(make_model(nodes, feed), feed)
-    if name in ("winograd", "atrous", "volume", "phases"):  # Fed filters are not transformed.
+    if name in ("volume", "phases"):  # These fed filters are not transformed.
         assert_convolution(fed, nodes, x, constants)
     else:
         assert_same_bits([fed], [y])
@@ -153,6 +153,24 @@ def test_winograd_keeps_an_outlier_within_its_windows_and_does_not_overflow(outl
     np.testing.assert_allclose(y, expected, atol=1e-5 * np.nan_to_num(outlier, nan=1))
     y[..., 1:4, 1:5] = plain[..., 1:4, 1:5]
     assert_same_bits([y], [plain])
+
+
+def test_winograd_reads_fed_filters_through_a_mirrored_view():
+    x, w = random(1, 270, 5, 6), random(270, 70, 3, 3) / 16
+    x[0, 0, 3, 3] = np.inf
+    conv = make_node("Conv", ["x", "w"], ["y"])
+    mirrored = np.ascontiguousarray(w.swapaxes(0, 1)[..., ::-1, ::-1])
+    expected = run(make_model([conv], {"x": x}, None, {"w": mirrored}), {"x": x})
+    nodes = [
+        make_node("Slice", ["fed", "back", "start", "axes", "back"], ["flipped"]),
+        make_node("Transpose", ["flipped"], ["w"], perm=[1, 0, 2, 3]),
+        conv,
+    ]
+    feed, bounds = {"x": x, "fed": w}, {"back": [-1, -1], "start": [-9, -9], "axes": [2, 3]}
+    assert_same_bits(run_every_way(make_model(nodes, feed, None, bounds), feed), expected)
+    np.testing.assert_allclose(
+        expected[0], in_float64([conv], {"x": x}, {"w": mirrored}), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("name", ["deep", "depthwise"])

@@ -40,6 +40,8 @@ STEPS = 4
 
 # Which elements of a matrix are adjacent in memory: those of each row, or of each column.
 Density: TypeAlias = Literal["rows", "columns", "neither"]
+# So many rows are packed at a time, so that memory is read in a few long runs.
+BANDS = {"rows": 8, "columns": DEPTH, "neither": DEPTH}
 
 
 class Tile(NamedTuple):
@@ -203,6 +205,19 @@ def share(task: Value, rows: Value, columns: Value) -> tuple[Value, Value, Value
     return task // across // down, row, end - row, column, minimum(columns - column, TASK_COLUMNS)
 
 
+def _fill_from_columns(
+    k: Builder, panel: Pointer, b: Pointer, across: Value, depth: Value, count: Value, tile: Tile
+) -> None:
+    for first in range(0, tile.columns, tile.lanes):
+        lines = [b + minimum(count - 1, first + n) * across for n in range(tile.lanes)]
+        for at, vectors in quads.columns(k, lines, depth):
+            # The next columns, of which each turn fetches a quarter: a cache line lasts four.
+            for n in range(0, tile.lanes, 4):
+                (b + ((first + tile.lanes + n + (at >> 2 & 3)) * across + at)).prefetch()
+            for n, vector in enumerate(vectors):
+                (panel + ((at + n) * tile.columns + first)).store(vector)
+
+
 def fill_panel(
     k: Builder,
     panel: Pointer,
@@ -215,18 +230,16 @@ def fill_panel(
 ) -> None:
     """Copy `depth` rows of a matrix. Only `count` columns of it, one or more, are read."""
     down, across = strides
-    firsts = range(0, tile.columns, tile.lanes)
     if dense_along == "columns":
-        for first in firsts:
-            lines = [b + minimum(count - 1, first + n) * across for n in range(tile.lanes)]
-            for at, vectors in quads.columns(k, lines, depth):
-                for n, vector in enumerate(vectors):
-                    (panel + ((at + n) * tile.columns + first)).store(vector)
+        _fill_from_columns(k, panel, b, across, depth, count, tile)
         return
+    firsts = range(0, tile.columns, tile.lanes)
     spans = [Span(first, tile.lanes, minimum(count, tile.columns) - first) for first in firsts]
     places = [s.masked(k.constant(range(tile.lanes)) + s.start, 0) * across for s in spans]
     for at in k.range(depth):
         line = b + at * down
+        for first in range(0, tile.columns, 64 // b.dtype.itemsize):
+            (line + (2 * BANDS["rows"] * down + first)).prefetch()
         for span, offsets in zip(spans, places):
             found = line[span] if dense_along == "rows" else line.gather(offsets)
             (panel + (at * tile.columns + span.start)).store(found)
@@ -258,9 +271,15 @@ def batched(
         def panel(
             start: Value, depth: Value, offset: Value, right: Pointer = right, count: Value = count
         ) -> Pointer:
-            corner = right + (start * b_strides[-2] + offset * b_strides[-1])
-            fill_panel(k, packed, corner, b_strides[-2:], depth, count - offset, tile, dense_along)
-            return packed
+            strides, band = b_strides[-2:], BANDS[dense_along]
+            # The first panel brings its neighbours, which lie in the same runs of memory.
+            for top in k.range(0, where(offset == 0, depth, 0), band):
+                for first in k.range(0, count, tile.columns):
+                    target = packed + (first * depth + top * tile.columns)
+                    corner = right + ((start + top) * strides[0] + first * strides[1])
+                    some = minimum(depth - top, band)
+                    fill_panel(k, target, corner, strides, some, count - first, tile, dense_along)
+            return packed + offset * depth
 
         results = task_results(k, multiply, left, (height, inner, count), panel)
         finish(results, TASK_COLUMNS, matrix * rows + row, height, column, count)

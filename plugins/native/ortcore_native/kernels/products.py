@@ -15,6 +15,7 @@ from ortcore_native.kernels.blocks import (
     weight_fetches,
 )
 from ortcore_native.kernels.matmul import (
+    BANDS,
     DEPTH,
     STEPS,
     TASK_COLUMNS,
@@ -36,8 +37,12 @@ from ortcore_native.language import (
     where,
 )
 
-# The rows and columns of a patch, which is read as a few long runs of memory.
-PATCHES = {"rows": (8, 1024), "columns": (DEPTH, TASK_COLUMNS), "neither": (DEPTH, TASK_COLUMNS)}
+# The elements that one task packs.
+_PATCH = DEPTH * TASK_COLUMNS
+
+
+def patch_shape(dense_along: Density) -> tuple[int, int]:
+    return BANDS[dense_along], _PATCH // BANDS[dense_along]
 
 
 def matrix_rows(k: Builder, a: Pointer, stride: Value) -> None:
@@ -59,7 +64,7 @@ def pack_panels(
 ) -> None:
     """`packing.panels` of each of some matrices that are not constants. A task copies one patch."""
     inner, columns = shape
-    height, width = PATCHES[dense_along]
+    height, width = patch_shape(dense_along)
     down, across = ceil_div(inner, height), ceil_div(columns, width)
     padded = rounded_up(columns, tile.columns)
     for task in k.tasks():

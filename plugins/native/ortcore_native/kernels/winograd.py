@@ -8,7 +8,7 @@ directly. Any axes before the last two are convolved directly, as part of each p
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -52,9 +52,13 @@ _LINE_ENTRIES = 2 * TABLE_ROWS
 # It also covers a vector's overrun.
 _GAP = 16
 _TABLE_WORDS = TABLE_ROWS + 4 * _LINE_ENTRIES
+# Of filters that are transformed in each call, a task takes so many channels.
+TASK_CHANNELS = 64
+
+_Taps = TypeVar("_Taps", Array, Value)
 
 
-def _spread(taps: Sequence[Array]) -> list[Array]:
+def _spread(taps: Sequence[_Taps]) -> list[_Taps]:
     ends = taps[0] + taps[2]
     return [taps[0], (ends + taps[1]) / 2, (ends - taps[1]) / 2, taps[2]]
 
@@ -80,6 +84,28 @@ def transformed_filters(filters: Array, tile: Tile) -> Array:
                 block = matrix[start : start + DEPTH].reshape(-1, len(target), tile.columns)
                 place[start * width : (start + DEPTH) * width] = block.transpose(1, 0, 2).ravel()
     return packed
+
+
+def transform_filters(
+    k: Builder, filters: Pointer, steps: list[Value], packed: Pointer, shape: list[Value]
+) -> None:
+    """`transformed_filters` of [M, C, 9], with those `steps`. A task is one panel wide."""
+    (channels, columns), tile = shape, Tile.of(k.target, F32)
+    parts, padded = ceil_div(channels, TASK_CHANNELS), rounded_up(columns, tile.columns)
+    for task in k.tasks():
+        first, top = task // parts * tile.columns, task % parts * TASK_CHANNELS
+        column, start = first - first % TASK_COLUMNS, top - top % DEPTH
+        width, depth = minimum(padded - column, TASK_COLUMNS), minimum(channels - start, DEPTH)
+        panel = packed + (PRODUCTS * column * channels + start * width + (first - column) * depth)
+        for channel in k.range(top, minimum(top + TASK_CHANNELS, channels)):
+            for lane in k.range(0, tile.columns, tile.lanes):
+                own = minimum(k.constant(range(tile.lanes)) + (first + lane), columns - 1)
+                source, places = filters + channel * steps[1], own * steps[0]
+                taps = [(source + tap * steps[2]).gather(places) for tap in range(9)]
+                lines = zip(*(_spread(taps[across::3]) for across in range(3)))
+                target = panel + ((channel - start) * tile.columns + lane)
+                for product, vector in enumerate(x for line in lines for x in _spread(line)):
+                    (target + product * channels * width).store(vector)
 
 
 def scratch_bytes(tiles: int, inner: int) -> int:
@@ -151,11 +177,13 @@ def _combine_tiles(
 
 
 class Direct(NamedTuple):
-    """What it takes to compute a result without the transforms. `filters` are as ONNX has them."""
+    """What it takes to compute a result without the transforms."""
 
     image: Pointer
     axes: list[Axis]
     filters: Pointer
+    # From filter to filter, from channel to channel, and from tap to tap.
+    steps: list[Value]
     channels: Value
     zeros: Pointer
 
@@ -164,18 +192,19 @@ class Direct(NamedTuple):
     ) -> None:
         """Replace those of one pixel's results that are not finite."""
         lanes = k.target.lanes
-        taps = functools.reduce(Value.__mul__, [axis.kernel for axis in self.axes])
+        filter_step, channel_step, tap_step = self.steps
         for start in k.range(0, count, lanes):
             span = Span(start, lanes)
             is_spoilt = results[span] * 0 != 0
             with k.when(is_spoilt.any()):
                 columns = column + minimum(k.constant(range(lanes)) + start, count - 1)
-                places = columns * (self.channels * taps)
+                places = columns * filter_step
                 total = k.variable(k.constant(0, F32, lanes))
                 for tap, pixel, is_inside in lines_under(k, self.image, self.axes, place):
                     address = where(is_inside, pixel.address, self.zeros.address)
                     for channel in k.range(self.channels):
-                        weights = (self.filters + (channel * taps + tap)).gather(places)
+                        first = self.filters + (channel * channel_step + tap * tap_step)
+                        weights = first.gather(places)
                         factor = Pointer.at(address, self.image.dtype)[channel]
                         total.value = fma(factor, weights, total.value)
                 results[span] = where(is_spoilt, total.value, results[span])
@@ -187,6 +216,7 @@ def winograd(
     batch: list[Value],
     axes: list[list[Value]],
     filters: Pointer,
+    filter_steps: list[Value],
     weights: Pointer,
     shape: list[Value],
     grid: list[Value],
@@ -270,7 +300,7 @@ def winograd(
                 k, sums._replace(start=sums.at(0, done)), across, length, count, lines
             )
             pixels = minimum(2 * length, across.output - 2 * window)
-            direct = Direct(x + item * batch[1], spatial, filters, channels, zeros)
+            direct = Direct(x + item * batch[1], spatial, filters, filter_steps, channels, zeros)
             top = _corner(y, down)
             for line in k.range(where(top + down.dilation < down.output, 2, 1)):
                 results = lines[0] + line * 2 * most * TASK_COLUMNS

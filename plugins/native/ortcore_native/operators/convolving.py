@@ -17,7 +17,7 @@ from ortcore_native.lowering.formulas import Tiled
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.sizes import Dim
 from ortcore_native.lowering.steps import Call
-from ortcore_native.lowering.tensors import Constant, Shape, Tensor, View
+from ortcore_native.lowering.tensors import Shape, Tensor, View
 from ortcore_native.operators.filters import MISFIT, per_group, permuted
 from ortcore_native.operators.matmul import by_weights, stored_as
 from ortcore_native.operators.movement import product
@@ -127,16 +127,19 @@ def _by_windows(p: Program, x: Tensor, w: Tensor, group: int, axes: Sequence[Sli
     return p.tiled(_result_shape(x, w.shape[0], axes), left.dtype, launch, is_image=True)
 
 
-def _suits_winograd(filters: Array, axes: Sequence[Slide]) -> bool:
+def _suits_winograd(w: Tensor, axes: Sequence[Slide]) -> bool:
     """By the layer alone, so that no size of a call changes the bits."""
+    shape = [size for size in w.shape if isinstance(size, int)]
+    if len(shape) < w.rank or (w.constant is None and len(axes) != 2):
+        return False
     plane = axes[-2:]
     is_plain = [(a.kernel, a.stride, a.dilation in winograd.DILATIONS) for a in plane] == [
         (3, 1, True)
     ] * 2
     is_tiny = sizes.at_most(product([axis.output for axis in plane]), _TINY_IMAGE)
-    fits = math.prod(filters.shape[1:-2]) <= _WINOGRAD_DEPTH
-    is_sized = filters.shape[1] >= _WINOGRAD_CHANNELS and 0 < filters.size <= _WINOGRAD_FILTERS
-    return is_plain and fits and is_sized and not is_tiny and computed_in(filters.dtype) == F32
+    fits = math.prod(shape[1:-2]) <= _WINOGRAD_DEPTH
+    is_sized = shape[1] >= _WINOGRAD_CHANNELS and 0 < math.prod(shape) <= _WINOGRAD_FILTERS
+    return is_plain and fits and is_sized and not is_tiny and computed_in(w.dtype) == F32
 
 
 def _tile_counts(down: Slide, across: Slide) -> list[Dim]:
@@ -148,11 +151,26 @@ def _tile_counts(down: Slide, across: Slide) -> list[Dim]:
     return [lines, sizes.ceil_div(across.output, 2 * across.dilation) * across.dilation]
 
 
-def _by_winograd(p: Program, x: Tensor, filters: Array, axes: Sequence[Slide]) -> Tensor:
+def _winograd_filters(p: Program, w: Tensor, tile: Tile) -> tuple[View, View]:
+    """The filters as [M, C, taps], and transformed."""
+    columns, channels, *taps = w.shape
+    filters = p.view(p.reshape(p.view(w), [columns, channels, product(taps)]))
+    if w.constant is not None:
+        make = functools.partial(winograd.transformed_filters, w.constant, tile)
+        return filters, p.weights([w.constant], "winograd", F32, make)
+    panels = sizes.ceil_div(columns, tile.columns)
+    packed = p.new([panels, winograd.PRODUCTS, channels, tile.columns], F32)
+    arguments = filters, filters.strides, packed, [channels, columns]
+    tasks = panels * sizes.ceil_div(channels, winograd.TASK_CHANNELS)
+    p.launch(winograd.transform_filters, *arguments, tasks=tasks, work=8 * packed.size)
+    return filters, packed
+
+
+def _by_winograd(p: Program, x: Tensor, w: Tensor, axes: Sequence[Slide]) -> Tensor:
     image, tile = _image(p, x, x.dtype), Tile.of(p.target, F32)
-    (columns, channels), inner = filters.shape[:2], math.prod(filters.shape[1:-2])
-    make = functools.partial(winograd.transformed_filters, filters, tile)
-    weights = p.weights([filters], "winograd", F32, make)
+    (columns, channels), inner = w.shape[:2], product(w.shape[1:-2])
+    assert isinstance(columns, int) and isinstance(inner, int)
+    filters, weights = _winograd_filters(p, w, tile)
     grid = [x.shape[0], *(axis.output for axis in axes[:-2]), *_tile_counts(*axes[-2:])]
     tiles, unit = sizes.sealed(product(grid)), math.lcm(tile.rows, axes[-1].dilation)
     # Few tiles keep a task within the second cache, and more repay reading larger filters.
@@ -168,7 +186,8 @@ def _by_winograd(p: Program, x: Tensor, filters: Array, axes: Sequence[Slide]) -
             image,
             [x.shape[0], image.strides[0]],
             _axes_of(image, axes),
-            p.view(Constant.of(filters)),
+            filters,
+            filters.strides,
             weights,
             [channels, columns],
             grid,
@@ -239,6 +258,6 @@ def convolved(p: Program, x: Tensor, w: Tensor, group: int, axes: Sequence[Slide
     is_pointwise = all((a.kernel, a.stride, a.before, a.after) == (1, 1, 0, 0) for a in axes)
     if is_pointwise and group == 1 and w.constant is not None:
         return _pointwise(p, x, w.constant)
-    if group == 1 and w.constant is not None and _suits_winograd(w.constant, axes):
-        return _by_winograd(p, x, w.constant, axes)
+    if group == 1 and _suits_winograd(w, axes):
+        return _by_winograd(p, x, w, axes)
     return _by_windows(p, x, w, group, axes)

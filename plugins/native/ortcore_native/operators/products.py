@@ -113,7 +113,7 @@ def packed_panels(p: Program, matrices: View, tile: Tile, *, when: Dim = 1) -> V
     groups, inner, columns = matrices.shape
     panels = groups * sizes.ceil_div(columns, tile.columns) * when
     packed = p.new([panels, inner, tile.columns], computed_in(matrices.dtype))
-    height, width = products.PATCHES[density_of(matrices)]
+    height, width = products.patch_shape(density_of(matrices))
     p.launch(
         products.pack_panels,
         matrices,
