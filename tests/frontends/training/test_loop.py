@@ -130,7 +130,7 @@ def test_parameters_are_read_and_written_singly_or_as_one_buffer(tmp_path):
     ]
     assert parameters["w1"].grad is None
     assert (run.module.get_parameters_size(), run.module.get_parameters_size(False)) == (28, 63)
-    in_order = [WEIGHTS[name].ravel() for name in ("b1", "w2", "w1")]
+    in_order = [WEIGHTS[name].ravel() for name in ("w1", "b1", "w2")]
     np.testing.assert_array_equal(flat.numpy(), np.concatenate(in_order))
 
     run.module(x, labels)

@@ -82,7 +82,8 @@ class ClusterModule(Module):
         """Frozen weights are sent once, and again only if they have been changed."""
         if self._is_closed:
             raise Misuse("The module is closed.")
-        names = [name for name in self._layout.frozen if name not in self._layout.updates]
+        changing = {*self._layout.trainable, *self._layout.updates}
+        names = [name for name in self._layout.parameters if name not in changing]
         frozen = {name: value.numpy() for name, value in self._tensors.fed(names).items()}
         digests = [
             xxhash.xxh3_128_digest(x.reshape(-1).view(np.uint8).data) for x in frozen.values()

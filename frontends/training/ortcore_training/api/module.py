@@ -91,7 +91,7 @@ class Module:
 
     @property
     def _weights(self) -> dict[str, OrtValue]:
-        return self._tensors.fed([*self._layout.trainable, *self._layout.frozen])
+        return self._tensors.fed(self._layout.parameters)
 
     def _writing_to(self, gradients: Mapping[str, OrtValue]) -> BoundCall:
         buffers = {gradient_name(name): gradients[name] for name in self._layout.trainable}
@@ -151,7 +151,7 @@ class Module:
         return self._session.explain()
 
     def _float_sizes(self, trainable_only: bool) -> dict[str, int]:
-        names = [*self._layout.trainable, *([] if trainable_only else self._layout.frozen)]
+        names = self._layout.trainable if trainable_only else self._layout.parameters
         entries = {name: self._tensors.entries[name] for name in names}
         return {name: math.prod(e.shape) for name, e in entries.items() if "float" in e.dtype}
 
@@ -160,7 +160,7 @@ class Module:
         return sum(self._float_sizes(trainable_only).values())
 
     def get_contiguous_parameters(self, trainable_only: bool = False) -> OrtValue:
-        """A float32 copy of those, end to end: the trainable ones first, in the model's order."""
+        """A float32 copy of those, end to end, in the model's order."""
         weights = map(self._tensors.weight, self._float_sizes(trainable_only))
         flat = np.concatenate([weight.numpy().ravel() for weight in weights], dtype=np.float32)
         return OrtValue.ortvalue_from_numpy(flat, *self._place.device)

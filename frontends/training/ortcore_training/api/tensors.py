@@ -88,7 +88,7 @@ class Tensors:
 
     def check_fit(self, artifact: Artifact) -> None:
         layout = artifact.layout
-        for name in (*layout.trainable, *layout.frozen):
+        for name in layout.parameters:
             if problem := self._misfit(name, name in layout.trainable, artifact.ports.get(name)):
                 raise Misuse(
                     f"The checkpoint does not belong to {artifact.path!r}: parameter {name!r} "

@@ -53,18 +53,20 @@ def build_models(
     statistics = _statistics(graph)
     requires_grad = set(requires_grad) - statistics
     _check_trainable(graph, requires_grad)
-    trainable = [t for t in graph.initializer if t.name in requires_grad]
-    frozen = [t for t in graph.initializer if t.name in frozen_params or t.name in statistics]
+    named = {*requires_grad, *frozen_params, *statistics}
+    parameters = [tensor for tensor in graph.initializer if tensor.name in named]
+    trainable = [tensor for tensor in parameters if tensor.name in requires_grad]
+    frozen = [tensor for tensor in parameters if tensor.name not in requires_grad]
     _mark_constants(graph, frozen)
-    fed = {t.name for t in (*trainable, *frozen) if not is_constant(t)}
+    fed = {tensor.name for tensor in parameters if not is_constant(tensor)}
 
     evaluation = with_inputs_for(model, fed)
     layout = Layout(
         role="eval",
         inputs=[value.name for value in evaluation.graph.input if value.name not in fed],
         outputs=[value.name for value in graph.output],
+        parameters=[tensor.name for tensor in parameters],
         trainable=[tensor.name for tensor in trainable],
-        frozen=[tensor.name for tensor in frozen],
     )
     training = _training_model(with_inputs_for(model, fed), layout, custom_ops)
     _switch_off_training(evaluation.graph)

@@ -36,9 +36,9 @@ class Layout:
     # Those that the user feeds and gets, in order. The first output is the loss.
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
-    # Parameters, in the model's order. A frozen one is an input too, unless it is a constant.
+    # In the model's order. A frozen parameter is an input too, unless it is a constant.
+    parameters: list[str] = field(default_factory=list)
     trainable: list[str] = field(default_factory=list)
-    frozen: list[str] = field(default_factory=list)
     # The optimizer's own inputs, each with the parameter that it is shaped like.
     moments: dict[str, str] = field(default_factory=dict)
     # For each input that a call changes, the output that is its next value.

@@ -65,7 +65,8 @@ class _Optimizer(Block):
 
     def build(self, parameters: Parameters) -> list[str]:
         graph, (trainable, _) = self.base.graph, parameters
-        layout = Layout(role="optimizer", trainable=[tensor.name for tensor in trainable])
+        listed = [tensor.name for tensor in trainable]
+        layout = Layout(role="optimizer", parameters=listed, trainable=listed)
         if unknown := set(self._no_decay).difference(layout.trainable):
             raise Misuse(f"no_decay names {min(unknown)!r}, which is not a trainable parameter.")
         self.base.ClearField("opset_import")
