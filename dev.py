@@ -41,7 +41,7 @@ def environment(name: str, extras: list[str], groups: list[str]) -> str:
 
 def test_environment() -> str:
     """With every SDK that has wheels here. Tests skip those that are missing."""
-    extras, groups = ["openvino", "cluster", "images", "serve", "text"], ["demo", "test"]
+    extras, groups = ["openvino", "cluster", "images", "serve", "text", "webgpu"], ["demo", "test"]
     if sys.platform != "win32":
         extras.append("coreml")
     if (sys.platform, platform.machine()) == ("linux", "x86_64"):

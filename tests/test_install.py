@@ -69,6 +69,8 @@ def test_a_wheel_without_extras_and_an_outside_plugin(minilm, tmp_path):
     for provider in inventory["providers"]:
         assert provider["available"] or provider["plugin"] in provider["reason"]
     environment.run("ortcore", "explain", minilm, "--html", "page.html")
+    shaders = {path.name for path in (ROOT / "plugins/webgpu").rglob("*.wgsl")}
+    assert {path.name for path in (tmp_path / "env").rglob("*.wgsl")} == shaders != set()
 
 
 def test_a_git_url_with_the_openvino_extra(minilm, tmp_path):

@@ -15,7 +15,7 @@ PLUGINS = sorted(ROOT.glob("plugins/*/ortcore_*"))
 FRONTENDS = sorted(ROOT.glob("frontends/*/ortcore_*"))
 PACKAGES = [CORE, *PLUGINS, *FRONTENDS]
 FACE = "*.py"
-VENDORS = r"openvino|cupy|cuda|coremltools|onnxruntime_qnn|llvmlite"
+VENDORS = r"openvino|cupy|cuda|coremltools|onnxruntime_qnn|llvmlite|wgpu"
 
 
 def documented_layers():

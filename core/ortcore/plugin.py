@@ -89,6 +89,7 @@ if TYPE_CHECKING:
         optional_integers,
     )
     from ortcore.kit.operator_rules import (
+        centring_widths,
         check_heads,
         check_pair,
         conv_kernel,
@@ -97,6 +98,7 @@ if TYPE_CHECKING:
         quantized_type,
         range_terms,
         spatial_shape,
+        transposed_window,
     )
     from ortcore.kit.patterns.gelu import GeluPattern, match_gelu
     from ortcore.kit.patterns.matching import (
@@ -120,7 +122,8 @@ if TYPE_CHECKING:
     from ortcore.kit.patterns.softmax import before_nan_guard, before_scaling, match_nan_guard
     from ortcore.kit.recurrent import RECURRENT_ACTIVATIONS, RecurrentLayer
     from ortcore.kit.registry import Kernel, KernelRegistry
-    from ortcore.kit.resize import ResizedAxis
+    from ortcore.kit.resampling import Resampling, resampling_kernels
+    from ortcore.kit.resize import ResizedAxis, cubic_filter, linear_filter
     from ortcore.kit.rows import narrow_to_row
     from ortcore.kit.saved_parts import load_or_build
     from ortcore.kit.shapes import (
@@ -140,6 +143,8 @@ if TYPE_CHECKING:
         Scoring,
     )
     from ortcore.kit.tracing.caches import Room
+    from ortcore.kit.tracing.composed import composed_kernels
+    from ortcore.kit.tracing.composed.table import ComposingTrace
     from ortcore.kit.tracing.expressions import (
         Expression,
         Tensor,
@@ -165,16 +170,16 @@ else:
     __getattr__ = lazy_names(
         globals(),
         "kit.kernel_provider",  # First, since it alone can be imported without them.
-        "graph.custom_operators", "graph.cut", "graph.flat", "graph.nodes",
-        "graph.serialize", "graph.tensors", "kit.algebra", "kit.arena", "kit.chains",
-        "kit.deferred_faults", "kit.lowering", "kit.patterns.gelu",
-        "kit.patterns.matching", "kit.patterns.normalization", "kit.patterns.softmax",
-        "kit.registry", "kit.resize", "kit.rows", "kit.saved_parts", "kit.shapes", "kit.views",
-        "kit.windows", "planning.deferral", "kit.operands", "kit.operator_rules",
-        "kit.view_kernels", "kit.tracing.expressions", "kit.tracing.launches", "kit.tracing.trace",
-        "kit.tracing.steps", "kit.tracing.placement", "kit.tracing.segments",
-        "kit.sizes", "kit.recurrent", "kit.tracing.arguments", "kit.tracing.caches",
-        "kit.tracing.shape_arithmetic", "kit.tracing.operators", "kit.tracing.lowering",
+        "graph.custom_operators", "graph.cut", "graph.flat", "graph.nodes", "graph.serialize",
+        "graph.tensors", "kit.algebra", "kit.arena", "kit.chains", "kit.deferred_faults",
+        "kit.lowering", "kit.patterns.gelu", "kit.patterns.matching", "kit.patterns.normalization",
+        "kit.patterns.softmax", "kit.registry", "kit.resize", "kit.rows", "kit.saved_parts",
+        "kit.shapes", "kit.views", "kit.windows", "planning.deferral", "kit.operands",
+        "kit.operator_rules", "kit.view_kernels", "kit.resampling", "kit.tracing.expressions",
+        "kit.tracing.launches", "kit.tracing.trace", "kit.tracing.steps", "kit.tracing.placement",
+        "kit.tracing.segments", "kit.sizes", "kit.recurrent", "kit.tracing.arguments",
+        "kit.tracing.caches", "kit.tracing.shape_arithmetic", "kit.tracing.operators",
+        "kit.tracing.lowering", "kit.tracing.composed", "kit.tracing.composed.table",
     )  # fmt: skip
 
 
@@ -187,31 +192,33 @@ def expand_gradients(graph: Any, simplify: Any) -> Any:
 
 __all__ = [
     "CACHE_ENTRY", "CONTRACT_VERSION", "HOST", "RECURRENT_ACTIVATIONS", "Angles", "Array",
-    "BlobCache", "BlockWeights", "Buffer", "Chain", "Claim", "CompileError", "Compiled", "Context",
-    "Declined", "DeferredFaults", "Device", "EPFail", "Executable", "Expression", "Fail",
-    "FallbackWarning", "GeluPattern", "Instruction", "Integers", "InvalidArgument", "InvalidGraph",
-    "Kernel", "KernelProvider", "KernelRegistry", "Launch", "Memory", "MixedPrecision", "Needs",
-    "NeedsCopy", "NeedsShapes", "NewTokens", "NormalizationPattern", "Observer", "Operator",
-    "OrtcoreError", "OrtcoreWarning", "Output", "OwnedOutputs", "Partition", "Pattern", "Provider",
-    "ProviderOptions", "RecurrentLayer", "Refusal", "ResizedAxis", "Room", "RowNormalization",
-    "RunContext", "Saved", "Schedule", "Scoring", "Segment", "SizeArray", "Span", "Step", "Stretch",
-    "Tensor", "TensorAlgebra", "TensorInfo", "Trace", "Unsupported", "Value", "View", "Window",
+    "BlobCache", "BlockWeights", "Buffer", "Chain", "Claim", "CompileError", "Compiled",
+    "ComposingTrace", "Context", "Declined", "DeferredFaults", "Device", "EPFail", "Executable",
+    "Expression", "Fail", "FallbackWarning", "GeluPattern", "Instruction", "Integers",
+    "InvalidArgument", "InvalidGraph", "Kernel", "KernelProvider", "KernelRegistry", "Launch",
+    "Memory", "MixedPrecision", "Needs", "NeedsCopy", "NeedsShapes", "NewTokens",
+    "NormalizationPattern", "Observer", "Operator", "OrtcoreError", "OrtcoreWarning", "Output",
+    "OwnedOutputs", "Partition", "Pattern", "Provider", "ProviderOptions", "RecurrentLayer",
+    "Refusal", "Resampling", "ResizedAxis", "Room", "RowNormalization", "RunContext", "Saved",
+    "Schedule", "Scoring", "Segment", "SizeArray", "Span", "Step", "Stretch", "Tensor",
+    "TensorAlgebra", "TensorInfo", "Trace", "Unsupported", "Value", "View", "Window",
     "add_constant", "after_idle_casts", "along", "as_scalar", "attributes", "axis_slices",
     "before_idle_casts", "before_nan_guard", "before_scaling", "bodies", "broadcasts_to",
-    "buffer_users", "cache_key", "captures", "chain_of", "check_broadcasts", "check_choice",
-    "check_heads", "check_in_range", "check_indices", "check_pair", "check_positive", "check_shape",
-    "checked_axes", "checked_axis", "code_digest", "common_factor", "constant", "conv_kernel",
-    "custom_op", "definition_of", "describe", "digest", "dims", "either_order", "element_type",
-    "elementwise_chains", "expand_gradients", "extract", "extremes", "feeds_only",
-    "fused_matmul_order", "greatest", "has_definition", "hookimpl", "host_values", "inconsistency",
-    "input_at", "integers", "is_closed", "is_float", "is_read", "lay_out_arena", "load_or_build",
+    "buffer_users", "cache_key", "captures", "centring_widths", "chain_of", "check_broadcasts",
+    "check_choice", "check_heads", "check_in_range", "check_indices", "check_pair",
+    "check_positive", "check_shape", "checked_axes", "checked_axis", "code_digest", "common_factor",
+    "composed_kernels", "constant", "conv_kernel", "cubic_filter", "custom_op", "definition_of",
+    "describe", "digest", "dims", "either_order", "element_type", "elementwise_chains",
+    "expand_gradients", "extract", "extremes", "feeds_only", "fused_matmul_order", "greatest",
+    "has_definition", "hookimpl", "host_values", "inconsistency", "input_at", "integers",
+    "is_closed", "is_float", "is_read", "lay_out_arena", "linear_filter", "load_or_build",
     "made_by", "match_gelu", "match_nan_guard", "match_normalization", "match_rms_normalization",
     "merged_axes", "narrow_to_row", "needed_launches", "node_error", "node_instruction",
     "node_steps", "numpy_dtype", "only_reader", "optional_integers", "other_operand",
     "output_views", "pad_widths", "parameter_axis", "present", "quantized_type", "range_terms",
-    "rank", "read_only_by", "reads", "reduced_axes", "release_pages", "remove_dead_nodes", "scalar",
-    "schedule_steps", "shape_deciding_inputs", "shape_operands", "side_by_side", "spatial_shape",
-    "split_by_sizes", "static_shape", "stored_or_self", "tensor_dtype", "to_proto",
-    "traced_kernels", "type_refusal", "varies", "view_kernels", "walk", "warn", "weight_bytes",
-    "wide",
+    "rank", "read_only_by", "reads", "reduced_axes", "release_pages", "remove_dead_nodes",
+    "resampling_kernels", "scalar", "schedule_steps", "shape_deciding_inputs", "shape_operands",
+    "side_by_side", "spatial_shape", "split_by_sizes", "static_shape", "stored_or_self",
+    "tensor_dtype", "to_proto", "traced_kernels", "transposed_window", "type_refusal", "varies",
+    "view_kernels", "walk", "warn", "weight_bytes", "wide",
 ]  # fmt: skip

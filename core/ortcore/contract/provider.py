@@ -144,6 +144,9 @@ class Provider(ABC):
 
     # Listings and tools
 
+    # Other runtimes' providers whose hardware this one serves. A user who asks for one is told.
+    alternative_to: ClassVar[Collection[str]] = ()
+
     @classmethod
     def unlisted(cls) -> str | None:
         """Why programs that take every available provider should not get this one."""

@@ -1,7 +1,8 @@
 """The rules of single operators that depend on no device. Most read only operands' shapes."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -9,8 +10,11 @@ import onnx_ir as ir
 from ortcore.contract.types import Array
 from ortcore.graph.nodes import numpy_dtype
 from ortcore.kit.operands import as_scalar, check_positive, check_shape
-from ortcore.kit.shapes import checked_axis
+from ortcore.kit.shapes import checked_axes, checked_axis
 from ortcore.kit.views import Ints
+from ortcore.kit.windows import Window
+
+AnyWindow = TypeVar("AnyWindow", bound=Window)
 
 
 def spatial_shape(x: Any) -> Ints:
@@ -33,6 +37,34 @@ def conv_kernel(
             f"W of shape {list(w.shape)} does not fit X of {list(x.shape)} with {group=}"
         )
     return w.shape[2:]
+
+
+def transposed_window(
+    kind: type[AnyWindow], points: Ints, kernel: Ints, **geometry: Any
+) -> AnyWindow:
+    """As `Window.transposed`, for a kernel: it also checks `output_padding`."""
+    window, extra = (
+        kind.transposed(points, kernel, **geometry),
+        geometry.get("output_padding") or (),
+    )
+    if any(more >= max(steps) for more, *steps in zip(extra, window.strides, window.dilations)):
+        raise ValueError(f"output_padding {list(extra)} must be below the strides or dilations")
+    return window
+
+
+def centring_widths(
+    shape: Ints, sizes: Sequence[int], axes: Sequence[int] | None
+) -> list[tuple[int, int]]:
+    """What CenterCropPad adds before and after each axis."""
+    chosen = checked_axes(axes, len(shape))
+    if len(sizes) != len(chosen):
+        raise ValueError(f"shape has {len(sizes)} sizes for {len(chosen)} axes")
+    widths = [(0, 0)] * len(shape)
+    for axis, size in zip(chosen, sizes):
+        change = size - shape[axis]
+        before = change // 2 if change > 0 else -(-change // 2)
+        widths[axis] = (before, change - before)
+    return widths
 
 
 def fused_matmul_order(rank: int, trans: int, trans_batch: int) -> list[int]:

@@ -76,3 +76,15 @@ _ROUNDINGS: Mapping[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
+
+
+def linear_filter(distance: Array) -> Array:
+    return (1 - abs(distance)).clip(0, None)
+
+
+def cubic_filter(distance: Array, a: float = -0.75) -> Array:
+    """Keys' cubic convolution kernel."""
+    d = abs(distance).clip(0, 2)
+    near = ((a + 2) * d - (a + 3)) * d * d + 1
+    far = (((d - 5) * d + 8) * d - 4) * a
+    return near * (d <= 1) + far * (d > 1)

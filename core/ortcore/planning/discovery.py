@@ -72,6 +72,8 @@ class Catalog:
     def why_missing(self, name: str) -> str:
         """For a provider name that is not in the catalog."""
         parts = [f"no installed plugin offers it (they offer {', '.join(self.providers)})"]
+        others = [kind.name for kind in self.providers.values() if name in kind.alternative_to]
+        parts += [f"for the same hardware, ask for {other}" for other in others]
         if self.disabled:
             parts.append(f"{PLUGINS_VARIABLE} leaves out the plugins {', '.join(self.disabled)}")
         parts += [f"plugin {plugin!r} {reason}" for plugin, reason in self.failures.items()]

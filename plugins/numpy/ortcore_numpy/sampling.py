@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ortcore.plugin import Array
+from ortcore.plugin import Array, cubic_filter
 from ortcore_numpy.arrays import namespace
 
 
@@ -18,18 +18,6 @@ class Tap(NamedTuple):
 
     pixel: Array
     weight: Array | None
-
-
-def linear_filter(distance: Array) -> Array:
-    return namespace(distance).maximum(1 - abs(distance), 0)
-
-
-def cubic_filter(distance: Array, a: float = -0.75) -> Array:
-    """Keys' cubic convolution kernel."""
-    xp, d = namespace(distance), abs(distance)
-    near = ((a + 2) * d - (a + 3)) * d * d + 1
-    far = (((d - 5) * d + 8) * d - 4) * a
-    return xp.where(d <= 1, near, xp.where(d >= 2, 0, far))
 
 
 def taps_at(position: Array, size: int, mode: str) -> list[Tap]:

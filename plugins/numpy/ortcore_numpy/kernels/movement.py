@@ -7,8 +7,8 @@ import numpy as np
 from ortcore.plugin import (
     Array,
     Integers,
+    centring_widths,
     check_choice,
-    checked_axes,
     checked_axis,
     integers,
     optional_integers,
@@ -78,15 +78,7 @@ def pad_2(x: Array, *, pads: Integers, mode: str = "constant", value: float = 0.
 
 @register("CenterCropPad")
 def center_crop_pad(x: Array, shape: Array, *, axes: Sequence[int] | None = None) -> Array:
-    chosen = checked_axes(axes, x.ndim)
-    sizes = integers(shape)
-    if len(sizes) != len(chosen):
-        raise ValueError(f"shape has {len(sizes)} sizes for {len(chosen)} axes")
-    widths = [(0, 0)] * x.ndim
-    for axis, size in zip(chosen, sizes):
-        change = size - x.shape[axis]
-        before = change // 2 if change > 0 else -(-change // 2)
-        widths[axis] = (before, change - before)
+    widths = centring_widths(x.shape, integers(shape), axes)
     return _pad(x, widths, "constant", zero_of(x))
 
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ortcore.plugin import Array, check_shape, conv_kernel, integers
+from ortcore.plugin import Array, check_shape, conv_kernel, integers, transposed_window
 from ortcore_numpy.arrays import namespace, widened
 from ortcore_numpy.kernels.convolution import biased
 from ortcore_numpy.overlaps import blocks, is_mostly_padding
@@ -23,10 +23,7 @@ def conv_transpose(
     **geometry: Any,
 ) -> Array:
     kernel = conv_kernel(x, w, group, kernel_shape, transposed=True)
-    window = ArrayWindow.transposed(x.shape[2:], kernel, **geometry)
-    extra = geometry.get("output_padding") or ()
-    if any(more >= max(steps) for more, *steps in zip(extra, window.strides, window.dilations)):
-        raise ValueError(f"output_padding {list(extra)} must be below the strides or dilations")
+    window = transposed_window(ArrayWindow, x.shape[2:], kernel, **geometry)
     y = _transposed_conv(widened(x), widened(w), window, group)
     return biased(y, b).astype(x.dtype, copy=False)
 

@@ -1,0 +1,1 @@
+"""All that calls wgpu: adapters, devices, buffers and commands."""

@@ -1,0 +1,1 @@
+"""The dispatches behind the kit's operators: one module for each family of shaders."""

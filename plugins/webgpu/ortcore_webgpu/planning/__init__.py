@@ -1,0 +1,1 @@
+"""WebGPU's side of the kit's tracing: dispatches, their bindings, and plans that encode them."""

@@ -1,0 +1,1 @@
+"""The `.wgsl` files, and the code that completes them for given tensors and formulas."""
