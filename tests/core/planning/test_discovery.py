@@ -183,5 +183,5 @@ def test_discovery_imports_no_sdk():
     found = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     )
-    sdks = {"openvino", "cupy", "coremltools", "onnxruntime", "ray"}
+    sdks = {"openvino", "cupy", "coremltools", "wgpu", "onnxruntime", "ray"}
     assert not sdks & set(found.stdout.split())
