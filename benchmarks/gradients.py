@@ -3,7 +3,7 @@
 Each model is exported with its weights under their own names, and without folding its batch
 normalizations. The error of a weight is the largest difference over the largest entry of PyTorch's
 gradient in float64. A gradient that is zero in theory, as that of the keys' bias is, has no scale
-of its own: none counts as less than a thousandth of the median weight's.
+of its own, and takes that of the median weight.
 
 Rounding to float32 takes a few ReLUs to the other side of zero, where the gradient jumps. So a
 model that has ReLUs is judged against a run of PyTorch in which the same units are on.
@@ -26,6 +26,8 @@ from ortcore.planning.selection import parse_providers
 from ortcore.training import backward
 
 TOLERANCE = 1e-4
+# A gradient so much smaller than the median weight's is float64's rounding.
+ZERO = 1e-9
 SOURCES = {
     "minilm": ("AutoModel", "sentence-transformers/all-MiniLM-L6-v2"),
     "resnet50": ("AutoModelForImageClassification", models.EXPORTED["resnet50"]),
@@ -90,8 +92,9 @@ def force_relus(model, activations):
 def report(label, found, expected):
     scales = {name: abs(gradient).max() for name, gradient in expected.items()}
     gaps = {name: abs(found[name] - gradient).max() for name, gradient in expected.items()}
-    least = statistics.median(scales.values()) / 1000
-    error, worst = max((gaps[name] / max(scales[name], least), name) for name in expected)
+    usual = statistics.median(scales.values())
+    scales = {name: usual if scale < ZERO * usual else scale for name, scale in scales.items()}
+    error, worst = max((gaps[name] / scales[name], name) for name in expected)
     print(f"  {label}: {error:.1e} in {worst}; largest difference {max(gaps.values()):.1e}")
     return error
 

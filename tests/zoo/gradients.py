@@ -1,7 +1,7 @@
 """Check the backward graph of each transformers export that `python -m tests.zoo` has kept.
 
 The gradients of all weights, in float32, must give the slope along a random direction that central
-differences give for the same model in float64.
+differences give for the same model in float64. Where they do not, the gradients in float64 must.
 """
 
 import argparse
@@ -78,38 +78,52 @@ def widen(graph):
     graph.node.extend(nodes)
 
 
-def slope(model, feed, directions):
-    widen(model.graph)
-    session = open_session(model, NUMPY)
-    feed = {k: v.astype(np.float64) if v.dtype == np.float32 else v for k, v in feed.items()}
+def widened(feed):
+    return {k: v.astype(np.float64) if v.dtype == np.float32 else v for k, v in feed.items()}
+
+
+def slope_error(gradients, wide, feed, random):
+    """Relative to the size that a slope along such a direction has."""
+    # Every weight counts alike, unless its gradient is little more than rounding.
+    norms = np.array([np.linalg.norm(gradient) for gradient in gradients.values()], np.float64)
+    usual = np.median(norms[norms != 0])
+    scales = usual / np.maximum(norms, usual / 100)
+    steps = {k: s * STEP * random.standard_normal(feed[k].shape) for k, s in zip(gradients, scales)}
     ahead, behind = (
-        session.run(None, feed | {k: feed[k] + step * d for k, d in directions.items()})[0]
-        for step in (STEP, -STEP)
+        wide.run(None, feed | {k: feed[k] + sign * step for k, step in steps.items()})[0]
+        for sign in (1, -1)
     )
-    return float(ahead - behind) / (2 * STEP)
+    found = sum((gradients[name] * step).sum() for name, step in steps.items())
+    return abs(found - (ahead - behind) / 2) / STEP / np.linalg.norm(norms * scales)
+
+
+def gradients_of(model, feed, weights, providers):
+    """With the operators that the first provider declined."""
+    graph = backward(model, "loss/total", weights)
+    onnx.checker.check_model(graph)
+    if providers[0] == PEER:
+        return dict(zip(weights, run_on_peer(graph, feed)[1:])), set()
+    session = open_session(graph, providers)
+    gradients = dict(zip(weights, session.run(None, feed)[1:]))
+    return gradients, {entry.op_type for entry in session.explain().declined}
 
 
 def check(folder, providers):
-    """The relative error, and the operators that the first provider did not take."""
+    """A status and its details."""
     random, sample = np.random.default_rng(0), store.load_samples(folder)[-1]
     model = onnx.load(folder / store.MODEL)
     weights = with_loss(model, sample.peer, random)
-    graph, feed, left = backward(model, "loss/total", weights), sample.feed | weights, set()
-    onnx.checker.check_model(graph)
-    if providers[0] == PEER:
-        gradients = run_on_peer(graph, feed)[1:]
-    else:
-        session = open_session(graph, providers)
-        gradients = session.run(None, feed)[1:]
-        left = {entry.op_type for entry in session.explain().declined}
-    # Every weight counts alike, unless its gradient is little more than rounding.
-    norms = np.array([np.linalg.norm(gradient) for gradient in gradients], np.float64)
-    scales = np.median(norms) / np.maximum(norms, max(np.median(norms) / 100, 1e-30))
-    directions = {
-        k: s * random.standard_normal(w.shape) for (k, w), s in zip(weights.items(), scales)
-    }
-    found = sum((g * d).sum() for g, d in zip(gradients, directions.values()))
-    return abs(found - slope(model, feed, directions)) / np.linalg.norm(norms * scales), left
+    gradients, declined = gradients_of(model, sample.feed | weights, weights, providers)
+    widen(model.graph)
+    wide, feed = open_session(model, NUMPY), widened(sample.feed | weights)
+    error = slope_error(gradients, wide, feed, random)
+    detail = f"{error:.1e}" + f", declined {', '.join(sorted(declined))}" * bool(declined)
+    if error < TOLERANCE:
+        return "passed", detail
+    # The two types may take different sides of a jump, as at a ReLU or a bucket of positions.
+    gradients, _ = gradients_of(model, feed, weights, NUMPY if providers[0] == PEER else providers)
+    error = slope_error(gradients, wide, feed, random)
+    return "float64" if error < TOLERANCE else "wrong", f"{detail}; in float64 {error:.1e}"
 
 
 def main():
@@ -124,15 +138,13 @@ def main():
         if not given.match.search(name):
             continue
         try:
-            error, left = check(path.parent, given.providers)
-            status = "passed" if error < TOLERANCE else "wrong"
-            detail = f"{error:.1e}" + f", declined {', '.join(sorted(left))}" * bool(left)
+            status, detail = check(path.parent, given.providers)
         except Exception as error:
             status, detail = "failed", textwrap.shorten(f"{type(error).__name__}: {error}", 400)
         totals[status] += 1
         print(f"{status:7} {name}  {detail}", flush=True)
     print(", ".join(f"{count} {status}" for status, count in totals.most_common()))
-    return int(set(totals) != {"passed"})
+    return int(not totals or bool(totals["wrong"] + totals["failed"]))
 
 
 if __name__ == "__main__":

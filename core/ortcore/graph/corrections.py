@@ -12,6 +12,10 @@ from ortcore.graph.types import Dims, Info
 def corrected(node: ir.Node, outputs: list[Info]) -> list[Info]:
     if node.op_type == "Attention":  # The package takes some unknown sizes for zero.
         return [(kind, shape and tuple(size or None for size in shape)) for kind, shape in outputs]
+    if node.op_type == "Split" and outputs[0][1] is None and (source := dims(node.inputs[0])):
+        # The package gives up on sizes that are not constant, though they change only one axis.
+        axis = node.attributes.get_int("axis", 0) % len(source)
+        return [(kind, (*source[:axis], None, *source[axis + 1 :])) for kind, _ in outputs]
     correct = _CORRECTIONS.get(node.op_type)
     if correct and (source := dims(node.inputs[0])) and (shape := outputs[0][1]):
         return [(outputs[0][0], correct(node, source, shape))]

@@ -220,3 +220,10 @@ def test_cached_inline_weights_follow_the_files_contents_and_outlive_it(tmp_path
     assert len(list(cache.folder.iterdir())) == 2
     for table, weights in zip(tables, loaded):
         assert_close([constant(weights[name]) for name in "ab"], [table, -table[:1025]], 0, 0)
+
+
+def test_a_split_by_fed_sizes_keeps_the_other_axes():
+    nodes = [make_node("Split", ["x", "sizes"], ["a", "b"], axis=-1)]
+    model = make_model(nodes, {"x": (np.float32, [3, 5]), "sizes": (np.int64, [2])})
+    outputs = open_session(model, ["NumPyExecutionProvider"]).get_outputs()
+    assert [output.shape for output in outputs] == [[3, None]] * 2

@@ -113,3 +113,19 @@ def test_a_channels_last_image_is_extended(mode):
     (found,) = run(make_model(nodes, feed, None, {"pads": pads}), feed)
     expected = np.pad(feed["x"].transpose(0, 3, 1, 2), pads.reshape(2, 4).T, mode)
     np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_shuffled_channels_merge_into_a_count_that_only_a_call_shows():
+    nodes = [
+        make_node("Transpose", ["x"], ["turned"], perm=[0, 4, 3, 1, 2]),
+        make_node("Shape", ["x"], ["image"], start=1, end=3),
+        make_node("Shape", ["x"], ["batch"], end=1),
+        make_node("Shape", ["like"], ["channels"]),
+        make_node("Concat", ["batch", "channels", "image"], ["shape"], axis=0),
+        make_node("Reshape", ["turned", "shape"], ["merged"]),
+        make_node("Slice", ["merged", "one", "three", "one"], ["y"]),
+    ]
+    inputs = {"x": (np.float32, [2, 3, 2, None, None]), "like": (np.float32, [None])}
+    feed = {"x": random(2, 3, 2, 4, 5), "like": random(20)}
+    (found,) = run(make_model(nodes, inputs, None, {"one": [1], "three": [3]}), feed)
+    assert_array_equal(found, feed["x"].transpose(0, 4, 3, 1, 2).reshape(2, 20, 3, 2)[:, 1:3])

@@ -105,6 +105,8 @@ class Reshaped(Lazy):
 
     def write(self, p: Steps, target: View) -> None:
         if (place := target.reshaped(self.source.shape)) is None:
+            # Not in channels-last memory, which may be the very target that does not fit.
+            self.is_image = False
             copy(p, p.view(self), target)
             return
         order, first = list(range(place.rank)), place.rank - self.rank + 2

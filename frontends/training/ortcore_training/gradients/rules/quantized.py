@@ -36,14 +36,17 @@ def quantize(
     return [((codes >= int(limits.min)) & (codes <= int(limits.max))).where(dy.cast_like(x) / step)]
 
 
+def _cut(matrix: Tensor, columns: int) -> Tensor:
+    return matrix if matrix.size(1) == columns else matrix.slice(1, 0, columns)
+
+
 def _unpacked(packed: Tensor, bits: int, rows: int, columns: int) -> Tensor:
     """A byte for each code. Each row starts in the lowest bits of a byte."""
     packed = packed.reshape([rows, -1, 1])
     if bits < 8:
         shifted = (packed.op("BitShift", n, direction="RIGHT") for n in range(0, 8, bits))
         packed = concat([part.op("BitwiseAnd", 2**bits - 1) for part in shifted], 2)
-    codes = packed.reshape([rows, -1])
-    return codes if codes.size(1) == columns else codes.slice(1, 0, columns)
+    return _cut(packed.reshape([rows, -1]), columns)
 
 
 @gradient_rule("MatMulNBits", domain=MICROSOFT)
@@ -70,15 +73,18 @@ def matmul_nbits(
     if weight_prepacked or bits not in (2, 4, 8):
         raise Unsupported("its weights are packed in an unknown way")
     blocks = -(-K // block_size)
-    codes, scales = _unpacked(packed, bits, N, K), scales.reshape([N, blocks])
+    codes, scales = _unpacked(packed, bits, N, blocks * block_size), scales.reshape([N, blocks])
     if zeros is None:
         zeros = a.graph.tensor(np.uint8(2 ** (bits - 1))).op("Expand", [N, blocks])
     elif zeros.dtype == ir.DataType.UINT8:
         zeros = _unpacked(zeros, bits, N, blocks)
     if zeros.dtype == ir.DataType.UINT8 and groups is None:
-        weights = codes.op("DequantizeLinear", scales, zeros, axis=1, block_size=block_size)
+        # With a row for each block it is no matrix, of which a provider would keep the floats.
+        rows = codes.reshape([N * blocks, block_size])
+        weights = rows.op("DequantizeLinear", scales.reshape([-1]), zeros.reshape([-1]), axis=0)
+        weights = _cut(weights.reshape_like(codes), K)
     else:
         group = groups.slice(0, 0, K) if groups else np.arange(K) // block_size
         offsets = zeros.cast_like(scales).reshape([N, blocks]).op("Gather", group, axis=1)
-        weights = (codes.cast_like(scales) - offsets) * scales.op("Gather", group, axis=1)
+        weights = (_cut(codes, K).cast_like(scales) - offsets) * scales.op("Gather", group, axis=1)
     return dy @ weights.cast_like(dy), None, None, None, None, bias and dy.sum_to(bias)
