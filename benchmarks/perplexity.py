@@ -9,6 +9,7 @@ import argparse
 import ast
 import contextlib
 import io
+import json
 import sys
 import sysconfig
 import tempfile
@@ -50,16 +51,20 @@ def windows(tokenizer, text, count):
     return whole[np.unique(np.linspace(0, len(whole) - 1, count).astype(int))]
 
 
-def loss(session, ids):
+def loss(session, ids, empty_cache):
     """The mean negative log-likelihood of each token after the first."""
     feed = {"input_ids": ids[None], "attention_mask": np.ones_like(ids[None])}
     for port in session.get_inputs():
         if port.name not in feed:
-            feed[port.name] = np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32)
+            feed[port.name] = empty_cache
     logits = session.run(["logits"], feed)[0][0, :-1]
     logits -= logits.max(1, keepdims=True)
     chosen = logits[np.arange(len(logits)), ids[1:]]
     return float(np.mean(np.log(np.exp(logits).sum(1)) - chosen))
+
+
+def perplexity(session, text, empty_cache):
+    return np.exp(np.mean([loss(session, ids, empty_cache) for ids in text]))
 
 
 def quantized(original, folder, target):
@@ -75,9 +80,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=Path, default=models.cache_folder() / "field")
     parser.add_argument("--text", type=Path, nargs="+", help="files, in place of Python's own text")
-    parser.add_argument("--windows", type=int, default=16, help=f"of {WINDOW} tokens, in each text")
+    parser.add_argument("--windows", type=int, default=12, help=f"of {WINDOW} tokens, in each text")
     parser.add_argument("--runtime", choices=(turns.ORTCORE, turns.ONNXRUNTIME), default="ortcore")
-    parser.add_argument("--int8", action="store_true", help="measure `--to int8` too")
     arguments = parser.parse_args()
 
     paths = {
@@ -85,6 +89,9 @@ def main():
         for label, folder in FOLDERS.items()
     }
     tokenizer = Tokenizer.from_file(str(paths[ORIGINAL].with_name("tokenizer.json")))
+    config = json.loads(paths[ORIGINAL].with_name("genai_config.json").read_bytes())
+    heads, size = (config["model"]["decoder"][key] for key in ("num_key_value_heads", "head_size"))
+    empty_cache = np.zeros((1, heads, 0, size), np.float32)
     texts = {path.name: path.read_text(encoding="utf-8") for path in arguments.text or ()}
     texts = texts or {"Language reference": language_reference(), "Docstrings": module_docstrings()}
     samples = [windows(tokenizer, text, arguments.windows) for text in texts.values()]
@@ -92,14 +99,14 @@ def main():
     print(f"| Model | MB | {' | '.join(texts)} |\n|---|---|{'---|' * len(texts)}")
     results = {}
     with tempfile.TemporaryDirectory() as folder:
-        for target in ("int4", "int8") if arguments.int8 else ("int4",):
+        for target in ("int4", "int8"):
             paths[f"ortcore {target}"] = quantized(paths[ORIGINAL], Path(folder), target)
         for label, path in paths.items():
             session = turns.open_runtime(arguments.runtime, path)
-            results[label] = np.exp([np.mean([loss(session, w) for w in text]) for text in samples])
+            results[label] = np.array([perplexity(session, text, empty_cache) for text in samples])
             del session  # Windows cannot remove a file that is mapped.
             size = sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*"))
-            cells = " | ".join(f"{perplexity:.2f}" for perplexity in results[label])
+            cells = " | ".join(f"{figure:.2f}" for figure in results[label])
             print(f"| {label} | {size / 1e6:.1f} | {cells} |", flush=True)
     return any((results[label] < results[OURS]).any() for label in FOLDERS if label != ORIGINAL)
 

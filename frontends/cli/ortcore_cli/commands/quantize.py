@@ -122,7 +122,7 @@ def _float_bytes(model: Model, original: Model) -> dict[str, int]:
     sizes = Counter[str]()
     for value, op_type in readers.items():
         array = constant(value) if value.name in original.graph.initializers else None
-        if array is not None and array.ndim > 1 and "float" in array.dtype.name:
+        if array is not None and array.ndim > 1 and array.size and "float" in array.dtype.name:
             sizes[op_type] += array.nbytes
     return dict(sizes.most_common())
 
