@@ -57,7 +57,7 @@ def find_matrices(
         if operand is None or (weights := known(operand)) is None:
             continue
         is_lookup = node.op_type == "Gather"
-        if is_lookup and (not _is_embedding(node, weights) or known(node.inputs[1]) is not None):
+        if is_lookup and not _is_embedding(node, weights):
             continue
         rows = weights if is_lookup or attributes(node).get("transB") else weights.T
         if reason := _refusal(rows):
