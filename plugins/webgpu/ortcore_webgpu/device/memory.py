@@ -15,8 +15,6 @@ from ortcore_webgpu.device.pool import Lease
 # WebGPU has no addresses, so a block's serial number, shifted by so much, stands for one.
 _ADDRESS_SHIFT = 36
 
-_addressed = weakref.WeakValueDictionary[int, Lease]()
-
 
 @dataclass
 class Demand:
@@ -43,11 +41,16 @@ class GpuArray:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def __getitem__(self, index: tuple[slice, ...]) -> "GpuArray":
-        shape = tuple([part.stop for part in index])
+        """Slices of the leading axes, each from 0."""
+        kept = [len(range(size)[part]) for size, part in zip(self.shape, index)]
+        shape = *kept, *self.shape[len(kept) :]
         return GpuArray(self.gpu, self.lease, shape, self.dtype, self.base or self)
 
     def from_bytes(self, data: Array) -> Array:
         return data.view(self.dtype).reshape(self.shape)
+
+
+_addressed = weakref.WeakValueDictionary[int, GpuArray]()
 
 
 class GpuMemory(Memory):
@@ -143,14 +146,14 @@ class GpuMemory(Memory):
 
     def address(self, tensor: GpuArray) -> int:
         address = tensor.lease.block.serial << _ADDRESS_SHIFT
-        _addressed[address] = tensor.lease
+        _addressed.setdefault(address, tensor)
         return address
 
     def from_pointer(self, address: int, shape: tuple[int, ...], dtype: Any) -> Value:
-        lease = _addressed.get(address)
-        if lease is not None and lease.block.handle._device is self.gpu.device:
-            array = GpuArray(self.gpu, lease, tuple(shape), np.dtype(dtype))
-            if array.nbytes <= lease.block.size:
+        owner = _addressed.get(address)
+        if owner and self.holds(owner):
+            array = GpuArray(owner.gpu, owner.lease, tuple(shape), np.dtype(dtype))
+            if array.nbytes <= owner.nbytes:
                 return array
         raise InvalidArgument(
             f"{address:#x} is not the data_ptr() of an OrtValue on {self.device} that holds shape "

@@ -21,7 +21,7 @@ class Block(NamedTuple):
 class Lease:
     """The use of a block, for as long as anything refers to this."""
 
-    __slots__ = ("__weakref__", "_returns", "block")
+    __slots__ = ("_returns", "block")
 
     def __init__(self, block: Block, returns: deque[Block]) -> None:
         self.block, self._returns = block, returns

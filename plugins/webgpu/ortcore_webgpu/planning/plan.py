@@ -137,10 +137,6 @@ class Plan:
     def _position(self, lease: Lease) -> int:
         return self._leases.setdefault(lease, self._first_lease + len(self._leases))
 
-    @property
-    def dispatches(self) -> int:
-        return len(self._calls)
-
     def encode(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Submission:
         workspace, values = self._workspace, [*inputs, *outputs]
         blocks = [workspace.arena(at, size).block for at, size in enumerate(self._arena_sizes)]
