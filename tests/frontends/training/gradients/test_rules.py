@@ -20,7 +20,8 @@ APART = {
     *("QuantizeLinear", "com.microsoft.QuantizeLinear", "ai.onnx.preview.training.Gradient"),
 }
 
-every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.operator)
+# These have another form for operands of unknown rank.
+RANKLESS = {"MatMul", "Gather", "Slice", "Tile", "ReduceMean", "PRelu", "Expand"}
 
 
 def test_every_rule_and_definition_has_a_case():
@@ -28,7 +29,14 @@ def test_every_rule_and_definition_has_a_case():
     assert known - {case.operator for case in CASES} == APART
 
 
-@every_case
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case.operator in RANKLESS], ids=lambda case: case.operator
+)
+def test_needs_no_ranks(case):
+    assert_gradients_match(*case.model(declared="unranked"))
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.operator)
 def test_matches_differences_and_the_peer(case):
     gradients = assert_gradients_match(
         *case.model(case.only, case.declared), is_rounded=case.is_rounded or case.only != np.float64

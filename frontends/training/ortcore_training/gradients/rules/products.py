@@ -3,18 +3,34 @@
 from collections.abc import Sequence
 from typing import Any
 
+import onnx_ir as ir
+
 from ortcore.plugin import Unsupported
 from ortcore_training.gradients.equations import explicit_terms, unused_letters
 from ortcore_training.gradients.table import Call, Tensors, gradient_rule
-from ortcore_training.gradients.tensor import Tensor, arange
+from ortcore_training.gradients.tensor import Extent, Tensor, arange
 
 
 def _rows(x: Tensor) -> Tensor:
     return x if x.dims is not None and x.rank == 2 else x.op("Flatten", axis=-1)
 
 
-def _turned(x: Tensor) -> Tensor:
-    return x.op("Einsum", equation="...ij->...ji") if x.dims is None else x.swap()
+def _of_any_ranks(dy: Tensor, a: Tensor, b: Tensor) -> Tensors:
+    """An operand that turns out to be a vector gets a second axis, and so does `dy`."""
+
+    def with_ones(sizes: Tensor, before: Extent, after: Extent) -> Tensor:
+        return sizes.op("Pad", [before, after], 1)
+
+    rows, columns = (x.shape().op("Shape").equals(1).cast(ir.DataType.INT64) for x in (a, b))
+    left, right = (
+        a.reshape(with_ones(a.shape(), rows, 0)),
+        b.reshape(with_ones(b.shape(), 0, columns)),
+    )
+    sizes = with_ones(dy.shape(), 0, columns)
+    dy = dy.reshape([with_ones(sizes.slice(0, 0, -1), 0, rows), sizes.slice(0, -1)])
+    turned = [x.op("Einsum", equation="...ij->...ji") for x in (left, right)]
+    da, db = dy @ turned[1], turned[0] @ dy
+    return da.sum_to(left).reshape_like(a), db.sum_to(right).reshape_like(b)
 
 
 @gradient_rule("MatMul")
@@ -25,9 +41,11 @@ def matmul(call: Call, dy: Tensor, a: Tensor, b: Tensor) -> Tensors:
         # The batch becomes part of one matrix multiplication's sum.
         db = _rows(a).op("Gemm", _rows(dy), transA=1)
         return dy @ right.swap(), db.squeeze(1) if is_column else db
+    if a.dims is None or b.dims is None:
+        return _of_any_ranks(dy, a, b)
     left, dy = (a.unsqueeze(0), dy.unsqueeze(-2)) if is_row else (a, dy)
-    da = (dy @ _turned(b)).sum_to(left)
-    return da.squeeze(0) if is_row else da, (_turned(left) @ dy).sum_to(b)
+    da = (dy @ b.swap()).sum_to(left)
+    return da.squeeze(0) if is_row else da, (left.swap() @ dy).sum_to(b)
 
 
 @gradient_rule("Gemm")

@@ -33,7 +33,8 @@ def resize(
         raise Unsupported("it keeps the aspect ratio")
     if transform == "tf_half_pixel_for_nn" and not is_nearest:
         raise Unsupported("it interpolates with tf_half_pixel_for_nn")
-    axes = given.get("axes") or range(x.rank)
+    every_axis = range(x.rank)
+    axes = given.get("axes") or every_axis
     scales = None if sizes else scales
     have, want = (call.graph.shapes.of(y.value) or () for y in (call.y, x))
     for n, axis in enumerate(axes):

@@ -88,7 +88,8 @@ def body(inputs, outputs, *nodes):
 
 
 def control_flow(r):
-    a, b, c = r.sizes(3)
+    a, b = r.sizes(2)
+    c = b + 1
     branches = {
         "then_branch": body("", "t u", ("Mul", "x1 x2", "t"), ("Tanh", "x1", "u")),
         "else_branch": body("", "v w", ("Exp", "x1", "v"), ("Mul", "v x1", "w")),
@@ -121,7 +122,7 @@ def control_flow(r):
     )
     given = {"body": step, "num_scan_inputs": 2}
     yield Case("Scan", [r(b), r(c, b), r(c, b), r(b)], given, "yy", captured=1)
-    given |= {"scan_input_axes": [1, 0], "scan_input_directions": [0, 1]}
+    given = given | {"scan_input_axes": [1, 0], "scan_input_directions": [0, 1]}
     given |= {"scan_output_axes": [1], "scan_output_directions": [1]}
     yield Case("Scan", [r(b), r(b, c), r(c, b), r(b)], given, "-y", captured=1)
 
