@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
+from ortcore.api.metadata import NodeArg
 from ortcore.api.session import InferenceSession
 from ortcore.errors import InvalidArgument
 from ortcore.graph.schemas import newest_opsets
@@ -20,10 +21,11 @@ class OrtcoreRep(base.BackendRep):
         self.session = session
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """`inputs` is a dict by name, a list in the model's order, or a lone array."""
-        if not isinstance(inputs, Mapping):
+        """`inputs` is a dict by name, a list in the model's order, or the only input's value."""
+        ports = self.session.get_inputs()
+        if not _is_feed(inputs, ports):
             values = inputs if isinstance(inputs, list | tuple) else [inputs]
-            names = [port.name for port in self.session.get_inputs()]
+            names = [port.name for port in ports]
             if len(values) != len(names):
                 raise InvalidArgument(f"The model takes the inputs {names}; got {len(values)}.")
             inputs = dict(zip(names, values))
@@ -85,6 +87,14 @@ class OrtcoreBackend(base.Backend):
             opset_imports=[onnx.helper.make_opsetid(node.domain, opset)],
         )
         return cls.run_model(model, feed, device, **kwargs)
+
+
+def _is_feed(inputs: Any, ports: Sequence[NodeArg]) -> bool:
+    """A dict may also be the value of a model's only input."""
+    if not isinstance(inputs, Mapping):
+        return False
+    takes_one_map = len(ports) == 1 and ports[0].type.startswith("map(")
+    return not takes_one_map or isinstance(inputs.get(ports[0].name), Mapping)
 
 
 def _providers_for(device: str) -> list[Any] | None:

@@ -12,13 +12,19 @@ from ortcore.graph.tensors import constant_value
 
 
 def tidied(prepared: ir.Graph) -> ir.Graph:
-    """A copy without nodes that pass a value on, and with BatchNormalization folded into Conv."""
+    """A copy with no node that only passes a value on, Cast for CastLike, and BatchNormalization
+    folded into Conv."""
     graph = prepared.clone()
     names = Names(value_names(graph))
     for node in list(walk(graph)):
-        if not node.domain and _passes_on(node) and not node.outputs[0].is_graph_output():
+        if node.domain:
+            continue
+        if _passes_on(node) and not node.outputs[0].is_graph_output():
             _bypass(node)
-        elif not node.domain and node.op_type == "BatchNormalization":
+        elif node.op_type == "CastLike" and (dtype := node.outputs[0].dtype):
+            node.op_type, node.attributes["to"] = "Cast", ir.AttrInt64("to", int(dtype))
+            node.resize_inputs(1)
+        elif node.op_type == "BatchNormalization":
             _fold_into_convolution(node, graph, names)
     return graph
 

@@ -1,8 +1,9 @@
-"""The classes of `onnxruntime.capi` that libraries use. Each test runs on ONNX Runtime too."""
+"""Corners of the API that libraries use, such as `capi`. Each test runs on ONNX Runtime too."""
 
 import importlib
 
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -90,3 +91,13 @@ def test_examples_have_the_documented_inputs_and_outputs(runtime, name):
     else:
         assert (names, port.shape) == (("x", "y"), [3, 4, 5])
         np.testing.assert_allclose(first, 1 / (1 + np.exp(-x)), rtol=1e-5)
+
+
+def test_the_backend_takes_a_dict_as_the_value_of_a_lone_map(runtime):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 1]>
+        g (map(int64, float) x) => (float[1, 2] y) {
+            y = ai.onnx.ml.DictVectorizer <int64_vocabulary = [7, 3]> (x)
+        }""")
+    backend = importlib.import_module(f"{runtime.__name__}.backend")
+    assert backend.prepare(model).run({3: 0.5})[0].tolist() == [[0, 0.5]]

@@ -51,6 +51,13 @@ def test_batch_normalization_is_folded_where_nothing_else_reads_its_input(
     assert_allclose(run(path, x=x), run(model, x=x), atol=1e-5)
 
 
+def test_cast_like_becomes_cast(tmp_path):
+    model = parse("g (float[2] x, int32[1] like) => (int32[2] y) { y = CastLike(x, like) }")
+    path = tmp_path / "small.onnx"
+    assert [node.op_type for node in optimized(model, path).graph.node] == ["Cast"]
+    assert run(path, x=np.float32([1.5, -2]), like=np.int32([0]))[0].tolist() == [1, -2]
+
+
 @pytest.mark.parametrize(("least", "is_apart"), [(W.nbytes, True), (W.nbytes + 1, False)])
 def test_weights_from_a_size_on_go_to_the_named_file(tmp_path, least, is_apart):
     path = tmp_path / "small.onnx"
