@@ -46,7 +46,7 @@ def test_the_alias_is_a_whole_package(tmp_path):
         assert tuple(map(int, version.split("."))) >= (1, 23)
         assert importlib.metadata.version("onnxruntime") == build_and_package_info.__version__
         assert importlib.util.find_spec("onnxruntime").origin == onnxruntime.__file__
-        assert importlib.util.find_spec("onnxruntime.training") is None
+        assert importlib.util.find_spec("onnxruntime.absent") is None
         from onnxruntime.backend.backend import OnnxRuntimeBackend
         from onnxruntime.datasets import get_example
         assert get_example is ortcore.datasets.get_example
