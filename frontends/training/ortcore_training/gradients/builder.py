@@ -97,8 +97,11 @@ class Builder:
     ) -> list[Tensor]:
         """Add a node like `source`, whose types and shapes still hold."""
         outputs = [self.new_value(value.name, value.type, value.shape) for value in source.outputs]
+        schema = find_schema(source.domain, source.op_type, source.version or 0)
         for old, new in zip(source.outputs, outputs):
-            new.value.name = old.name and new.value.name  # An output that is left out has none.
+            # A rule may need the shape of any of a Split's or a Loop's outputs.
+            if not old.name and not (schema and schema.variadic):
+                new.value.name = ""
         node = self._node(source.domain, source.op_type, source.name, inputs, attributes, outputs)
         self.shapes.follow(node)
         return outputs

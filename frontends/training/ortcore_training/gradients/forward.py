@@ -11,7 +11,7 @@ from ortcore.plugin import Unsupported, bodies, constant, describe, is_read, wal
 from ortcore_training.gradients.builder import Builder
 from ortcore_training.gradients.fusion import fusions
 from ortcore_training.gradients.old_versions import upgrade
-from ortcore_training.gradients.table import DEFINITIONS, Tensors, apply
+from ortcore_training.gradients.table import DEFINITIONS, RULES, Tensors, apply
 from ortcore_training.gradients.tensor import Tensor
 
 # The oldest opset of a backward graph. It has DequantizeLinear in blocks.
@@ -87,10 +87,11 @@ class Copier:
 
     def _in_standard_operators(self, node: ir.Node, inputs: Tensors) -> Tensors | None:
         """A node that its definition refuses stays, and is an error only if it needs a gradient."""
-        function = DEFINITIONS.get((node.domain, node.op_type))
-        if function and (node.domain or not find_schema("", node.op_type, self.graph.opsets[""])):
+        key = node.domain, node.op_type
+        is_standard = not node.domain and find_schema(*key, self.graph.opsets[""])
+        if key in DEFINITIONS and key not in RULES and not is_standard:
             with contextlib.suppress(Unsupported):
-                outputs = apply(function, node, *inputs)
+                outputs = apply(DEFINITIONS[key], node, *inputs)
                 given = [*outputs, *[None] * len(node.outputs)]
                 if not any(y is None and is_read(value) for y, value in zip(given, node.outputs)):
                     return outputs

@@ -91,6 +91,11 @@ def test_a_transposed_weights_gradient_is_one_product_and_no_transpose():
     assert_gradients_match(model, feed, ["w"], graph)
 
 
+def test_a_part_of_a_split_may_have_no_name():
+    nodes = [make_node("Split", ["x"], ["y", ""], num_outputs=2)]
+    assert_gradients_match(with_loss(nodes, {"x": (np.float64, [None])}), {"x": r(5)}, ["x"])
+
+
 def test_sizes_are_followed_through_shape_arithmetic():
     nodes = [
         make_node("Shape", ["x"], ["leading"], end=2),
@@ -174,19 +179,21 @@ def test_spelled_layer_normalization_and_gelu_become_single_nodes():
     assert_close(run_on_peer(graph, inputs)[1:], list(map(np.float32, expected)), 1e-4, 1e-5)
 
 
-@pytest.mark.parametrize("masking", ["Add", "Where"])
-def test_masked_keys_and_guarded_rows_give_no_nan(masking):
+@pytest.mark.parametrize(
+    ("masking", "guard"), [("Add", "is_nan"), ("Where", "is_nan"), ("Add", "blind")]
+)
+def test_masked_keys_and_guarded_rows_give_no_nan(masking, guard):
     visible = np.array([[True, False, True], [False] * 3])
     operands = ["x", "bias"] if masking == "Add" else ["visible", "x", "hidden"]
     nodes = [
         make_node(masking, operands, ["scores"]),
         make_node("Softmax", ["scores"], ["weights"]),
-        make_node("IsNaN", ["weights"], ["blind"]),
-        make_node("Where", ["blind", "zero", "weights"], ["y"]),
+        make_node("IsNaN", ["weights"], ["is_nan"]),
+        make_node("Where", [guard, "zero", "weights"], ["y"]),
     ]
     constants = {"visible": visible, "bias": np.where(visible, 0, -np.inf), "hidden": -np.inf}
     feed = {"x": r(2, 3)}
-    model = with_loss(nodes, feed, {**constants, "zero": 0.0})
+    model = with_loss(nodes, feed, {**constants, "zero": 0.0, "blind": [[False], [True]]})
     (gradient,) = assert_gradients_match(model, feed, ["x"])
     assert (gradient[~visible] == 0).all()
 

@@ -6,6 +6,7 @@ from ortcore_training.gradients.definitions import (  # noqa: F401
     fused,
     fused_attention,
     fused_normalization,
+    legacy,
     losses,
     normalization,
     pooling,

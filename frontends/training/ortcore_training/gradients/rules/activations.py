@@ -77,10 +77,10 @@ def gelu(call: Call, dy: Tensor, x: Tensor, *, approximate: str) -> Tensor:
 @gradient_rule("Softmax")
 def softmax(call: Call, dy: Tensor, x: Tensor, *, axis: int) -> Tensor:
     y = call.y
-    # A wholly masked row is NaN. Where the model turns it into zeros, so must its gradient.
-    if guard := next(filter(match_nan_guard, y.value.consumers()), None):
-        is_in_scope = guard in call.graph.nodes
-        y = Tensor(call.graph, guard.outputs[0]) if is_in_scope else y.op("IsNaN").where(0, y)
+    # A wholly masked row is NaN. If the model replaces it, its gradient must be zero.
+    if guard := next((node for node in y.value.consumers() if node.op_type == "Where"), None):
+        is_at_hand = match_nan_guard(guard) and guard in call.graph.nodes
+        y = Tensor(call.graph, guard.outputs[0]) if is_at_hand else y.op("IsNaN").where(0, y)
     y, dy = y.widened(), dy.widened()
     return y * (dy - (dy * y).sum([axis]))
 

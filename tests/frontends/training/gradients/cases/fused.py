@@ -12,6 +12,8 @@ def own(op_type, *arguments, **options):
 
 def dense(r):
     a, b, c, d = r.sizes(4)
+    yield Case("Affine", [r(a, b)], {"alpha": 0.5, "beta": 1.0}, opset=7)
+    yield Case("ImageScaler", [r(a, 2, b, c)], {"bias": [1.0, -1.0], "scale": 0.5}, opset=7)
     yield own("Gelu", [r(a, b)])
     yield own("BiasGelu", [r(a, b), r(b)])
     yield own("FastGelu", [r(a, b), r(b)])
