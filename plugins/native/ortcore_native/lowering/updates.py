@@ -21,8 +21,8 @@ def _is_all(view: View) -> bool:
 
 
 def _is_number(view: View) -> bool:
-    return view.buffer.size in (0, view.dtype.itemsize) and not any(
-        step for size, step in zip(view.shape, view.strides) if size != 1
+    return view.buffer.size in (0, view.dtype.itemsize) and all(
+        step == 0 for size, step in zip(view.shape, view.strides) if size != 1
     )
 
 

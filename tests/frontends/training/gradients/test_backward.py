@@ -293,6 +293,13 @@ def test_a_node_without_a_rule_is_an_error_only_where_a_gradient_must_pass():
         backward(with_loss(nodes, feed), "loss", ["a"])
 
 
+def test_a_form_that_a_rule_does_not_know_is_refused():
+    nodes = [make_node("ScatterND", ["x", "at", "x"], ["y"], "blend", reduction="mean")]
+    model = with_loss(nodes, {"x": r(2)}, {"at": ints([0], [0])}, opset=29)
+    with pytest.raises(errors.NotImplemented, match="'blend': its reduction is 'mean'"):
+        backward(model, "loss", ["x"])
+
+
 def test_a_gradient_does_not_vanish_in_integer_arithmetic():
     nodes = [
         make_node("QuantizeLinear", ["x", "scale"], ["codes"]),

@@ -6,11 +6,11 @@ import numpy as np
 import onnx
 import pytest
 
-from ortcore.testing import assert_close
+from ortcore.testing import assert_close, run_model
 from ortcore.training import backward
 from ortcore_training.gradients.table import DEFINITIONS, RULES
 from tests.frontends.training.gradients.cases import all_cases
-from tests.frontends.training.gradients.checking import assert_gradients_match, run_on_peer
+from tests.frontends.training.gradients.checking import NUMPY, assert_gradients_match, run_on_peer
 
 # Another seed draws other shapes.
 CASES = all_cases(int(os.environ.get("ORTCORE_GRADIENT_SEED", "0")))
@@ -34,6 +34,15 @@ def test_every_rule_and_definition_has_a_case():
 )
 def test_needs_no_ranks(case):
     assert_gradients_match(*case.model(declared="unranked"))
+
+
+@pytest.mark.parametrize("operator", ["Conv", "MaxPool", "If", "Scan"])
+def test_runs_wholly_on_the_native_provider(operator):
+    case = next(case for case in CASES if case.operator == operator)
+    model, feed, wrt = case.model(np.float32)
+    graph = backward(model, "loss", wrt)
+    found = run_model(graph, feed, ["NativeExecutionProvider"], strict=True)
+    assert_close(found, run_model(graph, feed, NUMPY), 1e-3, 1e-4)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.operator)

@@ -16,7 +16,7 @@ _MAX_UNROLLED = 64
 def _filter_gradient(windows: Windows, x: Tensor, dy: Tensor, w: Tensor, group: int) -> Tensor:
     """One matrix multiplication over all windows of the batch.
 
-    As a Conv it would have a kernel as large as the image, on which every runtime is slower.
+    As a Conv it would have a kernel as large as the image, which is slower and must not be free.
     """
     outputs, inputs, *kernel = w.sizes()
     dy, taps = channels_last(dy), math.prod(windows.window.kernel)

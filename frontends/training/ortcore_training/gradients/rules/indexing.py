@@ -81,8 +81,8 @@ def scatter(
         return dy, None, taken(dy)
     if reduction == "none":
         return call.again(dy, indices, updates.zeros_like()), None, taken(dy)
-    if reduction == "mul":
-        raise Unsupported("its reduction is 'mul'")
+    if reduction not in ("max", "min"):
+        raise Unsupported(f"its reduction is {reduction!r}")
     # Equal extremes share the gradient.
     is_kept, has_won = x.equals(call.y), updates.equals(taken(call.y))
     dy = dy.widened()

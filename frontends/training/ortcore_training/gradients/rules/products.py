@@ -10,12 +10,14 @@ from ortcore_training.gradients.equations import explicit_terms, unused_letters
 from ortcore_training.gradients.table import Call, Tensors, gradient_rule
 from ortcore_training.gradients.tensor import Extent, Tensor, arange
 
+_GEMM_OF_ANY_RANK_SINCE = 29
+
 
 def _rows(x: Tensor) -> Tensor:
     return x if x.dims is not None and x.rank == 2 else x.op("Flatten", axis=-1)
 
 
-def _of_any_ranks(dy: Tensor, a: Tensor, b: Tensor) -> Tensors:
+def _of_any_ranks(dy: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """An operand that turns out to be a vector gets a second axis, and so does `dy`."""
 
     def with_ones(sizes: Tensor, before: Extent, after: Extent) -> Tensor:
@@ -34,7 +36,7 @@ def _of_any_ranks(dy: Tensor, a: Tensor, b: Tensor) -> Tensors:
 
 
 @gradient_rule("MatMul")
-def matmul(call: Call, dy: Tensor, a: Tensor, b: Tensor) -> Tensors:
+def matmul(call: Call, dy: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     is_row, is_column = (x.dims is not None and x.rank == 1 for x in (a, b))
     right, dy = (b.unsqueeze(1), dy.unsqueeze(-1)) if is_column else (b, dy)
     if right.dims is not None and right.rank == 2:
@@ -53,9 +55,12 @@ def gemm(
     call: Call, dy: Tensor, a: Tensor, b: Tensor, c: Tensor | None = None, **given: Any
 ) -> Tensors:
     alpha, is_a_turned, is_b_turned = given["alpha"], given["transA"], given["transB"]
-    if a.dims is not None and a.rank == 1:  # ONNX Runtime takes a vector as one row.
-        da, *others = gemm(call, dy.reshape([1, -1]), a.unsqueeze(0), b, c, **given | {"transA": 0})
-        return da and da.squeeze(0), *others
+    dc = c and dy.sum_to(c) * given["beta"]
+    if (call.node.version or 0) >= _GEMM_OF_ANY_RANK_SINCE and a.rank != 2:
+        is_a_turned = is_a_turned and a.rank > 1
+        left, right = a.swap() if is_a_turned else a, b.swap() if is_b_turned else b
+        da, db = matmul(call, dy * alpha, left, right)
+        return da.swap() if is_a_turned else da, db.swap() if is_b_turned else db, dc
     if is_a_turned:
         da = b.op("Gemm", dy, transA=is_b_turned, transB=1, alpha=alpha)
     else:
@@ -64,7 +69,7 @@ def gemm(
         db = dy.op("Gemm", a, transA=1, transB=is_a_turned, alpha=alpha)
     else:
         db = a.op("Gemm", dy, transA=1 - is_a_turned, alpha=alpha)
-    return da, db, c and dy.sum_to(c) * given["beta"]
+    return da, db, dc
 
 
 @gradient_rule("Einsum")

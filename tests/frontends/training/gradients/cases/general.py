@@ -69,6 +69,9 @@ def products(r):
         left, right = (k, m) if turn_a else (m, k), (n, k) if turn_b else (k, n)
         yield Case("Gemm", [r(*left), r(*right), r(*bias)], given)
     yield Case("Gemm", [r(m, k), r(k, n)])
+    for left in ((k,), (a, k, m)):
+        operands = [r(*left), r(n, k), r(n)]
+        yield Case("Gemm", operands, given, opset=29, no_peer="its opset is too new")
     for equation, *shapes in [
         ("bik,bjk->bij", (a, m, k), (a, n, k)),
         ("...ik, ...kj", (a, 1, m, k), (a, b, k, n)),
