@@ -120,6 +120,8 @@ def test_a_tied_embedding_is_stored_once(check, target, width, dtype):
     report = check(target, feed, [table[ids], y, y])
     large = [t for t in onnx.load("q.onnx").graph.initializer if len(t.raw_data) > table.size / 3]
     assert len(large) == 1 and len(report["quantized"]) == 3 and not report["float_bytes"]
+    with pytest.raises(ortcore.errors.InvalidArgument, match="Gather"):
+        ortcore.InferenceSession("q.onnx").run(None, feed | {"ids": np.int64([[2048]])})
 
 
 def test_an_untied_embedding_keeps_8_bits_and_a_small_table_stays(check):

@@ -164,10 +164,12 @@ class _Rewriter:
         weights, *parameters = self._nibble_operands(matrix, codes)
         (count, width), block_size = matrix.rows.shape, 2 * codes.codes.shape[2]
         shape = self._constant(matrix, "shape", np.array([count, codes.codes[0].size], np.int64))
+        # Gather refuses an index out of range, for which GatherBlockQuantized would give zeros.
+        numbers = self._constant(matrix, "row_numbers", np.arange(count, dtype=np.int32))
         rows = self._add(
             "GatherBlockQuantized",
             self._add("Reshape", weights, shape),
-            indices,
+            self._add("Gather", numbers, indices),
             *parameters,
             domain=MICROSOFT,
             block_size=block_size,
