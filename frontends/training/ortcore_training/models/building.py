@@ -151,7 +151,6 @@ def _training_model(
 ) -> onnx.ModelProto:
     updates = _chain_statistics(model)
     counts = add_counts(model, layout.outputs[0], layout.inputs)
-    noise.number_random_nodes(model)
     total = Nodes(model)("ReduceSum", layout.outputs[0], keepdims=0)
     kept = list(dict.fromkeys([*layout.outputs, *updates.values(), *counts]))
     model = backward(model, total, layout.trainable, outputs=kept, custom_ops=custom_ops)

@@ -5,7 +5,7 @@ operators, a resumed run, another provider and a shard of the batch all draw the
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,15 +18,12 @@ from ortcore_training.models.editing import (
     bodies,
     is_standard,
     replace_all,
-    set_attribute,
 )
 from ortcore_training.models.layout import FIRST_ROW, KEYS, ROWS
 
 _UNIFORM, _NORMAL = ("RandomUniform", "RandomUniformLike"), ("RandomNormal", "RandomNormalLike")
 # Odd multipliers that mix well, one for each half of a key.
 _MULTIPLIERS = np.uint32(0x7FEB352D), np.uint32(0x846CA68B)
-# The keys of one node: a normal number takes two draws.
-_DRAWS_PER_NODE = 2
 
 
 def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -37,34 +34,25 @@ def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
 
 
-def _is_random(node: onnx.NodeProto) -> bool:
+def _is_random(node: onnx.NodeProto, false_flags: Collection[str]) -> bool:
     if is_standard(node, "Dropout"):
-        return len(node.input) > 2 and bool(node.input[2])
+        return any(flag and flag not in false_flags for flag in node.input[2:])
     return is_standard(node, "Bernoulli", *_UNIFORM, *_NORMAL)
 
 
-def number_random_nodes(model: onnx.ModelProto) -> None:
-    """As their seeds, so that a copy which the backward pass makes draws the same numbers."""
-    nodes = (node for graph in _graphs(model.graph) for node in graph.node if _is_random(node))
-    for number, node in enumerate(nodes):
-        set_attribute(node, "seed", number if node.op_type == "Dropout" else float(number))
-
-
 def spell_random_nodes(model: onnx.ModelProto) -> int:
-    """Replace the numbered nodes of a model at opset 18 or later. Gives the keys that it needs."""
+    """Replace them in a model of opset 18 or later. Gives the number of keys that it then needs."""
     add, draws = Nodes(model), 0
     flags = (t for t in model.graph.initializer if t.data_type == TensorProto.BOOL)
-    switched_off = {t.name for t in flags if not onnx.numpy_helper.to_array(t).any()}
+    false_flags = {t.name for t in flags if not onnx.numpy_helper.to_array(t).any()}
     for graph in _graphs(model.graph):
         add.target = []
         for node in graph.node:
-            number = attribute(node, "seed") if _is_random(node) else None
-            if number is None or switched_off.intersection(node.input[2:]):
+            if _is_random(node, false_flags):
+                (_dropout if node.op_type == "Dropout" else _numbers)(add, node, draws)
+                draws += 2 if node.op_type in _NORMAL else 1
+            else:
                 add.target.append(node)
-                continue
-            spell = _dropout if node.op_type == "Dropout" else _numbers
-            spell(add, node, first := _DRAWS_PER_NODE * int(number))
-            draws = max(draws, first + _DRAWS_PER_NODE)
         replace_all(graph.node, add.target)
     if draws:
         declare = onnx.helper.make_tensor_value_info
