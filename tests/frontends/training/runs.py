@@ -1,9 +1,13 @@
 """Small models, and runs of them."""
 
+import contextlib
+import warnings
+
 import numpy as np
 import onnx.parser
 
-from ortcore.training import api, artifacts
+from ortcore.errors import FallbackWarning
+from ortcore.training import api, artifacts, onnxblock
 
 NUMPY = ["NumPyExecutionProvider"]
 FEATURES, HIDDEN, CLASSES = 5, 7, 3
@@ -29,6 +33,8 @@ WEIGHTS = {
     "w1": normal(FEATURES, HIDDEN),
     "b1": normal(HIDDEN),
     "w2": normal(HIDDEN, CLASSES),
+    "up": normal(HIDDEN, 4000) / 3,
+    "down": normal(4000, HIDDEN) / 60,
     **{
         name: normal(HIDDEN, seed=len(name)) ** 2 for name in ("scale", "shift", "mean", "variance")
     },
@@ -101,3 +107,21 @@ class Run:
 def assert_all_close(found, expected, tolerance=1e-5):
     for name, array in expected.items():
         np.testing.assert_allclose(found[name], array, tolerance, tolerance, err_msg=name)
+
+
+@contextlib.contextmanager
+def pair(folder, model=None, **given):
+    """A run on the cluster, and the same on one node. Not to split a batch is an error."""
+    generate(folder, model, optimizer=onnxblock.optim.SGD(momentum=0.5), **given)
+    runs = Run(folder, kind=api.ClusterModule, providers=NUMPY), Run(folder, providers=NUMPY)
+    with runs[0].module, warnings.catch_warnings():
+        warnings.simplefilter("error", FallbackWarning)
+        yield runs
+
+
+def assert_same_step(runs, *inputs):
+    found, expected = (run.step(*inputs) for run in runs)
+    for a, b in zip(found, expected) if isinstance(found, tuple) else [(found, expected)]:
+        np.testing.assert_allclose(a, b, 1e-5, 1e-5, strict=True)
+    for read in (Run.gradients, Run.weights):
+        assert_all_close(*map(read, runs))

@@ -1,5 +1,6 @@
 """generate_artifacts, the losses and the blocks."""
 
+import re
 import subprocess
 import sys
 
@@ -12,6 +13,8 @@ from ortcore.training.onnxblock import blocks, loss
 
 from ortcore import errors
 from ortcore.training import onnxblock
+from ortcore_training.models import editing
+from tests.core.api.support import ROOT
 from tests.frontends.training.runs import (
     CLASSES,
     DROPOUT,
@@ -197,3 +200,24 @@ def test_a_program_for_onnx_runtime_runs_under_the_alias(tmp_path):
         assert module(*inputs) < first
     """
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+def test_large_weights_go_beside_their_model(tmp_path, monkeypatch):
+    monkeypatch.setattr(editing, "_MAX_INLINE_BYTES", 0)
+    w, x = normal(40, 40), normal(2, 40)
+    text = "(float[n,40] x) => (float[n,40] y) { p = MatMul(x, w) y = Add(p, b) }"
+    for _ in range(2):
+        generate(tmp_path, model_of(text, {"w": w, "b": w[0]}), requires_grad=["b"])
+    assert (tmp_path / "eval_model.onnx.data").stat().st_size == w.nbytes
+    run = Run(tmp_path, providers=NUMPY)
+    run.step(x, [0, 1])
+    run.module.export_model_for_inferencing(tmp_path / "out.onnx", ["y"])
+    (y,) = onnxruntime.InferenceSession(tmp_path / "out.onnx").run(None, {"x": x})
+    np.testing.assert_allclose(y, x @ w + run.weights()["b"], 1e-5, 1e-5)
+
+
+def test_the_documented_examples_run(tmp_path, monkeypatch):
+    page = (ROOT / "docs/training.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), {})
+    assert {"trained.onnx", "penalized_checkpoint"} < {path.name for path in tmp_path.iterdir()}

@@ -7,6 +7,7 @@ import pytest
 from ortcore.training.onnxblock.optim import SGD, AdamW, ClipGradNorm
 
 from ortcore import OrtValue
+from ortcore.frontend import PROCESS
 from ortcore.training import api, artifacts
 from tests.core.conftest import install  # noqa: F401
 from tests.core.fakes import FullDevice, fake
@@ -182,7 +183,7 @@ def test_batch_normalization_keeps_running_statistics_for_eval_and_export(tmp_pa
     assert_all_close({"y": y, "t": t}, {"y": outputs(**running), "t": hidden}, 1e-4)
 
 
-def test_dropout_draws_a_fair_mask_for_each_call_on_every_provider(tmp_path):
+def test_dropout_draws_a_fair_mask_for_each_call_on_every_provider(tmp_path, monkeypatch):
     text = f"(float[n,500] x) => (float[n,500] h) {{ t = Mul(x, w) {DROPOUT} }}"
     generate(
         tmp_path, model_of(text, {"w": np.ones(500, np.float32)}), requires_grad=["w"], loss=None
@@ -193,8 +194,8 @@ def test_dropout_draws_a_fair_mask_for_each_call_on_every_provider(tmp_path):
     np.testing.assert_allclose(np.unique(first), [0, 4 / 3], 1e-6)
     np.testing.assert_array_equal(Run(tmp_path, providers=NUMPY).module(x), first)
     assert abs(np.mean(first == 0) - 0.25) < 0.005
+    monkeypatch.setattr(PROCESS, "seed", 1)
     reseeded = Run(tmp_path, providers=NUMPY)
-    reseeded.state.seed = 1
     for other in (run.module(x), reseeded.module(x), np.roll(first, 1), np.roll(first, 1, 0)):
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.01
     np.testing.assert_array_equal(run.module.eval()(x), x)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ortcore import OrtValue, SessionOptions
-from ortcore.frontend import PROCESS, Array, Misuse
+from ortcore.frontend import PROCESS, Array, Explanation, Misuse
 from ortcore_training.api.sessions import BoundCall, Place
 from ortcore_training.api.state import CheckpointState
 from ortcore_training.models import derived
@@ -49,6 +49,7 @@ class Module:
         if PROCESS.seed is not None and not state._progress.calls and not state.seed:
             state.seed = PROCESS.seed % 2**64
         self._open()
+        self._eval_session = self._eval and self._place.open(self._eval.path)
 
     def _open(self) -> None:
         self._session = self._place.open(self._train.path)
@@ -120,9 +121,8 @@ class Module:
 
     @functools.cached_property
     def _evaluate(self) -> BoundCall:
-        artifact = self._eval_model()
-        session = self._place.open(artifact.path)
-        return BoundCall(session, self._weights, {}, artifact.layout.outputs)
+        assert self._eval_session
+        return BoundCall(self._eval_session, self._weights, {}, self._eval_model().layout.outputs)
 
     def _eval_model(self) -> Artifact:
         if self._eval is None:
@@ -146,7 +146,7 @@ class Module:
     def output_names(self) -> list[str]:
         return list((self._train if self.training else self._eval_model()).layout.outputs)
 
-    def explain(self) -> Any:
+    def explain(self) -> Explanation:
         """Which provider runs each node of the training model, and why."""
         return self._session.explain()
 

@@ -1,39 +1,36 @@
-"""Splitting a batch by rows, and putting together what the shards give."""
+"""Cutting a batch into shards of rows, and putting together what the shards give."""
 
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ortcore import OrtValue
 from ortcore.frontend import Array
 from ortcore_training.models.layout import Artifact, Layout
 
-# Sums in another order differ by far less, and a loss that mixes rows by far more.
-_TOLERANCE = 1e-4
-
 
 class Batch(NamedTuple):
-    feed: Mapping[str, Array]
+    feed: Mapping[str, Any]
     # The inputs that have a row for each example.
-    names: Collection[str]
+    names: frozenset[str]
     rows: int
 
     @classmethod
-    def of(cls, feed: Mapping[str, Array], artifact: Artifact) -> "Batch":
+    def of(cls, given: Mapping[str, Any], artifact: Artifact) -> "Batch":
         """Those have a free first axis, as long as that of the first such input."""
+        feed = {name: x.numpy() if isinstance(x, OrtValue) else x for name, x in given.items()}
         shapes = {name: artifact.ports[name].type.tensor_type.shape.dim for name in feed}
-        free = [
-            n for n, dims in shapes.items() if feed[n].ndim and not (dims and dims[0].dim_value)
-        ]
-        rows = len(feed[free[0]]) if free else 0
-        return cls(feed, [name for name in free if len(feed[name]) == rows], rows)
+        fixed = {name for name, sizes in shapes.items() if sizes and sizes[0].dim_value}
+        lengths = {name: len(x) for name, x in feed.items() if np.ndim(x) and name not in fixed}
+        rows = next(iter(lengths.values()), 0)
+        return cls(feed, frozenset(name for name, n in lengths.items() if n == rows), rows)
 
-    def part(self, rows: range) -> dict[str, Array]:
-        return {
-            n: x[rows.start : rows.stop] if n in self.names else x for n, x in self.feed.items()
-        }
+    def part(self, rows: range) -> dict[str, Any]:
+        cut = slice(rows.start, rows.stop)
+        return {name: x[cut] if name in self.names else x for name, x in self.feed.items()}
 
     def even_parts(self, count: int) -> list[range]:
         bounds = (self.rows * number // count for number in range(count + 1))
@@ -44,15 +41,15 @@ class Batch(NamedTuple):
 class Weighing:
     """What each shard's loss and gradients are multiplied by before they are added."""
 
-    layout: Layout
+    counts: Sequence[str]
     weights: list[float] = field(default_factory=list)
     # Whether those suit every mean in the loss.
     is_exact: bool = True
 
     def __call__(self, outputs: Sequence[Mapping[str, Array]]) -> list[float]:
-        counts = np.array([[shard[n] for shard in outputs] for n in self.layout.counts], np.float64)
-        self.weights, self.is_exact = [1.0] * len(outputs), True
-        if self.layout.counts:
+        self.weights = [1.0] * len(outputs)
+        if self.counts:
+            counts = np.array([[shard[name] for shard in outputs] for name in self.counts], float)
             counts[counts.sum(axis=1) == 0] = 1
             shares = counts / counts.sum(axis=1, keepdims=True)
             self.weights, self.is_exact = (
@@ -62,17 +59,31 @@ class Weighing:
         return self.weights
 
 
-def weighted_sum(arrays: Sequence[Array], weights: Sequence[float]) -> Array:
+class Result(NamedTuple):
+    parts: Sequence[range]
+    # Summed over the shards.
+    gradients: dict[str, Array]
+    # The other outputs of each shard.
+    outputs: list[dict[str, Array]]
+    weighing: Weighing
+
+    def joined(self, layout: Layout, with_rows: Collection[str] = ()) -> dict[str, Array]:
+        """The whole batch's outputs. Those `with_rows` are concatenated, and the others weighed."""
+        statistics, found = list(layout.updates.values()), {}
+        for name in (*layout.outputs, *statistics):
+            arrays = [shard[name] for shard in self.outputs]
+            if len(arrays) == 1:
+                found[name] = arrays[0]
+            elif name in with_rows:
+                found[name] = np.concatenate(arrays)
+            else:
+                by_rows = [len(rows) / self.parts[-1].stop for rows in self.parts]
+                weights = by_rows if name in statistics else self.weighing.weights
+                found[name] = _weighted_sum(arrays, weights)
+        return found
+
+
+def _weighted_sum(arrays: Sequence[Array], weights: Sequence[float]) -> Array:
     """A shard that weighs nothing is left out, since its mean is NaN."""
-    total = sum(
-        weight * array.astype(np.float64) for array, weight in zip(arrays, weights) if weight
-    )
-    return np.asarray(total).astype(arrays[0].dtype)
-
-
-def is_close(found: Sequence[Array], expected: Sequence[Array]) -> bool:
-    """By the norm of all the arrays together."""
-    if [x.shape for x in found] != [x.shape for x in expected]:
-        return False
-    error = sum(np.sum(np.square(np.float64(a) - np.float64(b))) for a, b in zip(found, expected))
-    return bool(error <= _TOLERANCE**2 * sum(np.sum(np.square(np.float64(x))) for x in expected))
+    terms = (weight * x.astype(np.float64) for x, weight in zip(arrays, weights) if weight)
+    return np.asarray(sum(terms)).astype(arrays[0].dtype)

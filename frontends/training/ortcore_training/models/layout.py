@@ -80,6 +80,8 @@ class Artifact:
         return cls(os.path.abspath(uri), layout, ports)
 
     def model(self) -> onnx.ModelProto:
+        if self.read(self.path, self.layout.role) != self:
+            raise InvalidGraph(f"{self.path!r} has been replaced since the module was made.")
         return onnx.load(self.path, "protobuf")
 
 
