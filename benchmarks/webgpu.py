@@ -12,12 +12,14 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from benchmarks import models
 from benchmarks.gpu.chat_model import SMOLLM2, chat_model, feed_for
 from ortcore.testing import open_session
 from ortcore_cli.tools.error import relative_error
+from ortcore_webgpu.device.adapters import adapter_name, adapters
 from ortcore_webgpu.device.commands import Submission
 
 WEBGPU = "WebGpuExecutionProvider"
@@ -28,7 +30,7 @@ WORKLOADS = {
 }
 _PROMPT = 8
 # By then a call finds its plan and its bind groups. A decoder needs longer to find its plan.
-_WARM_CALLS, _WARM_TOKENS = 3, 5
+_WARM_CALLS, _WARM_TOKENS = 2, 5
 
 
 def peer_options():
@@ -91,6 +93,32 @@ def measure(label, ours, peer, reference, feeds, warm):
     return f"| {label} | {' | '.join(map(str, cells))} | {others:,.0f} ms | {others / own:.2f} |"
 
 
+def sessions(model, providers, options):
+    """Ours, with no fallback; the peer, if there is one; and the reference."""
+    ours = open_session(model, providers, strict=True)
+    assert len(ours.explain().partitions) == 1
+    peer = options and onnxruntime.InferenceSession(model, options)
+    return ours, peer, onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+
+
+def run_workload(workload, providers, options, calls):
+    opened = sessions(models.path(workload.model), providers, options)
+    return measure(workload.label, *opened, [workload.feed()] * (_WARM_CALLS + calls), _WARM_CALLS)
+
+
+def run_decoder(model, providers, options, calls):
+    # With an accuracy_level of 4, ONNX Runtime would round the activations to 8 bits.
+    for attribute in (each for node in model.graph.node for each in node.attribute):
+        if attribute.name == "accuracy_level":
+            attribute.i = 0
+    ours, peer, reference = sessions(model.SerializeToString(), providers, options)
+    tokens, carry = list(range(100, 100 + _PROMPT + _WARM_TOKENS + calls)), SMOLLM2.carry
+    feeds = [feed_for(tokens[:_PROMPT], 0) | SMOLLM2.empty_cache(np.float32)]
+    feeds += [feed_for(tokens[: seen + 1], seen) for seen in range(_PROMPT, len(tokens))]
+    states = ours.stateful(carry), peer and HostState(peer, carry), HostState(reference, carry)
+    return measure("SmolLM2 4-bit, a token", *states, feeds, 1 + _WARM_TOKENS)
+
+
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.webgpu", description=__doc__)
     names = [*WORKLOADS, "smollm2"]
@@ -103,34 +131,12 @@ def main():
     print("| Model | Error | Dispatches | Host time | A call | ONNX Runtime | Its time over ours |")
     print("|---" * 7 + "|")
     for name in given.only:
-        is_chat = name not in WORKLOADS
-        model = (
-            given.smollm2 or chat_model(SMOLLM2).SerializeToString()
-            if is_chat
-            else models.path(name)
-        )
-        ours = open_session(model, providers, strict=True)
-        (partition,) = ours.explain().partitions
-        peer = options and onnxruntime.InferenceSession(model, options)
-        reference = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-        if is_chat:
-            tokens, carry = (
-                list(range(100, 100 + _PROMPT + _WARM_TOKENS + given.calls)),
-                SMOLLM2.carry,
-            )
-            feeds = [feed_for(tokens[:_PROMPT], 0) | SMOLLM2.empty_cache(np.float32)]
-            feeds += [feed_for(tokens[: seen + 1], seen) for seen in range(_PROMPT, len(tokens))]
-            states = (
-                ours.stateful(carry),
-                peer and HostState(peer, carry),
-                HostState(reference, carry),
-            )
-            row = measure("SmolLM2 4-bit, a token", *states, feeds, 1 + _WARM_TOKENS)
+        if name in WORKLOADS:
+            print(run_workload(WORKLOADS[name], providers, options, given.calls), flush=True)
         else:
-            feeds = [WORKLOADS[name].feed()] * (_WARM_CALLS + given.calls)
-            row = measure(WORKLOADS[name].label, ours, peer, reference, feeds, _WARM_CALLS)
-        print(row, flush=True)
-    print(f"\n{partition.device}. The error is against ONNX Runtime on the CPU.")
+            model = onnx.load(given.smollm2) if given.smollm2 else chat_model(SMOLLM2)
+            print(run_decoder(model, providers, options, given.calls), flush=True)
+    print(f"\nOn {adapter_name(adapters()[0])}. The error is against ONNX Runtime on the CPU.")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import pytest
 from onnx.helper import make_node
 
 import ortcore
-from ortcore.errors import EPFail, Fail, FallbackWarning
+from ortcore.errors import EPFail, Fail, FallbackWarning, InvalidArgument
 from ortcore.testing import make_model, open_session
 from ortcore_webgpu import availability, self_check
 from ortcore_webgpu.device import adapters
@@ -46,7 +46,6 @@ def offer(monkeypatch, *kinds):
         ([], {}, "no driver offers a GPU. Install"),
         (["CPU"], {}, "software adapter.*allow_software_adapter"),
         (["DiscreteGPU", "CPU"], {"deviceId": "1"}, "software adapter"),
-        (["DiscreteGPU"], {"deviceId": "3"}, r"no GPU 3: 0 is DiscreteGPU \(Vulkan\)"),
     ],
 )
 def test_without_a_gpu_the_session_warns_and_runs_on_the_cpu(monkeypatch, kinds, options, reason):
@@ -54,6 +53,12 @@ def test_without_a_gpu_the_session_warns_and_runs_on_the_cpu(monkeypatch, kinds,
     with pytest.warns(FallbackWarning, match=reason):
         session = open_session(MODEL, [(WEBGPU, options)])
     assert session.run(None, FEED)[0].tolist() == [-1, 2]
+
+
+def test_a_gpu_that_does_not_exist_is_an_error(monkeypatch):
+    offer(monkeypatch, "DiscreteGPU")
+    with pytest.raises(InvalidArgument, match=r"no GPU 3: 0 is DiscreteGPU \(Vulkan\)"):
+        open_session(MODEL, [(WEBGPU, {"deviceId": "3"})])
 
 
 def test_low_power_is_the_integrated_gpu(monkeypatch):

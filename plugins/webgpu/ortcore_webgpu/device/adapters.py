@@ -6,7 +6,7 @@ import os
 import threading
 from typing import Any
 
-from ortcore.plugin import EPFail
+from ortcore.plugin import EPFail, InvalidArgument
 from ortcore_webgpu.availability import DRIVER_CURE
 from ortcore_webgpu.device.gpu import FORKED, Gpu
 from ortcore_webgpu.options import WebGpuOptions
@@ -65,7 +65,7 @@ def _adapter(number: int) -> Any:
         raise EPFail(f"no driver offers a GPU. {DRIVER_CURE}")
     if not 0 <= number < len(found):
         listed = ", ".join(f"{at} is {adapter_name(each)}" for at, each in enumerate(found))
-        raise EPFail(f"there is no GPU {number}: {listed}.")
+        raise InvalidArgument(f"WebGPU has no GPU {number}: {listed}.")
     return found[number]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ortcore.plugin import BlockWeights, View
-from ortcore_webgpu.kernels.matmul import for_its_rows, is_wide, tiled
+from ortcore_webgpu.kernels.matmul import for_its_rows, tiled
 from ortcore_webgpu.planning.dispatches import Dispatch, groups_for
 from ortcore_webgpu.planning.trace import Trace
 
@@ -58,7 +58,7 @@ def multiply_blocks(trace: Trace, x: View, weights: BlockWeights, bias: View | N
         by_column = band.T, words, weights.scales, weights.zeros, bias
         for y, part, scales, zeros, row in trace.pieces(by_column, [0]):
             y, a, b = (view.broadcast_to((1, 1, *view.shape)) for view in (y.T, left, part.T))
-            plain = tiled(y, a, b, is_large=is_wide(columns), bias=row)
+            plain = tiled(y, a, b, bias=row)
             dispatch = replace(
                 plain,
                 files=("matrices", "blocks", "block_matrices", "tiled"),

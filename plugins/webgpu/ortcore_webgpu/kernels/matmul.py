@@ -8,8 +8,6 @@ from ortcore_webgpu.planning.trace import Trace
 from ortcore_webgpu.shaders.storage import KINDS
 
 _FEW_ROWS = 4
-# Weights with so many columns fill a GPU even with the larger tile.
-_MANY_COLUMNS = 1024
 
 
 def _by_depth(along_depth: int, across: int) -> bool:
@@ -22,11 +20,14 @@ def tiled(
     left: View,
     right: View,
     *,
-    is_large: bool,
+    is_large: bool = False,
     alpha: float = 1.0,
     bias: View | None = None,
 ) -> Dispatch:
-    """Each is a matrix with two batch axes. Another file may replace the right operand."""
+    """Each is a matrix with two batch axes. Another file may replace the right operand.
+
+    A large tile loads each operand half as often, which pays where loading takes arithmetic.
+    """
     *batch, rows, columns = out.shape
     side = 16 if is_large else 8
     return Dispatch(
@@ -66,10 +67,6 @@ def for_its_rows(dispatch: Dispatch) -> Dispatch:
     return replace(dispatch, files=skinny, other_files=dispatch.files, groups=groups)
 
 
-def is_wide(columns: int) -> bool:
-    return columns >= _MANY_COLUMNS
-
-
 def multiply_matrices(
     trace: Trace, out: View, left: View, right: View, alpha: float, bias: Tensor | None
 ) -> bool:
@@ -81,7 +78,6 @@ def multiply_matrices(
         _by_halves_of_depth(trace, out, left, right, alpha)
         return False
     row = None if bias is None else trace.packed(bias).reshape(columns)
-    is_large = right.buffer.array is not None and is_wide(columns)
     # All four are cut as views of one shape: the batch, the rows, the depth and the columns.
     shape = count, rows, depth, columns
     spread = (
@@ -92,7 +88,7 @@ def multiply_matrices(
     )
     for y, a, b, c in trace.pieces(spread, (0, 1, 3)):
         y, a, b = _matrices(y, 1, 3), _matrices(a, 1, 2), _matrices(b, 2, 3)
-        trace.launch(for_its_rows(tiled(y, a, b, is_large=is_large, alpha=alpha, bias=c)))
+        trace.launch(for_its_rows(tiled(y, a, b, alpha=alpha, bias=c)))
     return bias is not None
 
 

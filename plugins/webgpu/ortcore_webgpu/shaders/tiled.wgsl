@@ -13,6 +13,30 @@ const SPREAD = vec4<i32>(0, 1, 2, 3) * SIDE;
 var<workgroup> left_tile: array<vec4<Sum>, DEPTH * PITCH>;
 var<workgroup> right_tile: array<vec4<Sum>, DEPTH * PITCH>;
 
+// A thread's four rows.
+struct Sums {
+  first: vec4<Sum>,
+  second: vec4<Sum>,
+  third: vec4<Sum>,
+  fourth: vec4<Sum>,
+}
+
+fn after_one(sums: Sums, own: vec2<i32>, k: i32) -> Sums {
+  let left = left_tile[k * PITCH + own.y];
+  let right = right_tile[k * PITCH + own.x];
+  return Sums(
+    sums.first + left.x * right,
+    sums.second + left.y * right,
+    sums.third + left.z * right,
+    sums.fourth + left.w * right,
+  );
+}
+
+// Spelled out, since wgpu gives every loop a counter that may keep a compiler from unrolling it.
+fn after_four(sums: Sums, own: vec2<i32>, k: i32) -> Sums {
+  return after_one(after_one(after_one(after_one(sums, own, k), own, k + 1), own, k + 2), own, k + 3);
+}
+
 fn main(group: i32, thread: i32) {
   var batch = group;
   let first_column = take_digit(&batch, (p.columns + 4 * SIDE - 1) / (4 * SIDE)) * 4 * SIDE;
@@ -27,10 +51,7 @@ fn main(group: i32, thread: i32) {
     min(first_column + right_part.x + SPREAD, vec4(p.columns - 1)),
   );
 
-  var sums0 = vec4<Sum>();
-  var sums1 = vec4<Sum>();
-  var sums2 = vec4<Sum>();
-  var sums3 = vec4<Sum>();
+  var sums = Sums();
   for (var start = 0; start < p.depth; start += DEPTH) {
     for (var k = left_part.y; k < DEPTH; k += SIDE) {
       let values = left_at(min(start + k, p.depth - 1));
@@ -41,14 +62,7 @@ fn main(group: i32, thread: i32) {
       right_tile[k * PITCH + right_part.x] = select(vec4<Sum>(), values, start + k < p.depth);
     }
     workgroupBarrier();
-    for (var k = 0; k < DEPTH; k++) {
-      let left = left_tile[k * PITCH + own.y];
-      let right = right_tile[k * PITCH + own.x];
-      sums0 += left.x * right;
-      sums1 += left.y * right;
-      sums2 += left.z * right;
-      sums3 += left.w * right;
-    }
+    sums = after_four(after_four(after_four(after_four(sums, own, 0), own, 4), own, 8), own, 12);
     workgroupBarrier();
   }
 
@@ -56,11 +70,9 @@ fn main(group: i32, thread: i32) {
   for (var row = first_row + own.y; row < min(first_row + 4 * SIDE, p.rows); row += SIDE) {
     let end = min(first_column + 4 * SIDE, p.columns);
     for (var column = first_column + own.x; column < end; column += SIDE) {
-      finish(batch, row, column, sums0.x);
-      sums0 = sums0.yzwx;
+      finish(batch, row, column, sums.first.x);
+      sums.first = sums.first.yzwx;
     }
-    sums0 = sums1;
-    sums1 = sums2;
-    sums2 = sums3;
+    sums = Sums(sums.second, sums.third, sums.fourth, sums.fourth);
   }
 }
