@@ -15,7 +15,7 @@ from tests.plugins.webgpu.support import WEBGPU, open_strictly, provider, sessio
 
 pytestmark = pytest.mark.usefixtures("driver")
 
-TOKENS = np.random.default_rng(0).integers(0, TINY.vocabulary, 150).tolist()
+TOKENS = np.random.default_rng(0).integers(0, TINY.vocabulary, 270).tolist()
 
 
 def on_the_device(array):

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("driver")
     [
         *(((rows, 37), (37, 70)) for rows in (1, 4, 5, 33)),
         ((2, 300), (300, 1)),
+        ((1, 9), (9, 4100)),
         ((3, 1, 35, 17), (2, 17, 33)),
         ((70, 18), (18, 130)),
         ((6, 0), (0, 3)),
@@ -130,10 +131,10 @@ def test_a_skip_normalization_with_all_its_results_has_enough_bindings():
 
 
 @pytest.mark.parametrize("is_guarded", [False, True])
-@pytest.mark.parametrize("size", [20, 130])
-def test_attention_is_one_dispatch_and_keeps_nan(counts, is_guarded, size):
-    q, k, v = random(2, 1, 11, size) / 4, random(2, 1, size, 70), random(2, 1, 70, size - 3)
-    mask = random(11, 70)
+@pytest.mark.parametrize(("size", "keys"), [(20, 70), (130, 70), (70, 600)])
+def test_attention_stores_no_scores_and_keeps_nan(counts, is_guarded, size, keys):
+    q, k, v = random(2, 1, 11, size) / 4, random(2, 1, size, keys), random(2, 1, keys, size - 3)
+    mask = random(11, keys)
     mask[1], mask[2, :65], mask[3, 69], q[0, 0, 4] = -np.inf, -np.inf, np.inf, np.nan
     guard = [make_node("IsNaN", "w", "n"), make_node("Where", "nzw", "g")]
     nodes = [
@@ -151,7 +152,7 @@ def test_attention_is_one_dispatch_and_keeps_nan(counts, is_guarded, size):
     with np.errstate(invalid="ignore"):
         weights = softmax(np.matmul(*wide(q, k)) + mask)
     assert_near(y, (np.nan_to_num(weights) if is_guarded else weights) @ v)
-    assert counts()["dispatches"] == 1
+    assert counts()["dispatches"] == (1 if keys < 256 else 2)
 
 
 def test_the_last_update_of_a_place_wins_and_a_bad_one_names_the_node():

@@ -26,3 +26,9 @@ test_rotary_embedding = cases.test_rotary_embedding
 test_matmul_nbits = cases.test_matmul_nbits
 test_matmul_nbits_with_groups = cases.test_matmul_nbits_with_groups_and_in_pieces
 test_gather_block_quantized = cases.test_gather_block_quantized
+
+
+@pytest.mark.parametrize("dtype", [cases.F32, cases.F16], ids=str)
+def test_a_long_context_with_a_sink_is_shared_among_groups(dtype):
+    extra = [None, None, 3 * cases.random(4)]
+    cases.group_query(dtype, 2, 1, 600, ends=[601, 2], extra=extra)

@@ -12,6 +12,7 @@ LENGTHS = 5, 6, 7, 8, 9, 3, 2, 31, 64, 65, 300, 12, 1100, 1101, 10
 CONSTANTS = {
     **{"zero": 0, "one": 1, "two": 2, "axes": [2], "pads": [0, 0, 2, 0, 0, -1]},
     **{"filters": random(9, 4, 3), "table": random(1200), "scales": np.float32([1, 1, 2])},
+    **{"query": random(2, 1, 4)},
     **{"back": random(4, 3, 4), "gamma": random(4), "first": np.zeros((2, 1, 1), int)},
 }
 TRANSPOSE = make_node("Transpose", "x", "t", perm=[0, 2, 1])
@@ -24,6 +25,12 @@ POSITIONS = [
 GRAPHS = {
     "rows": [TRANSPOSE, make_node("LayerNormalization", ["t", "gamma"], "y")],
     "depth": [TRANSPOSE, make_node("MatMul", "xt", "m"), make_node("Relu", "m", "y")],
+    "attention": [
+        TRANSPOSE,
+        make_node("MatMul", ["query", "x"], "s"),
+        make_node("Softmax", "s", "w"),
+        make_node("MatMul", "wt", "y"),
+    ],
     "softmax": [make_node("Softmax", "x", "y")],
     "mean": [make_node("ReduceMean", ["x", "axes"], "y")],
     "running total": [make_node("CumSum", ["x", "two"], "y", reverse=1)],

@@ -1,6 +1,9 @@
 """Attention as one kernel, rotary positions, and the writing of a key-value cache."""
 
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ortcore.plugin import Angles, NewTokens, Scoring, View, greatest
 from ortcore_webgpu.planning.dispatches import Dispatch, groups_for
@@ -8,6 +11,9 @@ from ortcore_webgpu.planning.trace import Trace
 
 # Of attention.wgsl. Larger heads would not fit in workgroup memory.
 _ROWS, _THREADS, _MAX_HEAD_SIZE = 8, 64, 256
+# With fewer groups a GPU idles, so the keys are cut into parts of about so many.
+_BUSY_GROUPS, _PART_KEYS, _MAX_PARTS = 64, 256, 32
+_MERGE = "attention", "merge_parts"
 
 
 def _by_token(trace: Trace, like: View, size: int) -> View:
@@ -28,8 +34,13 @@ def attend(
     if max(head_size, value_size) > _MAX_HEAD_SIZE:
         return None
     out, group = _by_token(trace, q, value_size), heads // kv_heads
+    groups, parts = batch * kv_heads * groups_for(queries * group, _ROWS), 1
+    if keys > _PART_KEYS and groups < _BUSY_GROUPS:
+        parts = min(groups_for(keys, _PART_KEYS), _MAX_PARTS)
+    rows = batch * queries * heads
+    partial = trace.empty((rows, parts, value_size + 2) if parts > 1 else (), np.dtype(np.float32))
     views = {"q": q, "k": k, "v": v, "mask": mask}
-    if not all(map(trace.fits, [out, *views.values()])):
+    if not all(map(trace.fits, [out, partial, *views.values()])):
         return None
     first = -1 if scoring.first_position is None else scoring.first_position
     longest = greatest(keys + queries + first + 1)
@@ -37,6 +48,7 @@ def attend(
     parameters = {
         **{f"{name}_strides": x.strides if x else () for name, x in (*views.items(), ("out", out))},
         **{name: float(getattr(scoring, name)) for name in factors},
+        "parts": parts,
         "kv_heads": kv_heads,
         "group": group,
         "queries": queries,
@@ -52,13 +64,16 @@ def attend(
     widths = int(groups_for(max(head_size, value_size), _THREADS))
     dispatch = Dispatch(
         ("attention",),
-        batch * kv_heads * groups_for(queries * group, _ROWS),
+        groups * parts,
         {**views, "last_keys": scoring.last_keys, "sinks": scoring.sinks},
-        {"out": out},
+        {"out": out, "partial": partial},
         parameters,
         constants={"WIDTHS": widths, "IS_CAPPED": bool(scoring.softcap)},
+        other_files=_MERGE,
     )
     trace.launch(dispatch)
+    if parts > 1:
+        trace.launch(replace(dispatch, files=_MERGE, groups=rows))
     return out
 
 

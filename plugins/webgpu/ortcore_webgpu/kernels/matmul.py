@@ -7,7 +7,7 @@ from ortcore_webgpu.planning.dispatches import Dispatch, groups_for
 from ortcore_webgpu.planning.trace import Trace
 from ortcore_webgpu.shaders.storage import KINDS
 
-_FEW_ROWS = 4
+_FEW_ROWS, _MANY_COLUMNS = 4, 4096
 
 
 def _by_depth(along_depth: int, across: int) -> bool:
@@ -57,8 +57,8 @@ def for_its_rows(dispatch: Dispatch) -> Dispatch:
     """A tiled multiplication, or the skinny one for the same operands if that suits it."""
     out, given = dispatch.writes["out"], dispatch.parameters
     assert out is not None
-    # Threads that are neighbours read neighbours: 32 along the depth, or 16 along a row.
-    lines = 4 if given["right_by_depth"] else 16
+    # Neighbouring threads read neighbours, along the depth or along a row. Narrow groups are more.
+    lines = 4 if given["right_by_depth"] or given["columns"] < _MANY_COLUMNS else 16
     skinny = tuple("skinny" if name == "tiled" else name for name in dispatch.files)
     dispatch = replace(dispatch, parameters={**given, "lines": lines}, other_files=skinny)
     if given["rows"] > _FEW_ROWS:

@@ -3,6 +3,8 @@
 //
 // The `p.group` query heads that share a head of K and V are taken together, so that it is read once:
 // a row is a query of one of them. A workgroup takes ROWS rows. Heads have at most 64 * WIDTHS columns.
+//
+// It takes one of `p.parts` of their keys. With several it writes `partial`, for merge_parts.wgsl.
 
 const THREADS = 64;
 const ROWS = 8;
@@ -106,8 +108,24 @@ fn across_row(share: f32, thread: i32, is_maximum: bool) -> f32 {
   return total;
 }
 
+// A part of a row is its weighted sums of V, then its greatest score and the sum of its weights.
+fn partial_at(batch: i32, row: Row, part: i32) -> i32 {
+  let number = (batch * p.queries + row.query) * p.kv_heads * p.group + row.head;
+  return (number * p.parts + part) * (p.value_size + 2);
+}
+
+// While every key so far is hidden, subtracting the peak would give NaN.
+fn shift_for(peak: f32) -> f32 { return select(peak, 0.0, bits(peak) == (SIGN | INFINITE)); }
+
+fn store_mean(batch: i32, row: Row, column: i32, sum: f32, total: f32) {
+  let is_blind = is_zero(total) & (p.zero_blind + p.zero_nans != 0);
+  let gives_zero = is_blind | (is_nan(total) & (p.zero_nans != 0));
+  store_out(offset_of(p.out_strides, batch, row, column), select(divide_f32(sum, total), 0.0, gives_zero));
+}
+
 fn main(group: i32, thread: i32) {
   var batch = group;
+  let part = take_digit(&batch, p.parts);
   let first_row = take_digit(&batch, (p.queries * p.group + ROWS - 1) / ROWS) * ROWS;
   let kv_head = take_digit(&batch, p.kv_heads);
   var end = p.keys;
@@ -119,11 +137,12 @@ fn main(group: i32, thread: i32) {
   workgroupBarrier();
 
   // A head's sink takes a share of the softmax as one more key would, and has no value.
-  var peak = select(minus_infinity(), load_sinks(row.head), HAS_SINKS);
-  var total = select(0.0, 1.0, HAS_SINKS && thread < ROWS);
+  var peak = select(minus_infinity(), load_sinks(row.head), HAS_SINKS && part == 0);
+  var total = select(0.0, 1.0, HAS_SINKS && part == 0 && thread < ROWS);
   var sums: array<Rows, WIDTHS>;
+  let first = row_at(kv_head, first_row, end).first + part * THREADS;
   let stop = row_at(kv_head, first_row + ROWS - 1, end).end;
-  for (var start = row_at(kv_head, first_row, end).first; start < stop; start += THREADS) {
+  for (var start = first; start < stop; start += p.parts * THREADS) {
     let count = min(stop - start, THREADS);
     let place = vec3(batch, kv_head, start);
     multiply_keys(dot(place, p.k_strides.xyz), count, thread);
@@ -134,8 +153,7 @@ fn main(group: i32, thread: i32) {
       highest = maximum_f32(highest, scores[at]);
     }
     highest = across_row(highest, thread, true);
-    // While every key so far is hidden, subtracting the peak would give NaN.
-    let shift = select(highest, 0.0, bits(highest) == (SIGN | INFINITE));
+    let shift = shift_for(highest);
     let factor = exp_f32(peak - shift);
     peak = highest;
     total *= factor;
@@ -161,15 +179,21 @@ fn main(group: i32, thread: i32) {
   total = across_row(total, thread, false);
   if thread < ROWS { factors[thread] = total; }
   workgroupBarrier();
-  for (var number = 0; number < min(p.queries * p.group - first_row, ROWS); number++) {
+  let row_count = min(p.queries * p.group - first_row, ROWS);
+  if (p.parts > 1) & (thread < row_count) {
+    store_partial(partial_at(batch, row, part) + p.value_size, peak);
+    store_partial(partial_at(batch, row, part) + p.value_size + 1, total);
+  }
+  for (var number = 0; number < row_count; number++) {
     let own = row_at(kv_head, first_row + number, end);
-    let divisor = factors[number];
-    let is_blind = is_zero(divisor);
-    let gives_zeros = select(is_blind & (p.zero_blind != 0), is_blind | is_nan(divisor), p.zero_nans != 0);
-    for (var slot = 0; slot < WIDTHS; slot++) {
+    for (var slot = 0; slot * THREADS + thread < p.value_size; slot++) {
       let column = slot * THREADS + thread;
-      let mean = select(divide_f32(sums[slot][number / 4][number % 4], divisor), 0.0, gives_zeros);
-      if column < p.value_size { store_out(offset_of(p.out_strides, batch, own, column), mean); }
+      let sum = sums[slot][number / 4][number % 4];
+      if p.parts > 1 {
+        store_partial(partial_at(batch, own, part) + column, sum);
+      } else {
+        store_mean(batch, own, column, sum, factors[number]);
+      }
     }
   }
 }
