@@ -141,6 +141,13 @@ def varies(size: Any) -> bool:
     return type(size) is Size and len(size.lengths.values_of(size)) > 1
 
 
+def at_each_length(function: Callable[..., int], size: Any, *numbers: int) -> Any:
+    """`function(size, *numbers)`, which may compare its integers as it likes."""
+    if type(size) is Size:
+        return size.lengths.apply(function, size, *numbers)
+    return function(size, *numbers)
+
+
 def greatest(size: Any) -> int:
     """The most that a size is at any length served."""
     return int(max(size.lengths.values_of(size)) if type(size) is Size else size)

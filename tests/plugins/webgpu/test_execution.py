@@ -101,12 +101,12 @@ def test_decoding_keeps_its_plan_and_grows_its_cache_in_place(counts, level, dty
         (keys,) = state.run(["present.1.key"], feed_for(TOKENS, len(TOKENS) - 1))
     assert_near(np.concatenate(logits, 1), expected["logits"][:, :-1], dtype, tolerance)
     assert_near(keys, expected["present.1.key"], dtype, tolerance)
-    assert sum(cost["plans"] for cost in costs) <= 8
+    assert sum(cost["plans"] for cost in costs) <= 5
     steady = {
         (c["submissions"], c["pipelines"], c["downloaded"], c["dispatches"]) for c in costs[1:]
     }
-    # The logits and the fault flag come back. A layer has 11 dispatches.
-    assert steady == {(1, 0, logits[-1].nbytes + 8, 11 * TINY.layers + 5)}
+    # The logits and the fault flag come back. A layer has 11 dispatches, and 12 in a long context.
+    assert steady == {(1, 0, logits[-1].nbytes + 8, each * TINY.layers + 5) for each in (11, 12)}
 
 
 def test_a_buffer_that_is_bound_to_both_ends_is_the_cache():

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ortcore.plugin import RowNormalization, Tensor, View
+from ortcore.plugin import RowNormalization, Tensor, View, at_each_length
 from ortcore_webgpu.planning.dispatches import Dispatch, groups_for
 from ortcore_webgpu.planning.trace import Trace
 from ortcore_webgpu.shaders.storage import narrowed
@@ -15,6 +15,10 @@ _THREADS = 128
 
 def lanes_for(length: int, each: int, most: int) -> int:
     """The power of two of threads that share a row, with about `each` elements for each."""
+    return at_each_length(_lanes, length, each, most)
+
+
+def _lanes(length: int, each: int, most: int) -> int:
     lanes = 1
     while lanes < most and lanes * each < length:
         lanes *= 2

@@ -1,8 +1,9 @@
-// Attention as the kit's `Scoring` defines it, with no stored scores: the softmax is built up a tile
-// of keys at a time. Strides are by batch, head, position and column.
+// Attention as the kit's `Scoring` defines it, with no stored scores: the softmax is built up a
+// tile of keys at a time. Strides are by batch, head, position and column.
 //
-// The `p.group` query heads that share a head of K and V are taken together, so that it is read once:
-// a row is a query of one of them. A workgroup takes ROWS rows. Heads have at most 64 * WIDTHS columns.
+// The `p.group` query heads that share a head of K and V are taken together, so that it is read
+// once: a row is a query of one of them. A workgroup takes ROWS rows. Heads have at most 64 *
+// WIDTHS columns.
 //
 // It takes one of `p.parts` of their keys. With several it writes `partial`, for merge_parts.wgsl.
 
@@ -120,7 +121,8 @@ fn shift_for(peak: f32) -> f32 { return select(peak, 0.0, bits(peak) == (SIGN | 
 fn store_mean(batch: i32, row: Row, column: i32, sum: f32, total: f32) {
   let is_blind = is_zero(total) & (p.zero_blind + p.zero_nans != 0);
   let gives_zero = is_blind | (is_nan(total) & (p.zero_nans != 0));
-  store_out(offset_of(p.out_strides, batch, row, column), select(divide_f32(sum, total), 0.0, gives_zero));
+  let mean = select(divide_f32(sum, total), 0.0, gives_zero);
+  store_out(offset_of(p.out_strides, batch, row, column), mean);
 }
 
 fn main(group: i32, thread: i32) {
@@ -132,7 +134,8 @@ fn main(group: i32, thread: i32) {
   if HAS_LAST_KEYS { end = clamp(index_last_keys(batch), -1, p.keys - 1) + 1; }
   let row = row_at(kv_head, first_row + thread % ROWS, end);
   for (var column = thread / ROWS; column < p.head_size; column += THREADS / ROWS) {
-    queries[column * ROWS + thread % ROWS] = load_q(offset_of(p.q_strides, batch, row, column)) * p.q_scale;
+    let value = load_q(offset_of(p.q_strides, batch, row, column));
+    queries[column * ROWS + thread % ROWS] = value * p.q_scale;
   }
   workgroupBarrier();
 

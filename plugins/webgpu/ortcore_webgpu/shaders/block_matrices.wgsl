@@ -1,5 +1,5 @@
-// Makes the right operand of matrices.wgsl block-quantized weights, which are never stored as floats.
-// `codes` is read as words. Each holds STEP codes of one block.
+// Makes the right operand of matrices.wgsl block-quantized weights, which are never stored as
+// floats. `codes` is read as words. Each holds STEP codes of one block.
 
 const STEP = 32 / BITS;
 

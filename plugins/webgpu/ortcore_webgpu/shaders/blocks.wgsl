@@ -1,4 +1,5 @@
-// The kit's `BlockWeights`: rows of codes of BITS bits, with a scale and a zero point for each block.
+// The kit's `BlockWeights`: rows of codes of BITS bits, with a scale and a zero point for each
+// block.
 
 const CODE_MASK = (1u << u32(BITS)) - 1u;
 const PER_BYTE = 8 / BITS;

@@ -16,7 +16,8 @@ fn locate(item: i32) -> Offsets {
     at.first += digit * p.walk[2 * axis];
     at.second += digit * p.walk[2 * axis + 1];
   }
-  return Offsets(at.first + rest * p.walk[2 * p.rank - 2], at.second + rest * p.walk[2 * p.rank - 1]);
+  let last = 2 * (p.rank - 1);
+  return Offsets(at.first + rest * p.walk[last], at.second + rest * p.walk[last + 1]);
 }
 
 fn emit(item: i32, value: Sum) {

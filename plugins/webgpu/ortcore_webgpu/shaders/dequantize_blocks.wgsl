@@ -1,5 +1,5 @@
-// Rows of block-quantized weights as floats: all of them, or those that `picks` names. A pick that is
-// out of range gives zeros. `groups`, if given, has each column's block.
+// Rows of block-quantized weights as floats: all of them, or those that `picks` names. A pick that
+// is out of range gives zeros. `groups`, if given, has each column's block.
 //
 // Of weights that no binding holds, these are the `p.count` rows from `p.first` on.
 

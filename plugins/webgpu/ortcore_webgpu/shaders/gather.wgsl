@@ -1,5 +1,5 @@
-// Copies slices from [outer, slices, inner]. Each pick is `p.depth` indices, for axes of `p.limits`.
-// Of a table that no binding holds, `x` is the `p.count` slices from `p.first` on.
+// Copies slices from [outer, slices, inner]. Each pick is `p.depth` indices, for axes of
+// `p.limits`. Of a table that no binding holds, `x` is the `p.count` slices from `p.first` on.
 
 fn main(group: i32, thread: i32) {
   let item = group * THREADS + thread;

@@ -1,5 +1,5 @@
-// GatherElements. `p.walk` has each axis's size and its stride in `x`, innermost first. That is 0 for
-// the axis that is indexed, which has `p.limit` elements `p.step` apart.
+// GatherElements. `p.walk` has each axis's size and its stride in `x`, innermost first. That is 0
+// for the axis that is indexed, which has `p.limit` elements `p.step` apart.
 
 fn main(group: i32, thread: i32) {
   let item = group * THREADS + thread;

@@ -1,5 +1,5 @@
-// For each place that a scatter writes, one more than the number of its last update. `out` starts as
-// zeros, and `places` are in range.
+// For each place that a scatter writes, one more than the number of its last update. `out` starts
+// as zeros, and `places` are in range.
 
 fn main(group: i32, thread: i32) {
   let item = group * THREADS + thread;

@@ -1,5 +1,5 @@
-// The operands of `alpha * left @ right + bias`. A batch is two axes, the second of `p.inner_batch`.
-// Strides are by both of those, then by row and by column.
+// The operands of `alpha * left @ right + bias`. A batch is two axes, the second of
+// `p.inner_batch`. Strides are by both of those, then by row and by column.
 
 const STEP = 1;
 
@@ -19,14 +19,12 @@ fn choose(batch: i32, rows: vec4<i32>, columns: vec4<i32>) {
 
 fn left_at(k: i32) -> vec4<Sum> {
   let at = left_lines + k * p.left_strides.w;
-  return vec4(Sum(load_left(at.x)), Sum(load_left(at.y)), Sum(load_left(at.z)), Sum(load_left(at.w)));
+  return vec4(load_left(at.x), load_left(at.y), load_left(at.z), load_left(at.w));
 }
 
 fn right_at(k: i32) -> vec4<Sum> {
   let at = right_lines + k * p.right_strides.z;
-  return vec4(
-    Sum(load_right(at.x)), Sum(load_right(at.y)), Sum(load_right(at.z)), Sum(load_right(at.w)),
-  );
+  return vec4(load_right(at.x), load_right(at.y), load_right(at.z), load_right(at.w));
 }
 
 fn products_at(k: i32) -> vec4<Sum> { return left_at(k).x * right_at(k); }

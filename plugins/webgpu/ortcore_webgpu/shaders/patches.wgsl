@@ -1,5 +1,6 @@
-// Makes the right operand of matrices.wgsl the patches of an image, which are never stored. A column
-// is an output pixel, and the depth runs over channels and the taps of a KERNEL of constant size.
+// Makes the right operand of matrices.wgsl the patches of an image, which are never stored. A
+// column is an output pixel, and the depth runs over channels and the taps of a KERNEL of constant
+// size.
 
 var<private> corners: array<vec3<i32>, 4>;
 var<private> first_channel: i32;
@@ -22,7 +23,7 @@ fn choose(batch: i32, rows: vec4<i32>, columns: vec4<i32>) {
 
 fn pixel_at(channel: i32, point: vec3<i32>) -> Sum {
   if !is_in_image(point) { return Sum(); }
-  return Sum(load_right(channel + dot(point, p.image_strides.xyz)));
+  return load_right(channel + dot(point, p.image_strides.xyz));
 }
 
 fn right_at(k: i32) -> vec4<Sum> {

@@ -46,5 +46,7 @@ fn main(group: i32, thread: i32) {
     if lane < gap { totals[own] = combine(totals[own], totals[own + gap * results]); }
     workgroupBarrier();
   }
-  if (lane == 0) & (result < p.results) { store_out(result * p.parts + part, finished(totals[own])); }
+  if (lane == 0) & (result < p.results) {
+    store_out(result * p.parts + part, finished(totals[own]));
+  }
 }

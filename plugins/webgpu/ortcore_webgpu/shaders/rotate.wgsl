@@ -1,8 +1,9 @@
 // Copies [batch, heads, length, size], turning the first `p.pairs` pairs of each head by the angles
 // in a row of `cos` and `sin`. That row is from `positions`, or else is the token's place.
 //
-// With `last_keys` these are GroupQueryAttention's tokens, which start at 0 in a prompt and otherwise
-// end at their batch's last key. If `p.cache_length` is not 0, `out` is a cache that they go into.
+// With `last_keys` these are GroupQueryAttention's tokens, which start at 0 in a prompt and
+// otherwise end at their batch's last key. If `p.cache_length` is not 0, `out` is a cache that they
+// go into.
 
 fn turned(head: i32, column: i32, row: i32) -> f32 {
   let own = load_x(head + column * p.x_strides.w);

@@ -23,7 +23,9 @@ fn main(group: i32, thread: i32) {
   workgroupBarrier();
 
   total = identity();
-  for (var other = thread - lane; other < thread; other++) { total = combine(total, totals[other]); }
+  for (var other = thread - lane; other < thread; other++) {
+    total = combine(total, totals[other]);
+  }
   for (var at = lane * stretch; at < end; at++) {
     let next = combine(total, load_x(source + at * p.x_strides.y));
     store_out(destination + at * p.out_strides.y, select(next, total, p.exclusive != 0));

@@ -10,7 +10,8 @@ var<workgroup> partial: array<vec4<Sum>, THREADS>;
 fn main(group: i32, thread: i32) {
   var batch = group;
   let row = take_digit(&batch, p.rows);
-  let first_column = take_digit(&batch, (p.columns + 4 * p.lines - 1) / (4 * p.lines)) * 4 * p.lines;
+  let width = 4 * p.lines;
+  let first_column = take_digit(&batch, (p.columns + width - 1) / width) * width;
   let parts = THREADS / p.lines;
   let by_depth = p.right_by_depth != 0;
   let line = select(thread % p.lines, thread / parts, by_depth);
@@ -23,7 +24,7 @@ fn main(group: i32, thread: i32) {
   partial[part * p.lines + line] = sums;
   workgroupBarrier();
 
-  if (thread < 4 * p.lines) & (first_column + thread < p.columns) {
+  if (thread < width) & (first_column + thread < p.columns) {
     var total = Sum();
     for (var other = 0; other < parts; other++) {
       total += partial[other * p.lines + thread % p.lines][thread / p.lines];

@@ -2,8 +2,8 @@
 
 const THREADS = 128;
 
-// ONNX defines Softmax by Exp and ReduceSum in the tensor's own type, and its expected float16 values
-// show those roundings. Only an overflow is not copied.
+// ONNX defines Softmax by Exp and ReduceSum in the tensor's own type, and its expected float16
+// values show those roundings. Only an overflow is not copied.
 fn as_defined(x: f32) -> f32 { return select(x, as_float16(x), ROUNDS && is_below(x, 65504.0)); }
 
 fn main(group: i32, thread: i32) {
@@ -14,7 +14,9 @@ fn main(group: i32, thread: i32) {
   let start = outer * p.width * p.inner + inner;
 
   var peak = minus_infinity();
-  for (var i = lane; i < width; i += p.lanes) { peak = maximum_f32(peak, load_x(start + i * p.inner)); }
+  for (var i = lane; i < width; i += p.lanes) {
+    peak = maximum_f32(peak, load_x(start + i * p.inner));
+  }
   peak = maximum_of_lanes(peak, thread);
 
   // The log leaves the peaks out of the sum and adds them last, so that log1p sees a small rest.
@@ -22,7 +24,11 @@ fn main(group: i32, thread: i32) {
   var peaks = 0.0;
   for (var i = lane; i < width; i += p.lanes) {
     let shifted = load_x(start + i * p.inner) - peak;
-    if LOGARITHM && is_zero(shifted) { peaks += 1.0; } else { total += as_defined(exp_f32(shifted)); }
+    if LOGARITHM && is_zero(shifted) {
+      peaks += 1.0;
+    } else {
+      total += as_defined(exp_f32(shifted));
+    }
   }
   total = as_defined(sum_of_lanes(total, thread));
   if LOGARITHM { total = log1p_f32(total + fence(sum_of_lanes(peaks, thread) - 1.0)); }

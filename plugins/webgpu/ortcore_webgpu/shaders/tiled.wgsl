@@ -1,8 +1,8 @@
-// Matrix multiplication in tiles. A group computes a square of 4 * SIDE, and a thread 4 by 4 of that.
-// A thread's rows and columns are SIDE apart, so that neighbours load and store neighbours.
+// Matrix multiplication in tiles. A group computes a square of 4 * SIDE, and a thread 4 by 4 of
+// that. A thread's rows and columns are SIDE apart, so that neighbours load and store neighbours.
 //
-// Another file gives the operands: `choose(batch, rows, columns)` picks four of each, whose elements
-// at a depth are then `left_at(k)` and `right_at(k)`. `finish` takes each sum.
+// Another file gives the operands: `choose(batch, rows, columns)` picks four of each, whose
+// elements at a depth are then `left_at(k)` and `right_at(k)`. `finish` takes each sum.
 
 const THREADS = SIDE * SIDE;
 const DEPTH = 16;
@@ -34,7 +34,8 @@ fn after_one(sums: Sums, own: vec2<i32>, k: i32) -> Sums {
 
 // Spelled out, since wgpu gives every loop a counter that may keep a compiler from unrolling it.
 fn after_four(sums: Sums, own: vec2<i32>, k: i32) -> Sums {
-  return after_one(after_one(after_one(after_one(sums, own, k), own, k + 1), own, k + 2), own, k + 3);
+  let halfway = after_one(after_one(sums, own, k), own, k + 1);
+  return after_one(after_one(halfway, own, k + 2), own, k + 3);
 }
 
 fn main(group: i32, thread: i32) {

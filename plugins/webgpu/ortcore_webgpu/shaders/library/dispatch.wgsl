@@ -2,8 +2,8 @@
 // of the library.
 //
 // The host declares `p`, with a field for each parameter. For a tensor `x` it defines `load_x(at)`,
-// or `store_x(at, value)` if the kernel writes it, and `HAS_X`. `index_x(at)` loads an integer as an
-// i32. An absent tensor loads as 0 and stores nothing.
+// or `store_x(at, value)` if the kernel writes it, and `HAS_X`. `index_x(at)` loads an integer as
+// an i32. An absent tensor loads as 0 and stores nothing.
 
 const THREADS = 256;
 

@@ -180,8 +180,8 @@ fn erf_f32(x: f32) -> f32 {
   // Taylor's series.
   let z = -x * x;
   let tail = 1.0 / 1320.0 + z * (1.0 / 9360.0 + z * (1.0 / 75600.0 + z * (1.0 / 685440.0)));
-  let sum = 1.0 + z * (1.0 / 3.0 + z * (1.0 / 10.0 + z * (1.0 / 42.0 + z * (1.0 / 216.0 + z * tail))));
-  return multiply_f32(x, 1.1283791671 * sum);
+  let sum = 1.0 / 3.0 + z * (1.0 / 10.0 + z * (1.0 / 42.0 + z * (1.0 / 216.0 + z * tail)));
+  return multiply_f32(x, 1.1283791671 * (1.0 + z * sum));
 }
 
 fn gelu_erf_f32(x: f32) -> f32 {

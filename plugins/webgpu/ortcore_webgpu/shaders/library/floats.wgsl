@@ -1,9 +1,9 @@
 // Float32 arithmetic as IEEE 754 defines it.
 //
 // WGSL lets a compiler regroup arithmetic and assume that no value is NaN or infinite, and lets a
-// device flush denormal numbers and divide to within 2.5 ulp. So values are classified, compared and
-// divided through their bits. `p.zero` is 0, which the compiler cannot know: adding it to the bits
-// hides where a value came from.
+// device flush denormal numbers and divide to within 2.5 ulp. So values are classified, compared
+// and divided through their bits. `p.zero` is 0, which the compiler cannot know: adding it to the
+// bits hides where a value came from.
 
 const SIGN = 0x80000000u;
 const INFINITE = 0x7f800000u;

@@ -1,5 +1,5 @@
-// The 16-bit floats, which are computed as float32. WGSL's own conversions may round either way, and
-// promise nothing for a value that is too large.
+// The 16-bit floats, which are computed as float32. WGSL's own conversions may round either way,
+// and promise nothing for a value that is too large.
 
 fn float16_value(word: u32) -> f32 {
   let size = word & 0x7fffu;

@@ -23,7 +23,8 @@ fn equal_long(x: Long, y: Long) -> bool {
 }
 
 fn less_u64(x: Long, y: Long) -> bool {
-  return select(high_word(x) < high_word(y), low_word(x) < low_word(y), high_word(x) == high_word(y));
+  let is_tied = high_word(x) == high_word(y);
+  return select(high_word(x) < high_word(y), low_word(x) < low_word(y), is_tied);
 }
 
 fn less_i64(x: Long, y: Long) -> bool { return less_u64(x, y) != is_negative(x ^ y); }

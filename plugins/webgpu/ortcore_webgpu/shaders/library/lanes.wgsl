@@ -1,5 +1,5 @@
-// Combining a value over the `p.lanes` neighbouring threads that share a row. That is a power of two,
-// and every thread of the group must make the call.
+// Combining a value over the `p.lanes` neighbouring threads that share a row. That is a power of
+// two, and every thread of the group must make the call.
 
 var<workgroup> lane_values: array<f32, THREADS>;
 

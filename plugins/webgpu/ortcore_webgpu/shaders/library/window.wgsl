@@ -1,5 +1,5 @@
-// A window of three spatial axes. `p` has its `kernel`, `steps`, `dilations` and `before`, the sizes
-// of the `image` and the `output`, and the image's `image_strides`.
+// A window of three spatial axes. `p` has its `kernel`, `steps`, `dilations` and `before`, the
+// sizes of the `image` and the `output`, and the image's `image_strides`.
 
 // The coordinates of the last three axes of a packed tensor, outermost first.
 fn take_point(rest: ptr<function, i32>, sizes: vec3<i32>) -> vec3<i32> {
