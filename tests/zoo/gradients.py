@@ -23,7 +23,7 @@ from tests.frontends.training.gradients.checking import NUMPY, run_on_peer
 from tests.zoo import store
 
 PEER = "onnxruntime"
-STEP, TOLERANCE = 1e-7, 1e-4
+STEP, TOLERANCE = 1e-9, 1e-4
 
 
 def with_loss(model, outputs, random):

@@ -212,9 +212,9 @@ def _measuring_early(nodes: Sequence[ir.Node]) -> list[ir.Node]:
 
     def place(node: ir.Node) -> tuple[int, int]:
         value = node.inputs[0] if node.op_type in ("Shape", "Size") and not node.domain else None
-        if value is None or (source := value.producer()) not in position:
+        source = value.producer() if value else None
+        if source is None or source not in position:
             return position[node], 0
-        assert source is not None
         first, depth = place(source)
         return first, depth + 1
 

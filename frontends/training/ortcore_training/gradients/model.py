@@ -1,8 +1,8 @@
 """`backward`: from a model to one that also computes gradients."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -15,18 +15,15 @@ from ortcore_training.gradients.reverse import differentiate, is_real
 from ortcore_training.gradients.tensor import Tensor
 from ortcore_training.gradients.weights import HeldWeights, read_model
 
-ModelSource: TypeAlias = onnx.ModelProto | str | os.PathLike[str] | bytes
-CustomOps: TypeAlias = Iterable[Callable[..., Any]]
-
 
 @collector_paused()
 def backward(
-    model: ModelSource,
+    model: onnx.ModelProto | str | os.PathLike[str] | bytes,
     loss: str,
     wrt: Iterable[str],
     *,
     outputs: Iterable[str] = (),
-    custom_ops: CustomOps = (),
+    custom_ops: Iterable[Callable[..., Any]] = (),
 ) -> onnx.ModelProto:
     """A model with the same inputs. It outputs `loss`, then `NAME_grad` for each name in `wrt`.
 
@@ -38,68 +35,56 @@ def backward(
     """
     wrt, outputs = _names("wrt", wrt), [name for name in _names("outputs", outputs) if name != loss]
     gradients = [f"{name}_grad" for name in wrt]
-    forward = _Forward(read_model(model), [loss, *outputs], wrt, gradients, custom_ops)
-    y, *others = forward.outputs
-    y, xs = _scalar(y, loss), [forward.inputs[name] for name in wrt]
-    found = differentiate(forward.graph, 0, [(y, forward.graph.tensor(1, y))], xs)
+    weights = HeldWeights(read_model(model), wrt)
+    _check_names(weights.types, wrt, gradients, [loss, *outputs])
+    loaded = load(weights.model_without_them()).graph
+    _set_outputs(loaded, [loss, *outputs])
+    simplify = make_context(Settings(operators=list(map(as_operator, custom_ops)))).simplify
+    graph, inputs, (y, *others) = copied(simplify(loaded), [loss, *gradients, *outputs], simplify)
+
+    by_name = {x.value.name: x for x in inputs}
+    y, xs = _scalar(y, loss), [by_name[name] for name in wrt]
+    found = differentiate(graph, 0, [(y, graph.tensor(1, y))], xs)
     dxs = [dx or x.zeros_like() for x, dx in zip(xs, found)]
-    result = forward.finish([(loss, y), *zip(gradients, dxs), *zip(outputs, others)])
+    named = [(loss, y), *zip(gradients, dxs), *zip(outputs, others)]
+
+    result = _written(graph.finish(inputs, named, "backward"))
+    weights.put_into(result, {x.value.name for x in inputs if x.value.uses()})
     for output, name in zip(result.graph.output[1:], wrt):
-        output.type.CopyFrom(forward.weights.types[name])
+        output.type.CopyFrom(weights.types[name])
     return result
 
 
-@collector_paused()
-def upgraded(model: ModelSource, *, custom_ops: CustomOps = ()) -> onnx.ModelProto:
-    """The same model in the opset that its backward graph would have."""
-    proto = read_model(model)
-    names = [output.name for output in proto.graph.output]
-    forward = _Forward(proto, names, [], [], custom_ops)
-    return forward.finish(list(zip(names, forward.outputs)))
+def _written(graph: ir.Graph) -> onnx.ModelProto:
+    domains = {"", *(node.domain for node in walk(graph))}
+    for domain in graph.opset_imports.keys() - domains:
+        del graph.opset_imports[domain]
+    model, _ = to_proto(graph)
+    # ONNX Runtime refuses an IR version that is newer than it is.
+    model.ir_version = onnx.helper.find_min_ir_version_for(model.opset_import, True)
+    # Runtimes infer the other types themselves.
+    foreign = {value.name for node in graph if node.domain for value in node.outputs}
+    kept = [info for info in model.graph.value_info if info.name in foreign]
+    model.graph.ClearField("value_info")
+    model.graph.value_info.extend(kept)
+    return model
 
 
-class _Forward:
-    """The part of a model that computes some of its values, copied into a builder."""
-
-    def __init__(
-        self,
-        model: onnx.ModelProto,
-        outputs: Sequence[str],
-        wrt: Collection[str],
-        gradients: Sequence[str],
-        custom_ops: CustomOps,
-    ) -> None:
-        self.weights = HeldWeights(model, wrt)
-        for name in wrt:
-            if (kind := self.weights.types.get(name)) is None:
-                raise InvalidArgument(f"{name!r} is neither an initializer nor an input.")
-            if not _is_float(kind.tensor_type.elem_type):
-                raise InvalidArgument(f"{name!r} has no gradient: it is no floating-point tensor.")
-        for name in set(gradients) & {*self.weights.types, *outputs}:
-            raise InvalidArgument(f"The model has a value named {name!r}, as a gradient would be.")
-        loaded = load(self.weights.model_without_them()).graph
-        _set_outputs(loaded, outputs)
-        simplify = make_context(Settings(operators=list(map(as_operator, custom_ops)))).simplify
-        self.graph, inputs, self.outputs = copied(
-            simplify(loaded), [*outputs, *gradients], simplify
-        )
-        self.inputs = {str(x.value.name): x for x in inputs}
-
-    def finish(self, outputs: Sequence[tuple[str, Tensor]]) -> onnx.ModelProto:
-        graph = self.graph.finish(list(self.inputs.values()), outputs, "backward")
-        domains = {"", *(node.domain for node in walk(graph))}
-        for domain in graph.opset_imports.keys() - domains:
-            del graph.opset_imports[domain]
-        result, _ = to_proto(graph)
-        # ONNX Runtime refuses an IR version that is newer than it is.
-        result.ir_version = onnx.helper.find_min_ir_version_for(result.opset_import, True)
-        # Runtimes infer the rest themselves.
-        foreign = {value.name for node in graph if node.domain for value in node.outputs}
-        kept = [info for info in result.graph.value_info if info.name in foreign]
-        result.graph.ClearField("value_info")
-        result.graph.value_info.extend(kept)
-        self.weights.put_into(result, {v.name for v in graph.inputs if v.uses()})
-        return result
+def _check_names(
+    types: Mapping[str, onnx.TypeProto],
+    wrt: Sequence[str],
+    gradients: Sequence[str],
+    outputs: Sequence[str],
+) -> None:
+    for name, gradient in zip(wrt, gradients):
+        if name not in types:
+            raise InvalidArgument(f"{name!r} is neither an initializer nor an input.")
+        if not _is_float(types[name].tensor_type.elem_type):
+            raise InvalidArgument(f"{name!r} has no gradient: it is no floating-point tensor.")
+        if gradient in types or gradient in outputs:
+            raise InvalidArgument(
+                f"The model has a value {gradient!r}, which is a gradient's name."
+            )
 
 
 def _is_float(element_type: int) -> bool:

@@ -206,7 +206,7 @@ def _windows(s: Shapes, node: ir.Node, x: Shape, w: Shape = (), *_: Shape) -> _F
     given: dict[str, Any] = attributes(node)
     count, kernel = len(x) - 2, w[2:] or given["kernel_shape"]
     strides, gaps = (given.get(name) or [1] * count for name in ("strides", "dilations"))
-    pads = (given["auto_pad"] == "NOTSET" and given.get("pads")) or [0] * 2 * count
+    pads = (given["auto_pad"] in ("NOTSET", "") and given.get("pads")) or [0] * 2 * count
     result: list[Dim | None] = [x[0], w[0] if w else x[1]]
     for size, taps, stride, gap, before, after in zip(
         x[2:], kernel, strides, gaps, pads, pads[count:]

@@ -29,13 +29,15 @@ def resize(
     **given: Any,
 ) -> Tensors:
     transform, is_nearest = given["coordinate_transformation_mode"], given["mode"] == "nearest"
+    scales, sizes = (None if v is None or v.dims == (0,) else v for v in (scales, sizes))
+    if scales is not None and sizes is not None:
+        raise Unsupported("it is unknown whether its scales or its sizes are empty", "shape")
     if sizes is not None and given["keep_aspect_ratio_policy"] != "stretch":
         raise Unsupported("it keeps the aspect ratio")
     if transform == "tf_half_pixel_for_nn" and not is_nearest:
         raise Unsupported("it interpolates with tf_half_pixel_for_nn")
     every_axis = range(x.rank)
     axes = given.get("axes") or every_axis
-    scales = None if sizes else scales
     have, want = (call.graph.shapes.of(y.value) or () for y in (call.y, x))
     for n, axis in enumerate(axes):
         is_scaled = scales is not None and (scales.constant is None or scales.constant[n] != 1)
