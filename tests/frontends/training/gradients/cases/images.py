@@ -72,7 +72,7 @@ def resampling(r):
         "Resize", [x, region, None, ints(n, c, h + 1, w + 2)], {**given, "extrapolation_value": 3.0}
     )
     yield Case("Resize", [x, np.float32([]), np.float32([]), ints(n, c, 7, 2)], opset=11)
-    yield Case("Resize", [x, None, scales, ints()], {"mode": "linear"})
+    yield Case("Resize", [x, None, scales, ints()], no_peer="it refuses empty sizes")
     yield Case("Resize", [x, scales], opset=10)
     yield Case("Resize", [x, Fed(scales)], opset=10)
     yield Case("Upsample", [x, np.float32([1, 1, 2, 1.5])], {"mode": "linear"}, opset=9)
