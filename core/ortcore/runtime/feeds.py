@@ -130,7 +130,10 @@ class InputChecker:
         if type(given) is np.ndarray and kind is None and self._takes_as_it_is(given):
             return given if given.dtype.hasobject else given.view(self.dtype)
         if isinstance(given, Located):
-            given = given._within(self._transfers)
+            located, given = given, given._within(self._transfers)
+            is_on_device = given is located._value and located._memory.device != HOST
+            if is_on_device and kind is None and getattr(given, "dtype", 0) is self.dtype:
+                return given
             is_plain = type(given) is np.ndarray and given.dtype is self.dtype
             if is_plain and kind is None and given.flags.aligned:
                 return given

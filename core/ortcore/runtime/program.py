@@ -60,6 +60,25 @@ class Program(Stage):
             (stage, read, written), *_ = self.stages
             if (list(read), list(written)) == (self._inputs, outputs):
                 self._unobserved = stage.__call__
+        elif len(self.stages) == 1:
+            self._unobserved = self._after_moves(self.stages[0], outputs) or self._unobserved
+
+    def _after_moves(self, wired: WiredStage, outputs: Sequence[str]) -> Call | None:
+        """A lone stage on a device, without an instruction for each of a decoder's many inputs."""
+        stage, read, written = wired
+        places = {name: at for at, name in enumerate(self._inputs)}
+        results = {name: at for at, name in enumerate(written)}
+        is_whole = places.keys() >= set(read) and results.keys() >= set(outputs)
+        if not stage.input_devices or not is_whole:
+            return None
+        sources = [(places[str(name)], device) for name, device in zip(read, stage.input_devices)]
+        chosen, move = [results[name] for name in outputs], self._transfers.move
+
+        def call(inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
+            values = stage([move(inputs[at], device) for at, device in sources], run)
+            return [values[at] for at in chosen]
+
+        return call
 
     def _control_flow(
         self, step: ControlStep, compile_step: Callable[[PartitionStep], Stage]

@@ -48,6 +48,9 @@ class Room(NamedTuple):
     is_shared: bool = False
 
 
+_NO_ROOM_YET = Room(None)
+
+
 class Continuation(NamedTuple):
     """An output that is the start of an array of `room.shape`, which is all of `view.buffer`."""
 
@@ -97,8 +100,8 @@ class Rooms:
             for cache in caches
             if cache.past in inputs and cache.present in self._outputs
         }
-        # By the name of the output that each was made for, and its own id.
-        self._arrays = weakref.WeakValueDictionary[tuple[str, int], Value]()
+        # By the name of the output that each array was made for, and the array's id.
+        self._rooms: dict[tuple[str, int], Room] = {}
 
     def of(
         self, inputs: Sequence[Value], run: RunContext, is_usable: Callable[[Value], bool]
@@ -108,11 +111,9 @@ class Rooms:
         may_share = bool(run.buffers) and run.buffers.keys() <= self._outputs
         for at, (past, output, may_be_shared) in self._caches.items():
             x: Any = inputs[at]
-            is_bound = run.buffers.get(output) is x
             if run.carried.get(output) == past:
-                is_ours = (output, id(x.base)) in self._arrays
-                rooms[at] = Room(x.base.shape if is_ours else None)
-            elif may_share and may_be_shared and is_bound and is_usable(x):
+                rooms[at] = self._rooms.get((output, id(x.base)), _NO_ROOM_YET)
+            elif may_share and may_be_shared and run.buffers.get(output) is x and is_usable(x):
                 rooms[at] = Room(x.shape, is_shared=True)
         return rooms
 
@@ -124,7 +125,8 @@ class Rooms:
         if source is None:
             assert room.shape
             whole = new(room.shape, view.dtype)
-            self._arrays[name, id(whole)] = whole
+            self._rooms[name, id(whole)] = room
+            weakref.finalize(whole, self._rooms.pop, (name, id(whole)))
         elif room.is_shared:
             return inputs[source]
         else:
