@@ -1,1 +1,1 @@
-"""The checks and benchmarks that need an NVIDIA GPU: `python -m benchmarks.gpu`."""
+"""The checks and benchmarks that need a GPU: `python -m benchmarks.gpu`."""

@@ -1,10 +1,11 @@
-"""Check the CUDA provider on a real GPU, time it beside a peer, and write a report.
+"""Check the CUDA and WebGPU providers on a real GPU, time each beside a peer, and write a report.
 
 Exit status: 0 if every answer was right and none came from a fallback, 1 if not or if time ran
-out, 2 if there is no GPU.
+out, 2 if there is no GPU, or none for a provider that was named.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import subprocess
@@ -14,28 +15,22 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks.gpu import report
-from benchmarks.gpu.architectures import ARCHITECTURES
-from ortcore_cuda.availability import why_not_starting
-from ortcore_cuda.provider import CudaProvider
+from benchmarks.gpu import report, timing
+from benchmarks.gpu.backends import BACKENDS
+from tests.plugins.cuda import double
 from tests.plugins.cuda.test_node_cases import SHARDS
 
 ROOT = Path(__file__).parents[2]
-_TESTS = {
-    "Contract suite": ["test_contract.py", "test_interop.py"],
-    "Kernels against float64": ["test_kernels.py"],
-    "MatMul and convolutions": ["test_matmul.py", "test_windows.py"],
-    "Exactness and large sizes": ["test_exactness.py", "test_sizes.py"],
-    "Random graphs": ["test_random_graphs.py"],
-}
-_CASES = "tests/plugins/cuda/test_node_cases.py::test_none_is_wrong_and_the_pinned_ones_pass"
+_CASES = "test_node_cases.py::test_none_is_wrong_and_the_pinned_ones_pass"
 _PYTEST = ("pytest", "-q", "--tb=short", "-p", "no:cacheprovider")
 # The checks run side by side in this share of the time. Timing then has the GPU to itself.
 _CHECKS_SHARE = 0.45
 
 
-def run_stage(name, arguments, deadline):
-    environment = {**os.environ, "ORTCORE_TEST_GPU": "1", "HF_HUB_ETAG_TIMEOUT": "3"}
+def run_stage(name, arguments, deadline, rehearses=False):
+    # These make the tests use the real GPU, and fail where they would skip for want of one.
+    environment = {"ORTCORE_TEST_GPU": str(int(not rehearses)), "ORTCORE_TEST_WEBGPU": "1"}
+    environment = {**os.environ, **environment, "HF_HUB_OFFLINE": "1"}
     environment.setdefault("ORTCORE_TEST_CACHE", str(ROOT / ".pytest_cache/cases"))
     print(f"{name}...", file=sys.stderr, flush=True)
     # A file, unlike a pipe, keeps what a stopped stage had printed and waits for no grandchild.
@@ -55,42 +50,77 @@ def run_stage(name, arguments, deadline):
         return report.Stage(name, status, output.read())
 
 
-def checks():
-    for name, files in _TESTS.items():
-        paths = [f"tests/plugins/cuda/{file}" for file in files]
-        yield name, [*_PYTEST, *paths]
+def checks(backend):
+    folder = f"tests/plugins/{backend.key}"
+    for name, files in backend.checks.items():
+        paths = [f"{folder}/test_{file}.py" for file in files]
+        yield f"{backend.title}: {name}", [*_PYTEST, *paths]
     for letters in SHARDS:
-        yield f"Node cases [{letters}]", [*_PYTEST, f"{_CASES}[{letters}]"]
+        name = f"{backend.title}: node cases [{letters}]"
+        yield name, [*_PYTEST, f"{folder}/{_CASES}[{letters}]"]
+
+
+def _timings(backends, end, rehearses):
+    names = timing.REHEARSED if rehearses else timing.MODELS
+    for done, name in enumerate(names):
+        # A model may take twice its share of what is left, so that a slow one starves no other.
+        share = min(2 / (len(names) - done + 1), 1)
+        deadline = time.monotonic() + (end - time.monotonic()) * share
+        arguments = ["benchmarks.gpu.timing", name, *(backend.key for backend in backends)]
+        yield run_stage(
+            f"Timing {name}", arguments + ["--rehearse"] * rehearses, deadline, rehearses
+        )
+
+
+def _survey(keys, rehearses):
+    """The details of each provider that has a device, and the reason of each that has none."""
+    present, absent = {}, {}
+    with double.installed() if rehearses else contextlib.nullcontext():
+        for key in keys:
+            if reason := BACKENDS[key].why_absent(rehearses):
+                absent[BACKENDS[key].title] = reason
+            else:
+                present[key] = BACKENDS[key].provider.details()
+    return present, absent
+
+
+def _parser():
+    parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
+    add = parser.add_argument
+    add("--providers", nargs="+", choices=BACKENDS, help="by default, those that have a GPU")
+    add("--output", type=Path, default=Path("gpu-report.md"))
+    add("--seconds", type=float, default=570, help="the time allowed")
+    add("--no-checks", action="store_true", help="only time the models, and judge their answers")
+    add("--rehearse", action="store_true", help="tiny sizes, on a test double or software adapter")
+    return parser
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("gpu-report.md"))
-    parser.add_argument("--seconds", type=float, default=570, help="the time allowed")
-    given = parser.parse_args(arguments)
-    start = time.monotonic()
-    if reason := why_not_starting():
-        print(f"This command needs an NVIDIA GPU: {reason}", file=sys.stderr)
+    given, start = _parser().parse_args(arguments), time.monotonic()
+    present, absent = _survey(given.providers or BACKENDS, given.rehearse)
+    if not present or (given.providers and absent):
+        reasons = (f"{title}: {reason}" for title, reason in absent.items())
+        print("This command needs a GPU.", *reasons, sep="\n", file=sys.stderr)
         return 2
-    details = CudaProvider.details()
+    backends = [BACKENDS[key] for key in present]
 
+    wanted = [] if given.no_checks else [check for b in backends for check in checks(b)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         deadline = start + _CHECKS_SHARE * given.seconds
-        stages = list(pool.map(lambda check: run_stage(*check, deadline), checks()))
-    rows = []
-    for done, name in enumerate(ARCHITECTURES):
-        # A model may take twice its share of what is left, so that a slow one starves no other.
-        left = start + given.seconds - time.monotonic()
-        deadline = time.monotonic() + left * min(2 / (len(ARCHITECTURES) - done + 1), 1)
-        stages.append(run_stage(f"Timing {name}", ["benchmarks.gpu.speed", name], deadline))
-        lines = stages[-1].output.splitlines()
-        rows += [json.loads(line) for line in lines if line.startswith('{"') and line.endswith("}")]
+        stages = list(pool.map(lambda check: run_stage(*check, deadline, given.rehearse), wanted))
+    timed = list(_timings(backends, start + given.seconds, given.rehearse))
+    lines = (line for stage in timed for line in stage.output.splitlines())
+    rows = [json.loads(line) for line in lines if line.startswith('{"') and line.endswith("}")]
 
-    text = report.render(details, stages, rows, time.monotonic() - start)
+    devices = {
+        b.title: f"{d['devices'][0]}, {d['version']}" for b, d in zip(backends, present.values())
+    }
+    devices |= {title: f"not run: {reason}" for title, reason in absent.items()}
+    text = report.render(devices, stages + timed, rows, time.monotonic() - start, given.rehearse)
     given.output.parent.mkdir(parents=True, exist_ok=True)
     given.output.write_text(text, "utf-8")
     print(text, f"Written to {given.output}", sep="\n")
-    return int(not report.is_right(stages, rows))
+    return int(not report.is_right(stages + timed, rows))
 
 
 if __name__ == "__main__":

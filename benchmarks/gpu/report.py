@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-EAGER_TARGET, GRAPH_TARGET = 1.0, 1.5
+from benchmarks.gpu.backends import GRAPH_TARGET, TARGET
 
 
 class Stage(NamedTuple):
@@ -18,18 +18,20 @@ class Stage(NamedTuple):
 
 
 def missed_targets(row):
-    ratios = {mode: row["peer"] / row[mode] for mode in ("eager", "graph")}
-    targets = {"eager": EAGER_TARGET, **({"graph": GRAPH_TARGET} if row["batch"] == 1 else {})}
-    return [mode for mode, target in targets.items() if ratios[mode] < target]
+    return [mode for mode, target in row["targets"].items() if row["peer"] / row[mode] < target]
+
+
+def _ratio(row, mode):
+    if "peer" not in row or mode not in row:
+        return ""
+    return f"{row['peer'] / row[mode]:.2f}{' MISSED' * (mode in missed_targets(row))}"
 
 
 def _table_row(row):
-    cells = [row["workload"], row["precision"], row["weights"], f"{row['error']:.1e}"]
-    cells[-1] += "" if row["is_right"] else " WRONG"
+    cells = [row[key] for key in ("backend", "workload", "precision", "weights")]
+    cells.append(f"{row['error']:.1e}{'' if row['is_right'] else ' WRONG'}")
     cells += [f"{row[mode]:.3f}" if mode in row else "" for mode in ("peer", "eager", "graph")]
-    for mode in ("eager", "graph"):
-        missed = " MISSED" if "peer" in row and mode in missed_targets(row) else ""
-        cells.append(f"{row['peer'] / row[mode]:.2f}{missed}" if "peer" in row else "")
+    cells += [_ratio(row, mode) for mode in ("eager", "graph")]
     return f"| {' | '.join(cells)} |"
 
 
@@ -39,20 +41,21 @@ def is_right(stages, rows):
     return has_passed and all(row["is_right"] and not row["warnings"] for row in rows)
 
 
-def render(details, stages, rows, seconds):
-    compared = [row for row in rows if "peer" in row]
+def render(devices, stages, rows, seconds, rehearses=False):
+    compared = [row for row in rows if "peer" in row and row["targets"]]
     answers = "none wrong" if is_right(stages, rows) else "FAULTS, FALLBACKS OR UNFINISHED CHECKS"
-    peers = ", ".join(dict.fromkeys(row["peer_name"] for row in rows)) or "not reached"
+    peers = dict.fromkeys(f"- Peer on {row['backend']}: {row['peer_name']}" for row in rows)
     lines = [
-        f"# ortcore on {details['devices'][0]}",
+        "# A rehearsal, whose times say nothing of a GPU" if rehearses else "# ortcore on a GPU",
         "",
-        f"{details['version']}. The run took {seconds:.0f} s.",
+        f"The run took {seconds:.0f} s.",
         "",
+        *(f"- {title}: {device}" for title, device in devices.items()),
+        *peers,
         f"- Answers: {answers}.",
         f"- Speed: {sum(not missed_targets(row) for row in compared)} of {len(compared)} compared "
-        f"rows meet the targets: {EAGER_TARGET} times the peer, and {GRAPH_TARGET} times at batch "
-        "1 with a graph.",
-        f"- Peer: {peers}.",
+        f"rows meet the targets: {TARGET} times the peer, and for CUDA with a graph {GRAPH_TARGET} "
+        "times at batch 1 and in decoding. A prompt has no target.",
     ]
     if any(row["weights"] == "seeded" for row in rows):
         lines.append(
@@ -62,9 +65,10 @@ def render(details, stages, rows, seconds):
     lines += [f"- Warning: {text}" for text in sorted({w for row in rows for w in row["warnings"]})]
     lines += [
         "",
-        "| Workload | Type | Weights | Error | Peer ms | ms | Graph ms | Ratio | Graph ratio |",
-        "|---" * 9 + "|",
-        *map(_table_row, rows),
+        "| Provider | Workload | Type | Weights | Error | Peer ms | ms | Graph ms | Ratio "
+        "| Graph ratio |",
+        "|---" * 10 + "|",
+        *map(_table_row, sorted(rows, key=lambda row: row["backend"])),
     ]
     for stage in stages:
         kept = [line for line in stage.output.strip().splitlines() if not line.startswith("{")]

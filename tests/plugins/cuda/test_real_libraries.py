@@ -3,6 +3,7 @@
 import ctypes
 import inspect
 import re
+import weakref
 import subprocess
 from pathlib import Path
 
@@ -175,3 +176,13 @@ def test_the_double_offers_nothing_that_cupy_lacks():
         kind, name = method.split(".")
         pair = (getattr(getattr(module, kind), name) for module in (cuda, cupy.cuda))
         assert _parameters(next(pair)) == _parameters(next(pair))
+
+
+def test_a_start_of_a_cupy_array_knows_the_whole():
+    """A cache's room is found that way. Views need no GPU, so the address may be any."""
+    cupy = pytest.importorskip("cupy")
+    pointer = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(256, 1024, None, 0), 0)
+    whole = cupy.ndarray((2, 8, 4), F32, pointer)
+    start = whole[:, :3]
+    assert weakref.ref(whole)() is start.base and whole.base is None
+    assert (start.data.ptr, start.strides) == (256, whole.strides)
