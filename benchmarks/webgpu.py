@@ -5,7 +5,6 @@ the same driver. On a software adapter the times of calls say nothing of a GPU.
 """
 
 import argparse
-import os
 import statistics
 import time
 from pathlib import Path
@@ -16,6 +15,7 @@ import onnx
 import onnxruntime
 
 from benchmarks import models
+from benchmarks.gpu import peers
 from benchmarks.gpu.chat_model import SMOLLM2, chat_model, feed_for
 from ortcore.testing import open_session
 from ortcore_cli.tools.error import relative_error
@@ -36,18 +36,9 @@ _WARM_CALLS, _WARM_TOKENS = 2, 5
 def peer_options():
     """None if the peer is not installed."""
     try:
-        import onnxruntime_ep_webgpu
+        return peers.webgpu_options(allow_software_adapter=True)
     except ImportError:
         return None
-    os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
-    onnxruntime.register_execution_provider_library(
-        "webgpu", onnxruntime_ep_webgpu.get_library_path()
-    )
-    options = onnxruntime.SessionOptions()
-    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == WEBGPU]
-    options.add_provider_for_devices(devices[:1], {})
-    options.log_severity_level = 3
-    return options
 
 
 class HostState:

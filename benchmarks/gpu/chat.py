@@ -8,6 +8,7 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
+import onnxruntime
 
 from benchmarks.gpu import peers
 from benchmarks.gpu.backends import DTYPES
@@ -40,8 +41,6 @@ def _with_state(session, chat, dtype):
 
 def with_shared_buffers(session, chat, dtype, device):
     """As onnxruntime-genai does: one buffer is both ends of each cache."""
-    import onnxruntime
-
     binding, zeros = session.io_binding(), chat.llama.empty_cache(dtype, chat.total)
     for present, past in chat.llama.carry.items():
         cache = onnxruntime.OrtValue.ortvalue_from_numpy(zeros[past], device)

@@ -3,41 +3,38 @@
 import functools
 import os
 
-
-def _on_cuda(onnxruntime, model, name, precision, rehearses):
-    if name not in onnxruntime.get_available_providers():
-        raise RuntimeError("onnxruntime is not the GPU build")
-    onnxruntime.preload_dlls()
-    options = {"use_tf32": int(precision == "TF32")}
-    return onnxruntime.InferenceSession(model, providers=[(name, options)])
+import onnxruntime
 
 
 @functools.cache
-def _register_webgpu(onnxruntime):
-    import onnxruntime_ep_webgpu
+def _webgpu_device():
+    import onnxruntime_ep_webgpu as plugin
 
-    onnxruntime.register_execution_provider_library(
-        "webgpu", onnxruntime_ep_webgpu.get_library_path()
-    )
+    onnxruntime.register_execution_provider_library("webgpu", plugin.get_library_path())
+    return [d for d in onnxruntime.get_ep_devices() if d.ep_name == plugin.get_ep_name()][:1]
 
 
-def _on_webgpu(onnxruntime, model, name, precision, rehearses):
-    if rehearses:
+def webgpu_options(allow_software_adapter):
+    """Session options for ONNX Runtime's WebGPU provider, or an ImportError."""
+    if allow_software_adapter:
         os.environ["ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"] = "1"
-    _register_webgpu(onnxruntime)
-    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == name]
     options = onnxruntime.SessionOptions()
-    options.add_provider_for_devices(devices[:1], {"powerPreference": "high-performance"})
-    return onnxruntime.InferenceSession(model, options)
+    options.add_provider_for_devices(_webgpu_device(), {"powerPreference": "high-performance"})
+    options.log_severity_level = 3
+    return options
 
 
 def onnx_runtime(backend, model, precision, rehearses):
     """The peer's name, and its session."""
-    import onnxruntime
-
-    name, start = backend.provider.name, _on_cuda if backend.key == "cuda" else _on_webgpu
-    onnxruntime.set_default_logger_severity(3)
-    session = start(onnxruntime, model, name, precision, rehearses)
+    name = backend.provider.name
+    if backend.key == "webgpu":
+        session = onnxruntime.InferenceSession(model, webgpu_options(rehearses))
+    elif name in onnxruntime.get_available_providers():
+        onnxruntime.preload_dlls()
+        options = {"use_tf32": int(precision == "TF32")}
+        session = onnxruntime.InferenceSession(model, providers=[(name, options)])
+    else:
+        raise RuntimeError("onnxruntime is not the GPU build")
     if session.get_providers()[0] != name:
         raise RuntimeError(f"ONNX Runtime's {name} did not start")
     session.disable_fallback()

@@ -18,15 +18,13 @@ import onnx_ir as ir
 
 from ortcore.plugin import Array, Declined, Kernel, Refusal, Step, Trace
 from ortcore_cuda.kernels import FLOAT32, FLOAT64
-from ortcore_numpy.arrays import namespace
 from ortcore_numpy.kernels import kernels as numpy_kernels
-from ortcore_numpy.kernels.indexing import gather_elements, gather_nd
 
 # Operators that only copy floats, or compute with integers.
 _SAFE_FROM_FLUSHING = frozenset(
     {
-        *("Pad", "CenterCropPad", "Trilu", "EyeLike", "OneHot", "ReverseSequence", "Compress"),
-        *("DepthToSpace", "SpaceToDepth", "Scatter", "ScatterElements", "ScatterND"),
+        *("Pad", "CenterCropPad", "EyeLike", "OneHot", "ReverseSequence", "Compress"),
+        *("DepthToSpace", "SpaceToDepth"),
         *("TensorScatter", "MatMulInteger", "QLinearMatMul"),
     }
 )
@@ -49,11 +47,6 @@ def find(node: ir.Node) -> Kernel | Refusal:
         value and value.dtype == ir.DataType.BFLOAT16 for value in (*node.inputs, *node.outputs)
     ):
         return Refusal(node, "type", f"{node.op_type} runs on CuPy, whose bfloat16 has gaps")
-    if (
-        node.op_type.startswith("Scatter")
-        and node.attributes.get_string("reduction", "none") != "none"
-    ):
-        return Refusal(node, "attribute", "CuPy's scatter lacks reductions, or their rules for NaN")
     if node.op_type == "LinearAttention" and any(map(_is_float32, node.outputs)):
         return Refusal(node, "type", "its state is float32, whose denormal numbers CuPy flushes")
     return numpy_kernels.find(node)
@@ -61,11 +54,6 @@ def find(node: ir.Node) -> Kernel | Refusal:
 
 def exact_steps(node: ir.Node, step: Step, number: int, *, may_flush: bool) -> list[Step]:
     """Steps that give NumPy's answer on CuPy. `number` makes their temporaries' names unique."""
-    if node.op_type.startswith("Scatter"):
-        gather: Callable[..., Array] = gather_nd
-        if node.op_type != "ScatterND":
-            gather = functools.partial(gather_elements, axis=node.attributes.get_int("axis", 0))
-        step = _with(step, functools.partial(_scatter_in_order, step.function, gather))
     if may_flush:
         return [step]
     if node.op_type == "QLinearMatMul":
@@ -119,21 +107,3 @@ def _with_normal_scales(multiply: Callable[..., Array], *inputs: Any) -> Array:
         if (abs(inputs[position].get().astype(np.float64)) < _MIN_SCALE).any():
             raise Declined("a scale is so small that CuPy could flush it to zero")
     return multiply(*inputs)
-
-
-def _scatter_in_order(
-    scatter: Callable[..., Array],
-    gather: Callable[..., Array],
-    x: Array,
-    indices: Array,
-    updates: Array,
-) -> Array:
-    """Make the last of several updates to one element win, as on the CPU. CuPy picks any."""
-    y, bits = scatter(x, indices, updates), f"u{x.itemsize}"
-    if not updates.size or (gather(y.view(bits), indices) == updates.view(bits)).all():
-        return y
-    xp = namespace(x)
-    targets = gather(xp.arange(x.size).reshape(x.shape), indices).ravel()
-    order = targets.argsort(kind="stable")
-    last = order[xp.searchsorted(targets[order], targets, "right") - 1]
-    return scatter(x, indices, updates.ravel()[last].reshape(updates.shape))

@@ -3,6 +3,7 @@
 from ortcore_cuda.operators import (
     attention,
     blocks,
+    composed,
     convolution,
     indexing,
     matmul,
@@ -21,10 +22,12 @@ class CudaTrace(Trace):
     dequantize_blocks = blocks.dequantize_blocks
     gather = indexing.gather
     gather_elements = indexing.gather_elements
+    last_updates = composed.last_updates
     multiply_blocks = blocks.multiply_blocks
     multiply_matrices = matmul.multiply_matrices
     normalize_rows = normalization.normalize_rows
     pool = pooling.pool
     reduce = reductions.reduce
     rotate = rotary.rotate
+    scan = composed.scan
     softmax = reductions.softmax

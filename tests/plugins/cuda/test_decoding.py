@@ -253,3 +253,19 @@ def test_a_length_that_cublaslt_refuses_gets_a_plan_of_its_own(machine):
     machine.counts()
     session.run(None, {"x": random(2, 7, 8)})
     assert machine.counts()["matmul (cuBLASLt)"] == 2
+
+
+def test_masks_and_positions_stay_in_the_graph(gpu):
+    nodes = [
+        make_node("CumSum", ["counts", "one"], ["positions"], exclusive=1, reverse=1),
+        make_node("Trilu", ["positions"], ["lower"], upper=0),
+        make_node("ScatterND", ["lower", "twice", "counts"], ["y"]),
+    ]
+    constants = {"one": 1, "twice": [[1], [1]]}
+    model = make_model(nodes, {"counts": (np.int64, [2, None])}, ["positions", "y"], constants)
+    session, reference = on_the_gpu(model, **GRAPHS), open_session(model, [NUMPY])
+    for length in range(62, 68):
+        feed = {"counts": np.random.default_rng(length).integers(-9, 9, (2, length))}
+        gpu and gpu.counts()
+        np.testing.assert_array_equal(session.run(None, feed), reference.run(None, feed))
+    assert gpu is None or launches(gpu).keys() == {"graph", "device copy"}

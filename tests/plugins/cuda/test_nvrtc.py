@@ -53,6 +53,8 @@ WRITTEN = [
         for t, n in ((F16, 128), (BF16, 64))
     ),
     source("attention_mma", T=F16, Mask=F16, HEAD=256, MASKED=0, CAPPED=1).with_args_in_memory,
+    source("scan", T=I64, Combine="Product", IDENTITY=1),
+    source("last_updates", T="int"),
     source("merge_parts", T=F16),
     source("rotate", T=BF16),
     source("append_heads", T=F16).with_args_in_memory,

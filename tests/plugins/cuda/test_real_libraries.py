@@ -3,8 +3,8 @@
 import ctypes
 import inspect
 import re
-import weakref
 import subprocess
+import weakref
 from pathlib import Path
 
 import pytest

@@ -4,9 +4,11 @@ import math
 
 import numpy as np
 
-from ortcore.plugin import Declined, Tensor, View
+from ortcore.plugin import Declined, Tensor, View, common_factor
 from ortcore_cuda.kernels import MAX_RANK, DType, kernel_axes, source
 from ortcore_cuda.planning.trace import Trace, pack_width
+
+_MAX_PACK = 16
 
 
 def _bits(dtype: DType) -> DType:
@@ -26,7 +28,7 @@ def gather(
         raise Declined("the kernel cannot check these indices")
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + depth :])
     data = trace.packed(x)
-    width = pack_width(inner, data)
+    width = common_factor(inner, pack_width(_MAX_PACK, data))
     trace.for_each(
         source("gather", T=_bits(x.dtype), Index=indices.dtype, WIDTH=width),
         out=out,

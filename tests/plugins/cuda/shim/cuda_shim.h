@@ -39,6 +39,7 @@ T __shfl_xor_sync(unsigned, T value, int distance) {
 }
 
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+inline void atomicMax(int* address, int value) { *address = *address > value ? *address : value; }
 inline float __expf(float x) { return __builtin_expf(x); }
 inline float fmaxf(float x, float y) { return __builtin_fmaxf(x, y); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
