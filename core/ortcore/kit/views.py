@@ -154,15 +154,14 @@ class View:
 
 
 def _chosen(length: int, part: slice) -> tuple[int, int, int]:
-    """A slice's start, count and step. A range would fix a `Size`, so the usual step avoids one."""
-    if part.step not in (None, 1):
-        chosen = range(length)[part]
-        return chosen.start, len(chosen), chosen.step
+    """A slice's start, count and step, without `range`, which would fix a `Size`."""
+    step = 1 if part.step is None else part.step
+    low, high = (0, length) if step > 0 else (-1, length - 1)
     start, stop = (
-        default if at is None else max(at + length, 0) if at < 0 else min(at, length)
-        for at, default in ((part.start, 0), (part.stop, length))
+        default if at is None else max(at + length, low) if at < 0 else min(at, high)
+        for at, default in zip((part.start, part.stop), (low, high) if step > 0 else (high, low))
     )
-    return start, max(stop - start, 0), 1
+    return start, max(-((start - stop) // step), 0), step
 
 
 def _resolved(sizes: Sequence[int], view: View) -> Ints:
