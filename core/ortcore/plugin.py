@@ -157,7 +157,8 @@ if TYPE_CHECKING:
     from ortcore.kit.tracing.lowering import node_steps, type_refusal
     from ortcore.kit.tracing.operators import traced_kernels
     from ortcore.kit.tracing.placement import host_values
-    from ortcore.kit.tracing.segments import Output, Segment, Stretch, output_views, schedule_steps
+    from ortcore.kit.tracing.scheduling import schedule_steps
+    from ortcore.kit.tracing.segments import Output, Segment, Stretch, output_views
     from ortcore.kit.tracing.shape_arithmetic import SizeArray
     from ortcore.kit.tracing.steps import Step
     from ortcore.kit.tracing.trace import Trace
@@ -179,7 +180,8 @@ else:
         "kit.tracing.launches", "kit.tracing.trace", "kit.tracing.steps", "kit.tracing.placement",
         "kit.tracing.segments", "kit.sizes", "kit.recurrent", "kit.tracing.arguments",
         "kit.tracing.caches", "kit.tracing.shape_arithmetic", "kit.tracing.operators",
-        "kit.tracing.lowering", "kit.tracing.composed", "kit.tracing.composed.table",
+        "kit.tracing.lowering",
+        "kit.tracing.scheduling", "kit.tracing.composed", "kit.tracing.composed.table",
     )  # fmt: skip
 
 

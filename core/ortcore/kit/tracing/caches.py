@@ -114,7 +114,7 @@ class Rooms:
             if run.carried.get(output) == past:
                 rooms[at] = self._rooms.get((output, id(x.base)), _NO_ROOM_YET)
             elif may_share and may_be_shared and run.buffers.get(output) is x and is_usable(x):
-                rooms[at] = Room(x.shape, is_shared=True)
+                rooms[at] = Room(inputs[at].shape, is_shared=True)
         return rooms
 
     def array_for(

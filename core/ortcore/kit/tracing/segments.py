@@ -4,18 +4,16 @@ import contextlib
 import itertools
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
-import onnx_ir as ir
 
 from ortcore.contract.errors import OrtcoreError
 from ortcore.contract.executable import RunContext
 from ortcore.contract.types import Array, Value
-from ortcore.graph.nodes import constant
 from ortcore.kit.sizes import present, varies
 from ortcore.kit.tracing.caches import Continuation, NewArray, Room, Rooms
 from ortcore.kit.tracing.expressions import HOST_TENSORS, Expression, Tensor, stored_or_self
@@ -25,7 +23,6 @@ from ortcore.kit.tracing.shape_arithmetic import SizeArray, array_of
 from ortcore.kit.tracing.steps import Step
 from ortcore.kit.tracing.trace import Trace
 from ortcore.kit.views import Buffer, View
-from ortcore.runtime.schedule import Instruction, Schedule
 
 Plan = TypeVar("Plan")
 # A packed view of a whole buffer, a cache, or an array that the shapes alone decide.
@@ -153,29 +150,23 @@ class Segment(ABC, Generic[Plan]):
         self, inputs: Sequence[Value], rooms: Mapping[int, Room], numbers: Sequence[Any]
     ) -> _Traced:
         """`numbers` are those of the signature, or sizes in their place."""
-        trace, stretch, supply = self.new_trace(self._weights), self.stretch, iter(numbers)
-        values: dict[str | None, Any] = {None: None}
-        values.update(stretch.constants.items())
-        for at, (name, x) in enumerate(zip(stretch.inputs, inputs)):
-            if not self.needs_host[at]:
-                shape, room = tuple(itertools.islice(supply, len(x.shape))), rooms.get(at)
-                values[name] = replace(
-                    View.packed((room and room.shape) or shape, x.dtype), shape=shape
-                )
-                if room:
-                    trace.rooms[values[name].buffer] = at, room
-            elif _may_hold_a_length(x):
-                values[name] = array_of([*itertools.islice(supply, x.size)], x.shape, x.dtype)
-            else:
-                values[name] = x.copy()
-        views = [None if known else values[n] for n, known in zip(stretch.inputs, self.needs_host)]
+        trace, stretch = self.new_trace(self._weights), self.stretch
+        given = self._described(inputs, rooms, iter(numbers))
+        trace.rooms = {given[at].buffer: (at, rooms[at]) for at in rooms if not self.needs_host[at]}
+        values: dict[Any, Any] = {
+            None: None,
+            **stretch.constants,
+            **dict(zip(stretch.inputs, given)),
+        }
+        views = [None if known else x for x, known in zip(given, self.needs_host)]
         with np.errstate(all="ignore"):
             for step in stretch.steps:
                 step.trace(trace, values)
         taken = {view.buffer for view in views if view}
         caches = {cache.present for step in stretch.steps for cache in step.caches}
         outputs: list[Output] = []
-        for name, value in zip(stretch.outputs, map(values.__getitem__, stretch.outputs)):
+        for name in stretch.outputs:
+            value = values[name]
             if name in stretch.on_host and isinstance(value, HOST_TENSORS):
                 outputs.append(value if isinstance(value, SizeArray) else _read_only(value))
             elif name in caches and isinstance(value, View) and value.buffer in trace.continuations:
@@ -183,6 +174,22 @@ class Segment(ABC, Generic[Plan]):
             else:
                 outputs.append(_whole_buffer(trace, value, taken))
         return _Traced(trace, views, outputs)
+
+    def _described(
+        self, inputs: Sequence[Value], rooms: Mapping[int, Room], numbers: Iterator[Any]
+    ) -> list[Any]:
+        """The inputs as a trace's tensors. They take their numbers in the signature's order."""
+        tensors = []
+        for at, x in enumerate(inputs):
+            if not self.needs_host[at]:
+                shape = tuple(itertools.islice(numbers, len(x.shape)))
+                whole = rooms[at].shape if at in rooms else None
+                tensors.append(replace(View.packed(whole or shape, x.dtype), shape=shape))
+            elif _may_hold_a_length(x):
+                tensors.append(array_of([*itertools.islice(numbers, x.size)], x.shape, x.dtype))
+            else:
+                tensors.append(x.copy())
+        return tensors
 
 
 def _may_hold_a_length(array: Array) -> bool:
@@ -201,46 +208,6 @@ def _varying_bytes(traced: _Traced) -> Any:
     sizes = {id(buffer.size): buffer.size for buffer in buffers if varies(buffer.size)}
     counts = Counter(id(buffer.size) for buffer in buffers)
     return sum(size * counts[key] for key, size in sizes.items())
-
-
-def schedule_steps(
-    graph: ir.Graph,
-    steps: Sequence[Step],
-    on_host: Collection[str],
-    segment: Callable[[Stretch], Segment[Any]],
-    eager: Callable[[Step], Callable[..., Any]] = lambda step: step.function,
-) -> Schedule:
-    """A partition's steps as segments, with the function that `eager` gives for each other step."""
-    inputs = [str(value.name) for value in graph.inputs]
-    outputs = [str(value.name) for value in graph.outputs]
-    constants: dict[str, Any] = {n: constant(value) for n, value in graph.initializers.items()}
-    instructions, wanted = [], set(outputs)
-    for run in reversed(list(_groups(steps, on_host))):
-        if run[0].is_eager:
-            instructions.append(Instruction(eager(run[0]), run[0].inputs, run[0].outputs))
-        else:
-            made = dict.fromkeys(name for step in run for name in step.outputs if name)
-            read = dict.fromkeys(name for step in run for name in step.reads)
-            taken = [name for name in read if name not in made and name not in constants]
-            given = [name for name in made if name in wanted]
-            planned = segment(Stretch(run, taken, given, constants, on_host))
-            instructions.append(Instruction(planned, taken, given, takes_run=True))
-        wanted.update(filter(None, instructions[-1].inputs))
-    return Schedule(inputs, constants, instructions[::-1], outputs)
-
-
-def _groups(steps: Sequence[Step], on_host: Collection[str]) -> Iterator[list[Step]]:
-    """Split the steps around each eager one, and where a shape depends on the device's data."""
-    run: list[Step] = []
-    computed: set[str | None] = set()
-    for step in steps:
-        if run and (step.is_eager or run[0].is_eager or computed & {*step.host_inputs}):
-            yield run
-            run, computed = [], set()
-        run.append(step)
-        computed.update(name for name in step.outputs if name not in on_host)
-    if run:
-        yield run
 
 
 def _read_only(array: Array) -> Array:

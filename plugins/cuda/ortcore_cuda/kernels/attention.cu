@@ -129,4 +129,4 @@ DEVICE void one_block(const Args& a, i64 block) {
   }
 }
 
-KERNEL(attention, WARPS * WARP) { FOR_EACH_BLOCK(block, a.blocks) one_block(a, block); }
+KERNEL(attention, WARPS * WARP, HEAD > 64 ? 2 : 3) { FOR_EACH_BLOCK(block, a.blocks) one_block(a, block); }

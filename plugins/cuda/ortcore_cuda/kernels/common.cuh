@@ -7,14 +7,17 @@
 // in whole warps, and every kernel loops, so that any size suits any grid.
 
 #define DEVICE __device__ __forceinline__
+// The name, the most threads in a block, and perhaps the blocks that a processor should hold.
 #ifdef ARGS_IN_MEMORY
-#define KERNEL(name, threads)                                                                     \
-  DEVICE void body(const Args& a);                                                                \
-  extern "C" __global__ void __launch_bounds__(threads) name(const Args* __restrict__ a) { body(*a); } \
+#define KERNEL(name, ...)                                                                   \
+  DEVICE void body(const Args& a);                                                          \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const Args* __restrict__ a) { \
+    body(*a);                                                                               \
+  }                                                                                         \
   DEVICE void body(const Args& a)
 #else
-#define KERNEL(name, threads) \
-  extern "C" __global__ void __launch_bounds__(threads) name(const __grid_constant__ Args a)
+#define KERNEL(name, ...) \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const __grid_constant__ Args a)
 #endif
 #define FOR_EACH_ITEM(item, count)                                         \
   for (i64 item = (i64)blockIdx.x * blockDim.x + threadIdx.x; item < (count); \

@@ -80,7 +80,7 @@ class Kernel:
     """Not thread-safe: all kernels share one scheduler."""
 
     def __init__(self, text):
-        self.name, max_threads = re.findall(r"^KERNEL\((\w+), (.+)\) \{", text, re.MULTILINE)[0]
+        self.name, max_threads = re.findall(r"^KERNEL\((\w+), ([^,)]+)", text, re.MULTILINE)[0]
         _scheduler()
         entry = _ENTRY.format(name=self.name, max_threads=max_threads)
         self._library = ctypes.CDLL(_build(text + entry, "-O0", *_KERNEL_FLAGS))
