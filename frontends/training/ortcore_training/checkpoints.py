@@ -106,7 +106,11 @@ def save(checkpoint: Checkpoint, uri: str | os.PathLike[str]) -> None:
     metadata = {KEY: header, _CHECKSUM: _checksum(header, tensors)}
     partial = path.parent / f".{uuid.uuid4().hex}.partial"
     try:
+        # The library makes its file private, whatever the umask says.
+        partial.touch()
+        usual_mode = partial.stat().st_mode
         safetensors.numpy.save_file(tensors, partial, metadata)
+        partial.chmod(usual_mode)
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
         partial.replace(path)

@@ -60,6 +60,7 @@ def test_it_is_safetensors_with_properties_and_by_default_no_moments(folder):
         run.state.properties["list"] = [1]
     CheckpointState.save_checkpoint(run.state, folder / "saved")
     assert_all_close(run.weights(), safetensors.numpy.load_file(folder / "saved"), 0)
+    assert (folder / "saved").stat().st_mode == (folder / "eval_model.onnx").stat().st_mode
     assert dict(CheckpointState.load_checkpoint(folder / "saved").properties) == properties
 
 

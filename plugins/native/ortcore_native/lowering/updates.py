@@ -60,9 +60,9 @@ def allow_overwriting(p: Program) -> None:
 def _tensors_of(step: Step) -> set[Buffer]:
     """Those that it walks, if it may share a pass: it writes a large output, and is aligned."""
     work = _aligned(step)
-    if not (work and work.target.buffer.is_output) or sizes.at_most(
-        work.target.size, TASK_ELEMENTS
-    ):
+    if work is None or not work.target.buffer.is_output:
+        return set()
+    if sizes.at_most(work.target.size, TASK_ELEMENTS):
         return set()
     return {x.buffer for x in (work.target, *work.inputs) if not _is_number(x)}
 
