@@ -157,7 +157,7 @@ if TYPE_CHECKING:
     from ortcore.kit.tracing.lowering import node_steps, type_refusal
     from ortcore.kit.tracing.operators import traced_kernels
     from ortcore.kit.tracing.placement import host_values
-    from ortcore.kit.tracing.scheduling import schedule_steps
+    from ortcore.kit.tracing.scheduling import TracedExecutable
     from ortcore.kit.tracing.segments import Output, Segment, Stretch, output_views
     from ortcore.kit.tracing.shape_arithmetic import SizeArray
     from ortcore.kit.tracing.steps import Step
@@ -180,8 +180,8 @@ else:
         "kit.tracing.launches", "kit.tracing.trace", "kit.tracing.steps", "kit.tracing.placement",
         "kit.tracing.segments", "kit.sizes", "kit.recurrent", "kit.tracing.arguments",
         "kit.tracing.caches", "kit.tracing.shape_arithmetic", "kit.tracing.operators",
-        "kit.tracing.lowering",
-        "kit.tracing.scheduling", "kit.tracing.composed", "kit.tracing.composed.table",
+        "kit.tracing.lowering", "kit.tracing.scheduling", "kit.tracing.composed",
+        "kit.tracing.composed.table",
     )  # fmt: skip
 
 
@@ -203,14 +203,14 @@ __all__ = [
     "OwnedOutputs", "Partition", "Pattern", "Provider", "ProviderOptions", "RecurrentLayer",
     "Refusal", "Resampling", "ResizedAxis", "Room", "RowNormalization", "RunContext", "Saved",
     "Schedule", "Scoring", "Segment", "SizeArray", "Span", "Step", "Stretch", "Tensor",
-    "TensorAlgebra", "TensorInfo", "Trace", "Unsupported", "Value", "View", "Window",
-    "add_constant", "after_idle_casts", "along", "as_scalar", "at_each_length", "attributes",
-    "axis_slices", "before_idle_casts", "before_nan_guard", "before_scaling", "bodies",
-    "broadcasts_to", "buffer_users", "cache_key", "captures", "centring_widths", "chain_of",
-    "check_broadcasts", "check_choice", "check_heads", "check_in_range", "check_indices",
-    "check_pair", "check_positive", "check_shape", "checked_axes", "checked_axis", "code_digest",
-    "common_factor", "composed_kernels", "constant", "conv_kernel", "cubic_filter", "custom_op",
-    "definition_of", "describe", "digest", "dims", "either_order", "element_type",
+    "TensorAlgebra", "TensorInfo", "Trace", "TracedExecutable", "Unsupported", "Value", "View",
+    "Window", "add_constant", "after_idle_casts", "along", "as_scalar", "at_each_length",
+    "attributes", "axis_slices", "before_idle_casts", "before_nan_guard", "before_scaling",
+    "bodies", "broadcasts_to", "buffer_users", "cache_key", "captures", "centring_widths",
+    "chain_of", "check_broadcasts", "check_choice", "check_heads", "check_in_range",
+    "check_indices", "check_pair", "check_positive", "check_shape", "checked_axes", "checked_axis",
+    "code_digest", "common_factor", "composed_kernels", "constant", "conv_kernel", "cubic_filter",
+    "custom_op", "definition_of", "describe", "digest", "dims", "either_order", "element_type",
     "elementwise_chains", "expand_gradients", "extract", "extremes", "feeds_only",
     "fused_matmul_order", "greatest", "has_definition", "hookimpl", "host_values", "inconsistency",
     "input_at", "integers", "is_closed", "is_float", "is_read", "lay_out_arena", "linear_filter",
@@ -219,8 +219,8 @@ __all__ = [
     "node_instruction", "node_steps", "numpy_dtype", "only_reader", "optional_integers",
     "other_operand", "output_views", "pad_widths", "parameter_axis", "present", "quantized_type",
     "range_terms", "rank", "read_only_by", "reads", "reduced_axes", "release_pages",
-    "remove_dead_nodes", "resampling_kernels", "scalar", "schedule_steps", "shape_deciding_inputs",
-    "shape_operands", "side_by_side", "spatial_shape", "split_by_sizes", "static_shape",
-    "stored_or_self", "tensor_dtype", "to_proto", "traced_kernels", "transposed_window",
-    "type_refusal", "varies", "view_kernels", "walk", "warn", "weight_bytes", "wide",
+    "remove_dead_nodes", "resampling_kernels", "scalar", "shape_deciding_inputs", "shape_operands",
+    "side_by_side", "spatial_shape", "split_by_sizes", "static_shape", "stored_or_self",
+    "tensor_dtype", "to_proto", "traced_kernels", "transposed_window", "type_refusal", "varies",
+    "view_kernels", "walk", "warn", "weight_bytes", "wide",
 ]  # fmt: skip

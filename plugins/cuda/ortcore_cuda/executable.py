@@ -8,23 +8,19 @@ import numpy as np
 import onnx_ir as ir
 
 from ortcore.plugin import (
-    HOST,
     Declined,
-    Executable,
-    InvalidArgument,
     RunContext,
     Step,
-    Stretch,
+    TracedExecutable,
     Value,
     node_error,
-    schedule_steps,
 )
 from ortcore_cuda.faults import FaultFlag
 from ortcore_cuda.gpu import SessionGpu
 from ortcore_cuda.segment import CudaSegment
 
 
-class CudaExecutable(Executable):
+class CudaExecutable(TracedExecutable):
     """Runs a partition's steps. `on_host` names the inputs and results of shape arithmetic."""
 
     def __init__(
@@ -32,17 +28,10 @@ class CudaExecutable(Executable):
     ) -> None:
         self._gpu = gpu
         self._fault = FaultFlag(gpu.memory)
-        self._segments: list[CudaSegment] = []
-        self.input_devices = [
-            HOST if value.name in on_host else gpu.memory.device for value in graph.inputs
-        ]
         self.notes = _notes(gpu, steps)
         borrowed = functools.partial(self._borrowed, constants=set(graph.initializers))
-        self._schedule = schedule_steps(graph, steps, on_host, self._segment, borrowed)
-
-    def _segment(self, stretch: Stretch) -> CudaSegment:
-        self._segments.append(CudaSegment(stretch, self._gpu, self._fault))
-        return self._segments[-1]
+        segment = functools.partial(CudaSegment, gpu=gpu, fault=self._fault)
+        super().__init__(graph, steps, on_host, gpu.memory.device, segment, borrowed)
 
     def _borrowed(self, step: Step, constants: Collection[str]) -> Callable[..., Any]:
         gpu = self._gpu
@@ -73,31 +62,19 @@ class CudaExecutable(Executable):
     def __call__(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         memory = self._gpu.memory
         with self._gpu.lock, memory.active():
-            for segment in self._segments:
-                segment.has_overwritten = False
-            try:
-                outputs = self._checked_run(inputs, run)
-            except Declined as error:
-                if any(segment.has_overwritten for segment in self._segments):
-                    # No other provider can repeat a call whose inputs may have changed.
-                    raise InvalidArgument(f"{error}. The bound caches may have changed.") from None
-                raise
+            outputs = super().__call__(inputs, run)
             if run.observer:
                 # Otherwise the profile would show how long queueing took.
                 memory.stream.synchronize()
         return outputs
 
-    def _checked_run(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
+    def run_steps(self, inputs: Sequence[Value], run: RunContext) -> Sequence[Value]:
         try:
-            return self._schedule(inputs, run)
+            return super().run_steps(inputs, run)
         finally:
             # The flag is read after an error too, since bad data may have caused that error.
             if self._fault.take():
                 raise Declined("an index is out of range, or an integer is divided by zero")
-
-    def close(self) -> None:
-        for segment in self._segments:
-            segment.close()
 
 
 def _notes(gpu: SessionGpu, steps: Sequence[Step]) -> list[str]:

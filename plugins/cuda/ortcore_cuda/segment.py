@@ -19,8 +19,6 @@ class CudaSegment(Segment[Plan]):
     def __init__(self, stretch: Stretch, gpu: SessionGpu, fault: FaultFlag) -> None:
         super().__init__(stretch)
         self._gpu, self._fault = gpu, fault
-        # Set by a call that works in a buffer which the caller bound as an input and an output.
-        self.has_overwritten = False
 
     def new_trace(self, weights: Collection[int]) -> CudaTrace:
         return CudaTrace(self._gpu, weights, self._fault.address)

@@ -18,8 +18,6 @@ class WebGpuSegment(Segment[Plan]):
         super().__init__(stretch)
         self._workspace = workspace
         self._demands = [Demand() for _ in stretch.outputs]
-        # Set by a call that works in a buffer which the caller bound as an input and an output.
-        self.has_overwritten = False
 
     def new_trace(self, weights: Collection[int]) -> WebGpuTrace:
         return WebGpuTrace(self._workspace, weights)

@@ -64,6 +64,8 @@ class Segment(ABC, Generic[Plan]):
         self.needs_host = [name in stretch.on_host or name in needed for name in stretch.inputs]
         caches = (cache for step in stretch.steps for cache in step.caches)
         self.rooms = Rooms(caches, stretch.inputs, stretch.outputs)
+        # Set by a call that works in a buffer which the caller bound as an input and an output.
+        self.has_overwritten = False
         self._weights = {id(array) for array in stretch.constants.values()}
         self._plans = PlanCache[Plan]()
 

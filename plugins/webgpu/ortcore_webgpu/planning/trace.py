@@ -13,7 +13,6 @@ from ortcore.plugin import (
     View,
     along,
     chain_of,
-    stored_or_self,
 )
 from ortcore_webgpu.device.workspace import MAX_INDEX, Constant, Workspace
 from ortcore_webgpu.planning.chains import MAX_INPUTS, Elementwise
@@ -33,8 +32,8 @@ class Trace(ComposingTrace):
         return View.packed(array.shape, array.dtype, Constant(array))
 
     def write_chain(self, target: View, root: Tensor) -> None:
-        if isinstance(stored_or_self(root), Expression):
-            assert isinstance(root, Expression)
+        if isinstance(root, Expression):
+            # The kit's chains may have more inputs than a shader has bindings.
             for operand in root.operands:
                 if isinstance(operand, Expression) and len(chain_of(root).inputs) > MAX_INPUTS:
                     self.view(operand)

@@ -90,7 +90,8 @@ fn power_with_parity(x: f32, y: f32, is_odd: bool) -> f32 {
   } else if is_plain & is_finite(y) {
     size = positive_power(x, y);
   }
-  return select(size, negate_f32(size), has_sign(x) & is_odd);
+  // Other runtimes take the exponent as float64, in which every larger number is even.
+  return select(size, negate_f32(size), has_sign(x) & is_odd & is_below(y, 0x1p53f));
 }
 
 fn pow_f32(x: f32, y: f32) -> f32 {
