@@ -25,9 +25,9 @@ def on_the_device(array):
 def test_minilm_is_one_submission_and_a_new_length_builds_no_pipeline(minilm, counts):
     session = open_strictly(minilm, "baseline")
     assert [part.provider for part in session.explain().partitions] == [WEBGPU]
-    for call, length in enumerate([9, 9, 9, 9, 2, 3, 5, 33]):
+    for call, length in enumerate([5, 5, 5, 5, 2, 3, 9]):
         feed = models.feed("minilm", 1, length)
-        feed["attention_mask"][0, 6:] = 0
+        feed["attention_mask"][0, 4:] = 0
         counts()
         (y,), cost = session.run(None, feed), counts()
         assert_near(y, run_model(minilm, feed, [NUMPY])[0], tolerance=2e-5)

@@ -14,15 +14,15 @@ SHARDS = ("a", "b-c", "d-l", "m-r", "^a-r")
 _WITHOUT_A_CASE = {"SimplifiedLayerNormalization"}
 
 
-def check_cases(assert_pinned, level, letters):
-    cases = node_cases(f"^test_[{letters}]")
+def check_cases(assert_pinned, level, pattern):
+    cases = node_cases(pattern)
     assert_pinned([run_case(case, [provider(level)], strict=True) for case in cases])
 
 
 @pytest.mark.usefixtures("driver")
 @pytest.mark.parametrize("letters", SHARDS)
 def test_none_is_wrong_and_the_pinned_ones_pass(assert_pinned, letters):
-    check_cases(assert_pinned, "device", letters)
+    check_cases(assert_pinned, "device", f"^test_[{letters}]")
 
 
 def test_every_operator_has_a_pinned_case():
