@@ -136,6 +136,7 @@ def test_attention_stores_no_scores_and_keeps_nan(counts, is_guarded, size, keys
     q, k, v = random(2, 1, 11, size) / 4, random(2, 1, size, keys), random(2, 1, keys, size - 3)
     mask = random(11, keys)
     mask[1], mask[2, :65], mask[3, 69], q[0, 0, 4] = -np.inf, -np.inf, np.inf, np.nan
+    v[1, 0, -1, 2] = np.nan
     guard = [make_node("IsNaN", "w", "n"), make_node("Where", "nzw", "g")]
     nodes = [
         make_node("MatMul", "qk", "s"),

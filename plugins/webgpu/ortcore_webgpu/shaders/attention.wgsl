@@ -31,6 +31,10 @@ struct Row {
   end: i32,
 }
 
+fn end_of_keys(batch: i32) -> i32 {
+  return select(p.keys, clamp(index_last_keys(batch), -1, p.keys - 1) + 1, HAS_LAST_KEYS);
+}
+
 // A row beyond the last is given the last one's place, so that it may be read.
 fn row_at(kv_head: i32, number: i32, end: i32) -> Row {
   var query = min(number, p.queries * p.group - 1);
@@ -118,10 +122,19 @@ fn partial_at(batch: i32, row: Row, part: i32) -> i32 {
 // While every key so far is hidden, subtracting the peak would give NaN.
 fn shift_for(peak: f32) -> f32 { return select(peak, 0.0, bits(peak) == (SIGN | INFINITE)); }
 
+// Weights of 0 still give NaN with a value that is not finite.
+fn unweighted(batch: i32, row: Row, column: i32) -> f32 {
+  let values = dot(vec4(batch, row.head / p.group, 0, column), p.v_strides);
+  for (var key = row.first; key < row.end; key++) {
+    if !is_finite(load_v(values + key * p.v_strides.z)) { return not_a_number(); }
+  }
+  return 0.0;
+}
+
 fn store_mean(batch: i32, row: Row, column: i32, sum: f32, total: f32) {
   let is_blind = is_zero(total) & (p.zero_blind + p.zero_nans != 0);
-  let gives_zero = is_blind | (is_nan(total) & (p.zero_nans != 0));
-  let mean = select(divide_f32(sum, total), 0.0, gives_zero);
+  var mean = divide_f32(sum, total);
+  if is_blind | (is_nan(total) & (p.zero_nans != 0)) { mean = unweighted(batch, row, column); }
   store_out(offset_of(p.out_strides, batch, row, column), mean);
 }
 
@@ -130,8 +143,7 @@ fn main(group: i32, thread: i32) {
   let part = take_digit(&batch, p.parts);
   let first_row = take_digit(&batch, (p.queries * p.group + ROWS - 1) / ROWS) * ROWS;
   let kv_head = take_digit(&batch, p.kv_heads);
-  var end = p.keys;
-  if HAS_LAST_KEYS { end = clamp(index_last_keys(batch), -1, p.keys - 1) + 1; }
+  let end = end_of_keys(batch);
   let row = row_at(kv_head, first_row + thread % ROWS, end);
   for (var column = thread / ROWS; column < p.head_size; column += THREADS / ROWS) {
     let value = load_q(offset_of(p.q_strides, batch, row, column));

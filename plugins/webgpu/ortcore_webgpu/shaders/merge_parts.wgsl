@@ -2,8 +2,9 @@
 
 fn main(group: i32, thread: i32) {
   var batch = group;
-  let head = take_digit(&batch, p.kv_heads * p.group);
-  let row = Row(head, take_digit(&batch, p.queries), 0, 0);
+  let number = take_digit(&batch, p.queries * p.group);
+  let kv_head = take_digit(&batch, p.kv_heads);
+  let row = row_at(kv_head, number, end_of_keys(batch));
   var peak = minus_infinity();
   for (var part = 0; part < p.parts; part++) {
     peak = maximum_f32(peak, load_partial(partial_at(batch, row, part) + p.value_size));
