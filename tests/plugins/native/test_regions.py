@@ -11,7 +11,7 @@ from tests.plugins.native.support import random, run
 @pytest.mark.parametrize(("mode", "aligns"), [("nearest", 0), ("linear", 1), ("cubic", 0)])
 def test_grid_sample_at_any_coordinate(mode, aligns, padding):
     grid = 2 * random(2, 5, 6, 2)
-    grid.flat[:21:3] = np.nan, np.inf, -np.inf, 1e30, -1, 1, 0
+    grid.flat[:27:3] = np.nan, np.inf, -np.inf, 1e30, -1, 1, 0, 1.5, -1.5
     feeds = [{"x": random(2, 11, *image), "grid": grid} for image in ((4, 7), (1, 2))]
     model = single("GridSample", feeds[0], mode=mode, padding_mode=padding, align_corners=aligns)
     assert_as_numpy(model, *feeds, tolerance=1e-6)

@@ -136,6 +136,13 @@ def test_grid_sample_at_infinity(padding, expected):
     ]
 
 
+def test_grid_sample_rounds_a_tie_before_it_reflects():
+    """The points lie at -1.5 and 4.5, and round to -2 and 4. Both oracles give this answer."""
+    x, grid = np.float32([[[0, 1, 2, 3]]]), np.float32([[[-1.5], [1.5]]])
+    y = run("GridSample", x, grid, mode="nearest", padding_mode="reflection")
+    assert y.tolist() == [[[1, 3]]]
+
+
 def test_batch_first_layout_with_lengths_is_a_transposition():
     x, h = normal(4, 3, 2), normal(2, 3, 5)
     shared = normal(2, 20, 2, seed=1), normal(2, 20, 5, seed=2), None, np.int32([4, 1, 2])

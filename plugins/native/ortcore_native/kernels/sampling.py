@@ -60,7 +60,8 @@ def _grid_taps(unit: Value, size: Value, mode: str, padding: str, aligns: bool) 
     length = size.to(unit.dtype)
     position = (unit + 1) / 2 * (length - 1) if aligns else ((unit + 1) * length - 1) / 2
     if padding == "reflection":
-        position = _mirrored(position, length, aligns)
+        # A tie is settled before the mirror, as in ONNX's reference.
+        position = _mirrored(rint(position) if mode == "nearest" else position, length, aligns)
     # These keep NaN, which then gives NaN weights.
     position = minimum(length + (_MARGIN - 1), maximum(-_MARGIN, position))
     base = rint(position) if mode == "nearest" else floor(position)

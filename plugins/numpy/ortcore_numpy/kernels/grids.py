@@ -49,6 +49,8 @@ def _padded_taps(unit: Array, size: int, mode: str, padding: str, align_corners:
         return taps_at(position, size, mode)
     if padding == "border":
         return [Tap(pixel.clip(0, size - 1), w) for pixel, w in taps_at(position, size, mode)]
+    if mode == "nearest":  # A tie is settled before the mirror, as in ONNX's reference.
+        position = namespace(position).rint(position)
     taps = taps_at(_reflected(position, low, span), size, mode)
     return [Tap(_reflected(p, low, span).astype(np.intp).clip(0, size - 1), w) for p, w in taps]
 

@@ -45,6 +45,7 @@ def _padded_taps(
     low, span = (0.0, size - 1) if align_corners else (-0.5, size)
     position, found = (unit + 1) * (span / 2) + low, []
     is_mirrored = padding == "reflection"
+    position = position.op("Round") if is_mirrored and mode == "nearest" else position
     for pixel, weight in _taps(_reflected(position, low, span) if is_mirrored else position, mode):
         inside = (_reflected(pixel, low, span) if is_mirrored else pixel).op("Clip", 0, size - 1)
         weight = inside.equals(pixel).where(weight) if padding == "zeros" else weight
