@@ -63,6 +63,23 @@ class Windows:
         window = Window.transposed(known, kernel, **{k: given[k] for k in names if k in given})
         return cls(window, y.sizes()[2:], counts, window.before, window.after)
 
+    def along(self, axis: int, sizes: Sequence[Extent]) -> "Windows":
+        """The windows of one axis alone. The other axes have these sizes, and keep them."""
+
+        def only(values: Sequence[Any], others: Sequence[Any]) -> list[Any]:
+            return [*others[:axis], values[axis], *others[axis + 1 :]]
+
+        window, rank = self.window, len(sizes)
+        ones, zeros = [1] * rank, [0] * rank
+        steps = {"strides": only(window.strides, ones), "dilations": only(window.dilations, ones)}
+        return Windows(
+            Window.of([None] * rank, only(window.kernel, ones), **steps),
+            only(self.image, sizes),
+            only(self.counts, sizes),
+            only(self.before, zeros),
+            only(self.after, zeros),
+        )
+
     @property
     def steps(self) -> dict[str, Any]:
         """The attributes that a convolution over the same windows has, apart from its pads."""

@@ -44,11 +44,15 @@ def pools(r):
             ([6, 6], {"kernel_shape": [2, 2], "dilations": [2, 1], "pads": [1, 0, 0, 1]}),
             ([5, 5], {"kernel_shape": [3, 2], "strides": [2, 2], "auto_pad": "SAME_LOWER"}),
             ([3, 4, 3], {"kernel_shape": [2, 2, 2], "strides": [1, 2, 1]}),
+            ([7, 8], {"kernel_shape": [2, 2], "strides": [3, 2], "pads": [1, 0, 0, 1]}),
         ]:
             shape = [*r.sizes(2), *(size + r.sizes(1, 0)[0] for size in image)]
             yield Case(name, [r(*shape)], given)
             if name == "AveragePool" and "pads" in given:
                 yield Case(name, [r(*shape)], {**given, "count_include_pad": 1})
+    # EfficientNet's last pool. A filter as large as this window would not fit in memory.
+    vast = {"kernel_shape": [2**17] * 2, "strides": [2**17] * 2, "ceil_mode": 1}
+    yield Case("AveragePool", [r(2, 3, 3, 2)], vast)
     yield Case("LpPool", [r(2, 2, 5)], {"kernel_shape": [2], "p": 3})
     yield Case("MaxPool", [r(2, 2, 5, 4)], {"kernel_shape": [2, 2], "storage_order": 1}, "y-")
     for name in ("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool"):
