@@ -71,9 +71,9 @@ class Windows:
 
         window, rank = self.window, len(sizes)
         ones, zeros = [1] * rank, [0] * rank
-        steps = {"strides": only(window.strides, ones), "dilations": only(window.dilations, ones)}
+        strides, gaps = only(window.strides, ones), only(window.dilations, ones)
         return Windows(
-            Window.of([None] * rank, only(window.kernel, ones), **steps),
+            Window.of([None] * rank, only(window.kernel, ones), strides=strides, dilations=gaps),
             only(self.image, sizes),
             only(self.counts, sizes),
             only(self.before, zeros),
