@@ -50,7 +50,17 @@ class OrtDevice:
     _vendor_id: int
     _memory_type: int
 
-    def __init__(self, device_type: int, memory_type: int, *ids: int) -> None:
+    def __init__(self, _device: "Device | OrtDevice | int", _vendor_id: int = 0, *ids: int) -> None:
+        """Takes another OrtDevice; a device and its vendor; or numbers, as the one in `capi`."""
+        if isinstance(_device, OrtDevice):
+            vars(self).update(vars(_device))
+        elif isinstance(_device, Device):
+            self._device, self._vendor_id = _device, _vendor_id
+            self._memory_type = self.default_memory()
+        else:
+            self._set_from_numbers(_device, _vendor_id, *ids)
+
+    def _set_from_numbers(self, device_type: int, memory_type: int, *ids: int) -> None:
         """`ids` are the device's, or the vendor's and then the device's."""
         if len(ids) not in (1, 2):
             raise TypeError("OrtDevice takes a type, a memory type, perhaps a vendor, and an id.")
@@ -63,10 +73,10 @@ class OrtDevice:
     @staticmethod
     def make(ort_device_name: str, device_id: int, vendor_id: int = -1) -> "OrtDevice":
         kind, vendor = _NAMED_DEVICES.get(ort_device_name.lower(), (_Type.GPU, _Vendor.NONE))
-        made = OrtDevice(kind, 0, vendor if vendor_id < 0 else vendor_id, device_id)
-        if ort_device_name.lower() != "gpu":  # That names a device only by its vendor.
-            made._device = device_named(ort_device_name, device_id)
-        return made
+        vendor_id = int(vendor) if vendor_id < 0 else vendor_id
+        if ort_device_name.lower() == "gpu":  # That names a device only by its vendor.
+            return OrtDevice(kind, 0, vendor_id, device_id)
+        return OrtDevice(device_named(ort_device_name, device_id), vendor_id)
 
     cpu = staticmethod(lambda: int(_Type.CPU))
     cuda = gpu = webgpu = staticmethod(lambda: int(_Type.GPU))

@@ -7,6 +7,7 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 
+import ortcore
 from tests.core.api.support import CPU, W, X, matmul
 
 
@@ -101,3 +102,8 @@ def test_the_backend_takes_a_dict_as_the_value_of_a_lone_map(runtime):
         }""")
     backend = importlib.import_module(f"{runtime.__name__}.backend")
     assert backend.prepare(model).run({3: 0.5})[0].tolist() == [[0, 0.5]]
+
+
+def test_the_public_device_wraps_one_of_the_lower_layer():
+    device = ortcore.OrtDevice(ortcore.OrtDevice.make("cuda", 1)._get_c_device())
+    assert (device.device_id(), device.device_type()) == (1, ortcore.OrtDevice.cuda())
