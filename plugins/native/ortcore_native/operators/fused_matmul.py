@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ortcore.plugin import Unsupported
+from ortcore.plugin import Unsupported, fused_matmul_order
 from ortcore_native.lowering.program import Program
 from ortcore_native.lowering.table import FLOATS, MICROSOFT, lowers
 from ortcore_native.lowering.tensors import Constant, Tensor
@@ -14,13 +14,7 @@ from ortcore_native.operators.movement import transposed
 
 
 def _turned(p: Program, x: Tensor, turns_matrices: int, turns_batch: int) -> Tensor:
-    order = list(range(x.rank))
-    if turns_batch:
-        if x.rank < 3:
-            raise ValueError("transBatchA and transBatchB need operands of rank 3 or more")
-        order.insert(-1, order.pop(0))
-    if turns_matrices:
-        order[-2:] = reversed(order[-2:])
+    order = fused_matmul_order(x.rank, turns_matrices, turns_batch)
     if order == sorted(order):
         return x
     return (

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ortcore.plugin import Unsupported
+from ortcore.plugin import Unsupported, fused_matmul_order
 from ortcore_training.gradients.table import MICROSOFT, definition
 from ortcore_training.gradients.tensor import Tensor
 
@@ -42,9 +42,9 @@ def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
 
 
 def _arranged(x: Tensor, is_turned: int, is_batch_turned: int) -> Tensor:
-    if is_batch_turned:
-        x = x.transpose(*range(1, x.rank - 1), 0, x.rank - 1)
-    return x.swap() if is_turned and x.rank > 1 else x
+    if not (is_turned or is_batch_turned):  # Then its rank need not be known.
+        return x
+    return x.transpose(*fused_matmul_order(x.rank, is_turned, is_batch_turned))
 
 
 @definition("FusedMatMul", domain=MICROSOFT)
